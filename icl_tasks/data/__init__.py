@@ -1,0 +1,1 @@
+"""From a dataset description to examples."""

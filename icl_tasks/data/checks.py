@@ -1,0 +1,56 @@
+"""What a user's pool and evaluation set must satisfy, be they tables or a YAML dataset."""
+
+import logging
+
+from icl_tasks.data.example import Dataset, Example
+from icl_tasks.errors import IclError
+
+_log = logging.getLogger(__name__)
+
+
+def input_key(example: Example) -> str:
+    return " ".join(example.input.casefold().split())
+
+
+def check_classes(
+    dataset: Dataset, sources: tuple[str, str], *, whole_pool: bool, fix: str
+) -> None:
+    """`sources` name the two splits. A `whole_pool` is no sample, so it should show the classes."""
+    if not dataset.classification:
+        return
+    pool, evaluation = ({e.answer for e in split} for split in (dataset.pool, dataset.evaluation))
+    if len(pool if whole_pool else pool | evaluation) == 1:
+        raise IclError(
+            f"{sources[0]} has one class only, {min(pool)!r}. Add examples of another, or {fix}."
+        )
+    if whole_pool and pool.isdisjoint(evaluation):
+        raise IclError(
+            f"{sources[0]} has the labels {_some(pool)} and {sources[1]} has {_some(evaluation)}, "
+            f"with none in common. Write the labels alike in both, or {fix}."
+        )
+    if lacking := evaluation - pool:
+        _log.warning(
+            "%s: %d of the %d evaluation examples have a label that the pool lacks: %s. "
+            "If it is another spelling of a class, write the two alike.",
+            sources[1],
+            sum(example.answer in lacking for example in dataset.evaluation),
+            len(dataset.evaluation),
+            _some(lacking),
+        )
+
+
+def warn_of_overlap(dataset: Dataset) -> None:
+    seen = set(map(input_key, dataset.pool))
+    if count := sum(input_key(example) in seen for example in dataset.evaluation):
+        _log.warning(
+            "%s: %d of the %d evaluation inputs are also in the pool, so a prompt may show the "
+            "answer.",
+            dataset.name,
+            count,
+            len(dataset.evaluation),
+        )
+
+
+def _some(labels: set[str]) -> str:
+    listed = ", ".join(repr(label[:40]) for label in sorted(labels)[:8])
+    return listed if len(labels) <= 8 else f"{listed} and {len(labels) - 8} more"

@@ -1,0 +1,178 @@
+"""The `custom` dataset: a user's file, Hub dataset or YAML description."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from icl_tasks.data import hub
+from icl_tasks.data.checks import check_classes, input_key, warn_of_overlap
+from icl_tasks.data.columns import Columns, Named, find_columns, find_columns_like
+from icl_tasks.data.dataset import cut_80_20
+from icl_tasks.data.example import Dataset, Example, Wording, fingerprint
+from icl_tasks.data.files import SUFFIXES, read_table
+from icl_tasks.data.labels import (
+    find_classes,
+    read_cells,
+    read_labels,
+    read_options,
+    resolve_answers,
+)
+from icl_tasks.data.spec import HubSource
+from icl_tasks.data.table import Table, column_key
+from icl_tasks.data.wording import generic_manual
+from icl_tasks.errors import IclError
+
+_log = logging.getLogger(__name__)
+
+_HUB_ID = re.compile(r"(\w[\w.-]*/[\w.-]+)(?::(.+))?")
+_EVALUATION_SPLITS = ("validation", "dev", "test")
+
+
+@dataclass(frozen=True)
+class OwnData:
+    """Each of `data` and `eval_data` is a path, or a Hub id as `owner/name[:config]`."""
+
+    data: str
+    eval_data: str | None
+    columns: Named
+    data_dir: Path | None
+
+
+def load_custom(own: OwnData, wording: Wording = "minimal") -> Dataset:
+    names = [name for name in (own.data, own.eval_data) if name]
+    local = [Path(name).expanduser() for name in names if not _hub_source(name)]
+    copies = [own.data_dir / s.hub for s in map(_hub_source, names) if s and own.data_dir]
+    return _in_wording(own, wording != "minimal", hub.last_changes(*local, *copies))
+
+
+@lru_cache(maxsize=2)
+def _in_wording(own: OwnData, manual: bool, key: object) -> Dataset:
+    if not manual:
+        return _load(own)
+    plain = _in_wording(own, False, key)
+    return replace(
+        plain,
+        pool=generic_manual(plain.pool, plain.classification),
+        evaluation=generic_manual(plain.evaluation, plain.classification),
+    )
+
+
+def _load(own: OwnData) -> Dataset:
+    tables = _tables(own)
+    first = find_columns(tables[0], own.columns)
+    found = [
+        first,
+        *(find_columns_like(t, own.columns, first.names(tables[0])) for t in tables[1:]),
+    ]
+    splits = _examples(tables, found)
+    pool, evaluation = splits if len(splits) == 2 else _split_by_input(tables[0], splits[0])
+    record = {
+        "dataset_source": " and ".join(table.source for table in tables),
+        **_report_columns(tables, found),
+        "pool_sha256": fingerprint(pool),
+        "evaluation_sha256": fingerprint(evaluation),
+    }
+    options = pool[0].options
+    classification = all(e.options is options or e.options == options for s in splits for e in s)
+    dataset = Dataset(own.data, pool, evaluation, classification, record)
+    # MetaICL's pools list their options, and are draws of 16 that may hold a single class.
+    listed = first.options is not None and any(tables[0].columns[first.options])
+    check_classes(
+        dataset,
+        (tables[0].source, tables[-1].source),
+        whole_pool=len(tables) == 2 and not listed,
+        fix="name the right column with icl_label_column",
+    )
+    if len(tables) == 2:
+        warn_of_overlap(dataset)
+    return dataset
+
+
+def _report_columns(tables: Sequence[Table], found: Sequence[Columns]) -> dict[str, list[str]]:
+    """Warns of what a guess passed over. Returns the record of the columns in use."""
+    record: dict[str, list[str]] = {}
+    pool_keys = None
+    fields = ("dataset_columns", "evaluation_columns")
+    for field, table, columns in zip(fields, tables, found, strict=False):
+        used = [table.names[columns.text], table.names[columns.label]]
+        keys = list(map(column_key, used))
+        if keys != pool_keys:
+            record[field], pool_keys = used, keys
+        if field in record and columns.unused:
+            _log.warning(
+                "%s: the text is column %r and the label is %r; %s go unused. "
+                "icl_text_column and icl_label_column choose others.",
+                table.source,
+                *used,
+                list(columns.unused),
+            )
+    return record
+
+
+def _hub_source(name: str) -> HubSource | None:
+    path, match = Path(name), _HUB_ID.fullmatch(name)
+    if match is None or path.suffix.lower() in SUFFIXES or path.exists():
+        return None
+    return HubSource(hub=match[1], config=match[2])
+
+
+def _tables(own: OwnData) -> list[Table]:
+    """The pool's table, then the evaluation set's if there is one."""
+
+    def read(name: str, *wanted: Sequence[str]) -> list[Table]:
+        source = _hub_source(name)
+        if source is None:
+            return [read_table(Path(name).expanduser(), own.columns.header_keys())]
+        present = hub.split_names(source, own.data_dir)
+        chosen = [next((s for s in names if s in present), None) for names in wanted]
+        splits = present if len(present) == 1 else list(filter(None, chosen))
+        if len(present) > 1 and chosen[0] is None:
+            raise IclError(
+                f"{name} has the splits {present}, and none is called {' or '.join(wanted[0])}. "
+                "Describe it in a dataset YAML file, which can name any split."
+            )
+        return [hub.read_split(source, split, own.data_dir) for split in splits]
+
+    if own.eval_data is None:
+        return read(own.data, ["train"], _EVALUATION_SPLITS)
+    return read(own.data, ["train"]) + read(own.eval_data, _EVALUATION_SPLITS)
+
+
+def _examples(tables: Sequence[Table], found: Sequence[Columns]) -> list[list[Example]]:
+    pairs = list(zip(tables, found, strict=True))
+    texts = [read_cells(table, columns.text, "text") for table, columns in pairs]
+    labels = [read_labels(table, columns.label) for table, columns in pairs]
+    listed = [None if c.options is None else read_options(table, c.options) for table, c in pairs]
+    if not any(listed):
+        classes = find_classes(list(zip(tables, labels, strict=True)))
+        return [
+            [
+                Example(text.strip(), classes, label.strip())
+                for text, label in zip(*own, strict=True)
+            ]
+            for own in zip(texts, labels, strict=True)
+        ]
+    splits = []
+    for table, own_texts, own_labels, options in zip(tables, texts, labels, listed, strict=True):
+        if options is None:
+            raise IclError(f"{table.source} has no options, and the other table has. Add them.")
+        rows = zip(own_texts, options, resolve_answers(table, own_labels, options), strict=True)
+        splits.append([Example(text.strip(), own.texts, answer) for text, own, answer in rows])
+    return splits
+
+
+def _split_by_input(table: Table, examples: list[Example]) -> tuple[list[Example], list[Example]]:
+    """The paper's 80/20 cut, made over distinct inputs so that none lands on both sides."""
+    groups: dict[str, list[Example]] = {}
+    for example in examples:
+        groups.setdefault(input_key(example), []).append(example)
+    if len(groups) < 2:
+        raise IclError(
+            f"{table.source} has one distinct text, too few to split into a pool and an "
+            "evaluation set. Add rows, or give icl_eval_data."
+        )
+    pool, evaluation = cut_80_20(list(groups.values()))
+    return [e for group in pool for e in group], [e for group in evaluation for e in group]

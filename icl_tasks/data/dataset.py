@@ -1,0 +1,178 @@
+"""Loads the dataset that a YAML file describes, and checks it against the published one."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+from numpy.random import RandomState
+
+from icl_tasks.data import hub
+from icl_tasks.data.checks import check_classes, warn_of_overlap
+from icl_tasks.data.example import Dataset, Wording, fingerprint
+from icl_tasks.data.files import read_table
+from icl_tasks.data.header import Expected, Hint
+from icl_tasks.data.releases import read_release
+from icl_tasks.data.spec import DatasetSpec, FileSource, Fingerprint, HubSource, Source
+from icl_tasks.data.table import Table, column_key, from_records
+from icl_tasks.data.templates import check_templates
+from icl_tasks.data.wording import Worded, generic_manual, manual_example, minimal_examples
+from icl_tasks.errors import IclError, brief
+
+_log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    dataset: Dataset
+    pool: Sequence[Worded]
+    evaluation: Sequence[Worded]
+    differences: list[str]
+    dropped: int
+
+
+def load_dataset(spec: DatasetSpec, data_dir: Path | None, wording: Wording = "minimal") -> Dataset:
+    local = []
+    if isinstance(spec.source, FileSource):
+        local = [spec.path.parent / file for file in spec.source.files.values()]
+    elif isinstance(spec.source, HubSource) and data_dir:
+        local = [data_dir / spec.source.hub]
+    return _in_wording(spec, data_dir, wording, hub.last_changes(*local))
+
+
+def cut_80_20(items: Sequence[T]) -> tuple[list[T], list[T]]:
+    """Min et al.'s pool and evaluation set for a dataset with one split."""
+    shuffled = [items[i] for i in RandomState(42).permutation(len(items))]
+    return shuffled[: int(0.8 * len(items))], shuffled[int(0.8 * len(items)) :]
+
+
+@lru_cache(maxsize=128)
+def _in_wording(spec: DatasetSpec, data_dir: Path | None, wording: Wording, key: object) -> Dataset:
+    loaded = _best_source(spec, data_dir, key)
+    dataset, splits = loaded.dataset, (loaded.pool, loaded.evaluation)
+    if wording == "minimal":
+        return dataset
+    if spec.manual is None:
+        plain = (dataset.pool, dataset.evaluation)
+        pool, evaluation = (generic_manual(split, dataset.classification) for split in plain)
+    elif wording == "manual_channel" and spec.manual.channel is None:
+        return _in_wording(spec, data_dir, "manual", key)
+    else:
+        template = (wording == "manual_channel" and spec.manual.channel) or spec.manual
+        pool, evaluation = ([manual_example(spec, template, w) for w in split] for split in splits)
+    return replace(dataset, pool=pool, evaluation=evaluation)
+
+
+@lru_cache(maxsize=64)
+def _best_source(spec: DatasetSpec, data_dir: Path | None, _cache_key: object) -> _Loaded:
+    """The first source that gives the published rows, else the first that gives any."""
+    check_templates(spec)
+    if isinstance(spec.source, HubSource) and data_dir is None:
+        loaded = _download(spec, spec.source.hub)
+    else:
+        loaded = _load(spec, spec.source, data_dir)
+    if not spec.shipped:
+        _check_own(spec, loaded)
+    if loaded.differences:
+        _warn_once(
+            f"The rows of {spec.name} are not the published ones: {'; '.join(loaded.differences)}."
+            " Its scores are not comparable with the paper's."
+        )
+    return loaded
+
+
+def _check_own(spec: DatasetSpec, loaded: _Loaded) -> None:
+    check_classes(
+        loaded.dataset,
+        (loaded.pool[0].table.source, loaded.evaluation[0].table.source),
+        whole_pool=spec.splits.pool != spec.splits.evaluation,
+        fix=f"correct label and drop in {spec.path.name}",
+    )
+    warn_of_overlap(loaded.dataset)
+    if spec.drop and not loaded.dropped:
+        _log.warning(
+            "%s: drop (%s) matches no row. Cells of CSV and numbers of JSON are text, so compare "
+            "as in x == '1' or x | float > 0.5.",
+            spec.path,
+            spec.drop,
+        )
+
+
+def _download(spec: DatasetSpec, repository: str) -> _Loaded:
+    failures, differing = [], []
+    for source in (spec.first_choice or spec.source, *spec.fallbacks):
+        try:
+            loaded = _load(spec, source, None)
+        except hub.UnreachableError as error:
+            failures += error.failures
+        except Exception as error:  # a source that has changed may fail in any way
+            if isinstance(error, IclError) and not spec.fallbacks:
+                raise
+            failures.append(f"{source}: {brief(error)}")
+        else:
+            if not loaded.differences:
+                return loaded
+            differing.append(loaded)
+    if not differing:
+        raise hub.UnreachableError(repository, failures)
+    return differing[0]
+
+
+def _load(spec: DatasetSpec, source: Source, data_dir: Path | None) -> _Loaded:
+    splits = dict.fromkeys((spec.splits.pool, spec.splits.evaluation))
+    tables = [_read_split(spec, source, split, data_dir) for split in splits]
+    worded = [list(minimal_examples(spec, table)) for table in tables]
+    pool, evaluation = worded if len(worded) == 2 else cut_80_20(worded[0])
+    if not pool or not evaluation:
+        raise IclError(f"{spec.path} leaves a split empty. Check its splits and drop.")
+    examples = {"pool": [w.example for w in pool], "evaluation": [w.example for w in evaluation]}
+    found = {
+        name: Fingerprint(examples=len(e), sha256=fingerprint(e)) for name, e in examples.items()
+    }
+    published = dict(spec.published or {})
+    differences = [
+        d for name in published if (d := _difference(name, found[name], published[name]))
+    ]
+    verified = bool(published) and all(split.sha256 for split in published.values())
+    record = {
+        "dataset_description": spec.description,
+        "dataset_source": str(source),
+        **{f"{name}_sha256": split.sha256 for name, split in found.items()},
+        "data_as_published": False if differences else verified or None,
+    }
+    dataset = Dataset(spec.name, examples["pool"], examples["evaluation"], bool(spec.label), record)
+    dropped = sum(map(len, tables)) - len(pool) - len(evaluation)
+    return _Loaded(dataset, pool, evaluation, differences, dropped)
+
+
+def _read_split(spec: DatasetSpec, source: Source, split: str, data_dir: Path | None) -> Table:
+    if isinstance(source, HubSource):
+        return hub.read_split(source, split, data_dir)
+    if not isinstance(source, FileSource):
+        return from_records(source.url, enumerate(read_release(source, split), start=1))
+    if split not in source.files:
+        raise IclError(f"{spec.path} has no file for split {split!r}. Add it to source.files.")
+    return read_table(spec.path.parent / source.files[split], _header_keys(spec))
+
+
+def _header_keys(spec: DatasetSpec) -> Expected:
+    words = re.findall(r"\w+", f"{spec.minimal.input} {spec.choices or ''}")
+    label = {column_key(spec.label.column): Hint.SURE} if spec.label else {}
+    return dict.fromkeys(map(column_key, words), Hint.IN_TEMPLATE) | label
+
+
+def _difference(split: str, found: Fingerprint, published: Fingerprint) -> str | None:
+    if found.examples != published.examples:
+        return f"the {split} split has {found.examples:,} examples, not {published.examples:,}"
+    if published.sha256 not in (None, found.sha256):
+        return f"the {split} split has other text, labels or order"
+    return None
+
+
+@cache
+def _warn_once(message: str) -> None:
+    _log.warning(message)

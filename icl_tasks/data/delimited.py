@@ -1,0 +1,93 @@
+"""Reads CSV and TSV as people save them. Every cell stays text."""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+from icl_tasks.data.header import Expected, Header, find_header
+from icl_tasks.data.table import MAX_BYTES, Table, check_size, column_key
+from icl_tasks.errors import IclError
+
+
+def read_delimited(source: str, text: str, expected: Expected) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
+    header = find_header(source, text, expected)
+    body = "".join(text.split("\n", header.line + 1)[header.line + 1 :])
+    unquoted = header.delimiter == "\t" and _is_unquoted(body, header.width)
+    return _read_rows(source, body, header, quoted=not unquoted)
+
+
+def _is_unquoted(body: str, width: int) -> bool:
+    """Whether quotation marks are part of the text, as in most TSV that no spreadsheet wrote."""
+    if '"' not in body:
+        return True
+    lines = [line for line in body.split("\n") if line.strip()]
+    if not _are_whole_rows(lines, width):
+        return False
+    cells = itertools.chain.from_iterable(line.split("\t") for line in lines)
+    return not all(_is_well_quoted(cell) for cell in cells if '"' in cell)
+
+
+def _are_whole_rows(lines: Sequence[str], width: int) -> bool:
+    """A row may end in spare tabs, or leave out the last columns if most rows do."""
+    tabs = Counter(line.count("\t") for line in lines if "\t" in line and '"' not in line)
+    fewest = min(width - 1, max(tabs, key=tabs.__getitem__, default=width))
+    return all(line.count("\t") >= fewest and line.rstrip().count("\t") < width for line in lines)
+
+
+def _is_well_quoted(cell: str) -> bool:
+    return len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
+
+
+def _read_rows(source: str, body: str, header: Header, *, quoted: bool) -> Table:
+    width = header.width
+    check_size(source, 0, width)
+    names = header.cells[:width]
+    initials = {key[:1] for key in header.keys}  # spares most rows the full comparison
+    columns: list[list[str | None]] = [[] for _ in names]
+    numbers: list[int] = []
+    number = header.line + 1
+    rows = csv.reader(
+        io.StringIO(body),
+        delimiter=header.delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    try:
+        for cells in rows:
+            number += 1
+            stripped = [cell.strip() for cell in cells]
+            if not any(stripped):
+                continue
+            alike = stripped[0][:1].casefold()[:1] in initials or stripped[0] == names[0]
+            if alike and _repeats_header(f"{source}, row {number}", stripped[:width], header):
+                continue
+            if any(stripped[width:]):
+                raise IclError(
+                    f"{source}, row {number}, has {len(cells)} cells and the header has {width}. "
+                    f"Put quotation marks around a text that contains {header.delimiter!r}."
+                )
+            for column, cell in itertools.zip_longest(columns, cells[:width]):
+                column.append(cell)
+            numbers.append(number)
+            check_size(source, len(numbers))
+    except csv.Error:
+        raise IclError(
+            f"{source}, row {number + 1}, has a quotation mark that does not close its cell. "
+            'Put the whole cell in quotation marks, and write "" for each one inside it.'
+        ) from None
+    return Table(source, names, columns, numbers)
+
+
+def _repeats_header(where: str, cells: Sequence[str], header: Header) -> bool:
+    """As a row does where two files were joined."""
+    keys, own = tuple(map(column_key, cells)), header.keys[: header.width]
+    if keys != own and sorted(keys) == sorted(own):
+        raise IclError(
+            f"{where}, repeats the header in another order, {list(cells)}. "
+            "Give the joined files one order of columns."
+        )
+    return keys == own

@@ -1,0 +1,53 @@
+"""The units that every other module works on."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+Wording = Literal["minimal", "manual", "manual_channel"]
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """An input, the options to choose from, and the text of the correct option."""
+
+    input: str
+    options: tuple[str, ...]
+    answer: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A pool to draw demonstrations from and a set to score, in one wording."""
+
+    name: str
+    pool: Sequence[Example]
+    evaluation: Sequence[Example]
+    classification: bool
+    """Whether all examples have the same options. If not, it is multiple choice."""
+    record: Mapping[str, Any]
+    """Where the examples came from, for the results."""
+
+    @cached_property
+    def label_shares(self) -> tuple[float, ...] | None:
+        """Each option's frequency in the pool. None for multiple choice."""
+        if not self.classification:
+            return None
+        counts = Counter(example.answer for example in self.pool)
+        return tuple(counts[option] / len(self.pool) for option in self.pool[0].options)
+
+
+def fingerprint(examples: Iterable[Example]) -> str:
+    """A SHA-256 of the text, options, answers and order."""
+    digest, listed = hashlib.sha256(), ""
+    options: tuple[str, ...] = ()
+    for example in examples:
+        if example.options is not options:  # classes can be many, so they are hashed once
+            listed = hashlib.sha256(json.dumps(example.options).encode()).hexdigest()
+            options = example.options
+        digest.update(json.dumps([example.input, example.answer, listed]).encode())
+    return digest.hexdigest()

@@ -1,0 +1,97 @@
+"""Reads a dataset from the Hugging Face Hub, or from an offline copy of its repository."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from icl_tasks.data.spec import HubSource
+from icl_tasks.data.table import MAX_BYTES, Table, check_size, from_arrow
+from icl_tasks.errors import IclError, brief
+
+_TRY_SAMPLE = "The bundled `sample` dataset needs no download: try icl_random_labels_sample."
+
+
+class UnreachableError(IclError):
+    """No online source gave the data."""
+
+    def __init__(self, repository: str, failures: Iterable[str]) -> None:
+        self.failures = list(failures)
+        super().__init__(
+            f"Could not download {repository} ({'; '.join(self.failures)}). Check the name and "
+            f"the connection, or set ICL_DATA_DIR to a folder that holds a copy as {repository}/. "
+            f"{_TRY_SAMPLE}"
+        )
+
+
+def read_split(source: HubSource, split: str, data_dir: Path | None) -> Table:
+    """With a `data_dir`, the Hub is never asked."""
+    import datasets
+    import pyarrow
+
+    with _explained(source, data_dir):
+        if data_dir is None:
+            files = source.data_files and {split: source.data_files.replace("{split}", split)}
+            rows = datasets.load_dataset(
+                source.hub, source.config, split=split, revision=source.revision, data_files=files
+            )
+            name = f"{source.hub}, split {split}"
+            check_size(name, len(rows))
+            return from_arrow(name, rows.with_format("arrow")[:], rows.features)
+        # Streaming bypasses the library's disk cache, which outlives a replaced file.
+        folder = _copy(source, data_dir)
+        stream = datasets.load_dataset(str(folder), source.config, split=split, streaming=True)
+        name, parts = f"{folder}, split {split}", []
+        for part in stream.with_format("arrow").iter(batch_size=10_000):
+            parts.append(part)
+            check_size(name, sum(map(len, parts)))
+        return from_arrow(name, pyarrow.concat_tables(parts), stream.features or {})
+
+
+def split_names(source: HubSource, data_dir: Path | None) -> list[str]:
+    """The splits of a dataset that we know nothing of. One that is too large is refused here."""
+    import datasets
+
+    with _explained(source, data_dir):
+        path = source.hub if data_dir is None else str(_copy(source, data_dir))
+        builder = datasets.load_dataset_builder(path, source.config)
+        for name, split in (builder.info.splits or {}).items():
+            check_size(f"{source.hub}, split {name},", split.num_examples or 0)
+            if (split.num_bytes or 0) > MAX_BYTES:
+                raise IclError(f"{source.hub} holds more than 1 GB. Save a sample of it as a file.")
+        return [str(name) for name in builder.config.data_files or builder.info.splits or ()]
+
+
+def last_changes(*paths: Path) -> frozenset[tuple[Path, int, int]]:
+    """A cache key that changes when a file does, be it one of `paths` or inside one."""
+    files = (file for path in paths for file in (path, *path.rglob("*")) if file.is_file())
+    return frozenset((f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files)
+
+
+def _copy(source: HubSource, data_dir: Path) -> Path:
+    folder = data_dir.resolve() / source.hub
+    if not folder.is_dir():
+        raise IclError(
+            f"There is no copy of {source.hub} at {folder}. Point ICL_DATA_DIR (or icl_data_dir) "
+            f"at a folder that holds {source.hub}/, or unset it to use the Hub. {_TRY_SAMPLE}"
+        )
+    return folder
+
+
+@contextmanager
+def _explained(source: HubSource, data_dir: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except IclError:
+        raise
+    except Exception as error:  # each layer of the library has errors of its own
+        if "Config name is missing" in str(error):
+            raise IclError(
+                f"{source.hub} has several configs. Name one, as {source.hub}:CONFIG in icl_data "
+                f"or under config in a YAML file. {str(error).splitlines()[1]}"
+            ) from None
+        if data_dir is None:
+            raise UnreachableError(source.hub, [f"{source}: {brief(error)}"]) from None
+        raise IclError(
+            f"Could not read {source} from {data_dir} ({brief(error)}). Replace that copy, or "
+            f"unset ICL_DATA_DIR (and icl_data_dir) to use the Hub. {_TRY_SAMPLE}"
+        ) from None

@@ -1,0 +1,209 @@
+"""The schema of a dataset's YAML file, and the files that ship in `task_yamls`."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    model_validator,
+)
+
+import task_yamls
+from icl_tasks.data.text_file import read_text
+from icl_tasks.errors import IclError
+
+BUNDLE = Path(task_yamls.__file__).parent
+
+# Reads every scalar as text, so that the labels `no`, `007` and `null` stay as typed.
+_AS_TEXT = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
+
+class HubSource(_Section):
+    """Arguments of `datasets.load_dataset`. `{split}` in `data_files` is the split's name."""
+
+    hub: str
+    config: str | None = None
+    revision: str | None = None
+    data_files: str | None = None
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.hub, self.config, self.revision, self.data_files)))
+
+
+class FileSource(_Section):
+    """A table for each split, with paths that start at the YAML file's folder."""
+
+    files: dict[str, Path]
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.files.values()))
+
+
+class ReleaseSource(_Section):
+    """The authors' own files, and the function in `releases` that reads them."""
+
+    reader: str
+    url: str
+    sha256: str | None = None
+
+    def __str__(self) -> str:
+        return self.url
+
+
+def _kind_of_source(source: Any) -> str | None:
+    return next((key for key in ("hub", "files", "reader") if key in dict(source)), None)
+
+
+Source = Annotated[
+    Annotated[HubSource, Tag("hub")]
+    | Annotated[FileSource, Tag("files")]
+    | Annotated[ReleaseSource, Tag("reader")],
+    Discriminator(
+        lambda source: None if isinstance(source, str | list) else _kind_of_source(source),
+        custom_error_type="source",
+        custom_error_message="write {hub: owner/name} or {files: {train: train.csv}}",
+    ),
+]
+
+
+class Splits(_Section):
+    """If both name the same split, it is cut 80/20 as Min et al. cut it."""
+
+    pool: str
+    evaluation: str
+
+
+class Label(_Section):
+    """Classification: `values[i]` in the column means option `i`."""
+
+    column: str
+    values: tuple[str, ...] = Field(min_length=2)
+
+
+class Choices(_Section):
+    """Multiple choice: Jinja expressions for a row's list of options and the correct index."""
+
+    options: str
+    answer: str
+    strip: bool = True
+
+
+class Template(_Section):
+    """Jinja templates over a row's columns. Classification lists its `options` instead."""
+
+    input: str
+    option: str = "{{ option }}"
+    options: tuple[str, ...] | None = None
+
+
+class ManualTemplate(Template):
+    """The wording of the `manual_*` variants. `input` and `option` hold the minimal wording."""
+
+    origin: Literal["paper", "ours"] = "ours"
+    channel: Template | None = None
+
+
+class Fingerprint(_Section):
+    """A published split. Its hash is known only if all of its rows were at hand."""
+
+    examples: int
+    sha256: str | None = None
+
+
+class Published(_Section):
+    pool: Fingerprint
+    evaluation: Fingerprint
+
+
+class DatasetSpec(_Section):
+    """All that the project knows about a dataset."""
+
+    path: Path
+    description: str = ""
+    citation: str = ""
+    licence: str = ""
+    source: Source
+    """For a Hub dataset, also the name of its offline copy."""
+    first_choice: Source | None = None
+    """Replaces `source` online, where that repository needs a loading script."""
+    fallbacks: tuple[Source, ...] = ()
+    splits: Splits
+    drop: str | None = None
+    """A Jinja expression that is true for rows to leave out."""
+    label: Label | None = None
+    choices: Choices | None = None
+    minimal: Template
+    manual: ManualTemplate | None = None
+    backslash_n_as_space: bool = False
+    """The paper's clean-up of a backslash followed by `n`. It is set where rows can have one."""
+    ood_corpus: Path | None = None
+    published: Published | None = None
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def shipped(self) -> bool:
+        """If so, its rows are the papers', faults and all."""
+        return self.path.resolve().parent == BUNDLE.resolve()
+
+    @model_validator(mode="after")
+    def _options_fit_the_kind(self) -> Self:
+        if (self.label is None) == (self.choices is None):
+            raise ValueError("give either label (classification) or choices (multiple choice)")
+        templates = (self.minimal, self.manual, self.manual and self.manual.channel)
+        lists = [template.options for template in templates if template]
+        if self.label is None:
+            if any(lists):
+                raise ValueError("multiple choice takes its options from choices.options")
+            return self
+        count = len(self.label.values)
+        for listed in (self.label.values, *lists):
+            if not listed or not len(set(listed) - {""}) == len(listed) == count:
+                raise ValueError(f"label.values and each options need {count} distinct entries")
+        return self
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.load(read_text(path), _AS_TEXT)
+    except yaml.YAMLError as error:
+        raise IclError(
+            f"{path} is not valid YAML: {' '.join(str(error).split())}. "
+            "A template that starts with {{ needs quotes."
+        ) from None
+
+
+def read_spec(path: Path) -> DatasetSpec:
+    content = read_yaml(path)
+    fields = content if isinstance(content, dict) else {}
+    try:
+        return DatasetSpec.model_validate(fields | {"path": path})
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, e['loc'])) or 'file'}: {e['msg']}" for e in error.errors())
+        raise IclError(
+            f"{path} does not describe a dataset ({'; '.join(faults)}). "
+            f"{BUNDLE / 'sample.yaml'} is an example to copy."
+        ) from None
+
+
+@cache
+def dataset_specs() -> Mapping[str, DatasetSpec]:
+    """Every shipped dataset, by name."""
+    return {path.stem: read_spec(path) for path in sorted(BUNDLE.glob("*.yaml"))}

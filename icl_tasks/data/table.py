@@ -1,0 +1,78 @@
+"""Rows from any source, with the means to point a user at one of them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from icl_tasks.errors import IclError
+
+MAX_ROWS = 2_000_000
+MAX_BYTES = 10**9
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells by column. A missing cell is None."""
+
+    source: str
+    names: Sequence[str]
+    columns: Sequence[Sequence[Any]]
+    row_numbers: Sequence[int]
+    """As the user's editor or spreadsheet counts them."""
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For columns whose integers stand for names."""
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    def where(self, index: int) -> str:
+        return f"{self.source}, row {self.row_numbers[index]}"
+
+
+def from_records(source: str, records: Iterable[tuple[int, Mapping[str, Any]]]) -> Table:
+    """From numbered rows, which need not all have the same keys."""
+    columns: dict[str, list[Any]] = {}
+    numbers: list[int] = []
+    for number, record in records:
+        for name in record:
+            if name not in columns:
+                columns[name] = [None] * len(numbers)
+        for name, cells in columns.items():
+            cells.append(record.get(name))
+        numbers.append(number)
+        check_size(source, len(numbers), len(columns))
+    return Table(source, list(columns), list(columns.values()), numbers)
+
+
+def from_arrow(source: str, rows: Any, features: Mapping[str, Any]) -> Table:
+    """From a `pyarrow.Table`, and the `datasets` features that may name its classes."""
+    named = {name: kind.names for name, kind in features.items() if hasattr(kind, "names")}
+    columns = [column.to_pylist() for column in rows.columns]
+    return Table(source, rows.column_names, columns, range(1, len(rows) + 1), named)
+
+
+def check_size(source: str, rows: int, columns: int = 1) -> None:
+    if rows > MAX_ROWS:
+        raise IclError(f"{source} has more than {MAX_ROWS:,} rows. Use a sample of it.")
+    if columns > 1000:
+        raise IclError(f"{source} has more than 1,000 columns. Keep the text and the label.")
+
+
+def as_text(cell: Any) -> str:
+    """A cell as it would be typed. A missing one is empty."""
+    if cell is None or cell != cell:  # NaN is a data frame's missing number
+        return ""
+    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def has_surrogate(text: str) -> bool:
+    """Whether it holds half a character, as a JSON escape can. No tokenizer accepts one."""
+    return not text.isascii() and _SURROGATE.search(text) is not None
+
+
+def column_key(name: str) -> str:
+    """A header without regard to case or spacing: ` Ticket Text` is `ticket_text`."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())

@@ -1,0 +1,147 @@
+"""Turns rows into examples by the templates of a dataset's YAML file."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from icl_tasks.data.example import Example
+from icl_tasks.data.spec import DatasetSpec, Template
+from icl_tasks.data.table import Table, as_text, column_key
+from icl_tasks.data.templates import compiled, expression, lacking_text
+from icl_tasks.errors import IclError, brief
+
+Row = dict[str, Any]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Worded:
+    """An example in the minimal wording, and the row that it was made from."""
+
+    example: Example
+    table: Table
+    index: int
+
+
+def minimal_examples(spec: DatasetSpec, table: Table) -> Iterator[Worded]:
+    make = partial(_minimal, spec, _class_names(spec, table), not spec.shipped)
+    for index in range(len(table)):
+        if example := _explained(spec, table, index, make):
+            yield Worded(example, table, index)
+
+
+def manual_example(spec: DatasetSpec, template: Template, worded: Worded) -> Example:
+    plain = worded.example
+
+    def reword(row: Row) -> Example:
+        row["input"] = plain.input
+        options = template.options or tuple(
+            compiled(template.option).render(row, option=option) for option in plain.options
+        )
+        text = compiled(template.input).render(row).strip()
+        return Example(text, options, options[plain.options.index(plain.answer)])
+
+    return _explained(spec, worded.table, worded.index, reword)
+
+
+def generic_manual(examples: Sequence[Example], classification: bool) -> list[Example]:
+    """The manual wording of a dataset that has none of its own."""
+    asked, told = (
+        ("Input: ", "Label: ") if classification else ("The question is: ", "The answer is: ")
+    )
+    reworded = cache(lambda options: tuple(told + option for option in options))
+    return [Example(asked + e.input, reworded(e.options), told + e.answer) for e in examples]
+
+
+def _class_names(spec: DatasetSpec, table: Table) -> dict[str, str]:
+    """The names of the label column's numbers, unless `label.values` lists the numbers."""
+    if spec.label is None:
+        return {}
+    by_key = {column_key(name): names for name, names in table.class_names.items()}
+    names = list(map(str, by_key.get(column_key(spec.label.column), ())))
+    values = spec.label.values
+    numbers = all(value.lstrip("-").isdigit() for value in values)
+    if numbers and (spec.shipped or not set(values) <= set(names)):
+        return {}
+    return {str(number): name for number, name in enumerate(names)}
+
+
+def _minimal(
+    spec: DatasetSpec, class_names: Mapping[str, str], needs_text: bool, row: Row
+) -> Example | None:
+    if spec.drop and expression(spec.drop)(row):
+        return None
+    text = compiled(spec.minimal.input).render(row).strip()
+    if not text:
+        raise ValueError("the input is empty")
+    if needs_text and (empty := lacking_text(spec.minimal.input, row)):
+        raise ValueError(f"it has no text in {empty}; fill it in, or leave the row out with drop")
+    options, answer = _classes(spec, class_names, row) if spec.label else _choices(spec, row)
+    example = Example(text, options, answer)
+    return _without_backslash_n(example) if spec.backslash_n_as_space else example
+
+
+def _classes(
+    spec: DatasetSpec, class_names: Mapping[str, str], row: Row
+) -> tuple[tuple[str, ...], str]:
+    assert spec.label, "the schema ensures it"
+    assert spec.minimal.options, "the schema ensures it"
+    column, values = spec.label.column, spec.label.values
+    value = as_text(row.get(column, row.get(column_key(column)))).strip()
+    value = class_names.get(value, value)
+    if value not in values:
+        raise ValueError(f"the label {value!r} in column {column!r} is not one of {list(values)}")
+    return spec.minimal.options, spec.minimal.options[values.index(value)]
+
+
+def _choices(spec: DatasetSpec, row: Row) -> tuple[tuple[str, ...], str]:
+    assert spec.choices, "the schema ensures it"
+    listed = expression(spec.choices.options)(row)
+    if isinstance(listed, str):
+        raise ValueError(f"choices.options gives the text {listed!r}, not a list")
+    if isinstance(listed, Mapping):
+        raise ValueError(
+            f"choices.options gives a mapping with the keys {list(listed)}, not a list; "
+            "name the list inside it, as in choices.text, or write choices.values()"
+        )
+    rendered = (compiled(spec.minimal.option).render(row, option=as_text(o)) for o in listed)
+    options = tuple(option.strip() if spec.choices.strip else option for option in rendered)
+    if len(set(options)) < 2 or not all(options):
+        raise ValueError(f"the options {list(options)} need two distinct texts and no empty one")
+    answer = int(expression(spec.choices.answer)(row))
+    if not 0 <= answer < len(options):
+        raise ValueError(f"the answer {answer} is not an index from 0 to {len(options) - 1}")
+    return options, options[answer]
+
+
+def _without_backslash_n(example: Example) -> Example:
+    def clean(text: str) -> str:
+        return text.replace("\\n", " ")
+
+    if any("\\n" in option for option in example.options):
+        example = Example(example.input, tuple(map(clean, example.options)), clean(example.answer))
+    return replace(example, input=clean(example.input))
+
+
+@cache
+def _keys(names: tuple[str, ...]) -> list[tuple[str, int]]:
+    """A column answers to its own name and to its `column_key`, unless another does too."""
+    keys = [column_key(name) for name in names]
+    return [
+        (spelling[place], place)
+        for spelling in (keys, list(names))
+        for place in range(len(names))
+        if spelling.count(spelling[place]) == 1
+    ]
+
+
+def _explained(spec: DatasetSpec, table: Table, index: int, make: Callable[[Row], T]) -> T:
+    cells = ((key, table.columns[place][index]) for key, place in _keys(tuple(table.names)))
+    try:
+        return make({key: cell for key, cell in cells if cell is not None})
+    except Exception as error:  # a template can fail in any way that Python can
+        raise IclError(
+            f"{table.where(index)}, does not fit {spec.path.name} ({brief(error)}). The columns "
+            f"are {list(table.names)}. Correct the row or the YAML file."
+        ) from None

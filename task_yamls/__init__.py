@@ -1,0 +1,1 @@
+"""One YAML description per dataset, and the files of the bundled `sample`."""
