@@ -1,0 +1,39 @@
+"""Two corrections for a model's bias towards some labels. For direct classification."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_softmax, logsumexp
+
+Calibration = Literal["none", "contextual", "batch"]
+
+CONTENT_FREE = ("N/A", "", "[MASK]")
+
+Values = NDArray[np.float64]
+
+
+def contextual(scores: Values, content_free_scores: Values) -> Values:
+    """Zhao et al. 2021: divide the probabilities by their mean over content-free queries.
+
+    Takes one row of option scores for each such query, and returns new scores.
+    """
+    total = logsumexp(log_softmax(content_free_scores, axis=1), axis=0)
+    return np.asarray(scores - (total - math.log(len(content_free_scores))))
+
+
+def levelled(totals: Values, row: int) -> Values:
+    """Log-likelihoods, with one row shifted so that its options are as likely as the other rows'.
+
+    This takes out a term that all of the row's options share, and keeps their differences.
+    """
+    masses = logsumexp(totals, axis=1)
+    shifted = totals.copy()
+    shifted[row] += np.delete(masses, row).mean() - masses[row]
+    return shifted
+
+
+def batch(probabilities: Values) -> Values:
+    """Zhou et al. 2023: subtract each option's mean probability. A row is an example."""
+    return np.asarray(probabilities - probabilities.mean(axis=0))

@@ -1,0 +1,100 @@
+"""What surrounds the examples: nothing as in the paper, an instruction, or a chat template."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from icl_tasks.errors import IclError, brief
+from icl_tasks.protocol.layout import Block
+
+Messages = list[dict[str, str]]
+Render = Callable[..., str]
+"""A model's chat template: `render(messages, add_generation_prompt=True)`."""
+
+
+class Frame(Protocol):
+    def join(self, demos: Sequence[Block], options: Sequence[Block]) -> list[tuple[str, str]]:
+        """The context and continuation of each option."""
+
+
+@dataclass(frozen=True)
+class PlainFrame:
+    """One running text."""
+
+    preamble: str = ""
+
+    def join(self, demos: Sequence[Block], options: Sequence[Block]) -> list[tuple[str, str]]:
+        before = self.preamble + "".join(block.text for block in demos)
+        # Options with one context share one string, which halves the memory of long prompts.
+        contexts = {o.front: before + o.lead + o.front for o in options}
+        return [(contexts[o.front], o.joint + o.back) for o in options]
+
+
+@dataclass(frozen=True)
+class ChatFrame:
+    """A conversation whose last reply is the option. For direct scoring only."""
+
+    render: Render
+    instruction: str | None
+    multiturn: bool
+    """Each demonstration is an exchange. Otherwise they are all in the query's message."""
+
+    def __post_init__(self) -> None:
+        # The harness drops the system message if the template rejects it.
+        if self.instruction and self.instruction.strip() not in self._context([_user("text")]):
+            raise IclError(
+                "This model's chat template does not show a system message. "
+                "Leave out --system_instruction."
+            )
+
+    def join(self, demos: Sequence[Block], options: Sequence[Block]) -> list[tuple[str, str]]:
+        if self.multiturn:
+            turns = [turn for demo in demos for turn in (_user(demo.front), _reply(demo.back))]
+            context = self._context([*turns, _user(options[0].front)])
+        else:
+            ((text, _),) = PlainFrame().join(demos, options[:1])
+            context = self._context([_user(text)])
+        return [(context, option.back) for option in options]
+
+    def probe(self) -> str:
+        """A whole exchange and the start of the next, which shows all that the template adds."""
+        return self._context([_user("text"), _reply("label"), _user("text")])
+
+    def _context(self, turns: Messages) -> str:
+        return self._rendered(turns, asking=True) + self._header
+
+    @cached_property
+    def _header(self) -> str:
+        """What opens a reply but is not in the generation prompt.
+
+        Llama 2 has a space there, gpt-oss the name of a channel, and Qwen 3 an empty thought.
+        """
+        asked = self._rendered([_user("text")], asking=True)
+        answered = self._rendered([_user("text"), _reply("label")], asking=False)
+        opening = answered.rpartition("label")[0]
+        return opening[len(asked) :] if opening.startswith(asked) else ""
+
+    def _rendered(self, turns: Messages, *, asking: bool) -> str:
+        system = [{"role": "system", "content": self.instruction}] if self.instruction else []
+        try:
+            text: object = self.render([*system, *turns], add_generation_prompt=asking)
+        except Exception as error:  # a template is a program, and may raise anything
+            raise IclError(
+                f"The model's chat template cannot be applied ({brief(error)}). Name a chat model "
+                "in --model_args, or leave out the chat flags."
+            ) from None
+        if not isinstance(text, str):
+            raise IclError(
+                "This back end leaves the chat template to its server, so the prompt is unknown. "
+                "Use local-completions with tokenizer_backend=huggingface,tokenized_requests=True."
+            )
+        return text
+
+
+def _user(text: str) -> dict[str, str]:
+    return {"role": "user", "content": text}
+
+
+def _reply(text: str) -> dict[str, str]:
+    return {"role": "assistant", "content": text}

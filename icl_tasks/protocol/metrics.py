@@ -1,0 +1,84 @@
+"""Metrics over a table of seeds by examples, with their uncertainty.
+
+Seeds and examples are both random and fully crossed, so the standard error counts both.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Labels = NDArray[Any]
+Values = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over seeds. A statistic that the table is too small for is None."""
+
+    mean: float
+    stderr: float | None
+    sd: float | None
+
+
+def accuracy(answers: Labels, predictions: Labels) -> Estimate:
+    return mean_of((answers == predictions).astype(np.float64))
+
+
+def mean_of(table: Values) -> Estimate:
+    return _estimate(table.mean(axis=1), table)
+
+
+def macro_f1(answers: Labels, predictions: Labels) -> Estimate:
+    """The mean F1 of the classes that occur among the answers, as Min et al. compute it."""
+    rows = [_jackknifed_f1(*row) for row in zip(answers, predictions, strict=True)]
+    return _estimate(np.array([f1 for f1, _ in rows]), np.array([pseudo for _, pseudo in rows]))
+
+
+def standard_error(table: Values) -> float | None:
+    """Of the table's mean. With one seed it is conditional on that seed."""
+    seeds, examples = table.shape
+    if examples < 2:
+        return None
+    by_seed, by_example = table.mean(axis=1), table.mean(axis=0)
+    from_examples = by_example.var(ddof=1) / examples
+    if seeds == 1:
+        return math.sqrt(from_examples)
+    residuals = table - by_seed[:, None] - by_example + table.mean()
+    residual_variance = (residuals**2).sum() / ((seeds - 1) * (examples - 1))
+    # The seed means already carry the residual noise, so it is not counted a second time.
+    from_examples = max(from_examples - residual_variance / (seeds * examples), 0)
+    return math.sqrt(by_seed.var(ddof=1) / seeds + from_examples)
+
+
+def _estimate(by_seed: Values, table: Values) -> Estimate:
+    sd = float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None
+    return Estimate(float(by_seed.mean()), standard_error(table), sd)
+
+
+def _jackknifed_f1(answers: Labels, predictions: Labels) -> tuple[float, Values]:
+    """One seed's macro-F1, and each example's jackknife pseudo-value."""
+    n = len(answers)
+    classes, codes = np.unique(np.concatenate([answers, predictions]), return_inverse=True)
+    true, guessed = codes[:n], codes[n:]
+    right = true == guessed
+    hits, actual, predicted = (
+        np.bincount(labels, minlength=len(classes)) for labels in (true[right], true, guessed)
+    )
+    f1 = _f1(hits, actual + predicted)
+    occurring = np.count_nonzero(actual)
+    macro = float(f1.sum() / occurring)
+    if n == 1:
+        return macro, np.array([macro])
+    # Leaving an example out changes only its true class and, if it is wrong, the guessed one.
+    sizes = actual + predicted
+    change = _f1(hits[true] - right, sizes[true] - 1 - right) - f1[true]
+    change += ~right * (_f1(hits[guessed], sizes[guessed] - 1) - f1[guessed])
+    without = (f1.sum() + change) / (occurring - (actual[true] == 1))
+    return macro, n * macro - (n - 1) * without
+
+
+def _f1(hits: Labels, actual_plus_predicted: Labels) -> Values:
+    return np.asarray(2 * hits / np.maximum(actual_plus_predicted, 1))

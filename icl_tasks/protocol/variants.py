@@ -1,0 +1,180 @@
+"""The ways to corrupt demonstrations: one function and one table row each.
+
+Min et al.'s variants consume their generator in the paper's order, which yields its own draws.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+from numpy.random import RandomState
+
+from icl_tasks.data.corpus import Corpus
+from icl_tasks.data.example import Example
+from icl_tasks.errors import IclError
+
+Demos = Sequence[Example]
+
+# Letters, because some tokenizers fuse punctuation with the separator next to it.
+# Those that read as a word or an answer (A, I, T, F, Y, N, P) and the vowels are left out.
+_SYMBOLS = "BCDGHJKLMQRSVWXZ"
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What a variant may use besides the demonstrations."""
+
+    rng: RandomState
+    """Fresh from the seed."""
+    label_shares: Sequence[float] | None
+    """Each option's frequency in the pool. None for multiple choice."""
+    corpus: Corpus | None = None
+    query_words: int = 0
+
+
+def unchanged(demos: Demos, draw: Draw) -> Demos:
+    return demos
+
+
+def random_labels(demos: Demos, draw: Draw) -> Demos:
+    return [replace(demo, answer=_pick(demo.options, draw.rng)) for demo in demos]
+
+
+def partly_correct(demos: Demos, draw: Draw, percent: int) -> Demos:
+    order = draw.rng.permutation(len(demos)).tolist() if percent else []
+    kept = set(order[: len(demos) * percent // 100])
+    return [demo if i in kept else _mislabelled(demo, draw.rng) for i, demo in enumerate(demos)]
+
+
+def random_words(demos: Demos, draw: Draw) -> Demos:
+    words = _english_words()
+    order = draw.rng.permutation(len(words))
+    if draw.label_shares is not None:  # classification: one word for each class
+        options = tuple(words[i] for i in order[: len(draw.label_shares)])
+        return random_labels([replace(demo, options=options) for demo in demos], draw)
+    fresh = (words[i] for i in itertools.cycle(order))
+    renamed = [replace(d, options=tuple(itertools.islice(fresh, len(d.options)))) for d in demos]
+    return random_labels(renamed, draw)
+
+
+def ood_inputs(demos: Demos, draw: Draw) -> Demos:
+    corpus = draw.corpus
+    assert corpus is not None, "the table row sets uses_corpus"
+    if len(corpus.sentences) < len(demos):
+        raise IclError(
+            f"The corpus {corpus.name} has {len(corpus.sentences)} distinct sentences, fewer than "
+            f"k = {len(demos)}. Lower --num_fewshot, or set icl_ood_corpus to a larger file with "
+            "one sentence a line."
+        )
+    labelled = random_labels(demos, draw)
+    # Each query length gets an independent draw, as each query does in the paper.
+    rng = RandomState([draw.rng.randint(2**31), draw.query_words])
+    # Sorting by log-weight plus Gumbel noise samples without replacement, and cannot underflow.
+    log_weights = -((corpus.word_counts - draw.query_words) ** 2) / 50
+    order = np.argsort(-(log_weights + rng.gumbel(size=len(log_weights))), kind="stable")
+    return [replace(d, input=corpus.sentences[i]) for d, i in zip(labelled, order, strict=False)]
+
+
+def no_inputs(demos: Demos, draw: Draw) -> Demos:
+    return [replace(demo, input="") for demo in random_labels(demos, draw)]
+
+
+def no_labels(demos: Demos, draw: Draw) -> Demos:
+    return [replace(demo, answer="") for demo in demos]
+
+
+def prior_labels(demos: Demos, draw: Draw) -> Demos:
+    return [replace(d, answer=_pick(d.options, draw.rng, draw.label_shares)) for d in demos]
+
+
+def same_label(example: Example, seed: int) -> Example:
+    return example
+
+
+def next_label(example: Example, seed: int) -> Example:
+    following = example.options.index(example.answer) + 1
+    return replace(example, answer=example.options[following % len(example.options)])
+
+
+def abstract_label(example: Example, seed: int) -> Example:
+    symbols = _symbols(len(example.options), seed)
+    return Example(example.input, symbols, symbols[example.options.index(example.answer)])
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One row of the table below."""
+
+    summary: str
+    corrupt: Callable[[Demos, Draw], Demos] = unchanged
+    """Changes the demonstrations alone."""
+    relabel: Callable[[Example, int], Example] = same_label
+    """Changes demonstrations and query alike."""
+    manual: bool = False
+    uses_demos: bool = True
+    uses_corpus: bool = False
+    later_work: str | None = None
+    """Its source, if that is not Min et al."""
+
+    @property
+    def classification_only(self) -> bool:
+        return self.later_work is not None
+
+
+VARIANTS: Mapping[str, Variant] = {
+    "no_demos": Variant("No demonstrations", uses_demos=False),
+    "gold_labels": Variant("Correct labels"),
+    "random_labels": Variant("Labels drawn uniformly from the options", random_labels),
+    "correct75": Variant(
+        "75% of labels right, the rest wrong", partial(partly_correct, percent=75)
+    ),
+    "correct50": Variant(
+        "50% of labels right, the rest wrong", partial(partly_correct, percent=50)
+    ),
+    "correct25": Variant(
+        "25% of labels right, the rest wrong", partial(partly_correct, percent=25)
+    ),
+    "correct0": Variant("Every label wrong", partial(partly_correct, percent=0)),
+    "manual_gold_labels": Variant("Correct labels, manual template", manual=True),
+    "manual_random_labels": Variant("Random labels, manual template", random_labels, manual=True),
+    "ood_inputs": Variant("Unrelated sentences, random labels", ood_inputs, uses_corpus=True),
+    "random_words": Variant("Random English words as labels", random_words),
+    "no_labels": Variant("Inputs alone", no_labels),
+    "no_inputs": Variant("Random labels alone", no_inputs),
+    "prior_labels": Variant(
+        "Labels drawn with the pool's frequencies", prior_labels, later_work="later work"
+    ),
+    "permuted_labels": Variant(
+        "The next option as label, also in answers",
+        relabel=next_label,
+        later_work="Wei et al. 2023",
+    ),
+    "abstract_labels": Variant(
+        "Letters as labels, also in answers", relabel=abstract_label, later_work="Pan et al. 2023"
+    ),
+}
+
+
+def _pick(options: Sequence[str], rng: RandomState, shares: Sequence[float] | None = None) -> str:
+    return options[rng.choice(len(options), p=shares)]
+
+
+def _mislabelled(demo: Example, rng: RandomState) -> Example:
+    wrong = [option for option in demo.options if option != demo.answer]
+    return replace(demo, answer=_pick(wrong, rng))
+
+
+@cache
+def _english_words() -> Sequence[str]:
+    from english_words import english_words_set
+
+    return sorted(english_words_set)
+
+
+@cache
+def _symbols(count: int, seed: int) -> tuple[str, ...]:
+    length = next(n for n in itertools.count(1) if len(_SYMBOLS) ** n >= count)
+    symbols = ["".join(letters) for letters in itertools.product(_SYMBOLS, repeat=length)]
+    return tuple(symbols[i] for i in RandomState(seed).permutation(len(symbols))[:count])
