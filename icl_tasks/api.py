@@ -1,0 +1,138 @@
+"""Runs tasks from Python, on a model that is already loaded or on one named."""
+
+import copy
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import lm_eval.evaluator
+from lm_eval.api.model import LM
+from lm_eval.api.registry import get_model
+from lm_eval.tasks import TaskManager
+
+from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.harness.registration import register
+from icl_tasks.harness.settings import parse_settings
+from icl_tasks.harness.tokenizer import find_tokenizer
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`scores[task][metric]` is a number. An undefined statistic has no entry."""
+
+    scores: Mapping[str, Mapping[str, float]]
+    raw: Mapping[str, Any] = field(repr=False)
+    """All that `lm_eval.simple_evaluate` returned, with each example's prompts and answers."""
+
+
+def evaluate(
+    model: Any,
+    tasks: str | Sequence[str],
+    *,
+    tokenizer: Any = None,
+    num_fewshot: int | None = None,
+    limit: int | float | None = None,
+    apply_chat_template: bool = False,
+    fewshot_as_multiturn: bool = True,
+    system_instruction: str | None = None,
+    **settings: Any,
+) -> Evaluation:
+    """Scores `tasks` with `hf-icl`. `settings` are the `icl_*` keys of `--metadata`.
+
+    `model` is a transformers model, the name or folder of one, or a back end of the harness. The
+    model's training mode and the global random generators are left as they were.
+    """
+    parse_settings(settings, allow_others=False)
+    _check_limit(limit)
+    register()
+    model = os.fspath(model) if isinstance(model, os.PathLike) else model
+    names = _matching([tasks] if isinstance(tasks, str) else tasks)
+    with _mode_restored(model):
+        lm = model if isinstance(model, LM) else _back_end(model, tokenizer)
+        metadata = _describe(lm, tokenizer) | settings
+        unseeded: dict[str, Any] = dict.fromkeys(
+            ("random_seed", "numpy_random_seed", "torch_random_seed")
+        )
+        raw: Any = lm_eval.evaluator.simple_evaluate(
+            model=lm,
+            tasks=names,
+            task_manager=TaskManager(include_defaults=False, metadata=metadata),
+            num_fewshot=num_fewshot,
+            limit=limit,
+            apply_chat_template=apply_chat_template,
+            fewshot_as_multiturn=fewshot_as_multiturn,
+            system_instruction=system_instruction,
+            **unseeded,
+        )
+    raw = raw or {"results": {}}  # only the first of several processes gets results
+    return Evaluation({task: _numbers(row) for task, row in raw["results"].items()}, raw)
+
+
+def _check_limit(limit: Any) -> None:
+    is_number = isinstance(limit, Real) and not isinstance(limit, bool)
+    if limit is not None and not (is_number and 0 < limit < math.inf):
+        raise IclError(
+            f"limit must be a positive count, a fraction between 0 and 1, or None, not {limit!r}."
+        )
+
+
+def _matching(patterns: Sequence[str]) -> list[Any]:
+    if not patterns:
+        raise IclError("tasks is empty. Name at least one, such as icl_gold_labels_sample.")
+    manager = TaskManager(include_defaults=False)
+    names = []
+    for pattern in patterns:
+        if not (matches := manager.match_tasks([pattern])):
+            raise IclError(
+                f"No task matches {pattern!r}. {did_you_mean(pattern, manager.all_tasks)}"
+            )
+        names += matches
+    return list(dict.fromkeys(names))
+
+
+def _back_end(model: Any, tokenizer: Any) -> Any:
+    named = model if isinstance(model, str) else getattr(model, "name_or_path", None)
+    if named is None:
+        raise IclError(
+            f"model must be a transformers model or its name, not {type(model).__name__}."
+        )
+    if not tokenizer and not named:
+        raise IclError(
+            "This model was not loaded by name, so its tokenizer is unknown. Pass tokenizer=."
+        )
+    # A copy, since the harness may give it a padding token.
+    found = copy.deepcopy(find_tokenizer(tokenizer or named, {}))
+    return get_model("hf-icl")(model, tokenizer=found, device="cuda:0")  # or else the CPU
+
+
+def _describe(lm: Any, tokenizer: Any) -> dict[str, Any]:
+    """What a task would learn from the model's arguments on the command line."""
+    facts = {key: getattr(lm, key, None) for key in ("max_length", "add_bos_token", "backend")}
+    facts |= getattr(lm, "task_arguments", {})
+    # By name, since these classes cannot be imported without their engines.
+    if {"VLLM", "SGLangLM"} & {kind.__name__ for kind in type(lm).__mro__}:
+        facts["max_model_len"] = facts.pop("max_length")
+    own = getattr(lm, "tokenizer", None)  # an API back end's may be a handle on its server
+    return facts | {"tokenizer": own if hasattr(own, "name_or_path") else tokenizer or own}
+
+
+@contextmanager
+def _mode_restored(model: Any) -> Iterator[None]:
+    modes = [(module, module.training) for module in getattr(model, "modules", list)()]
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _numbers(row: Mapping[str, Any]) -> dict[str, float]:
+    return {
+        key.removesuffix(",none"): value
+        for key, value in row.items()
+        if key.endswith(",none") and isinstance(value, float)
+    }

@@ -1,0 +1,1 @@
+"""The `icl-eval` command: argument parsing and printing."""

@@ -1,0 +1,85 @@
+"""The commands of `icl-eval`. Each imports what it needs, so that `--help` answers at once."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from icl_tasks.errors import IclError
+
+app = typer.Typer(
+    help="Inspect the in-context learning tasks that icl-tasks adds to lm-eval.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command("list")
+def list_catalogue() -> None:
+    """List the datasets, the variants, and the suites that groups average over."""
+    from icl_tasks.cli.listing import print_catalogue
+
+    print_catalogue()
+
+
+@app.command(context_settings={"allow_extra_args": True})
+def show(
+    context: typer.Context,
+    task: Annotated[str, typer.Argument(help="A name such as icl_random_labels_sample.")],
+    example: Annotated[int, typer.Option(min=0, help="The example's doc_id.")] = 0,
+    num_fewshot: Annotated[int, typer.Option("--num_fewshot", help="Demonstrations.")] = 16,
+    model_args: Annotated[
+        list[str] | None,
+        typer.Option("--model_args", help="As for lm_eval. GPT-2's tokenizer by default."),
+    ] = None,
+    metadata: Annotated[
+        list[str] | None, typer.Option(help="icl_* settings, as key=value,... or JSON.")
+    ] = None,
+    apply_chat_template: Annotated[
+        bool, typer.Option("--apply_chat_template", help="Use the tokenizer's chat template.")
+    ] = False,
+    fewshot_as_multiturn: Annotated[
+        Literal["true", "false"],
+        typer.Option("--fewshot_as_multiturn", help="In a chat, one exchange a demonstration."),
+    ] = "true",
+    system_instruction: Annotated[str | None, typer.Option("--system_instruction")] = None,
+) -> None:
+    """Print a task's exact prompt under its first seed, and mark what the variant changed."""
+    from icl_tasks.cli.arguments import parse_pairs, refuse_extras, template_variables
+    from icl_tasks.harness.catalogue import find_task
+
+    refuse_extras(context.args)
+    found = find_task(task)
+    arguments = parse_pairs("--model_args", model_args or [])
+    merged = arguments | parse_pairs("--metadata", metadata or [])
+    if not merged.keys() & {"tokenizer", "pretrained", "model"}:
+        merged["tokenizer"] = "gpt2"
+
+    from icl_tasks.cli.show import print_prompt
+    from icl_tasks.harness.setup import Flags, set_up
+    from icl_tasks.harness.tokenizer import view_model
+
+    render = None
+    if apply_chat_template:
+        render = partial(view_model(merged).tokenizer.render_chat, **template_variables(arguments))
+    flags = Flags(num_fewshot, None, system_instruction, render, fewshot_as_multiturn == "true")
+    print_prompt(set_up(found, merged, flags), example)
+
+
+@app.command("export-yamls")
+def export(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Write a YAML file for each task and group, for lm_eval's --include_path."""
+    from icl_tasks.harness.export import export_yamls
+
+    print(f"Wrote {export_yamls(folder)} files. Use them with: lm_eval --include_path {folder} ...")
+
+
+def main() -> None:
+    try:
+        app()
+    except IclError as error:
+        sys.exit(f"icl-eval: {error}")

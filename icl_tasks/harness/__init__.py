@@ -1,0 +1,1 @@
+"""The protocol as lm-eval tasks."""

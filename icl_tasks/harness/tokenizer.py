@@ -1,0 +1,219 @@
+"""Finds the model's tokenizer and window. A task never sees the model, only its arguments.
+
+transformers is imported late, because every run of the harness imports this module.
+"""
+
+import bisect
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+from lm_eval.models.utils import resolve_max_length
+
+from icl_tasks.errors import IclError, brief
+from icl_tasks.harness.piecewise import Encode, piecewise
+from icl_tasks.protocol.frames import Messages
+
+_LOADING_ARGUMENTS = ("revision", "subfolder", "trust_remote_code", "token", "cache_dir")
+# Arguments that only one back end takes are all that gives it away.
+_VLLM_ARGUMENTS = {
+    "max_model_len",
+    "gpu_memory_utilization",
+    "tensor_parallel_size",
+    "data_parallel_size",
+    "max_num_seqs",
+    "enforce_eager",
+}
+_SGLANG_ARGUMENTS = {"context_length", "mem_fraction_static", "tokenizer_path", "dp_size"}
+_API_WINDOW = 2048
+_NAME_ONE = (
+    "Name the model's tokenizer with --metadata tokenizer=NAME_OR_FOLDER "
+    '(in Python, metadata={"tokenizer": ...}, or tokenizer= for icl_tasks.evaluate).'
+)
+
+Arguments = tuple[tuple[str, Any], ...]
+Stamp = frozenset[tuple[Path, int, int, int]]
+
+
+class HarnessTokenizer:
+    """A Hugging Face tokenizer that encodes as the harness's `hf` model does."""
+
+    def __init__(self, tokenizer: Any, add_bos_token: bool | None, encoder_decoder: bool) -> None:
+        self.name: str = tokenizer.name_or_path
+        self.encoder_decoder = encoder_decoder
+        self._tokenizer = tokenizer
+        self._adds_special = add_bos_token is None or add_bos_token
+        self._bos: str | None = tokenizer.bos_token or tokenizer.eos_token
+        self._state = (len(tokenizer), *tokenizer.encode("a text"))  # a caller may change it
+
+    def encode(self, text: str, *, special: bool) -> tuple[int, ...]:
+        has_bos = self._bos is not None and text.startswith(self._bos)
+        return self._encode(text, special and self._adds_special and not has_bos)
+
+    @property
+    def adds_special_tokens(self) -> bool:
+        """Whether a plain prompt gets a token such as BOS."""
+        return self.encode("a text", special=True) != self.encode("a text", special=False)
+
+    def offset(self, text: str, count: int) -> int:
+        if not self._tokenizer.is_fast:  # it keeps no offsets
+            ends = range(1, len(text) + 1)
+            return bisect.bisect_right(
+                ends, count, key=lambda n: len(self._encode(text[:n], False))
+            )
+        spans = self._tokenizer(
+            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        ).offset_mapping
+        if count >= len(spans):
+            return len(text)
+        # The two differ where one character has several tokens, or a span omits its space.
+        return int(min(spans[count - 1][1], spans[count][0])) if count else 0
+
+    def render_chat(self, messages: Messages, add_generation_prompt: bool, **variables: Any) -> str:
+        """For `icl-eval show`. In a run, the back end renders its own template."""
+        return str(
+            self._tokenizer.apply_chat_template(
+                messages,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                continue_final_message=not add_generation_prompt,
+                **variables,
+            )
+        )
+
+    def _encode(self, text: str, special: bool) -> tuple[int, ...]:
+        return tuple(_encoder(self._tokenizer, self._state, special)(text))
+
+
+@lru_cache(maxsize=4)
+def _encoder(tokenizer: Any, _state: tuple[int, ...], special: bool) -> Encode:
+    """One for all tasks, so that what it remembers does not grow with their number."""
+    encode = partial(tokenizer.encode, add_special_tokens=special, verbose=False)
+    return piecewise(tokenizer, encode)
+
+
+@dataclass(frozen=True)
+class ModelView:
+    """What a task can learn about the model from its arguments."""
+
+    tokenizer: HarnessTokenizer
+    window: int
+    window_is_certain: bool
+    """False if it is only the window of the model that the tokenizer comes from."""
+
+
+def view_model(metadata: Mapping[str, Any]) -> ModelView:
+    """`metadata` holds the model's arguments, overlaid with `--metadata`."""
+    from transformers.models.auto import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING as SEQ2SEQ
+
+    model = metadata.get("pretrained")
+    named = metadata.get("tokenizer") or metadata.get("tokenizer_path")
+    named = named or getattr(model, "name_or_path", model) or metadata.get("model")
+    loading = _loading_arguments(metadata)
+    tokenizer = find_tokenizer(named, metadata)
+    by_name = isinstance(model, str | os.PathLike)
+    own_config = _config(str(model), loading) if by_name else getattr(model, "config", None)
+    config = own_config or _config(tokenizer.name_or_path, loading)
+
+    seq2seq = config is not None and type(config) in SEQ2SEQ
+    seq2seq = {"causal": False, "seq2seq": True}.get(metadata.get("backend", ""), seq2seq)
+    encoder = HarnessTokenizer(tokenizer, _add_bos_token(metadata), seq2seq)
+    _check_encodes(encoder)
+
+    lengths = (metadata.get(key) for key in ("max_model_len", "context_length", "max_length"))
+    stated = next(filter(None, lengths), None)
+    window = int(stated or resolve_max_length(config, tokenizer))
+    if "base_url" in metadata:
+        stated = window = min(window, int(metadata.get("max_length") or _API_WINDOW))
+    if metadata.keys() & {"base_url", *_VLLM_ARGUMENTS, *_SGLANG_ARGUMENTS}:
+        window -= 1  # these generate one token after each prompt
+    return ModelView(encoder, window, window_is_certain=bool(stated or own_config))
+
+
+def _add_bos_token(metadata: Mapping[str, Any]) -> bool | None:
+    """With the back end's default filled in. None leaves it to the tokenizer."""
+    stated: bool | None = metadata.get("add_bos_token")
+    if "base_url" in metadata:
+        return bool(stated)
+    if metadata.keys() & _SGLANG_ARGUMENTS:
+        return bool(stated) or "gemma" in str(metadata.get("pretrained")).lower()
+    return stated
+
+
+def _loading_arguments(metadata: Mapping[str, Any]) -> Arguments:
+    arguments = {key: metadata[key] for key in _LOADING_ARGUMENTS if metadata.get(key) is not None}
+    if "revision" in arguments:  # the command line reads 143000 as a number
+        arguments["revision"] = str(arguments["revision"])
+    if metadata.get("gguf_file") and not metadata.get("tokenizer"):
+        arguments["gguf_file"] = metadata["gguf_file"]
+    # --trust_remote_code reaches the model's arguments only after they were copied to us.
+    if getattr(datasets.config, "HF_DATASETS_TRUST_REMOTE_CODE", False):
+        arguments["trust_remote_code"] = True
+    return tuple(({"trust_remote_code": False} | arguments).items())
+
+
+def find_tokenizer(source: Any, metadata: Mapping[str, Any]) -> Any:
+    """`source` is a tokenizer, or the name or folder of one."""
+    if not source:
+        raise IclError(f"The icl tasks count tokens, and no tokenizer was found. {_NAME_ONE}")
+    if hasattr(source, "name_or_path"):
+        return source
+    loading = _loading_arguments(metadata)
+    # These back ends load the tokenizer as it was saved.
+    as_saved = metadata.keys() & {"base_url", *_SGLANG_ARGUMENTS}
+    if metadata.get("add_bos_token") is not None and not as_saved:
+        loading += (("add_bos_token", metadata["add_bos_token"]),)
+    if metadata.get("use_fast_tokenizer") is False:
+        loading += (("use_fast", False),)
+    try:
+        return _load_tokenizer(str(source), loading, _stamp(str(source), loading))
+    except Exception as error:
+        raise IclError(
+            f"No tokenizer could be loaded from {source!r} ({brief(error)}). {_NAME_ONE}"
+        ) from None
+
+
+def _stamp(name: str, loading: Arguments) -> Stamp:
+    """Changes when a local folder is overwritten, as a training loop does with its checkpoint."""
+    if not name or not Path(name).is_dir():
+        return frozenset()
+    files = [*Path(name).glob("*"), *Path(name, str(dict(loading).get("subfolder", ""))).glob("*")]
+    states = ((file.resolve(), file.stat()) for file in files if file.is_file())
+    return frozenset((path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in states)
+
+
+def _config(name: str, loading: Arguments) -> Any:
+    return _load_config(name, loading, _stamp(name, loading))
+
+
+@lru_cache(maxsize=2)
+def _load_tokenizer(name: str, loading: Arguments, _stamp: Stamp) -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(name, **dict(loading))
+
+
+@lru_cache(maxsize=2)
+def _load_config(name: str, loading: Arguments, _stamp: Stamp) -> Any:
+    from transformers import AutoConfig
+
+    try:
+        return AutoConfig.from_pretrained(name, **dict(loading))
+    except (OSError, ValueError):  # a served model's name, or a folder with only a tokenizer
+        return None
+
+
+def _check_encodes(tokenizer: HarnessTokenizer) -> None:
+    bare, whole = (tokenizer.encode("a text", special=special) for special in (False, True))
+    if not bare:  # transformers makes an empty tokenizer for a folder that has none
+        raise IclError(f"No tokenizer was found in {tokenizer.name!r}. {_NAME_ONE}")
+    if whole[-1] != bare[-1] and not tokenizer.encoder_decoder:
+        raise IclError(
+            f"The tokenizer of {tokenizer.name!r} ends every text with a special token, so the "
+            "harness would score the wrong tokens. Add add_bos_token=False to --model_args, or "
+            "save the tokenizer with add_eos_token=False."
+        )
