@@ -1,0 +1,1 @@
+"""Model back ends for lm-evaluation-harness."""

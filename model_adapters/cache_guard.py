@@ -1,0 +1,59 @@
+"""Ties a `--use_cache` file to one model.
+
+The harness keys that cache on a request's two strings alone, so it would hand one model's scores
+to another.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+import torch
+
+from icl_tasks.errors import IclError
+
+_KEY = "icl-tasks:model:1"  # the last part is the version of the fingerprint
+
+# What a config says about where it came from, which changes no score.
+_INCIDENTAL = ("_name_or_path", "transformers_version", "architectures")
+
+
+def claim_cache(database: Any, lm: Any) -> None:
+    """Mark an empty cache as belonging to `lm`, an `HFLM`, and refuse one that does not."""
+    ours = {"name": str(lm.model.name_or_path), "sha256": _fingerprint(lm)}
+    if not database:
+        database[_KEY] = ours
+        database.commit()
+    owner = database.get(_KEY)
+    if owner is None or owner["sha256"] != ours["sha256"]:
+        whose = (
+            f"{owner['name']!r} with other weights or arguments"
+            if owner
+            else "a back end that did not record its model"
+        )
+        raise IclError(
+            f"The cache {database.filename} holds scores of {whose}, and the harness would "
+            "report them as this model's. Give --use_cache a new path."
+        )
+
+
+def _fingerprint(lm: Any) -> str:
+    config = {k: v for k, v in lm.model.config.to_dict().items() if k not in _INCIDENTAL}
+    arguments = (lm.max_length, lm.prefix_token_id, lm.softmax_dtype, lm.mixed_precision_dtype)
+    adapters = [
+        (layer.active_adapters, layer.disable_adapters, getattr(layer, "scaling", None))
+        for layer in lm.model.modules()
+        if hasattr(layer, "adapter_layer_names")  # a layer of PEFT's
+    ]
+    if hasattr(lm.model, "has_active_enabled_adapter"):  # prompt tuning has no such layers
+        adapters.append((lm.model.active_adapter, lm.model.has_active_enabled_adapter, None))
+    tokens = (sorted(lm.tokenizer.get_vocab().items()), lm.tok_encode("A text.\n"))
+    described = json.dumps([config, arguments, adapters, tokens], default=str, sort_keys=True)
+    digest = hashlib.sha256(described.encode())
+    for name, weight in lm.model.named_parameters():
+        digest.update(f"{name} {weight.dtype} {weight.shape}".encode())
+        if weight.is_meta:  # offloaded, so only its origin can stand for it
+            digest.update(f"{lm.model.name_or_path} {lm.revision}".encode())
+        else:
+            digest.update(weight.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

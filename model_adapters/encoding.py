@@ -1,0 +1,57 @@
+"""Turns a request into the tokens that `hf` would score."""
+
+from typing import Any
+
+from lm_eval.api.instance import Instance
+
+from icl_tasks.errors import IclError
+from icl_tasks.harness.instance import IclInstance
+from icl_tasks.harness.piecewise import piecewise
+
+
+class RequestEncoder:
+    """For one call of `lm`, an `HFLM`, whose tokenizer may change between calls."""
+
+    def __init__(self, lm: Any) -> None:
+        self._lm = lm
+        self._window: int = lm.max_length
+        self._encode = piecewise(lm.tokenizer, lm.tok_encode)
+
+    def __call__(self, request: Instance) -> tuple[list[int], list[int]]:
+        """The tokens of the context and of the continuation."""
+        context, continuation = request.args
+        before, scored = self._pair(context, continuation)
+        if not before or not 0 < len(scored) <= self._window:
+            raise IclError(
+                f"Cannot score {continuation[:60]!r} ({len(scored)} tokens) after "
+                f"{context[-60:]!r} ({len(before)} tokens). A continuation needs 1 to "
+                f"{self._window} tokens, and a context must be empty or more than whitespace."
+            )
+        return before, scored
+
+    def _pair(self, context: str, continuation: str) -> tuple[list[int], list[int]]:
+        if not context:
+            before = [self._lm.prefix_token_id]
+            scored = self._lm.tok_encode(continuation, add_special_tokens=False)
+            return before, scored[1:] if scored[:1] == before else scored
+        if self._lm.backend != "causal":
+            before, scored = self._lm._encode_pair(context, continuation)
+            return before, scored
+        before = self._encode(context.rstrip())
+        return before, self._encode(context + continuation)[len(before) :]
+
+    def check_agreement(self, request: Instance, before: int, scored: int) -> None:
+        """A task counts tokens without seeing the model, so it may have been told wrong."""
+        if not isinstance(request, IclInstance):
+            return
+        if scored != request.continuation_tokens:
+            raise IclError(
+                f"{request.task_name} counted {request.continuation_tokens} tokens in "
+                f"{request.args[1][:60]!r}, and the model counts {scored}. Give the task the "
+                f"model's own tokenizer: --metadata tokenizer={self._lm.tokenizer.name_or_path}."
+            )
+        if before + scored > self._window + 1:
+            raise IclError(
+                f"{request.task_name} made a prompt of {before + scored} tokens, and the model "
+                f"would cut it to its window. Set --metadata icl_max_length={self._window}."
+            )

@@ -1,0 +1,64 @@
+"""From logits to the few log-probabilities that a pass was run for."""
+
+import bisect
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from model_adapters.sequences import Read
+
+_BUFFER_BYTES = 2**26
+_VOCABULARY_BLOCK = 1024
+_SOFTMAX_ROWS = {"cpu": 16}  # few enough to stay in its cache
+
+
+class OutputLayer:
+    """For a CPU, where it takes half the time of one large product into new memory."""
+
+    def __init__(self, head: nn.Linear) -> None:
+        self._head = head
+        rows = max(_BUFFER_BYTES // (head.out_features * head.weight.element_size()), 1)
+        self._buffer = head.weight.new_empty(rows, head.out_features)
+
+    def __call__(self, hidden: Tensor) -> Iterator[Tensor]:
+        """The logits of some rows at a time. Each part overwrites the one before."""
+        weight, bias = self._head.weight, self._head.bias
+        for rows in hidden.to(weight.dtype).chunk(-(-len(hidden) // len(self._buffer))):
+            logits = self._buffer[: len(rows)]
+            for start in range(0, len(weight), _VOCABULARY_BLOCK):
+                part = slice(start, start + _VOCABULARY_BLOCK)
+                offsets = None if bias is None else bias[part]
+                logits[:, part] = nn.functional.linear(rows, weight[part], offsets)
+            yield logits
+
+
+def scored_rows(reads: Sequence[Read]) -> list[int]:
+    return sorted({read.row for read in reads})
+
+
+def read_logits(parts: Iterable[Tensor], reads: Sequence[Read]) -> Tensor:
+    """Two rows, still on the device: each read's log-probability, and 1 if it is the likeliest.
+
+    `parts`, one below the other, are the logits of `scored_rows(reads)`.
+    """
+    place = {row: index for index, row in enumerate(scored_rows(reads))}
+    ordered = sorted((place[read.row], read.target, index) for index, read in enumerate(reads))
+    wanted, start, found = torch.tensor(ordered), 0, []
+    for part in parts:
+        wanted = wanted.to(part.device, non_blocking=True)
+        for logits in torch.split(part, _SOFTMAX_ROWS.get(part.device.type, 1024)):
+            low, high = (
+                bisect.bisect_left(ordered, (row,)) for row in (start, start + len(logits))
+            )
+            found.append(_read(logits, wanted[low:high, 0] - start, wanted[low:high, 1]))
+            start += len(logits)
+    return torch.cat(found, dim=1)[:, wanted[:, 2].argsort()]
+
+
+def _read(logits: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
+    # It must be hf's own kernel, on whole rows. Its rounding favours every token by about 1e-5,
+    # so a more exact sum leaves hf's scores by more than 0.001 on a long continuation.
+    logprobs = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
+    likeliest = logits.max(dim=1).indices[rows] == targets
+    return torch.stack([logprobs[rows, targets], likeliest.to(logprobs.dtype)])

@@ -1,0 +1,106 @@
+"""The `prefix` path, for models that cannot run a tree, as with ALiBi or recurrent layers.
+
+A group's common prefix goes once into the model's own cache. The remainders then run on copies
+of that cache, in batches that are padded on the right, where no earlier token sees the padding.
+"""
+
+import copy
+import inspect
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from model_adapters.logits import read_logits, scored_rows
+from model_adapters.sequences import Read, Result, Scored, Tally, common_length
+from model_adapters.sizing import Size
+
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+_GROUP_TOKENS = 2**21  # bounds the token lists that wait in a group
+_CALL_COST = 256  # in tokens: fewer than this are not worth a call of their own
+
+Row = Sequence[Scored]
+"""Sequences that differ at most in their last token, and so have one input."""
+
+
+def score_after_prefixes(model: Any, sequences: Iterable[Scored], size: Size) -> Iterator[Result]:
+    for shared, group in _groups(sequences):
+        cache = _prefill(model, group[0].tokens[:shared], size)
+        for batch in _batches(group, shared, size):
+            yield from _score_batch(model, cache, shared, batch)
+
+
+def _groups(sequences: Iterable[Scored]) -> Iterator[tuple[int, list[Scored]]]:
+    """Runs of sequences, each with the length of a prefix that they share and do not score."""
+    group: list[Scored] = []
+    shared = held = 0
+    for sequence in sequences:
+        common = common_length(group[0].tokens[:shared], sequence.tokens) if group else 0
+        common = min(common, sequence.first_read)
+        repeated = (shared - common) * len(group)  # the price of letting it join
+        if group and (repeated > max(sequence.length, _CALL_COST) or held > _GROUP_TOKENS):
+            yield shared, group
+            group, held = [], 0
+        shared = common if group else sequence.first_read
+        group.append(sequence)
+        held += sequence.length
+    if group:
+        yield shared, group
+
+
+def _batches(group: Sequence[Scored], shared: int, size: Size) -> Iterator[list[Row]]:
+    rows: defaultdict[tuple[int, ...], list[Scored]] = defaultdict(list)
+    for sequence in sorted(group, key=lambda sequence: -sequence.length):
+        rows[tuple(sequence.tokens[shared:-1])].append(sequence)
+    waiting: list[Row] = list(rows.values())
+    while waiting:
+        fit = size.tokens // (waiting[0][0].length - shared)
+        count = max(min(fit, size.batch), 1)
+        yield waiting[:count]
+        del waiting[:count]
+
+
+@torch.no_grad()
+def _prefill(model: Any, tokens: Sequence[int], size: Size) -> dict[str, Any]:
+    """The cache, under the name that the model has for it. Nothing if there are no tokens."""
+    cache: dict[str, Any] = {}
+    for start in range(0, len(tokens), size.tokens):
+        part = list(tokens[start : start + size.tokens])
+        output = call_on_rows(model, [part], keep=1, use_cache=True, **cache)
+        if not (name := next((name for name in _CACHE_NAMES if name in output), None)):
+            raise NotImplementedError("the model returns no cache")
+        cache = {name: output[name]}
+    return cache
+
+
+@torch.no_grad()
+def _score_batch(
+    model: Any, cache: dict[str, Any], shared: int, batch: Sequence[Row]
+) -> Iterator[Result]:
+    end, sequences = batch[0][0].length, [sequence for row in batch for sequence in row]
+    first = min(sequence.first_read for sequence in sequences)
+    copies = copy.deepcopy(cache)
+    for layers in copies.values():
+        layers.reorder_cache(torch.zeros(len(batch), dtype=torch.long, device=model.device))
+    padded = [[*s.tokens[shared:-1], *[s.tokens[0]] * (end - s.length)] for s, *_ in batch]
+    width = end - first
+    output = call_on_rows(model, padded, keep=width, use_cache=bool(copies), **copies)
+    logits = output.logits[:, -width:]
+    reads = [
+        Read(sequence.key, index * width + position - first, sequence.tokens[position + 1])
+        for index, row in enumerate(batch)
+        for sequence in row
+        for position in range(sequence.first_read, sequence.length)
+    ]
+    tally = Tally()
+    tally.add(reads, *read_logits([logits.flatten(0, 1)[scored_rows(reads)]], reads).tolist())
+    return tally.close(sequence.key for sequence in sequences)
+
+
+def call_on_rows(model: Any, rows: list[list[int]], keep: int, **arguments: Any) -> Any:
+    """Asks for the logits of only the last `keep` positions, where the model knows how."""
+    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if "logits_to_keep" in inspect.signature(inner.forward).parameters:
+        arguments["logits_to_keep"] = keep
+    return model(input_ids=torch.tensor(rows, device=model.device), **arguments)

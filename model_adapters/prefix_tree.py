@@ -1,0 +1,112 @@
+"""Walks the prefix tree of many token sequences and cuts it into forward passes.
+
+Sorted sequences visit their prefix tree depth first: each one branches off the path of the one
+before it. So the tree is never held whole. Any order gives the same scores; sorting makes it fast.
+
+A *pass* is the next run of nodes, long enough to keep matrix products busy. Attention takes it in
+short *packs*, since the tokens of other branches in a pack are wasted work. Only the keys and
+values of the current path outlive a pack. A *slot* is a place in a pack's keys and values: first
+the path that it kept from the pack before, then its own nodes.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from model_adapters.sequences import Read, Scored, common_length
+
+_STILL_OPEN = 2**62
+
+
+@dataclass
+class Pack:
+    """Nodes that go through attention together."""
+
+    kept: list[int]
+    """The slots of the pack before that come first in this one, from the root down."""
+    ends: list[int]
+    """Slot i attends to slot j if j <= i < ends[j], that is, if i is in the subtree of j."""
+
+    def __len__(self) -> int:
+        return len(self.ends) - len(self.kept)
+
+
+@dataclass
+class Pass:
+    """One call of the model. Its packs cover its tokens, in order."""
+
+    packs: list[Pack]
+    tokens: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+    finished: list[int] = field(default_factory=list)
+    """Keys that have no reads in any later pass."""
+
+
+def cut_into_passes(sequences: Iterable[Scored], pack_size: int, packs: int) -> Iterator[Pass]:
+    """Passes of at most `packs` packs. Memory does not grow with the number of sequences."""
+    walk = _Walk()
+    for sequence in sequences:
+        walk.back_up_to(sequence)
+        while not walk.advance(sequence, pack_size):
+            if len(walk.current.packs) == packs:
+                yield walk.end_pass(sequence)
+            walk.start_pack()
+        walk.finish(sequence)
+    if walk.current.tokens:
+        yield walk.current
+
+
+class _Walk:
+    """The path from the root to the latest node, and the pass that is being filled."""
+
+    def __init__(self) -> None:
+        self.current = Pass([Pack(kept=[], ends=[])])
+        self.tokens: list[int] = []
+        self.slots: list[int] = []
+        self.rows: list[int] = []  # in the current pass, of the nodes after the first `computed`
+        self.computed = 0  # leading nodes of the path that belong to earlier passes
+
+    def back_up_to(self, sequence: Scored) -> None:
+        """Leave the part of the path that `sequence` cannot use."""
+        depth = min(common_length(self.tokens, sequence.tokens), sequence.length)
+        if sequence.first_read < self.computed:
+            # The logits of earlier passes are gone, so a node that is scored again runs again.
+            depth = min(depth, sequence.first_read)
+        ends = self.current.packs[-1].ends
+        for slot in self.slots[depth:]:
+            ends[slot] = len(ends)
+        self.computed = min(self.computed, depth)
+        del self.tokens[depth:], self.slots[depth:], self.rows[depth - self.computed :]
+
+    def advance(self, sequence: Scored, pack_size: int) -> bool:
+        """Add as much of `sequence` as fits in the pack, and say whether that was all of it."""
+        current, pack, start = self.current, self.current.packs[-1], len(self.tokens)
+        stop = min(sequence.length, start + pack_size - len(pack))
+        new = sequence.tokens[start:stop]
+        self.tokens += new
+        self.slots += range(len(pack.ends), len(pack.ends) + len(new))
+        self.rows += range(len(current.tokens), len(current.tokens) + len(new))
+        current.tokens += new
+        current.positions += range(start, stop)
+        pack.ends += [_STILL_OPEN] * len(new)
+        return stop == sequence.length
+
+    def start_pack(self) -> None:
+        self.current.packs.append(Pack(kept=self.slots, ends=[_STILL_OPEN] * len(self.slots)))
+        self.slots = list(range(len(self.slots)))
+
+    def end_pass(self, unfinished: Scored) -> Pass:
+        self._read(unfinished)
+        full, self.current = self.current, Pass([])
+        self.computed, self.rows = len(self.tokens), []
+        return full
+
+    def finish(self, sequence: Scored) -> None:
+        self._read(sequence)
+        self.current.finished.append(sequence.key)
+
+    def _read(self, sequence: Scored) -> None:
+        self.current.reads += (
+            Read(sequence.key, self.rows[depth - self.computed], sequence.tokens[depth + 1])
+            for depth in range(max(sequence.first_read, self.computed), len(self.tokens))
+        )

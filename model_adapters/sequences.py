@@ -1,0 +1,58 @@
+"""What every scorer takes and gives."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A token sequence whose last `count` tokens are to be scored."""
+
+    key: int
+    tokens: Sequence[int]
+    count: int
+
+    @property
+    def length(self) -> int:
+        """The number of tokens that go into the model. The last one is only a target."""
+        return len(self.tokens) - 1
+
+    @property
+    def first_read(self) -> int:
+        """The position that predicts the first scored token."""
+        return self.length - self.count
+
+
+class Read(NamedTuple):
+    """The sequence `key` needs the probability of `target` after a pass's token number `row`."""
+
+    key: int
+    row: int
+    target: int
+
+
+class Result(NamedTuple):
+    key: int
+    loglikelihood: float
+    is_greedy: bool
+
+
+class Tally:
+    """Adds up the reads of sequences, which may come from several passes."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, tuple[float, bool]] = {}
+
+    def add(self, reads: Sequence[Read], logprobs: list[float], greedy: list[float]) -> None:
+        for read, logprob, is_greedy in zip(reads, logprobs, greedy, strict=True):
+            total, all_greedy = self._open.get(read.key, (0.0, True))
+            self._open[read.key] = (total + logprob, all_greedy and bool(is_greedy))
+
+    def close(self, keys: Iterable[int]) -> Iterator[Result]:
+        return (Result(key, *self._open.pop(key)) for key in keys)
+
+
+def common_length(a: Sequence[int], b: Sequence[int]) -> int:
+    return sum(takewhile(bool, map(int.__eq__, a, b)))

@@ -1,0 +1,158 @@
+"""Attention over a prefix tree, put in the place of a model's own for the length of a pass.
+
+The model keeps no cache and builds no mask. It hands each layer's queries, keys and values to
+`attend`, with its own rule for which positions see which, such as a sliding window.
+"""
+
+import bisect
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from model_adapters.patching import replaced
+from model_adapters.prefix_tree import Pass
+
+Rule = Callable[[Any, Any, Tensor, Tensor], Tensor]
+"""From batch, head, query positions and key positions to whether the query sees the key."""
+
+_NAME = "icl_tree"
+_BEYOND_SDPA = ("softcap", "s_aux", "position_bias")  # s_aux holds attention sinks
+
+_ACTIVE: ContextVar["TreeAttention"] = ContextVar(_NAME)
+
+
+class _Step(NamedTuple):
+    """A pack, as tensors on one layer's device."""
+
+    rows: slice
+    """Its tokens among those of the pass."""
+    kept: int
+    moved: Tensor
+    """The last of the kept slots, which are not yet in their places."""
+    mask: Tensor
+
+
+class _Stack:
+    """One layer's keys or values along the current path. The shared prefix is never copied."""
+
+    def __init__(self) -> None:
+        self._slots: Tensor | None = None
+
+    def push(self, step: _Step, states: Tensor) -> Tensor:
+        """All that the pack attends to: its kept path, then its own part of `states`."""
+        new = states[:, :, step.rows]
+        size = step.kept + new.shape[2]
+        slots = self._with_room(size, like=new)
+        if len(step.moved):
+            slots[:, :, step.kept - len(step.moved) : step.kept] = slots.index_select(2, step.moved)
+        slots[:, :, step.kept : size] = new
+        return slots[:, :, :size]
+
+    def _with_room(self, size: int, like: Tensor) -> Tensor:
+        if self._slots is None or self._slots.shape[2] < size:
+            larger = like.new_empty(1, like.shape[1], size + size // 4, like.shape[3])
+            if self._slots is not None:
+                larger[:, :, : self._slots.shape[2]] = self._slots
+            self._slots = larger
+        return self._slots
+
+
+class TreeAttention:
+    """The keys and values that one walk of a tree carries from pass to pass."""
+
+    def __init__(self, model: Any) -> None:
+        self._config = model.config.get_text_config(decoder=True)
+        self._eager = self._config._attn_implementation == "eager"
+        self._stacks: defaultdict[int, tuple[_Stack, _Stack]] = defaultdict(
+            lambda: (_Stack(), _Stack())
+        )
+
+    @contextmanager
+    def over(self, current: Pass) -> Iterator[None]:
+        """Call the model once inside this, on the tokens of `current`."""
+        self._steps = cache(lambda *key: _steps(current, *key))
+        self._layer = 0
+        token = _ACTIVE.set(self)
+        try:
+            with replaced(self._config, "_attn_implementation_internal", _NAME):
+                yield
+        finally:
+            _ACTIVE.reset(token)
+        if not self._layer:
+            raise NotImplementedError("the model does not use transformers' attention interface")
+
+    def layer(
+        self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, rule: Rule, **more: Any
+    ) -> Tensor:
+        keys, values = self._stacks[self._layer]
+        self._layer += 1
+        kernel = _sdpa
+        if self._eager or any(more.get(name) is not None for name in _BEYOND_SDPA):
+            kernel = sys.modules[type(module).__module__].__dict__.get(
+                "eager_attention_forward", _sdpa
+            )
+        outputs = []
+        for step in self._steps(rule, query.device, query.dtype):
+            states = (query[:, :, step.rows], keys.push(step, key), values.push(step, value))
+            outputs.append(kernel(module, *states, step.mask, **more)[0])
+        return torch.cat(outputs, dim=1)
+
+
+def attend(module: nn.Module, *arguments: Any, **more: Any) -> tuple[Tensor, None]:
+    """Has the signature of transformers' attention functions, with a `Rule` for the mask."""
+    if "attention_mask" in more:
+        arguments += (more.pop("attention_mask"),)
+    return _ACTIVE.get().layer(module, *arguments, **more), None
+
+
+def _rule_for_mask(*, mask_function: Rule, **_: Any) -> Rule:
+    return mask_function
+
+
+AttentionInterface.register(_NAME, attend)
+AttentionMaskInterface.register(_NAME, _rule_for_mask)
+
+
+def _steps(current: Pass, rule: Rule, device: torch.device, dtype: torch.dtype) -> list[_Step]:
+    def on_device(values: list[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.long).to(device, non_blocking=True)
+
+    steps, start, positions, first = [], 0, on_device(current.positions), on_device([0])
+    for pack in current.packs:
+        kept, rows = len(pack.kept), slice(start, start + len(pack))
+        slots = torch.arange(len(pack.ends), device=device)
+        queries = slots[kept:, None]
+        ancestors = (slots <= queries) & (queries < on_device(pack.ends))
+        # A kept node's position is its depth, which is its slot.
+        near = rule(first, first, positions[rows, None], torch.cat([slots[:kept], positions[rows]]))
+        mask = torch.where(ancestors & near, 0.0, -torch.inf).to(dtype)[None, None]
+        steps.append(_Step(rows, kept, on_device(_displaced(pack.kept)), mask))
+        start = rows.stop
+    return steps
+
+
+def _displaced(kept: list[int]) -> list[int]:
+    return kept[bisect.bisect_left(range(len(kept)), True, key=lambda i: kept[i] != i) :]
+
+
+def _sdpa(
+    _: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **more: Any
+) -> tuple[Tensor, None]:
+    """Each key head is a batch of its query heads, so that grouped keys are not repeated."""
+    groups = query.shape[1] // key.shape[1]
+    output = nn.functional.scaled_dot_product_attention(
+        torch.unflatten(query[0], 0, (-1, groups)),
+        key.transpose(0, 1).expand(-1, groups, -1, -1),
+        value.transpose(0, 1).expand(-1, groups, -1, -1),
+        mask,
+        scale=more.get("scaling"),
+    )
+    return output.flatten(0, 1).transpose(0, 1)[None], None
