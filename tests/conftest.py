@@ -1,0 +1,80 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Renamed, so that pytest's workers inherit it and only the tests that ask for real data see it.
+DATA_DIR = os.environ.setdefault("TESTS_DATA_DIR", os.environ.pop("ICL_DATA_DIR", ""))
+REFERENCE_DIR = os.environ.get("ICL_REFERENCE_DIR") or (DATA_DIR and f"{DATA_DIR}/../reference")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no worker is left with one of them at the end."""
+    slowest = ("test_reference.py", "test_registration.py", "test_processes.py", "test_task.py")
+    items.sort(key=lambda item: item.path.name not in slowest)
+
+
+def _folder(path, variable, content):
+    if not path or not Path(path).is_dir():
+        pytest.skip(f"needs real data: set {variable} to the folder of {content}")
+    return Path(path).resolve()
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    return str(_folder(DATA_DIR, "ICL_DATA_DIR", "offline dataset copies"))
+
+
+@pytest.fixture(scope="session")
+def reference_dir(data_dir):
+    return _folder(REFERENCE_DIR, "ICL_REFERENCE_DIR", "reference values")
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    from support import train_tokenizer
+
+    return train_tokenizer()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, tokenizer):
+    """The folder of a tiny GPT-2 with a window of 1,024 tokens."""
+    from support import save, tiny_model
+
+    return save(tmp_path_factory.mktemp("tiny"), tiny_model(), tokenizer)
+
+
+@pytest.fixture
+def run(tiny):
+    """Runs tasks on the stand-in. Returns the harness's results and the stand-in."""
+    from support import StandIn, evaluate
+
+    def run(tasks="icl_gold_labels_sample", metadata=None, rule=None, **arguments):
+        lm = StandIn(tiny, rule)
+        limit = {} if "samples" in arguments else {"limit": 3}
+        return evaluate(
+            lm, tasks, {"pretrained": tiny, **(metadata or {})}, **limit | arguments
+        ), lm
+
+    return run
+
+
+@pytest.fixture
+def sorted_sst2(tmp_path):
+    """A data folder with a made-up SST-2 whose negative rows all come first."""
+    from support import write_sst2
+
+    return write_sst2(tmp_path, [f"text {n} " for n in range(60)], [0] * 30 + [1] * 30)
+
+
+@pytest.fixture(autouse=True)
+def _warnings_come_anew():
+    """A warning about data is given once a process, and each test should see its own."""
+    from icl_tasks.data import dataset
+
+    dataset._warn_once.cache_clear()

@@ -1,0 +1,58 @@
+"""The packer, checked with no model: what each token would see, and how often it runs."""
+
+import itertools
+from collections import defaultdict
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from model_adapters.prefix_tree import cut_into_passes
+from model_adapters.sequences import Scored
+
+
+@st.composite
+def sequence_sets(draw):
+    token_lists = draw(st.lists(st.lists(st.integers(0, 2), min_size=2, max_size=12), max_size=25))
+    if draw(st.booleans()):
+        token_lists.sort()
+    return [
+        Scored(key, tokens, draw(st.integers(1, len(tokens) - 1)))
+        for key, tokens in enumerate(token_lists)
+    ]
+
+
+@given(sequence_sets(), st.integers(1, 12), st.integers(1, 4))
+def test_each_scored_token_is_read_once_after_exactly_its_own_prefix(sequences, size, packs):
+    cache, reads, finished = [], defaultdict(list), []
+    for current in cut_into_passes(sequences, size, packs):
+        assert len(current.packs) <= packs
+        tokens, seen = iter(current.tokens), []
+        for pack in current.packs:
+            assert 0 < len(pack) <= size
+            cache = [cache[slot] for slot in pack.kept] + list(itertools.islice(tokens, len(pack)))
+            seen += [
+                [token for j, token in enumerate(cache) if j <= i < pack.ends[j]]
+                for i in range(len(pack.kept), len(cache))
+            ]
+        assert current.positions == [len(prefix) - 1 for prefix in seen]
+        for read in current.reads:
+            assert read.key not in finished
+            reads[read.key].append([*seen[read.row], read.target])
+        finished += current.finished
+    assert finished == [sequence.key for sequence in sequences]
+    for s in sequences:
+        ends = range(len(s.tokens) - s.count + 1, len(s.tokens) + 1)
+        assert reads[s.key] == [s.tokens[:end] for end in ends]
+
+
+@given(st.sets(st.tuples(*[st.integers(0, 2)] * 6), min_size=1), st.integers(1, 30))
+def test_sorted_sequences_compute_each_node_of_their_tree_once(contexts, size):
+    sequences = [Scored(key, [*context, 9], 1) for key, context in enumerate(sorted(contexts))]
+    nodes = {context[:end] for context in contexts for end in range(1, 7)}
+    assert sum(len(each.tokens) for each in cut_into_passes(sequences, size, 2)) == len(nodes)
+
+
+def test_an_endless_stream_never_holds_more_than_a_path_and_a_pack():
+    endless = (Scored(n, [7] * 50 + [n // 10, n, 1, 2], 2) for n in itertools.count())
+    passes = itertools.islice(cut_into_passes(endless, 16, 3), 200)
+    assert max(len(pack.ends) for each in passes for pack in each.packs) <= 53 + 16
