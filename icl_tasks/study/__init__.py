@@ -1,0 +1,1 @@
+"""Running many tasks, stored results, reports and the CI gate."""
