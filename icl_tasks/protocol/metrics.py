@@ -23,6 +23,25 @@ class Estimate:
     sd: float | None
 
 
+@dataclass(frozen=True)
+class Spread:
+    """What the variance of a table's mean is made from."""
+
+    by_seed: Values
+    from_examples: float | None
+    """An unbiased estimate, so it can be negative. None with one example."""
+    example_freedom: float
+    """The degrees of freedom of `from_examples`."""
+
+    def variance_parts(self) -> tuple[float, float] | None:
+        """From seeds and from examples. With one seed, their sum is conditional on that seed."""
+        if self.from_examples is None:
+            return None
+        seeds = len(self.by_seed)
+        from_seeds = float(self.by_seed.var(ddof=1)) / seeds if seeds > 1 else 0.0
+        return from_seeds, max(self.from_examples, 0)
+
+
 def accuracy(answers: Labels, predictions: Labels) -> Estimate:
     return mean_of((answers == predictions).astype(np.float64))
 
@@ -33,24 +52,33 @@ def mean_of(table: Values) -> Estimate:
 
 def macro_f1(answers: Labels, predictions: Labels) -> Estimate:
     """The mean F1 of the classes that occur among the answers, as Min et al. compute it."""
+    return _estimate(*jackknifed_f1(answers, predictions))
+
+
+def jackknifed_f1(answers: Labels, predictions: Labels) -> tuple[Values, Values]:
+    """Each seed's macro-F1, and the table of jackknife pseudo-values."""
     rows = [_jackknifed_f1(*row) for row in zip(answers, predictions, strict=True)]
-    return _estimate(np.array([f1 for f1, _ in rows]), np.array([pseudo for _, pseudo in rows]))
+    return np.array([f1 for f1, _ in rows]), np.array([pseudo for _, pseudo in rows])
 
 
 def standard_error(table: Values) -> float | None:
     """Of the table's mean. With one seed it is conditional on that seed."""
+    parts = spread(table).variance_parts()
+    return None if parts is None else math.sqrt(sum(parts))
+
+
+def spread(table: Values) -> Spread:
     seeds, examples = table.shape
-    if examples < 2:
-        return None
     by_seed, by_example = table.mean(axis=1), table.mean(axis=0)
+    if examples < 2:
+        return Spread(by_seed, None, 0)
     from_examples = by_example.var(ddof=1) / examples
-    if seeds == 1:
-        return math.sqrt(from_examples)
-    residuals = table - by_seed[:, None] - by_example + table.mean()
-    residual_variance = (residuals**2).sum() / ((seeds - 1) * (examples - 1))
-    # The seed means already carry the residual noise, so it is not counted a second time.
-    from_examples = max(from_examples - residual_variance / (seeds * examples), 0)
-    return math.sqrt(by_seed.var(ddof=1) / seeds + from_examples)
+    if seeds > 1:
+        residuals = table - by_seed[:, None] - by_example + table.mean()
+        residual_variance = (residuals**2).sum() / ((seeds - 1) * (examples - 1))
+        # The seed means already carry the residual noise, so it is not counted a second time.
+        from_examples -= residual_variance / (seeds * examples)
+    return Spread(by_seed, float(from_examples), examples - 1)
 
 
 def _estimate(by_seed: Values, table: Values) -> Estimate:

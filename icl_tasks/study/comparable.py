@@ -1,0 +1,87 @@
+"""Whether two results were measured alike, and if not, how they differ.
+
+The tokenizer and the window belong to the model, so they may differ. What a smaller window costs
+shows in `k_used`. Where the data was read from does not count, but its hashes do.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from icl_tasks.study.result import TaskResult
+
+WINDOW = "icl_max_length"
+"""A record does not say whether the user set it or it is the model's own."""
+
+OF_DATA = ("pool_sha256", "evaluation_sha256", "samples_sha256", "corpus_sha256")
+_OF_PROMPT = ("version", "system_instruction", "fewshot_as_multiturn")
+_OF_TASK = ("dataset", "method", "variant", "setting")
+_WHEREABOUTS = {
+    "icl_data",
+    "icl_data_dir",
+    "icl_eval_data",
+    "icl_label_column",
+    "icl_ood_corpus",
+    "icl_options_column",
+    "icl_text_column",
+}
+_K_USED_TOLERANCE = 0.05
+
+
+def conditions(result: TaskResult) -> dict[str, Any]:
+    """All that must be equal for two models' results to be compared. What is unset has no entry."""
+    record = result.record
+    keys = [key for key in record if key.startswith("icl_") and key not in {*_WHEREABOUTS, WINDOW}]
+    found = {key: record.get(key) for key in (*_OF_TASK, *sorted(keys), *_OF_PROMPT, *OF_DATA)}
+    found |= {"k": result.k, "examples": result.example_count}
+    if "chat_template_sha256" in record:  # each model has its own
+        found["chat_template"] = True
+    return {key: _frozen(value) for key, value in found.items() if value is not None}
+
+
+def differences(first: TaskResult, second: TaskResult) -> list[str]:
+    """Why the two cannot be compared, a phrase for each cause. Empty if they can."""
+    found = contrast(conditions(first), conditions(second))
+    ours, theirs = first.predictions, second.predictions
+    if not found and ours and theirs and ours.examples != theirs.examples:
+        return ["the examples are not the same"]
+    return found
+
+
+def caveats(first: TaskResult, second: TaskResult) -> list[str]:
+    """What does not bar a comparison, but may explain its outcome."""
+    found = contrast(*({WINDOW: result.record.get(WINDOW)} for result in (first, second)))
+    if unequal_k_used(first, second):
+        found.append(
+            f"k_used is {first.scores['k_used']:.1f} against {second.scores['k_used']:.1f}"
+        )
+    return found
+
+
+def unequal_k_used(*results: TaskResult) -> bool:
+    """Whether the results that have demonstrations lost unequal numbers of them to the window."""
+    seen = [r.scores["k_used"] for r in results if r.k and "k_used" in r.scores]
+    return bool(seen) and max(seen) - min(seen) > _K_USED_TOLERANCE
+
+
+def contrast(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """A phrase for each key whose values differ."""
+    return [
+        f"{key} is {shown(key, first.get(key))} against {shown(key, second.get(key))}"
+        for key in {**first, **second}
+        if first.get(key) != second.get(key)
+    ]
+
+
+def shown(key: str, value: Any) -> str:
+    if value is None:
+        return "unset"
+    if isinstance(value, str):
+        return value[:12] if key.endswith("_sha256") else value
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return json.dumps(value, sort_keys=True)
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
