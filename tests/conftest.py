@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +18,11 @@ def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no worker is left with one of them at the end."""
     slowest = ("test_reference.py", "test_registration.py", "test_processes.py", "test_task.py")
     items.sort(key=lambda item: item.path.name not in slowest)
+
+
+def pytest_collection_finish():
+    """The imports stay to the end, and the collector need not walk them again and again."""
+    gc.freeze()
 
 
 def _folder(path, variable, content):
@@ -70,6 +77,23 @@ def sorted_sst2(tmp_path):
     from support import write_sst2
 
     return write_sst2(tmp_path, [f"text {n} " for n in range(60)], [0] * 30 + [1] * 30)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_survey_of_the_machine():
+    """The harness runs `pip list`, git and more after each evaluation, which takes a second."""
+    from lm_eval import evaluator
+    from lm_eval.loggers.utils import add_env_info, get_git_commit_hash
+
+    @functools.cache
+    def survey():
+        add_env_info(found := {})
+        return found
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(evaluator, "add_env_info", lambda results: results.update(survey()))
+        patch.setattr(evaluator, "get_git_commit_hash", functools.cache(get_git_commit_hash))
+        yield
 
 
 @pytest.fixture(autouse=True)
