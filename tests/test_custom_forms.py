@@ -56,6 +56,44 @@ def test_json_labels_stay_as_typed(tmp_path):
     assert read(put(tmp_path, "a.jsonl", content)).pool[0].options == ("0", "007", "1.50", "true")
 
 
+def test_numbers_that_may_be_codes_are_different_classes(tmp_path):
+    labels = ("007", "1", "1.1", "1.10", "10", "7")
+    assert read(put(tmp_path, "a.csv", delimited(items(labels)))).pool[0].options == labels
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("a", "x", "x"), ("b", "y", "x"), ("c", "rare", "y")],
+        [("a", "x", ""), ("b", "x", "y"), ("c", "y", ""), ("d", "rare", "y")],
+        [("a", "0", "0"), ("b", "2", "1"), ("c", "1", "2"), ("d", "1", "3"), ("e", "0", "4")],
+    ],
+    ids=["prediction", "second opinion", "row number"],
+)
+def test_a_column_that_holds_classes_is_not_taken_for_a_spill(tmp_path, rows):
+    path = put(tmp_path, "a.csv", delimited(rows, ("text", "label", "other")))
+    assert everything(read(path)) == [row[:2] for row in rows]
+
+
+def test_a_repeated_header_may_be_spaced_otherwise(tmp_path):
+    first = delimited(ROWS[:9], ("text", "gold_label"))
+    path = put(tmp_path, "a.csv", first + delimited(ROWS[9:], ("Text", "Gold - Label ")))
+    assert everything(read(path)) == sorted(ROWS)
+
+
+def test_a_repeated_title_is_dropped_only_above_a_header(tmp_path):
+    rows = [("See\nTickets\nbelow", "pos"), *items()]
+    content = "".join("Tickets\n" + delimited(part) for part in (rows[:9], rows[9:]))
+    assert everything(read(put(tmp_path, "a.csv", content))) == sorted(rows)
+
+
+def test_a_repeated_title_does_not_make_plain_tsv_quoted(tmp_path):
+    rows = [('"Great film', "pos"), *items(), ('I loved it"', "neg")]
+    parts = ("".join(f"{a}\t{b}\n" for a, b in part) for part in (rows[:9], rows[9:]))
+    content = "".join(f"Reviews\ntext\tlabel\n{part}" for part in parts)
+    assert everything(read(put(tmp_path, "a.tsv", content))) == sorted(rows)
+
+
 def test_an_accent_is_one_class_however_it_is_encoded(tmp_path):
     rows = [("a", "caf\u00e9"), ("b", "cafe\u0301"), ("c", "bar")]
     assert read(put(tmp_path, "a.csv", delimited(rows))).pool[0].options == ("bar", "café")

@@ -7,6 +7,7 @@ from icl_tasks.data import files, table
 from icl_tasks.errors import IclError
 
 OPTIONS = "text,options,label\n"
+TITLED = "Tickets, May\n\ntext,label\na,x\nb,y\n"
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,21 @@ OPTIONS = "text,options,label\n"
         ("a.csv", "text,label\na,bug\nb,y\nc,bug \n", "'bug '.*only by case, spaces"),
         ("a.csv", "text,label\na,bug\nb,bug.\n", "or a full stop"),
         ("a.csv", "text,label\na,x\nb, and c,y\n", "row 3, has 3 cells.*quotation marks"),
+        ("a.csv", "text,label,\na,x,\nb, and c,y,\n", "row 3, has 4 cells.*quotation marks"),
+        ("a.csv", "text,label,note\na,x,\nb,y,ok\nc, d,y,\n", "row 4, .*'d'.*'y' in column 3"),
+        ("a.csv", "text;label;note\na;x\nb;y\nc; d;y\ne; d;x\n", "row 4, .*contains ';'"),
+        ("a.csv", "text,label,,\na,x,,\nb,y,,\nc, d, e,y,,\n", "row 4, .*quotation marks"),
+        ("a.csv", "text,label,,,note\na,x\nb,y\nc, d, e,y\n", "row 4, .*'y' in column 4"),
+        ("a.csv", "text,label,id,note\na,x,1,\nb,y,2,\nc, d,y,3,\n", "row 4, .*quotation marks"),
+        ("a.csv", TITLED + TITLED.replace("May", "June"), "row 6, may be a title.*'June'"),
+        ("a.csv", "text,label\nc,x\n" + TITLED, "row 3, may be a title.*'May'"),
+        ("a.csv", TITLED + TITLED + "c,\n", "row 11, has no label"),
+        ("a.csv", "text,label\na,-1\nb,1\nc,-1.00\n", "row 4, has the label '-1.00'.*row 2"),
+        (
+            "a.json",
+            '[{"text": "a", "label": 0}, {"text": "b", "label": 1}, {"text": "c", "label": 0.0}]',
+            r"row 3, has the label '0\.0'.*row 1, has '0'.*a final \.0",
+        ),
         ("a.csv", 'text,label\na,x\n"b,y\nc,x\n', "row 3, has a quotation mark"),
         ("a.csv", "text,label\nsame,x\nSame,y\n", "one distinct text"),
         ("a.csv", "text\na\nb\n", "no header with two or more columns"),

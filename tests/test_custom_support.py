@@ -70,6 +70,9 @@ FORMS = {
         delimited(rows, quoting=csv.QUOTE_ALL).encode("utf-8-sig") for rows in (ROWS[:9], ROWS[9:])
     ),
     "joined_case.csv": delimited(ROWS[:9]) + delimited(ROWS[9:], ("Text", " LABEL")),
+    "joined_titles.csv": "".join(
+        "Tickets, 2024\nBy label\n\n" + delimited(rows) for rows in (ROWS[:9], ROWS[9:])
+    ),
     "title_with_a_name.csv": "Review,March 2024\n" + delimited(header=("tweet", "label")),
     "title_with_a_comma.csv": "Tickets, March 2024\n" + delimited(header=("ticket", "category")),
     "split.json": pd.DataFrame(RECORDS).to_json(orient="split"),

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -21,8 +21,9 @@ from icl_tasks.data.labels import (
     resolve_answers,
 )
 from icl_tasks.data.spec import HubSource
+from icl_tasks.data.strays import refuse_strays
 from icl_tasks.data.table import Table, column_key
-from icl_tasks.data.wording import generic_manual
+from icl_tasks.data.wording import generic_wording
 from icl_tasks.errors import IclError
 
 _log = logging.getLogger(__name__)
@@ -45,19 +46,14 @@ def load_custom(own: OwnData, wording: Wording = "minimal") -> Dataset:
     names = [name for name in (own.data, own.eval_data) if name]
     local = [Path(name).expanduser() for name in names if not _hub_source(name)]
     copies = [own.data_dir / s.hub for s in map(_hub_source, names) if s and own.data_dir]
-    return _in_wording(own, wording != "minimal", hub.last_changes(*local, *copies))
+    return _in_wording(own, wording, hub.last_changes(*local, *copies))
 
 
 @lru_cache(maxsize=2)
-def _in_wording(own: OwnData, manual: bool, key: object) -> Dataset:
-    if not manual:
+def _in_wording(own: OwnData, wording: Wording, key: object) -> Dataset:
+    if wording == "minimal":
         return _load(own)
-    plain = _in_wording(own, False, key)
-    return replace(
-        plain,
-        pool=generic_manual(plain.pool, plain.classification),
-        evaluation=generic_manual(plain.evaluation, plain.classification),
-    )
+    return generic_wording(_in_wording(own, "minimal", key), wording)
 
 
 def _load(own: OwnData) -> Dataset:
@@ -147,6 +143,8 @@ def _examples(tables: Sequence[Table], found: Sequence[Columns]) -> list[list[Ex
     labels = [read_labels(table, columns.label) for table, columns in pairs]
     listed = [None if c.options is None else read_options(table, c.options) for table, c in pairs]
     if not any(listed):
+        for table, columns in pairs:
+            refuse_strays(table, columns.label)
         classes = find_classes(list(zip(tables, labels, strict=True)))
         return [
             [

@@ -14,9 +14,20 @@ from icl_tasks.errors import IclError
 def read_delimited(source: str, text: str, expected: Expected) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     header = find_header(source, text, expected)
-    body = "".join(text.split("\n", header.line + 1)[header.line + 1 :])
+    body = _body(text, header.line)
     unquoted = header.delimiter == "\t" and _is_unquoted(body, header.width)
     return _read_rows(source, body, header, quoted=not unquoted)
+
+
+def _body(text: str, header_line: int) -> str:
+    """What follows the header. Where joined files repeat title and header, the title is blanked."""
+    parts = text.split("\n", header_line + 1)
+    body = "".join(parts[header_line + 1 :])
+    title = "".join(f"{line}\n" for line in parts[:header_line]).lstrip("\n")
+    if not title:
+        return body
+    names, blank = parts[header_line], "\n" * title.count("\n")  # the rows keep their numbers
+    return f"\n{body}".replace(f"\n{title}{names}\n", f"\n{blank}{names}\n")[1:]
 
 
 def _is_unquoted(body: str, width: int) -> bool:
@@ -45,9 +56,9 @@ def _read_rows(source: str, body: str, header: Header, *, quoted: bool) -> Table
     width = header.width
     check_size(source, 0, width)
     names = header.cells[:width]
-    initials = {key[:1] for key in header.keys}  # spares most rows the full comparison
     columns: list[list[str | None]] = [[] for _ in names]
     numbers: list[int] = []
+    joins: list[int] = []
     number = header.line + 1
     rows = csv.reader(
         io.StringIO(body),
@@ -62,8 +73,12 @@ def _read_rows(source: str, body: str, header: Header, *, quoted: bool) -> Table
             stripped = [cell.strip() for cell in cells]
             if not any(stripped):
                 continue
-            alike = stripped[0][:1].casefold()[:1] in initials or stripped[0] == names[0]
+            alike = len(cells) >= width and header.any_name.fullmatch(
+                stripped[width - 1].casefold()  # spares most rows the full comparison
+            )
             if alike and _repeats_header(f"{source}, row {number}", stripped[:width], header):
+                if numbers:
+                    joins.append(len(numbers) - 1)
                 continue
             if any(stripped[width:]):
                 raise IclError(
@@ -79,7 +94,7 @@ def _read_rows(source: str, body: str, header: Header, *, quoted: bool) -> Table
             f"{source}, row {number + 1}, has a quotation mark that does not close its cell. "
             'Put the whole cell in quotation marks, and write "" for each one inside it.'
         ) from None
-    return Table(source, names, columns, numbers)
+    return Table(source, names, columns, numbers, delimiter=header.delimiter, joins=joins)
 
 
 def _repeats_header(where: str, cells: Sequence[str], header: Header) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -46,7 +47,12 @@ class Header:
     def shape(self) -> tuple[str, int]:
         return self.delimiter, len(self.cells)
 
-    @property
+    @cached_property
+    def any_name(self) -> re.Pattern[str]:
+        """Matches a stripped, case-folded cell whose key is one of `keys`, without making it."""
+        return re.compile("|".join(re.escape(key).replace("_", r"[\s_-]+") for key in self.keys))
+
+    @cached_property
     def width(self) -> int:
         """Without the nameless columns at the end."""
         return max(place for place, name in enumerate(self.cells, start=1) if name)

@@ -17,6 +17,8 @@ MAX_OPTIONS = 1000
 
 _NO_COMMA = re.compile(r"""['"]\s+['"]""")
 
+_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
+
 
 @dataclass(frozen=True, slots=True)
 class Options:
@@ -56,13 +58,12 @@ def find_classes(labelled: Sequence[tuple[Table, Sequence[str]]]) -> tuple[str, 
         first_rows = {label: index for index, label in reversed(list(enumerate(labels)))}
         for label in dict.fromkeys(labels):
             where = table.where(first_rows[label])
-            folded = "".join(unicodedata.normalize("NFKC", label).casefold().split())
-            folded = folded.removesuffix(".")
-            twin, twin_where = first.setdefault(folded, (label, where))
+            twin, twin_where = first.setdefault(_folded(label), (label, where))
             if twin != label:
                 raise IclError(
                     f"{where}, has the label {label!r}, and {twin_where}, has {twin!r}. They "
-                    "differ only by case, spaces or a full stop. Spell them alike, or rename one."
+                    "differ only by case, spaces, a final .0 or a full stop. Spell them alike, or "
+                    "rename one."
                 )
             if len(first) > MAX_OPTIONS:
                 raise IclError(
@@ -71,6 +72,12 @@ def find_classes(labelled: Sequence[tuple[Table, Sequence[str]]]) -> tuple[str, 
                 )
     _refuse_free_answers(labelled)
     return tuple(sorted(label.strip() for label, _ in first.values()))
+
+
+def _folded(label: str) -> str:
+    """A data frame writes 1 as 1.0 once its column has had a gap. But 1.1 and 1.10 may be codes."""
+    folded = "".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return _WHOLE_NUMBER.sub(r"\1", folded.removesuffix("."))
 
 
 def _refuse_free_answers(labelled: Sequence[tuple[Table, Sequence[str]]]) -> None:

@@ -24,6 +24,10 @@ class Table:
     """As the user's editor or spreadsheet counts them."""
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For columns whose integers stand for names."""
+    delimiter: str | None = None
+    """Of a CSV or TSV file."""
+    joins: Sequence[int] = ()
+    """The index of each row that stands just above a repeat of the header."""
 
     def __len__(self) -> int:
         return len(self.row_numbers)
