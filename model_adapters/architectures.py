@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from model_adapters.moattn.model import MODELS as MOMENTUM_MODELS
 from model_adapters.patching import replaced
 from model_adapters.tree_attention import Rule, attend
 
@@ -61,7 +62,13 @@ class Limit:
 
 
 def listed_type(model: Any) -> str | None:
-    """None for an architecture that is not listed, a subclass, remote code or a PEFT adapter."""
+    """None for an architecture that is not listed, a subclass, remote code or a PEFT adapter.
+
+    A momentum model has its family's type: its layers follow the tree by themselves.
+    """
+    for plain, with_momentum in MOMENTUM_MODELS.items():
+        if type(model) is with_momentum:
+            return str(plain.config_class.model_type)
     name = str(model.config.model_type)
     stock = type(model).__module__.startswith("transformers.models.")
     return name if stock and (name in TREE or name in PREFIX_ONLY) else None

@@ -74,10 +74,13 @@ class TreeAttention:
         self._stacks: defaultdict[int, tuple[_Stack, _Stack]] = defaultdict(
             lambda: (_Stack(), _Stack())
         )
+        self.carried: dict[int, Tensor] = {}
+        """Whatever else a layer keeps from pass to pass, by its index."""
 
     @contextmanager
     def over(self, current: Pass) -> Iterator[None]:
         """Call the model once inside this, on the tokens of `current`."""
+        self.current = current
         self._steps = cache(lambda *key: _steps(current, *key))
         self._layer = 0
         token = _ACTIVE.set(self)
@@ -104,6 +107,11 @@ class TreeAttention:
             states = (query[:, :, step.rows], keys.push(step, key), values.push(step, value))
             outputs.append(kernel(module, *states, step.mask, **more)[0])
         return torch.cat(outputs, dim=1)
+
+
+def walk_of(config: Any) -> TreeAttention | None:
+    """The walk that the model with this config is in, if any."""
+    return _ACTIVE.get() if config._attn_implementation == _NAME else None
 
 
 def attend(module: nn.Module, *arguments: Any, **more: Any) -> tuple[Tensor, None]:

@@ -1,0 +1,84 @@
+"""A family's config with `eta`, which the family's plain classes cannot build a model from.
+
+They only warn of a foreign `model_type`, and the weights have the plain names. So the name of the
+activation function carries a mark, and they stop with a `KeyError` that quotes it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any, ClassVar
+
+from transformers import GPT2Config, LlamaConfig
+
+from icl_tasks.errors import IclError
+from model_adapters.patching import replaced
+
+_VERSION = 1
+_MARK = " (momentum attention: use --model moattn, or import model_adapters.moattn)"
+
+
+def checked_eta(eta: Any) -> float:
+    if isinstance(eta, bool) or not isinstance(eta, Real) or not 0 <= float(eta) < 1:
+        raise IclError(f"eta must be a number from 0 up to but not including 1, not {eta!r}.")
+    return float(eta)
+
+
+class MomentumConfig:
+    """What the families share. Values are checked whenever they are set."""
+
+    activation_key: ClassVar[str]
+    eta: float | None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "eta" and value is not None:
+            value = checked_eta(value)
+        elif name == self.activation_key:
+            value = value.removesuffix(_MARK) + _MARK
+        elif name == "moattn_version" and value != _VERSION:
+            raise IclError(
+                f"This momentum checkpoint has format {value!r}, and this icl-tasks reads format "
+                f"{_VERSION}. Upgrade icl-tasks."
+            )
+        elif name == "add_cross_attention" and value:
+            raise IclError("Momentum attention needs a model without cross-attention layers.")
+        super().__setattr__(name, value)
+
+    @contextmanager
+    def unmarked(self) -> Iterator[None]:
+        """For building the layers."""
+        activation = getattr(self, self.activation_key).removesuffix(_MARK)
+        with replaced(self, self.activation_key, activation):
+            yield
+
+
+class MoAttnGPT2Config(MomentumConfig, GPT2Config):
+    model_type = "moattn_gpt2"
+    activation_key = "activation_function"
+
+    eta: float | None = None
+    moattn_version: int = _VERSION
+
+
+class MoAttnLlamaConfig(MomentumConfig, LlamaConfig):
+    model_type = "moattn_llama"
+    activation_key = "hidden_act"
+
+    eta: float | None = None
+    moattn_version: int = _VERSION
+
+
+CONFIGS: dict[Any, Any] = {GPT2Config: MoAttnGPT2Config, LlamaConfig: MoAttnLlamaConfig}
+
+
+def config_with_eta(config: Any, eta: Any) -> Any:
+    """A copy of a plain or momentum config."""
+    kind = type(config) if isinstance(config, MomentumConfig) else CONFIGS.get(type(config))
+    if kind is None:
+        raise IclError(
+            f"Momentum attention is built for the GPT-2 and Llama families, not for "
+            f"{config.model_type}. Choose a model whose model_type is gpt2 or llama."
+        )
+    settings = config.to_dict() | {"eta": checked_eta(eta)}
+    del settings["model_type"]
+    return kind(**settings, attn_implementation=config._attn_implementation)

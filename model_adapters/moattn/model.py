@@ -1,0 +1,108 @@
+"""The models: a family's own, with the same weights under the same names and other attention."""
+
+import copy
+import inspect
+from functools import partial
+from typing import Any
+
+from transformers import (
+    TOKENIZER_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GPT2LMHeadModel,
+    LlamaForCausalLM,
+    PreTrainedModel,
+    TokenizersBackend,
+)
+from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
+from transformers.models.llama.modeling_llama import LlamaAttention
+
+from icl_tasks.errors import IclError
+from model_adapters.moattn.attention import MoAttnGPT2Attention, MoAttnLlamaAttention
+from model_adapters.moattn.config import (
+    MoAttnGPT2Config,
+    MoAttnLlamaConfig,
+    checked_eta,
+    config_with_eta,
+)
+from model_adapters.moattn.momentum import plan_momentum
+
+
+class MoAttnGPT2ForCausalLM(GPT2LMHeadModel):
+    config: MoAttnGPT2Config
+
+    def __init__(self, config: MoAttnGPT2Config) -> None:
+        checked_eta(getattr(config, "eta", None))
+        with config.unmarked():
+            super().__init__(config)
+        _switch_attention(self)
+
+
+class MoAttnLlamaForCausalLM(LlamaForCausalLM):
+    config: MoAttnLlamaConfig
+
+    def __init__(self, config: MoAttnLlamaConfig) -> None:
+        checked_eta(getattr(config, "eta", None))
+        with config.unmarked():
+            super().__init__(config)
+        _switch_attention(self)
+
+
+MODELS: dict[Any, Any] = {
+    GPT2LMHeadModel: MoAttnGPT2ForCausalLM,
+    LlamaForCausalLM: MoAttnLlamaForCausalLM,
+}
+_LAYERS: dict[Any, Any] = {GPT2Attention: MoAttnGPT2Attention, LlamaAttention: MoAttnLlamaAttention}
+
+
+def with_momentum(model: PreTrainedModel, eta: float) -> PreTrainedModel:
+    """A copy of `model` with momentum attention. It shares no weight and draws no random number.
+
+    The copy keeps the dtype, device, mode and attention kernel.
+    """
+    is_plain = type(model) in MODELS
+    if not is_plain and type(model) not in MODELS.values():
+        raise IclError(
+            "Momentum attention is built for the GPT-2 and Llama families. Give it a "
+            f"GPT2LMHeadModel or a LlamaForCausalLM, not a {type(model).__name__}."
+        )
+    if any("forward" in vars(module) for module in model.modules()):
+        raise IclError(
+            "This model's layers were patched, as by device_map or accelerate, and a copy would "
+            "run without momentum. Add momentum first, or use --model moattn with eta=."
+        )
+    config = config_with_eta(model.config, eta)
+    twin = copy.deepcopy(model, memo={id(model.config): config})
+    if is_plain:
+        twin.__class__ = MODELS[type(model)]
+        _switch_attention(twin)
+    return twin
+
+
+def _switch_attention(model: Any) -> None:
+    """The layers keep their weights, so one seed gives a plain and a momentum model the same."""
+    layers = [module for module in model.modules() if type(module) in _LAYERS]
+    if len(layers) < model.config.num_hidden_layers:
+        raise IclError("Momentum needs the family's own attention layers, and some were replaced.")
+    for layer in layers:
+        layer.__class__ = _LAYERS[type(layer)]
+    names = tuple(inspect.signature(model.base_model.forward).parameters)
+    model.base_model.register_forward_pre_hook(partial(_hand_down, names), with_kwargs=True)
+
+
+def _hand_down(
+    names: tuple[str, ...], body: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """transformers passes an unknown keyword on to every attention layer."""
+    given = dict(zip(names, args, strict=False)) | kwargs
+    if given.get("input_ids") is None and given.get("inputs_embeds") is None:
+        return args, kwargs  # the model refuses this in its own words
+    return args, kwargs | {"momentum": plan_momentum(body, given)}
+
+
+for _plain, _model in MODELS.items():
+    _tokenizer = TOKENIZER_MAPPING.get(_plain.config_class, TokenizersBackend)
+    AutoConfig.register(_model.config_class.model_type, _model.config_class)
+    AutoModelForCausalLM.register(_model.config_class, _model)
+    AutoTokenizer.register(_model.config_class, _tokenizer)

@@ -1,0 +1,98 @@
+"""Chooses how one call of the model sums eta^(t-i) v_i, over the tokens i < t that t attends to.
+
+Padding adds nothing and takes no step. Nothing is stored beside the key-value cache, so whatever
+reorders, crops or copies a cache stays right.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import Cache
+from transformers.utils.generic import is_flash_attention_requested
+
+from icl_tasks.errors import IclError
+from model_adapters.moattn.config import checked_eta
+from model_adapters.moattn.decay import Decay, without_autocast
+from model_adapters.moattn.scan import plan_scan, scanned
+from model_adapters.moattn.tree import TreeSum
+from model_adapters.tree_attention import walk_of
+
+Momentum = Callable[[Tensor, Tensor, int], Tensor]
+"""From a layer's new values (batch, token, head, size), those with the cached ones before them
+(batch, head, token, size) and its index, to the sums, in the shape and type of the new values."""
+
+
+def plan_momentum(body: Any, given: Mapping[str, Any]) -> Momentum:
+    """`given` holds the arguments of a call of `body`, a model without its output layer."""
+    embedded = given.get("inputs_embeds")
+    inputs = given["input_ids"] if embedded is None else embedded[..., 0]
+    mask, cache = given.get("attention_mask"), given.get("cache", given.get("past_key_values"))
+    _check_supported(mask, cache)
+    decay = Decay(checked_eta(body.config.eta), torch.promote_types(body.dtype, torch.float32))
+    if walk := walk_of(body.config):
+        return TreeSum(decay, walk, inputs.device)
+
+    length, past = inputs.shape[-1], 0 if cache is None else cache.get_seq_length()
+    if mask is not None:
+        mask = (mask if mask.ndim == 4 else mask.reshape(-1, mask.shape[-1])).to(inputs.device)
+    # A static cache keeps its length on the device, and to read it there would be to wait.
+    if isinstance(past, Tensor) or past or (mask is not None and mask.ndim == 4):
+        slots = length if cache is None else cache.get_mask_sizes(length, 0)[0]
+        queries = torch.arange(length, device=inputs.device) + past
+        return partial(_sum_rows, _row_weights(decay, _visible(mask, queries, slots)))
+
+    real = inputs.new_ones(1, length, dtype=torch.bool) if mask is None else mask[:, :length].bool()
+    texts, positions = torch.zeros_like(real), given.get("position_ids")
+    if positions is not None and mask is None and _attention_unpacks(body, given, cache):
+        texts = (positions.diff(prepend=positions[:, :1]) != 1).cumsum(1).to(inputs.device)
+    scan = plan_scan(decay, real, texts)
+    return lambda new, _all, _layer: scanned(scan, new)
+
+
+def _check_supported(mask: Any, cache: Any) -> None:
+    if mask is not None and (
+        not isinstance(mask, Tensor) or (mask.ndim == 4 and mask.shape[1] > 1)
+    ):
+        raise IclError(
+            "Momentum attention needs an attention mask that is one tensor for all heads. With a "
+            "static cache, use attn_implementation='sdpa'."
+        )
+    if cache is not None and (not isinstance(cache, Cache) or any(cache.is_sliding)):
+        raise IclError(
+            "Momentum attention needs a cache that keeps every value in order, which a paged or "
+            "sliding one does not. Use a dynamic or static cache."
+        )
+
+
+def _attention_unpacks(body: Any, given: Mapping[str, Any], cache: Any) -> bool:
+    """Whether transformers takes a jump in the positions for a new text. A cache stops that."""
+    wanted = body.config.use_cache if given.get("use_cache") is None else given["use_cache"]
+    caches = cache is not None or (wanted and not (body.gradient_checkpointing and body.training))
+    return not caches or bool(is_flash_attention_requested(body.config))
+
+
+def _visible(mask: Tensor | None, queries: Tensor, slots: int) -> Tensor:
+    """(batch, query, slot), where `queries` are the slots of the new tokens."""
+    causal = torch.arange(slots, device=queries.device) <= queries[None, :, None]
+    if mask is None:
+        return causal
+    if mask.ndim == 2:
+        return causal & nn.functional.pad(mask.bool(), (0, slots - mask.shape[1]))[:, None]
+    # An additive mask hides a token with any number low enough for the softmax to give it nothing.
+    return causal & (mask > -100 if mask.is_floating_point() else mask.bool())[:, 0, :, :slots]
+
+
+def _row_weights(decay: Decay, visible: Tensor) -> Tensor:
+    counts = visible.cumsum(-1, dtype=torch.int32)
+    steps = counts[..., -1:] - counts  # the last token that a query sees is itself
+    return decay(steps, visible & (steps > 0))
+
+
+def _sum_rows(weights: Tensor, new: Tensor, values: Tensor, _layer: int) -> Tensor:
+    weights = weights.to(values.device)
+    with without_autocast(values):
+        sums = torch.einsum("bqk,bhkd->bqhd", weights, values.to(weights.dtype))
+    return sums.to(new.dtype)
