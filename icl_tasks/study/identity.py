@@ -7,7 +7,10 @@ from typing import Any
 
 from icl_tasks.study.redaction import without_secrets
 
-WEIGHT_ARGUMENTS = ("pretrained", "checkpoint", "peft", "delta", "tokenizer", "tokenizer_path")
+WEIGHT_ARGUMENTS = (
+    *("pretrained", "checkpoint", "peft", "delta", "lora_local_path"),
+    *("tokenizer", "tokenizer_path"),
+)
 """The arguments that name a file, a folder or a Hub repository."""
 
 _SAME_AS_HF = {"hf-icl", "hf-auto", "huggingface"}

@@ -29,7 +29,7 @@ SUFFIX = ".icl.json"
 _INCIDENTAL = frozenset(
     {
         *("icl_data_dir", "icl_data", "icl_eval_data", "icl_ood_corpus", "metaicl_checkpoint"),
-        *("dataset_source", "dataset_description", "data_as_published"),
+        *("dataset_source", "dataset_description", "data_as_published", "classes", "chance"),
     }
 )
 

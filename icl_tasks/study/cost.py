@@ -1,0 +1,91 @@
+"""Estimates the tokens of a task, and the time that they take."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any
+
+from icl_tasks.study.store import Effort
+from icl_tasks.study.subject import OUR_BACK_ENDS, Subject
+
+_SHARE_OF_PEAK = 0.6  # of a large matrix product's rate; see docs/performance.md
+
+Prompts = Sequence[Sequence[tuple[int, ...]]]
+"""For each example, the tokens of its requests."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    sent: int
+    """In all requests."""
+    distinct: int
+    """With a prefix that requests share counted once."""
+
+    def computed(self, back_end: str) -> int:
+        return self.distinct if back_end in OUR_BACK_ENDS else self.sent
+
+
+@dataclass(frozen=True)
+class Pace:
+    tokens_per_second: float
+    basis: str
+
+
+def count_tokens(first: Prompts, examples: int) -> Tokens:
+    """Each of the other examples is taken to add what the second to the last of `first` did."""
+    sent = sum(map(len, chain(*first))) * examples / len(first)
+    one, all_of_them = _tree_size(first[:1]), _tree_size(first)
+    each = (all_of_them - one) / max(len(first) - 1, 1)
+    return Tokens(round(sent), round(one + each * (examples - 1)))
+
+
+def expected_pace(subject: Subject, earlier: Iterable[Effort]) -> Pace | None:
+    """From this model's earlier tasks on this device, or else from arithmetic."""
+    alike = [e for e in earlier if (e.back_end, e.device) == (subject.back_end, subject.device)]
+    if alike:
+        pace = sum(effort.tokens for effort in alike) / sum(effort.seconds for effort in alike)
+        return Pace(pace, f"the pace of this model's {len(alike)} stored tasks")
+    if not subject.has_known_weights or not (weights := _weights_per_token(subject.config)):
+        return None
+    device, rate = _matrix_rate(subject)
+    basis = (
+        f"{weights / 1e6:,.1f}M weights a token, at {_SHARE_OF_PEAK:.0%} of the {rate / 1e9:,.0f} "
+        f"GFLOP/s that {device} has now; it can be off by a factor of two, and more for tiny models"
+    )
+    return Pace(_SHARE_OF_PEAK * rate / (2 * weights), basis)
+
+
+def _tree_size(prompts: Prompts) -> int:
+    ordered = pairwise([(), *sorted(chain(*prompts))])
+    return sum(len(b) - len(os.path.commonprefix([a, b])) for a, b in ordered)  # noqa: RUF071
+
+
+def _weights_per_token(config: Any) -> int | None:
+    """Those of the blocks. The model is built without memory."""
+    import torch
+    from transformers import AutoModel
+
+    try:
+        with torch.device("meta"):
+            return int(AutoModel.from_config(config).num_parameters(exclude_embeddings=True))
+    except Exception:  # no estimate is better than no dry run
+        return None
+
+
+def _matrix_rate(subject: Subject, size: int = 1024) -> tuple[str, float]:
+    """The device, and its operations a second in the best of some matrix products."""
+    import torch
+
+    on_cpu = subject.device == "cpu" or not torch.accelerator.is_available()
+    device = torch.device("cpu") if on_cpu else torch.accelerator.current_accelerator()
+    stated = getattr(torch, str(subject.arguments.get("dtype")), None)
+    dtype = stated or subject.config.dtype or torch.float32
+    size *= 1 if on_cpu else 4
+    matrix, best = torch.ones(size, size, device=device, dtype=dtype), float("inf")
+    end = time.perf_counter() + 0.5
+    while (start := time.perf_counter()) < end:
+        (matrix @ matrix)[0, 0].item()  # reading a number waits for the device
+        best = min(best, time.perf_counter() - start)
+    return str(device), 2 * size**3 / best

@@ -1,0 +1,154 @@
+"""Reads presets, and spells them out as the tasks to run."""
+
+import itertools
+import json
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt
+
+from icl_tasks.data.spec import BUNDLE, dataset_specs
+from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.harness.catalogue import CUSTOM, catalogue, suites
+from icl_tasks.harness.settings import parse_settings
+from icl_tasks.protocol.layout import Method
+from icl_tasks.protocol.variants import VARIANTS
+from icl_tasks.study.documents import Document, read_document
+
+PRESETS = BUNDLE / "studies"
+DUAL_VARIANTS = ("dual_zsl", "dual_icl", "dual_ft")
+
+_log = logging.getLogger(__name__)
+
+_LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_SOME = Field(min_length=1)
+
+
+class Preset(Document):
+    """Every combination of its lists is a task."""
+
+    datasets: Annotated[list[str], _LISTED, _SOME]
+    variants: Annotated[list[str], _LISTED, _SOME]
+    methods: Annotated[list[Method], _LISTED, _SOME] = Field(["direct"])
+    num_fewshot: Annotated[list[Annotated[StrictInt, Field(ge=0)]], _LISTED] = Field([])
+    """If it is empty, each task has its own default."""
+    limit: Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)] | None = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    as_published: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Settings for `any` model, and for a `model_type`."""
+    activations: StrictBool = False
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line says. What is empty is left to the presets."""
+
+    datasets: Sequence[str] = ()
+    variants: Sequence[str] = ()
+    methods: Sequence[str] = ()
+    num_fewshot: Sequence[int] = ()
+    limit: float | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str
+    k: int | None
+    limit: float | None
+    metadata: Mapping[str, Any]
+    activations: bool
+
+
+def read_presets(names: Sequence[str], datasets: Sequence[str]) -> list[Preset]:
+    """With no name, the main experiment's variants on `datasets`, scored directly."""
+    if names:
+        return [read_document(_path(name), Preset, "a study") for name in names]
+    if not datasets:
+        raise IclError(f"Name a preset ({', '.join(_shipped())}), a YAML file, or --datasets.")
+    (main,) = read_presets(["min2022_main"], ())
+    return [main.model_copy(update={"methods": ["direct"]})]
+
+
+def as_published(presets: Sequence[Preset], model_type: str | None) -> list[Preset]:
+    """The presets with their papers' settings for this type of model."""
+    if not any(preset.as_published for preset in presets):
+        raise IclError("This study has no as_published settings. Leave out --as-published.")
+    published = (
+        p.metadata | p.as_published.get("any", {}) | p.as_published.get(model_type or "", {})
+        for p in presets
+    )
+    return [p.model_copy(update={"metadata": m}) for p, m in zip(presets, published, strict=True)]
+
+
+def jobs_of(presets: Sequence[Preset], overrides: Overrides) -> list[Job]:
+    """Each once, dataset by dataset, so that an unfinished study has whole comparisons."""
+    _check_known("method", overrides.methods, ["direct", "channel"])
+    variants = _narrowed([p.variants for p in presets], overrides.variants)
+    methods = _narrowed([p.methods for p in presets], overrides.methods)
+    jobs: dict[str, dict[str, Job]] = {}
+    for preset, *choices in zip(presets, variants, methods, strict=True):
+        metadata = preset.metadata | dict(overrides.metadata)
+        parse_settings(metadata)
+        tasks = _tasks(overrides.datasets or preset.datasets, *choices)
+        counts: Sequence[int | None] = overrides.num_fewshot or preset.num_fewshot or [None]
+        for (dataset, task), k in itertools.product(tasks, counts):
+            limit = overrides.limit or preset.limit
+            job = Job(task, 0 if "_no_demos_" in task else k, limit, metadata, preset.activations)
+            jobs.setdefault(dataset, {})[json.dumps(vars(job), sort_keys=True, default=str)] = job
+    if not jobs:
+        raise IclError("These datasets, variants and methods make no task. See `icl-eval list`.")
+    return [job for of_dataset in jobs.values() for job in of_dataset.values()]
+
+
+def _shipped() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def _path(name: str) -> Path:
+    if name in _shipped():
+        return PRESETS / f"{name}.yaml"
+    if Path(name).suffix.lower() in (".yaml", ".yml") or Path(name).is_file():
+        return Path(name).expanduser()
+    if "=" in name:  # not quoted, since it may be a key
+        raise IclError("Join the values of --model_args or --metadata with commas, not spaces.")
+    raise IclError(
+        f"There is no preset {name!r}. {did_you_mean(name, _shipped())} "
+        f"The presets are {', '.join(_shipped())}. A file's name must end in .yaml."
+    )
+
+
+def _narrowed(of_presets: Sequence[Sequence[str]], wanted: Sequence[str]) -> list[Sequence[str]]:
+    """A wanted name goes to the presets that have it, or to all if none has."""
+    known = {name for own in of_presets for name in own}
+    return [
+        [name for name in wanted if name in own or name not in known] if wanted else own
+        for own in of_presets
+    ]
+
+
+def _tasks(
+    datasets: Sequence[str], variants: Sequence[str], methods: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    """Each task's dataset and name."""
+    _check_known("dataset", datasets, [*dataset_specs(), CUSTOM, *suites()])
+    _check_known("variant", variants, [*VARIANTS, *DUAL_VARIANTS])
+    members = [member for name in datasets for member in suites().get(name, [name])]
+    for dataset, method, variant in itertools.product(members, methods, variants):
+        task = f"icl_{variant}_{dataset}{'_channel' if method == 'channel' else ''}"
+        if variant in VARIANTS and task not in catalogue():
+            _log.warning("Left out %s: %s is for classification only.", task, variant)
+        else:
+            yield dataset, task
+
+
+def _check_known(kind: str, names: Iterable[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise IclError(
+                f"There is no {kind} {name!r}. {did_you_mean(name.lower(), known)} "
+                "`icl-eval list` shows the datasets and variants."
+            )

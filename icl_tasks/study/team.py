@@ -1,0 +1,79 @@
+"""Keeps the processes of `accelerate launch` in step, also when one of them fails.
+
+Before each collective operation, and at the end of each piece of work, all say whether they are
+well. One that fails says so once, at whichever of these points the others have reached.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from icl_tasks.errors import IclError
+
+T = TypeVar("T")
+
+_COLLECTIVES = ("all_gather", "barrier", "gather_object")
+
+
+class _OtherFailedError(IclError):
+    pass
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int
+    size: int
+    explain: Callable[[BaseException], str]
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, in the order of their ranks."""
+        if self.size == 1:
+            return [value]
+        from accelerate.utils import gather_object
+
+        return list(gather_object([value]))
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """If the block fails in one process, it fails in all."""
+        try:
+            yield
+        except _OtherFailedError:
+            raise
+        except Exception as error:
+            self.gather(self.explain(error))
+            raise
+        self._check()
+
+    def guard(self, lm: Any) -> None:
+        """The harness would leave the others waiting for ever for a process that has failed."""
+        for name in _COLLECTIVES if self.size > 1 else ():
+            setattr(lm, name, self._checked(getattr(lm, name)))
+
+    def _checked(self, collective: Callable[..., T]) -> Callable[..., T]:
+        def checked(*args: Any, **kwargs: Any) -> T:
+            self._check()
+            return collective(*args, **kwargs)
+
+        return checked
+
+    def _check(self) -> None:
+        faults: list[str | None] = self.gather(None)
+        for rank, fault in enumerate(faults):
+            if fault is not None:
+                raise _OtherFailedError(f"In process {rank}: {fault}")
+
+
+def join_team(device: str, explain: Callable[[BaseException], str]) -> Team:
+    """Before the model is loaded, so that all can agree that it is not needed."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return Team(0, 1, explain)
+    import torch
+    from accelerate import PartialState
+
+    on_cpu = device == "cpu" or not torch.accelerator.is_available()
+    state = PartialState(cpu=on_cpu, timeout=timedelta(weeks=52))  # as hf waits
+    return Team(state.process_index, state.num_processes, explain)

@@ -1,0 +1,86 @@
+"""Finds out which weights a model's arguments name today, without loading them."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
+
+from icl_tasks.errors import IclError
+from icl_tasks.harness.metaicl import find_checkpoint
+from icl_tasks.study.identity import WEIGHT_ARGUMENTS
+from icl_tasks.study.redaction import digest, without_secrets
+
+_MODEL_FILE = re.compile(
+    r"[^.].*\.(safetensors|bin|pth?|ckpt|gguf|onnx|json|model|spm|tiktoken|jinja|py)"
+    r"|(merges|vocab)\.txt"
+)
+_TRAINING_FILE = re.compile(r"optimizer|scheduler|scaler|rng_state|train(er|ing)_|(.*_)?results")
+_ANCHORS = ("config.json", "adapter_config.json", "tokenizer_config.json", "tokenizer.json")
+
+
+def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
+    """For each argument that names weights or a tokenizer: a Hub commit, or a hash of the files."""
+    named = {key: str(arguments[key]) for key in WEIGHT_ARGUMENTS if arguments.get(key)}
+    found: dict[str, str | None] = {}
+    if (checkpoint := find_checkpoint(arguments)) and checkpoint.is_published:
+        del named["checkpoint"]  # a published file is downloaded once, and never changes
+        mirror = os.environ.get("ICL_METAICL_URL")
+        found["checkpoint"] = mirror and digest(without_secrets(mirror))
+    for key, name in named.items():
+        path = Path(name).expanduser()
+        found[key] = _local(path, arguments) if path.exists() else _commit(name, arguments)
+    return {key: value for key, value in found.items() if value}
+
+
+def _local(path: Path, arguments: Mapping[str, Any]) -> str:
+    try:
+        if path.is_file():
+            return _sha256(path)
+        folders = {path, path / str(arguments.get("subfolder") or "")}
+        files = sorted(f for folder in folders for f in folder.iterdir() if _is_of_model(f))
+        with ThreadPoolExecutor() as pool:
+            hashes = zip(files, pool.map(_sha256, files), strict=True)
+            return digest({file.relative_to(path).as_posix(): sha for file, sha in hashes})
+    except OSError as error:
+        raise IclError(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
+
+
+def _is_of_model(file: Path) -> bool:
+    name = file.name
+    return bool(_MODEL_FILE.fullmatch(name)) and not _TRAINING_FILE.match(name) and file.is_file()
+
+
+def _sha256(file: Path) -> str:
+    state = file.stat()
+    return _hashed(file.resolve(), (state.st_size, state.st_mtime_ns, state.st_ctime_ns))
+
+
+@lru_cache(maxsize=1024)
+def _hashed(file: Path, _stamp: tuple[int, int, int]) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _commit(repository: str, arguments: Mapping[str, Any]) -> str | None:
+    """That of a small file, fetched as transformers would. Offline, that is the cached commit."""
+    options = {key: arguments.get(key) for key in ("token", "cache_dir")}
+    options["revision"] = str(arguments.get("revision") or "main")
+    options["local_files_only"] = bool(arguments.get("local_files_only"))
+    folder = arguments.get("subfolder")
+    files = [arguments.get("gguf_file"), folder and f"{folder}/config.json", *_ANCHORS]
+    for file in filter(None, files):
+        try:
+            path = Path(str(hf_hub_download(repository, file, **options)))
+        except EntryNotFoundError:
+            continue
+        except (HfHubHTTPError, HFValidationError):  # loading the model will say what is wrong
+            return None
+        return path.parents[len(Path(file).parts) - 1].name
+    return None

@@ -1,0 +1,9 @@
+# Min et al. 2022: must demonstrations be pairs of an input and a label?
+version: 1
+datasets: [ablation_classification, ablation_multichoice]
+variants: [no_demos, gold_labels, random_labels, ood_inputs, no_inputs, random_words, no_labels]
+methods: [direct, channel]
+num_fewshot: [16]
+as_published:
+  any: {icl_max_length: 1024, icl_overflow: tokens}
+  gpt2: {icl_separator: space}
