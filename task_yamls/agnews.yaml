@@ -18,6 +18,13 @@ manual:
     Article: {{ input }}
   options: ["Answer: Business", "Answer: Technology", "Answer: Sports", "Answer: World"]
 
+dual:
+  input: >-
+    Classify the news articles into the categories of World, Sports, Business, and Technology.
+    Article: {{ text }} Answer:
+  options: [Business, Technology, Sports, World]
+  seed: 3
+
 published:
   pool:
     examples: 120000

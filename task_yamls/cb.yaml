@@ -15,6 +15,11 @@ manual:
   input: "{{ premise }} Question: {{ hypothesis }}. True, False, or Neither?"
   options: ["Answer: False", "Answer: True", "Answer: Neither"]
 
+dual:
+  input: "{{ premise }} Question: {{ hypothesis }}. True, False, or Neither? Answer:"
+  options: ["False", "True", Neither]
+  seed: 3
+
 published:
   pool:
     examples: 250

@@ -15,6 +15,11 @@ manual:
   input: "Review: {{ input }}"
   options: ["Sentiment: Negative", "Sentiment: Positive"]
 
+dual:
+  input: "Review: {{ text }} Sentiment:"
+  options: [Negative, Positive]
+  seed: 5
+
 published:
   pool:
     examples: 8530

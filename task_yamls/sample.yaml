@@ -16,3 +16,7 @@ manual:
   origin: ours
   input: "Review: {{ input }}"
   options: ["The sentiment is: negative", "The sentiment is: positive"]
+
+dual:
+  input: "Review: {{ text }} Sentiment:"
+  options: [Negative, Positive]

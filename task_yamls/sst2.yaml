@@ -15,6 +15,11 @@ manual:
   input: "Sentence: {{ sentence }}"
   options: ["Label: Negative", "Label: Positive"]
 
+dual:
+  input: "Sentence: {{ sentence }} Label:"
+  options: [Negative, Positive]
+  seed: 2
+
 published:
   pool:
     examples: 67349

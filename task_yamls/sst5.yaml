@@ -19,6 +19,11 @@ manual:
   input: "Sentence: {{ input }}"
   options: ["Label: bad", "Label: good", "Label: great", "Label: neutral", "Label: terrible"]
 
+dual:
+  input: "Sentence: {{ text }} Label:"
+  options: [bad, good, great, neutral, terrible]
+  seed: 5
+
 published:
   pool:
     examples: 8544

@@ -19,6 +19,11 @@ manual:
   input: "Input: {{ input }}"
   options: ["Type: objective", "Type: subjective"]
 
+dual:
+  input: "Input: {{ text }} Type:"
+  options: [objective, subjective]
+  seed: 4
+
 published:
   pool:
     examples: 8000

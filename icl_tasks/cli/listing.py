@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from icl_tasks.data.spec import dataset_specs
-from icl_tasks.harness.catalogue import CUSTOM, catalogue, suites
+from icl_tasks.harness.catalogue import CUSTOM, catalogue, dual_catalogue, suites
 from icl_tasks.protocol.variants import VARIANTS
 
 
@@ -28,6 +28,8 @@ def print_catalogue() -> None:
     console.print(f"Tasks ({len(catalogue()):,}): icl_<variant>_<dataset>[_channel]")
     console.print("Averages: icl_<variant>_<suite>[_channel]")
     console.print("A dataset's tasks: icl_all_<dataset>[_direct|_channel]")
+    dual = " ".join(dict.fromkeys(task.dataset for task in dual_catalogue().values()))
+    console.print(f"Against finetuning: icl_dual_[zsl_|icl_|ft_]<dataset>, on {dual}")
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:

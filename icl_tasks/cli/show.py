@@ -11,32 +11,49 @@ import typer
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
+from icl_tasks.harness.dual_setup import DualSetup
 from icl_tasks.harness.inputs import dataset_for
 from icl_tasks.harness.setup import Setup
 from icl_tasks.protocol.experiment import Trial
 
 
-def print_prompt(setup: Setup, index: int) -> None:
+def print_prompt(setup: Setup | DualSetup, index: int) -> None:
     experiment = setup.experiment
     if index >= len(experiment.queries):
         raise IclError(f"--example must be below {len(experiment.queries)}, not {index}.")
     query = experiment.queries[index]
     trial = setup.trials(query)[0]
-    gold = experiment.gold_demos(trial.seed)
-    prompt = trial.prompt
+    prompt, window = trial.prompt, setup.settings.max_length or setup.model.window
     typer.echo(
         f"{setup.task.name}: example {index}, seed {trial.seed}, {prompt.k_used:g} of "
-        f"{experiment.k} demonstrations, {prompt.length} of {experiment.format.window} tokens "
+        f"{experiment.k} demonstrations, {prompt.length} of {window} tokens "
         f"({setup.model.tokenizer.name})"
     )
     _heading(f"Prompt, with the first option ({trial.query.options[0]})")
+    if isinstance(setup, DualSetup):
+        _print_dual(setup, trial)
+        return
+    gold = setup.experiment.gold_demos(trial.seed)
     typer.echo(_coloured(setup, trial, gold))
-    _heading("Scored")
-    for option, request in zip(trial.query.options, prompt.requests, strict=True):
-        verdict = " (correct)" if option == trial.query.answer else ""
-        typer.echo(f"{request.continuation!r} after ...{request.context[-30:]!r}{verdict}")
+    _print_scored(trial)
     _heading("Changed by the variant")
     typer.echo("\n".join(_changes(setup, trial, gold, query)) or "Nothing")
+
+
+def _print_dual(setup: DualSetup, trial: Trial) -> None:
+    first = trial.prompt.requests[0]
+    typer.echo(first.context + first.continuation)
+    _print_scored(trial)
+    if setup.task.setting == "ft":
+        _heading("Trained on first, one step each")
+        typer.echo("\n".join(f"{demo.input} {demo.answer}" for demo in trial.demos) or "Nothing")
+
+
+def _print_scored(trial: Trial) -> None:
+    _heading("Scored")
+    for option, request in zip(trial.query.options, trial.prompt.requests, strict=True):
+        verdict = " (correct)" if option == trial.query.answer else ""
+        typer.echo(f"{request.continuation!r} after ...{request.context[-30:]!r}{verdict}")
 
 
 def _heading(text: str) -> None:

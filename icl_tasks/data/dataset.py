@@ -16,10 +16,10 @@ from icl_tasks.data.example import Dataset, Wording, fingerprint
 from icl_tasks.data.files import read_table
 from icl_tasks.data.header import Expected, Hint
 from icl_tasks.data.releases import read_release
-from icl_tasks.data.spec import DatasetSpec, FileSource, Fingerprint, HubSource, Source
+from icl_tasks.data.spec import DatasetSpec, FileSource, Fingerprint, HubSource, Source, Template
 from icl_tasks.data.table import Table, column_key, from_records
 from icl_tasks.data.templates import check_templates
-from icl_tasks.data.wording import Worded, generic_manual, manual_example, minimal_examples
+from icl_tasks.data.wording import Worded, generic_wording, minimal_examples, reworded_example
 from icl_tasks.errors import IclError, brief
 
 _log = logging.getLogger(__name__)
@@ -56,15 +56,17 @@ def _in_wording(spec: DatasetSpec, data_dir: Path | None, wording: Wording, key:
     dataset, splits = loaded.dataset, (loaded.pool, loaded.evaluation)
     if wording == "minimal":
         return dataset
-    if spec.manual is None:
-        plain = (dataset.pool, dataset.evaluation)
-        pool, evaluation = (generic_manual(split, dataset.classification) for split in plain)
-    elif wording == "manual_channel" and spec.manual.channel is None:
-        return _in_wording(spec, data_dir, "manual", key)
-    else:
-        template = (wording == "manual_channel" and spec.manual.channel) or spec.manual
-        pool, evaluation = ([manual_example(spec, template, w) for w in split] for split in splits)
-    return replace(dataset, pool=pool, evaluation=evaluation)
+    template: Template | None = spec.dual if wording == "dual" else spec.manual
+    if wording == "manual_channel":
+        template = spec.manual and spec.manual.channel
+        if template is None:
+            return _in_wording(spec, data_dir, "manual", key)
+    if template is None:
+        return generic_wording(dataset, wording)
+    pool, evaluation = ([reworded_example(spec, template, w) for w in split] for split in splits)
+    # The fingerprints are of the minimal wording, and a user's template can change without them.
+    own = {} if spec.shipped else {"template_sha256": fingerprint([*pool, *evaluation])}
+    return replace(dataset, pool=pool, evaluation=evaluation, record={**dataset.record, **own})
 
 
 @lru_cache(maxsize=64)

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import Any, Literal
 
-Wording = Literal["minimal", "manual", "manual_channel"]
+Wording = Literal["minimal", "manual", "manual_channel", "dual"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,20 @@ class Dataset:
             return None
         counts = Counter(example.answer for example in self.pool)
         return tuple(counts[option] / len(self.pool) for option in self.pool[0].options)
+
+    @cached_property
+    def chance(self) -> dict[str, float]:
+        """What uniform guessing scores on the evaluation set, in the limit of many guesses."""
+        examples = self.evaluation
+        if not self.classification:
+            return {"acc": fmean(e.options.count(e.answer) / len(e.options) for e in examples)}
+        guessed = 1 / len(examples[0].options)
+        shares = [count / len(examples) for count in Counter(e.answer for e in examples).values()]
+        return {"acc": guessed, "macro_f1": fmean(2 * s * guessed / (s + guessed) for s in shares)}
+
+    def describe(self) -> dict[str, Any]:
+        classes = len(self.evaluation[0].options) if self.classification else None
+        return {**self.record, "classes": classes, "chance": self.chance}
 
 
 def fingerprint(examples: Iterable[Example]) -> str:

@@ -118,6 +118,13 @@ class ManualTemplate(Template):
     channel: Template | None = None
 
 
+class DualTemplate(Template):
+    """The wording of the `icl_dual_*` tasks, in which a space joins input and option."""
+
+    seed: int | None = Field(None, ge=0, lt=2**32)
+    """Of the demonstrations, unless the user sets one."""
+
+
 class Fingerprint(_Section):
     """A published split. Its hash is known only if all of its rows were at hand."""
 
@@ -149,6 +156,7 @@ class DatasetSpec(_Section):
     choices: Choices | None = None
     minimal: Template
     manual: ManualTemplate | None = None
+    dual: DualTemplate | None = None
     backslash_n_as_space: bool = False
     """The paper's clean-up of a backslash followed by `n`. It is set where rows can have one."""
     ood_corpus: Path | None = None
@@ -167,7 +175,7 @@ class DatasetSpec(_Section):
     def _options_fit_the_kind(self) -> Self:
         if (self.label is None) == (self.choices is None):
             raise ValueError("give either label (classification) or choices (multiple choice)")
-        templates = (self.minimal, self.manual, self.manual and self.manual.channel)
+        templates = (self.minimal, self.manual, self.manual and self.manual.channel, self.dual)
         lists = [template.options for template in templates if template]
         if self.label is None:
             if any(lists):

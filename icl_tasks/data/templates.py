@@ -35,6 +35,7 @@ def check_templates(spec: DatasetSpec) -> None:
         "minimal": spec.minimal,
         "manual": spec.manual,
         "manual.channel": spec.manual and spec.manual.channel,
+        "dual": spec.dual,
     }
     for name, section in sections.items():
         if section:

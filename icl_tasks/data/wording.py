@@ -1,11 +1,11 @@
 """Turns rows into examples by the templates of a dataset's YAML file."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from icl_tasks.data.example import Example
+from icl_tasks.data.example import Dataset, Example, Wording
 from icl_tasks.data.spec import DatasetSpec, Template
 from icl_tasks.data.table import Table, as_text, column_key
 from icl_tasks.data.templates import compiled, expression, lacking_text
@@ -31,7 +31,7 @@ def minimal_examples(spec: DatasetSpec, table: Table) -> Iterator[Worded]:
             yield Worded(example, table, index)
 
 
-def manual_example(spec: DatasetSpec, template: Template, worded: Worded) -> Example:
+def reworded_example(spec: DatasetSpec, template: Template, worded: Worded) -> Example:
     plain = worded.example
 
     def reword(row: Row) -> Example:
@@ -45,13 +45,19 @@ def manual_example(spec: DatasetSpec, template: Template, worded: Worded) -> Exa
     return _explained(spec, worded.table, worded.index, reword)
 
 
-def generic_manual(examples: Sequence[Example], classification: bool) -> list[Example]:
-    """The manual wording of a dataset that has none of its own."""
-    asked, told = (
-        ("Input: ", "Label: ") if classification else ("The question is: ", "The answer is: ")
-    )
+def generic_wording(dataset: Dataset, wording: Wording) -> Dataset:
+    """For a dataset that has no template of its own for `wording`."""
+    asked, after, told = "Input: ", "", "Label: "
+    if wording == "dual":
+        after, told = " Label:", ""
+    elif not dataset.classification:
+        asked, told = "The question is: ", "The answer is: "
     reworded = cache(lambda options: tuple(told + option for option in options))
-    return [Example(asked + e.input, reworded(e.options), told + e.answer) for e in examples]
+    pool, evaluation = (
+        [Example(asked + e.input + after, reworded(e.options), told + e.answer) for e in split]
+        for split in (dataset.pool, dataset.evaluation)
+    )
+    return replace(dataset, pool=pool, evaluation=evaluation)
 
 
 def _class_names(spec: DatasetSpec, table: Table) -> dict[str, str]:

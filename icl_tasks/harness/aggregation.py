@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from icl_tasks.errors import IclError
 from icl_tasks.protocol import calibration, metrics
 from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.metrics import Estimate, Labels
@@ -66,7 +67,11 @@ class Scoreboard:
             for suffix, field in (("", "mean"), ("_stderr", "stderr"), ("_sd", "sd"))
         }
         plain_means = ["k_used"] if self.batch_calibration else ["k_used", "acc", "log_loss"]
-        return functions | dict.fromkeys(plain_means, fmean) | {"inputs_cut": _share}
+        return (
+            functions
+            | dict.fromkeys(plain_means, fmean)
+            | {"inputs_cut": _share, "ft_lr": _one_rate}
+        )
 
     def _rows(self, name: str, for_mean: object, by_seed: object) -> dict[str, Any]:
         spread = {f"{name}_sd": by_seed} if self.several_seeds else {}
@@ -94,3 +99,12 @@ def _statistic(
 
 def _share(documents: Documents) -> float:
     return float(sum(part for part, _ in documents) / sum(whole for _, whole in documents))
+
+
+def _one_rate(documents: Documents) -> float:
+    if len(rates := sorted(set(documents))) > 1:
+        raise IclError(
+            f"The processes chose different learning rates, {rates}, which scored alike. Give "
+            "icl_ft_lr one of them."
+        )
+    return float(rates[0])

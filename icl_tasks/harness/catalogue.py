@@ -7,6 +7,8 @@ from typing import Any, get_args
 
 from icl_tasks.data.spec import BUNDLE, dataset_specs, read_yaml
 from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.protocol.dual import DUAL_K, Setting
+from icl_tasks.protocol.experiment import PAPER_K
 from icl_tasks.protocol.layout import Method
 from icl_tasks.protocol.variants import VARIANTS
 
@@ -21,9 +23,27 @@ class TaskId:
     method: Method
 
     @property
+    def default_k(self) -> int:
+        return PAPER_K if VARIANTS[self.variant].uses_demos else 0
+
+    @property
     def name(self) -> str:
         suffix = "_channel" if self.method == "channel" else ""
         return f"icl_{self.variant}_{self.dataset}{suffix}"
+
+
+@dataclass(frozen=True)
+class DualId:
+    setting: Setting
+    dataset: str
+
+    @property
+    def default_k(self) -> int:
+        return 0 if self.setting == "zsl" else DUAL_K
+
+    @property
+    def name(self) -> str:
+        return f"icl_dual_{self.setting}_{self.dataset}"
 
 
 @cache
@@ -41,24 +61,34 @@ def catalogue() -> Mapping[str, TaskId]:
 
 
 @cache
+def dual_catalogue() -> Mapping[str, DualId]:
+    """The three settings, on each dataset that has a wording for them."""
+    datasets = [*(name for name, spec in dataset_specs().items() if spec.dual), CUSTOM]
+    tasks = (DualId(setting, dataset) for dataset in datasets for setting in get_args(Setting))
+    return {task.name: task for task in tasks}
+
+
+@cache
 def suites() -> Mapping[str, list[str]]:
     """The sets of datasets that groups average over."""
     return dict(read_yaml(BUNDLE / "groups" / "suites.yaml"))
 
 
-def find_task(name: str) -> TaskId:
-    if name not in catalogue():
+def find_task(name: str) -> TaskId | DualId:
+    if not (found := catalogue().get(name) or dual_catalogue().get(name)):
+        nearest = did_you_mean(name, [*catalogue(), *dual_catalogue()])
         raise IclError(
-            f"There is no task {name!r}. {did_you_mean(name, catalogue())} "
-            "`icl-eval list` shows the datasets and variants."
+            f"There is no task {name!r}. {nearest} `icl-eval list` shows the datasets and variants."
         )
-    return catalogue()[name]
+    return found
 
 
 def task_configs() -> Iterator[dict[str, Any]]:
     for name, task in catalogue().items():
         tag = f"icl_all_{task.dataset}"
         yield {"task": name, "base_task": name, "tag": [tag, f"{tag}_{task.method}"]}
+    for name, dual in dual_catalogue().items():
+        yield {"task": name, "base_task": name, "tag": [f"icl_dual_{dual.dataset}"]}
 
 
 def group_configs() -> Iterator[dict[str, Any]]:

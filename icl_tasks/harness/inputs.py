@@ -9,7 +9,7 @@ from icl_tasks.data.dataset import load_dataset
 from icl_tasks.data.example import Dataset, Wording
 from icl_tasks.data.spec import DatasetSpec, dataset_specs, read_spec
 from icl_tasks.errors import IclError
-from icl_tasks.harness.catalogue import CUSTOM, TaskId
+from icl_tasks.harness.catalogue import CUSTOM, DualId, TaskId
 from icl_tasks.harness.settings import Settings
 from icl_tasks.protocol.variants import VARIANTS
 
@@ -18,7 +18,11 @@ def dataset_for(task: TaskId, settings: Settings) -> Dataset:
     wording: Wording = "minimal"
     if VARIANTS[task.variant].manual:
         wording = "manual_channel" if task.method == "channel" else "manual"
-    if spec := _spec(task, settings):
+    return worded_dataset(task, settings, wording)
+
+
+def worded_dataset(task: TaskId | DualId, settings: Settings, wording: Wording) -> Dataset:
+    if spec := spec_for(task, settings):
         return load_dataset(spec, settings.data_dir, wording)
     if settings.data is None:
         raise IclError(
@@ -34,12 +38,12 @@ def dataset_for(task: TaskId, settings: Settings) -> Dataset:
 def corpus_for(task: TaskId, settings: Settings) -> Corpus | None:
     if not VARIANTS[task.variant].uses_corpus:
         return None
-    spec = _spec(task, settings)
+    spec = spec_for(task, settings)
     of_dataset = spec.path.parent / spec.ood_corpus if spec and spec.ood_corpus else None
     return load_corpus(settings.ood_corpus or of_dataset, settings.data_dir)
 
 
-def _spec(task: TaskId, settings: Settings) -> DatasetSpec | None:
+def spec_for(task: TaskId | DualId, settings: Settings) -> DatasetSpec | None:
     if task.dataset != CUSTOM:
         return dataset_specs()[task.dataset]
     if settings.data is None or not settings.data.lower().endswith((".yaml", ".yml")):

@@ -20,6 +20,7 @@ SUPPORTED = ">=0.4.13,<0.5"
 MODELS = {
     "hf-icl": "model_adapters.hf_icl:SharedPrefixLM",
     "metaicl": "model_adapters.metaicl:MetaIclLM",
+    "moattn": "model_adapters.moattn.lm:MoAttnLM",
 }
 
 _log = logging.getLogger(__name__)

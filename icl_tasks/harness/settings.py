@@ -17,22 +17,34 @@ from pydantic import (
 
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.calibration import Calibration
+from icl_tasks.protocol.dual import DEFAULT_RATE, SEARCHED_RATES, Descent, Labels
 from icl_tasks.protocol.layout import Separator
 from icl_tasks.protocol.prediction import Score
 from icl_tasks.protocol.prompts import Overflow
 
 PREFIX = "icl_"
 CUSTOM_ONLY = {"data", "eval_data", "text_column", "label_column", "options_column"}
+DUAL_ONLY = {"dual_labels", "ft_lr", "ft_method"}
 
 
 def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
-    if not seeds or len(set(seeds)) < len(seeds):
+def _distinct(values: tuple[float, ...]) -> tuple[float, ...]:
+    if not values or len(set(values)) < len(values):
         raise ValueError("empty or repeated")
-    return seeds
+    return values
+
+
+def _rates(value: object) -> object:
+    return SEARCHED_RATES if value == "search" else _listed(value)
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("true or false")
+    return value
 
 
 def _none_if_spelt_out(value: object) -> object:
@@ -61,6 +73,8 @@ def _data_dir_of_environment() -> Path | None:
 
 _Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
 _Seeds = Annotated[tuple[_Seed, ...], BeforeValidator(_listed), AfterValidator(_distinct)]
+_Rate = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=0, allow_inf_nan=False)]
+_Rates = Annotated[tuple[_Rate, ...], BeforeValidator(_rates), AfterValidator(_distinct)]
 _Count = Annotated[StrictInt, Field(gt=0)]
 _Path = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(Path.expanduser)]
 _Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
@@ -93,6 +107,16 @@ class Settings(BaseModel):
     text_column: _Name | None = Field(None, description="a column's name")
     label_column: _Name | None = Field(None, description="a column's name")
     options_column: _Name | None = Field(None, description="a column's name")
+    dual_labels: Labels = Field("gold", description="gold or random")
+    ft_lr: _Rates = Field(
+        (DEFAULT_RATE,), description="a rate of 0 or more, a list of distinct ones, or search"
+    )
+    ft_method: Descent = Field("plain", description="plain or layer_causal")
+
+    def record(self, leaving_out: set[str], **filled_in: Any) -> dict[str, Any]:
+        """As the results show them."""
+        values = self.model_copy(update=filled_in).model_dump(mode="json", exclude=leaving_out)
+        return {PREFIX + name: value for name, value in values.items()}
 
 
 def parse_settings(metadata: Mapping[str, Any], *, allow_others: bool = True) -> Settings:

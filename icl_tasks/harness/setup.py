@@ -1,7 +1,7 @@
 """Puts an experiment together from a task's name, its settings and the model's arguments."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,9 @@ from icl_tasks.data.example import Dataset, Example
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import CUSTOM, TaskId
 from icl_tasks.harness.inputs import corpus_for, dataset_for
+from icl_tasks.harness.instance import Ask, IclInstance
 from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misuse, with_base_model
-from icl_tasks.harness.settings import CUSTOM_ONLY, PREFIX, Settings, parse_settings
+from icl_tasks.harness.settings import CUSTOM_ONLY, DUAL_ONLY, Settings, parse_settings
 from icl_tasks.harness.tokenizer import ModelView, view_model
 from icl_tasks.protocol.experiment import PAPER_K, PAPER_SEEDS, Experiment, Trial
 from icl_tasks.protocol.frames import ChatFrame, Frame, PlainFrame, Render
@@ -55,19 +56,20 @@ class Setup:
             )
         return trials
 
+    def asker(self, selected: Sequence[int]) -> Ask:
+        return IclInstance.of
+
     def record(self) -> dict[str, Any]:
         """All that decides a score besides the model and k, with defaults filled in."""
         experiment = self.experiment
         used = {"seeds": self.seeds, "max_length": experiment.format.window}
-        unused = set() if self.task.dataset == CUSTOM else CUSTOM_ONLY
-        settings = self.settings.model_copy(update=used).model_dump(mode="json", exclude=unused)
-        record = {PREFIX + name: value for name, value in settings.items()} | {
-            "tokenizer": self.model.tokenizer.name,
-            "adds_special_tokens": self.model.tokenizer.adds_special_tokens,
+        unused = DUAL_ONLY | (set() if self.task.dataset == CUSTOM else CUSTOM_ONLY)
+        record = self.settings.record(unused, **used) | {
+            **self.model.record(),
             "variant": self.task.variant,
             "method": self.task.method,
             "dataset": self.task.dataset,
-            **experiment.dataset.record,
+            **experiment.dataset.describe(),
         }
         if self.checkpoint:
             record |= self.checkpoint.record(self.task)
@@ -101,14 +103,14 @@ def set_up(task: TaskId, metadata: Mapping[str, Any], flags: Flags) -> Setup:
         corpus_for(task, settings),
         asks_content_free=settings.calibration == "contextual",
     )
-    seeds = _seeds(settings, flags.seed)
+    seeds = chosen_seeds(settings, flags.seed) or PAPER_SEEDS
     seeds = seeds if variant.uses_demos else seeds[:1]
     return Setup(task, settings, flags, seeds, model, experiment, checkpoint)
 
 
-def _seeds(settings: Settings, fewshot_seed: int | None) -> tuple[int, ...]:
+def chosen_seeds(settings: Settings, fewshot_seed: int | None) -> tuple[int, ...] | None:
     if settings.seeds is not None or fewshot_seed is None:
-        return settings.seeds or PAPER_SEEDS
+        return settings.seeds
     if not 0 <= fewshot_seed < 2**32:
         raise IclError(f"The few-shot --seed must be from 0 to 2**32 - 1, not {fewshot_seed}.")
     return (fewshot_seed,)

@@ -21,16 +21,17 @@ from tqdm import tqdm
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness.aggregation import HIGHER_IS_BETTER, Scoreboard
-from icl_tasks.harness.catalogue import VERSION, find_task
-from icl_tasks.harness.instance import IclInstance, as_instance
+from icl_tasks.harness.catalogue import VERSION, DualId, TaskId, find_task
+from icl_tasks.harness.dual_setup import DualSetup, set_up_dual
+from icl_tasks.harness.instance import Ask, IclInstance
 from icl_tasks.harness.settings import parse_settings
 from icl_tasks.harness.setup import Flags, Setup, set_up
-from icl_tasks.protocol.experiment import PAPER_K, Trial
+from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.prediction import judge
 from icl_tasks.protocol.tokens import Request
-from icl_tasks.protocol.variants import VARIANTS
 
 Doc = dict[str, Any]
+AnySetup = Setup | DualSetup
 
 _CONFIG_KEYS = {"task", "class", "base_task", "task_alias", "num_fewshot", "metadata"}
 
@@ -51,39 +52,40 @@ class IclTask(Task):
         self._id = find_task(config.get("base_task", config["task"]))
         self._metadata = dict(config.get("metadata") or {})
         parse_settings(self._metadata)  # a typo should fail before anything is downloaded
-        uses_demos = VARIANTS[self._id.variant].uses_demos
+        k = self._id.default_k
         self._config = TaskConfig(
             task=config["task"],
             task_alias=config.get("task_alias"),
             output_type="loglikelihood",
-            num_fewshot=config.get("num_fewshot", PAPER_K) if uses_demos else 0,
+            num_fewshot=config.get("num_fewshot", k) if k else 0,
         )
         self._filters = [build_filter_ensemble("none", [("take_first", None)])]
         self._instances = []
         self._flags = Flags()
         self._samples: list[int] | None = None
-        self._prepared: tuple[Setup, list[Doc]] | None = None
+        self._prepared: tuple[AnySetup, list[Doc]] | None = None
+        self._ask: Ask | None = None
         self._sent: dict[int, tuple[list[Trial], list[Request]]] = {}
         self._content_free: dict[Request, float] = {}
 
     def set_fewshot_seed(self, seed: int | None = None) -> None:
         self._flags = replace(self._flags, seed=None if seed == DEFAULT_OTHER_SEED else seed)
 
-    def _prepare(self) -> tuple[Setup, list[Doc]]:
+    def _prepare(self) -> tuple[AnySetup, list[Doc]]:
         """Made on demand, since the flags arrive after construction and may change."""
         k = self.config.num_fewshot
-        flags = replace(self._flags, k=PAPER_K if k is None else k)
+        flags = replace(self._flags, k=self._id.default_k if k is None else k)
         if self._prepared is None or self._prepared[0].flags != flags:
-            setup = set_up(self._id, self._metadata, flags)
+            setup = set_up_any(self._id, self._metadata, flags)
             docs = [
                 {"index": i, "input": q.input, "options": q.options, "answer": q.answer}
                 for i, q in enumerate(setup.experiment.queries)
             ]
-            self._prepared = (setup, docs)
+            self._prepared, self._ask = (setup, docs), None
         return self._prepared
 
     @property
-    def setup(self) -> Setup:
+    def setup(self) -> AnySetup:
         return self._prepare()[0]
 
     def test_docs(self) -> list[Doc]:
@@ -135,6 +137,7 @@ class IclTask(Task):
         self._check_enough(len(selected), world_size)
         docs, self._samples = selected[rank::world_size], samples
         self._sent, self._content_free = {}, {}
+        self._ask = self.setup.asker([doc["index"] for _, doc in selected])
         self._instances = [
             request
             for doc_id, doc in tqdm(docs, desc=f"Building {self.task_name}", disable=rank != 0)
@@ -167,15 +170,18 @@ class IclTask(Task):
         self._content_free |= new
         self._sent[doc["index"]] = (trials, [*own, *new])
         metadata = kwargs.get("metadata", (self.task_name, doc["index"], 1))
-        return [as_instance(r, doc, index, metadata) for index, r in enumerate([*own, *new])]
+        ask = self._ask or self.setup.asker([doc["index"]])
+        return [ask(r, doc, index, metadata) for index, r in enumerate([*own, *new])]
 
-    def process_results(self, doc: Doc, results: Sequence[tuple[float, bool]]) -> dict[str, Any]:
+    def process_results(self, doc: Doc, results: Sequence[Sequence[float]]) -> dict[str, Any]:
         trials, requests = self._sent[doc["index"]]
-        found = {r: float(total) for r, (total, _) in zip(requests, results, strict=True)}
+        found = {r: float(total) for r, (total, *_) in zip(requests, results, strict=True)}
         self._content_free |= {r: total for r, total in found.items() if r in self._content_free}
         known = ChainMap(found, self._content_free)
         verdicts = [judge(trial, known, self.setup.settings.score) for trial in trials]
-        return self._scoreboard().document_values(trials, verdicts)
+        values = self._scoreboard().document_values(trials, verdicts)
+        # After a search, the back end adds the learning rate that it chose to each answer.
+        return values | ({"ft_lr": results[0][2]} if len(results[0]) > 2 else {})
 
     def aggregation(self) -> Mapping[str, Callable[[Any], float | str]]:
         return self._scoreboard().aggregations()
@@ -217,6 +223,12 @@ class IclTask(Task):
 
     def has_test_docs(self) -> bool:
         return True
+
+
+def set_up_any(task: TaskId | DualId, metadata: Mapping[str, Any], flags: Flags) -> AnySetup:
+    if isinstance(task, DualId):
+        return set_up_dual(task, metadata, flags)
+    return set_up(task, metadata, flags)
 
 
 def _check_samples(samples: Sequence[int], size: int, task_name: str) -> None:

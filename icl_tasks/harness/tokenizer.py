@@ -16,6 +16,7 @@ from lm_eval.models.utils import resolve_max_length
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.harness.piecewise import Encode, piecewise
+from icl_tasks.protocol.dual import Mark
 from icl_tasks.protocol.frames import Messages
 
 _LOADING_ARGUMENTS = ("revision", "subfolder", "trust_remote_code", "token", "cache_dir")
@@ -58,6 +59,29 @@ class HarnessTokenizer:
     def adds_special_tokens(self) -> bool:
         """Whether a plain prompt gets a token such as BOS."""
         return self.encode("a text", special=True) != self.encode("a text", special=False)
+
+    @property
+    def bos(self) -> Mark:
+        """What the tokenizer itself puts first, or else the token that the harness would."""
+        bare, whole = (self.encode("a text", special=special) for special in (False, True))
+        if added := whole[: len(whole) - len(bare)]:
+            return Mark("", added)
+        if self._bos is None:
+            raise IclError(f"The tokenizer of {self.name!r} has no BOS or EOS token. Give it one.")
+        return Mark(self._bos, (self._tokenizer.convert_tokens_to_ids(self._bos),))
+
+    def newline(self) -> Mark:
+        """As it is after a word, since SentencePiece puts a space before a lone one."""
+        word, whole = (self.encode(text, special=False) for text in ("a", "a\n"))
+        if whole[: len(word)] != word or len(whole) == len(word):
+            raise IclError(
+                f"The tokenizer of {self.name!r} has no token for a newline, which separates the "
+                "demonstrations of the icl_dual tasks. Choose another model."
+            )
+        return Mark("\n", whole[len(word) :])
+
+    def token(self, number: int) -> Mark:
+        return Mark(self._tokenizer.convert_ids_to_tokens(number), (number,))
 
     def offset(self, text: str, count: int) -> int:
         if not self._tokenizer.is_fast:  # it keeps no offsets
@@ -104,6 +128,12 @@ class ModelView:
     window: int
     window_is_certain: bool
     """False if it is only the window of the model that the tokenizer comes from."""
+    config: Any
+    """None if only a tokenizer is known."""
+
+    def record(self) -> dict[str, Any]:
+        tokenizer = self.tokenizer
+        return {"tokenizer": tokenizer.name, "adds_special_tokens": tokenizer.adds_special_tokens}
 
 
 def view_model(metadata: Mapping[str, Any]) -> ModelView:
@@ -131,7 +161,7 @@ def view_model(metadata: Mapping[str, Any]) -> ModelView:
         stated = window = min(window, int(metadata.get("max_length") or _API_WINDOW))
     if metadata.keys() & {"base_url", *_VLLM_ARGUMENTS, *_SGLANG_ARGUMENTS}:
         window -= 1  # these generate one token after each prompt
-    return ModelView(encoder, window, window_is_certain=bool(stated or own_config))
+    return ModelView(encoder, window, bool(stated or own_config), config)
 
 
 def _add_bos_token(metadata: Mapping[str, Any]) -> bool | None:

@@ -48,12 +48,7 @@ class Experiment:
     )
 
     def __post_init__(self) -> None:
-        size = len(self.dataset.pool)
-        if type(self.k) is not int or not 0 <= self.k <= size:
-            raise IclError(
-                f"k = {self.k!r} demonstrations cannot be drawn from the pool of "
-                f"{self.dataset.name}, which has {size}. Set --num_fewshot between 0 and {size}."
-            )
+        check_k(self.k, self.dataset)
 
     @cached_property
     def queries(self) -> list[Example]:
@@ -86,6 +81,15 @@ class Experiment:
             queries = (Example(text, query.options, "") for text in CONTENT_FREE)
             self._content_free[prompter, shown] = [prompter.prompt(q, shown) for q in queries]
         return self._content_free[prompter, shown]
+
+
+def check_k(k: int, dataset: Dataset) -> None:
+    size = len(dataset.pool)
+    if type(k) is not int or not 0 <= k <= size:
+        raise IclError(
+            f"k = {k!r} demonstrations cannot be drawn from the pool of {dataset.name}, which has "
+            f"{size}. Set --num_fewshot between 0 and {size}."
+        )
 
 
 def _first(examples: Sequence[Example], count: int | None, seed: int) -> list[Example]:

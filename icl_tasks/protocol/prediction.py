@@ -1,7 +1,7 @@
 """From log-likelihoods to a prediction."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -44,14 +44,16 @@ class Verdict:
 
 def judge(trial: Trial, loglikelihoods: Mapping[Request, float], score: Score) -> Verdict:
     """An option's score is its log-probability: per token, as in the paper, or in total."""
-    counts = np.array(
-        [r.continuation_tokens if score == "mean" else 1 for r in trial.prompt.requests]
-    )
+    counts = divisors(trial.prompt.requests, score)
     scores = _totals(trial.prompt, trial, loglikelihoods) / counts
     if trial.content_free:
         # A bias cancels only if it is divided by the same counts on both sides.
         scores = calibration.contextual(scores, _blank_totals(trial, loglikelihoods) / counts)
     return Verdict(trial.query, scores)
+
+
+def divisors(requests: Sequence[Request], score: Score) -> Values:
+    return np.array([r.continuation_tokens if score == "mean" else 1 for r in requests], float)
 
 
 def _blank_totals(trial: Trial, loglikelihoods: Mapping[Request, float]) -> Values:

@@ -1,0 +1,162 @@
+"""Dai et al. 2023 (arXiv:2212.10559): the same queries with no help, in context, and finetuned.
+
+Each piece of a prompt is tokenised alone, so that a query has the same tokens in all three
+settings. Ours: a rate is searched on pool rows, where the paper used its evaluation set.
+"""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from numpy.random import RandomState, default_rng
+
+from icl_tasks.data.example import Dataset, Example
+from icl_tasks.errors import IclError
+from icl_tasks.protocol.experiment import check_k
+from icl_tasks.protocol.tokens import Tokenizer
+from icl_tasks.protocol.variants import Draw, random_labels
+
+Setting = Literal["zsl", "icl", "ft"]
+Labels = Literal["gold", "random"]
+Descent = Literal["plain", "layer_causal"]
+Tokens = tuple[int, ...]
+
+DUAL_K = 32
+DEFAULT_SEED = 1
+DEFAULT_RATE = 5e-3  # the median of the paper's twelve
+SEARCHED_RATES = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
+
+_EVALUATION_SEED = 1
+_EVALUATION_SIZE = 2000
+_HELD_OUT_SIZE = 128
+
+
+@dataclass(frozen=True)
+class Mark:
+    """BOS or the separator. The text is empty if a back end adds the token by itself."""
+
+    text: str
+    tokens: Tokens
+
+
+@dataclass(frozen=True)
+class Question:
+    """An example in tokens. Each option starts with the space that joins it to the input."""
+
+    example: Example
+    input: Tokens
+    options: tuple[Tokens, ...]
+
+    @property
+    def answered(self) -> Tokens:
+        return self.input + self.options[self.example.options.index(self.example.answer)]
+
+    @property
+    def length(self) -> int:
+        return len(self.input) + max(map(len, self.options))
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One seed's demonstrations, which are shown in context or trained on."""
+
+    seed: int
+    demos: Sequence[Question]
+    bos: Mark
+    separator: Mark
+
+    @cached_property
+    def in_context(self) -> Mark:
+        """All that comes before a query in the `icl` setting."""
+        texts = (f"{d.example.input} {d.example.answer}{self.separator.text}" for d in self.demos)
+        tokens = (token for d in self.demos for token in d.answered + self.separator.tokens)
+        return Mark(self.bos.text + "".join(texts), (*self.bos.tokens, *tokens))
+
+    @cached_property
+    def positions(self) -> list[int]:
+        """Of the demonstrations' own tokens in `in_context`: no BOS and no separator."""
+        positions, start = [], len(self.bos.tokens)
+        for demo in self.demos:
+            positions += range(start, start + len(demo.answered))
+            start += len(demo.answered) + len(self.separator.tokens)
+        return positions
+
+
+@dataclass(frozen=True)
+class DualExperiment:
+    """Everything that decides the tokens of the three settings."""
+
+    dataset: Dataset
+    k: int
+    labels: Labels
+    tokenizer: Tokenizer
+    bos: Mark
+    separator: Mark
+    window: int
+
+    def __post_init__(self) -> None:
+        check_k(self.k, self.dataset)
+        if self._room < 0:
+            raise IclError(
+                f"The longest query of {self.dataset.name} needs {self.window - self._room} "
+                f"tokens, and the window has {self.window}. Raise icl_max_length or the model's "
+                "max_length, or leave that example out."
+            )
+
+    @cached_property
+    def queries(self) -> list[Example]:
+        return _shuffled(self.dataset.evaluation, _EVALUATION_SEED)[:_EVALUATION_SIZE]
+
+    def question(self, example: Example) -> Question:
+        tokens = self._encode(example.input)
+        options = []
+        for option in example.options:
+            whole = self._encode(f"{example.input} {option}")
+            joined = whole[: len(tokens)] == tokens and len(whole) > len(tokens)
+            options.append(whole[len(tokens) :] if joined else self._encode(" " + option))
+        return Question(example, tokens, tuple(options))
+
+    def lesson(self, seed: int) -> Lesson:
+        """The leading demonstrations that fit beside the longest query."""
+        drawn: Sequence[Example] = _shuffled(self.dataset.pool, seed)[: self.k]
+        if self.labels == "random":
+            drawn = random_labels(drawn, Draw(RandomState(seed), self.dataset.label_shares))
+        demos = [self.question(demo) for demo in drawn[: self._room]]
+        ends = itertools.accumulate(len(d.answered) + len(self.separator.tokens) for d in demos)
+        kept = bisect.bisect_right(list(ends), self._room)
+        if self.k and not kept:
+            raise IclError(
+                f"No demonstration of seed {seed} fits beside the longest query of "
+                f"{self.dataset.name} in the window of {self.window} tokens. Raise icl_max_length "
+                "or the model's max_length, or leave out the longest examples."
+            )
+        return Lesson(seed, demos[:kept], self.bos, self.separator)
+
+    def held_out(self, seed: int) -> list[Question]:
+        """The next pool rows that fit, and repeat no demonstration's input and no query's."""
+        pool = _shuffled(self.dataset.pool, seed)
+        taken = {example.input for example in (*pool[: self.k], *self.queries)}
+        fresh = (self.question(example) for example in pool if example.input not in taken)
+        fitting = (q for q in fresh if len(self.bos.tokens) + q.length <= self.window)
+        if not (questions := list(itertools.islice(fitting, _HELD_OUT_SIZE))):
+            raise IclError(
+                f"The pool of {self.dataset.name} has no rows beyond the {self.k} demonstrations "
+                "to search a learning rate on. Lower --num_fewshot, or give icl_ft_lr one rate."
+            )
+        return questions
+
+    @cached_property
+    def _room(self) -> int:
+        longest = max(self.question(query).length for query in self.queries)
+        return self.window - len(self.bos.tokens) - longest
+
+    def _encode(self, text: str) -> Tokens:
+        return self.tokenizer.encode(text, special=False)
+
+
+def _shuffled(examples: Sequence[Example], seed: int) -> list[Example]:
+    """In the order of `datasets.Dataset.shuffle`."""
+    return [examples[i] for i in default_rng(seed).permutation(len(examples))]
