@@ -20,7 +20,7 @@ _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures")
 
 def claim_cache(database: Any, lm: Any) -> None:
     """Mark an empty cache as belonging to `lm`, an `HFLM`, and refuse one that does not."""
-    ours = {"name": str(lm.model.name_or_path), "sha256": _fingerprint(lm)}
+    ours = {"name": str(lm.model.name_or_path), "sha256": fingerprint(lm)}
     if not database:
         database[_KEY] = ours
         database.commit()
@@ -37,7 +37,8 @@ def claim_cache(database: Any, lm: Any) -> None:
         )
 
 
-def _fingerprint(lm: Any) -> str:
+def fingerprint(lm: Any) -> str:
+    """A SHA-256 of the weights, the tokenizer, and the arguments that change a score."""
     config = {k: v for k, v in lm.model.config.to_dict().items() if k not in _INCIDENTAL}
     arguments = (lm.max_length, lm.prefix_token_id, lm.softmax_dtype, lm.mixed_precision_dtype)
     adapters = [

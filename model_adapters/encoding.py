@@ -5,7 +5,7 @@ from typing import Any
 from lm_eval.api.instance import Instance
 
 from icl_tasks.errors import IclError
-from icl_tasks.harness.instance import IclInstance
+from icl_tasks.harness.instance import DualInstance, IclInstance
 from icl_tasks.harness.piecewise import piecewise
 
 
@@ -20,6 +20,8 @@ class RequestEncoder:
     def __call__(self, request: Instance) -> tuple[list[int], list[int]]:
         """The tokens of the context and of the continuation."""
         context, continuation = request.args
+        if isinstance(request, DualInstance):
+            return request.tokens
         before, scored = self._pair(context, continuation)
         if not before or not 0 < len(scored) <= self._window:
             raise IclError(
@@ -44,14 +46,25 @@ class RequestEncoder:
         """A task counts tokens without seeing the model, so it may have been told wrong."""
         if not isinstance(request, IclInstance):
             return
-        if scored != request.continuation_tokens:
+        if difference := self._difference(request, scored):
             raise IclError(
-                f"{request.task_name} counted {request.continuation_tokens} tokens in "
-                f"{request.args[1][:60]!r}, and the model counts {scored}. Give the task the "
-                f"model's own tokenizer: --metadata tokenizer={self._lm.tokenizer.name_or_path}."
+                f"{request.task_name} {difference}. Give the task the model's own tokenizer: "
+                f"--metadata tokenizer={self._lm.tokenizer.name_or_path}."
             )
         if before + scored > self._window + 1:
             raise IclError(
                 f"{request.task_name} made a prompt of {before + scored} tokens, and the model "
                 f"would cut it to its window. Set --metadata icl_max_length={self._window}."
             )
+
+    def _difference(self, request: IclInstance, scored: int) -> str | None:
+        if isinstance(request, DualInstance) and not request.request.option:
+            text, tokens = request.request.question.example.input, request.request.question.input
+            if self._lm.tok_encode(text, add_special_tokens=False) != list(tokens):
+                return f"found other tokens in {text[:60]!r} than the model does"
+        if scored != request.continuation_tokens:
+            return (
+                f"counted {request.continuation_tokens} tokens in {request.args[1][:60]!r}, and "
+                f"the model counts {scored}"
+            )
+        return None

@@ -2,7 +2,10 @@
 
 import logging
 import math
+import os
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,36 +15,54 @@ from lm_eval.models.huggingface import HFLM
 from tqdm import tqdm
 
 from icl_tasks.errors import IclError
+from icl_tasks.harness.instance import DualInstance
 from icl_tasks.harness.settings import is_setting
 from model_adapters.architectures import length_limit
 from model_adapters.cache_guard import claim_cache
+from model_adapters.dual.scoring import Answer, score_dual
+from model_adapters.dual.untrained import forget
 from model_adapters.processes import join_cpu_processes
 from model_adapters.routing import SCORERS, TRIAL_TEXT, Route, listed_route, tried_route
 from model_adapters.sequences import Result, Scored
 from model_adapters.sizing import Size, Wishes, choose_size, shrinking
+from model_adapters.tree_scorer import Walk, score_tree
 from model_adapters.workload import Workload
 
 _log = logging.getLogger(__name__)
 
 
 class SharedPrefixLM(HFLM):
-    """Takes `hf`'s arguments, and `pack_size`: the number of tokens that attend together.
+    """Takes `hf`'s arguments, and three of its own.
 
-    Only `loglikelihood` differs. Generation and rolling likelihood are `hf`'s own.
+    `pack_size` is the number of tokens that attend together. `activations` is a folder for the logs
+    of the `icl_dual_*` tasks. `untrained` draws the weights anew, as a control.
+
+    Generation and rolling likelihood are `hf`'s own.
     """
 
     tokenizer: Any
 
     def __init__(
-        self, pretrained: Any, *args: Any, pack_size: int | None = None, **kwargs: Any
+        self,
+        pretrained: Any,
+        *args: Any,
+        pack_size: int | None = None,
+        activations: str | os.PathLike[str] | None = None,
+        untrained: bool = False,
+        **kwargs: Any,
     ) -> None:
         if misplaced := [key for key in kwargs if is_setting(key)]:
             raise IclError(f"{misplaced[0]} is a task setting: move it to --metadata.")
         if pack_size is not None and (type(pack_size) is not int or pack_size < 1):
             raise IclError(f"pack_size must be a positive whole number, not {pack_size!r}.")
+        _check_untrained(untrained, pretrained, kwargs)
+        self.activations = _as_folder(activations)
         if isinstance(pretrained, str) and not kwargs.get("tp_plan"):
             join_cpu_processes(kwargs.get("device"))
         super().__init__(pretrained, *args, **kwargs)
+        self.untrained = untrained
+        if untrained:
+            forget(self.model)
         if accelerator := getattr(self, "accelerator", None):
             # hf shards only where a machine has several GPUs, and numbers each machine from 0.
             self._rank, self._world_size = accelerator.process_index, accelerator.num_processes
@@ -52,39 +73,65 @@ class SharedPrefixLM(HFLM):
 
     def set_cache_hook(self, cache_hook: CacheHook) -> None:
         if cache_hook.dbdict is not None:
+            if self.activations:
+                raise IclError(
+                    "A request that --use_cache answers never reaches the model, so the log in "
+                    f"{self.activations} would have holes. Leave out --use_cache or activations=."
+                )
             claim_cache(cache_hook.dbdict, self)
         super().set_cache_hook(cache_hook)
 
     def get_model_info(self) -> dict[str, Any]:
         path = {"icl_path": self.route.path} if self.route else {}
-        return super().get_model_info() | path
+        return super().get_model_info() | path | ({"untrained": True} if self.untrained else {})
 
     def loglikelihood(
         self, requests: list[Instance], disable_tqdm: bool = False
     ) -> list[tuple[float, bool]]:
         if self.enable_thinking or not requests:  # hf refuses the first, in its own words
             return super().loglikelihood(requests, disable_tqdm)
-        work, answers = Workload(self, requests), {}
+        logged = [r for r in requests if self.activations and isinstance(r, DualInstance)]
+        answers: dict[int, Any] = {}
+        if logged:
+            answers |= zip(map(id, logged), score_dual(self, logged), strict=True)
+        elif self.activations:
+            self._say("logs the activations of the icl_dual tasks, and of no others")
+        if others := [request for request in requests if id(request) not in answers]:
+            work = Workload(self, others)
+            results = self._cached(work, self.score(work, None if disable_tqdm else "Scoring"))
+            answers |= zip(map(id, others), work.answers(results), strict=True)
+        return [answers[id(request)] for request in requests]
+
+    def loglikelihood_finetuned(self, requests: list[DualInstance]) -> list[Answer]:
+        """The harness calls this for the `icl_dual_ft_*` tasks. Nothing goes into its cache."""
+        return score_dual(self, requests)
+
+    def score(
+        self, work: Workload, title: str | None, walk: Walk | None = None
+    ) -> Iterator[Result]:
+        """Results in any order, with a progress bar if it has a title. A `walk` needs a tree."""
         precision: Any = self.mixed_precision_dtype
-        quiet = disable_tqdm or self.rank != 0
+        total, quiet = sum(map(len, work.copies)), title is None or self.rank != 0
         with (
-            tqdm(total=len(requests), desc="Scoring", disable=quiet) as bar,
+            tqdm(total=total, desc=title, disable=quiet) as bar,
             torch.autocast(self.device.type, dtype=precision, enabled=precision is not None),
         ):
-            for key, loglikelihood, is_greedy in self._score(work):
-                pair, answer = work.request(key).args, (loglikelihood, is_greedy)
-                _check_number(loglikelihood, pair[1])
-                self.cache_hook.add_partial("loglikelihood", pair, answer)
-                answers.update(dict.fromkeys(work.copies[key], answer))
-                bar.update(len(work.copies[key]))
-        return [answers[index] for index in range(len(requests))]
+            for result in self._score(work, walk):
+                _check_number(result.loglikelihood, work.request(result.key).args[1])
+                bar.update(len(work.copies[result.key]))
+                yield result
 
-    def _score(self, work: Workload) -> Iterator[Result]:
-        """Results in any order."""
+    def _cached(self, work: Workload, results: Iterator[Result]) -> Iterator[Result]:
+        for result in results:
+            self.cache_hook.add_partial("loglikelihood", work.request(result.key).args, result[1:])
+            yield result
+
+    def _score(self, work: Workload, walk: Walk | None) -> Iterator[Result]:
         route, left = self._choose_route(work), set(work.keys)
 
         def score_rest(size: Size) -> Iterator[Result]:
-            for result in SCORERS[route.path](self.model, self._shareable(work, left), size):
+            scorer = partial(score_tree, walk=walk) if walk else SCORERS[route.path]
+            for result in scorer(self.model, self._shareable(work, left), size):
                 left.remove(result.key)
                 yield result
 
@@ -97,13 +144,14 @@ class SharedPrefixLM(HFLM):
 
     def _score_plainly(self, work: Workload, keys: list[int]) -> Iterator[Result]:
         limit = length_limit(self.model)
-        long = {key for key in keys if limit and work.sequence(key).length > limit.tokens}
+        lengths = {key: work.sequence(key).length for key in keys} if limit else {}
+        long = {key for key, length in lengths.items() if limit and length > limit.tokens}
         yield from work.plainly([key for key in keys if key not in long])
         if long:
             # Rotary frequencies follow the longest sequence in a batch, and dynamic ones stay
             # there until a short one comes. So start short, and go up one request at a time.
             self._model_call(torch.tensor([[self.prefix_token_id]], device=self.device))
-        for key in sorted(long, key=lambda key: work.sequence(key).length):
+        for key in sorted(long, key=lengths.__getitem__):
             yield from work.plainly([key])
 
     def _shareable(self, work: Workload, keys: set[int]) -> Iterator[Scored]:
@@ -144,6 +192,24 @@ class SharedPrefixLM(HFLM):
         if notice not in self._said:
             self._said.add(notice)
             _log.warning("hf-icl %s.", notice)
+
+
+def _as_folder(activations: Any) -> Path | None:
+    if activations is None:
+        return None
+    if isinstance(activations, bool) or activations == "":
+        raise IclError(f"activations must be the path of a folder, not {activations!r}.")
+    return Path(str(activations)).expanduser()  # the command line reads 2024 as a number
+
+
+def _check_untrained(untrained: Any, pretrained: Any, arguments: dict[str, Any]) -> None:
+    if type(untrained) is not bool:
+        raise IclError(f"untrained must be True or False, not {untrained!r}.")
+    if untrained and (not isinstance(pretrained, str) or arguments.get("peft")):
+        raise IclError(
+            "untrained=True overwrites the weights, so it takes neither a loaded model nor an "
+            "adapter. Give pretrained a name or a folder, and leave out peft=."
+        )
 
 
 def _check_number(loglikelihood: float, continuation: str) -> None:

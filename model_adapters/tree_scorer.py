@@ -1,6 +1,6 @@
 """The `tree` path: every shared token is computed once, and no token is padding."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -14,10 +14,15 @@ from model_adapters.shortcuts import Shortcuts
 from model_adapters.sizing import Size
 from model_adapters.tree_attention import TreeAttention
 
+Walk = Callable[[Any], TreeAttention]
+"""Makes a model's attention for one walk of a tree."""
 
-def score_tree(model: Any, sequences: Iterable[Scored], size: Size) -> Iterator[Result]:
+
+def score_tree(
+    model: Any, sequences: Iterable[Scored], size: Size, walk: Walk = TreeAttention
+) -> Iterator[Result]:
     """Yields each sequence's result soon after its last pass has run."""
-    attention, shortcuts, tally = TreeAttention(model), Shortcuts(model), Tally()
+    attention, shortcuts, tally = walk(model), Shortcuts(model), Tally()
 
     def collect(done: Pass, values: Tensor) -> Iterator[Result]:
         tally.add(done.reads, *values.tolist())

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from lm_eval.api.instance import Instance
@@ -30,6 +30,14 @@ class Workload:
     def request(self, key: int) -> Instance:
         return self._requests[self.copies[key][0]]
 
+    def instances(self, key: int) -> list[Instance]:
+        return [self._requests[index] for index in self.copies[key]]
+
+    def answers(self, results: Iterable[Result]) -> list[tuple[float, bool]]:
+        """In the order of the requests."""
+        found = {i: (total, greedy) for key, total, greedy in results for i in self.copies[key]}
+        return [found[index] for index in range(len(self._requests))]
+
     def sequence(self, key: int) -> Scored:
         before, scored = self._encode(key)
         return Scored(key, (before + scored)[-(self._window + 1) :], len(scored))  # hf's own cut
@@ -51,6 +59,6 @@ class Workload:
 
     def _encode(self, key: int) -> tuple[list[int], list[int]]:
         before, scored = self._encoder(self.request(key))
-        for index in self.copies[key]:
-            self._encoder.check_agreement(self._requests[index], len(before), len(scored))
+        for instance in self.instances(key):
+            self._encoder.check_agreement(instance, len(before), len(scored))
         return before, scored

@@ -1,0 +1,165 @@
+"""The format of activation logs: one folder for each dataset and setting.
+
+`DIR/<dataset>/<setting>/` holds `manifest.json` and safetensors shards. A shard holds whole
+examples of one seed, as tensors named `<example>/<field>`. `docs/formats.md` has the details.
+"""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from safetensors.numpy import save
+
+from icl_tasks.errors import IclError, brief
+from icl_tasks.files import write_atomically
+from icl_tasks.protocol.dual import Setting
+
+FORMAT = "icl-tasks activations"
+VERSION = 1
+MANIFEST = "manifest.json"
+
+_SHARD_BYTES = 2**24
+_SHARD_EXAMPLES = 64
+
+Array = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Activations:
+    """What is recorded at one query's last token."""
+
+    h: Array
+    """Layers by width: the attention block's output, before the residual."""
+    m: Array
+    """Layers by heads by the query's tokens: the scores before softmax."""
+    to_demos: Array
+    """Layers by the demonstrations' tokens. In `icl`, the scores before softmax, summed over
+    heads. In `ft`, the query vector's product with each token's own, from its training step."""
+    option_scores: NDArray[np.float64]
+    correct: NDArray[np.bool_]
+    """For each option, whether it is the answer."""
+
+    @property
+    def right(self) -> bool:
+        return bool(self.correct[self.option_scores.argmax()])
+
+    def checksum(self) -> int:
+        total = 0
+        for tensor in vars(self).values():
+            total = zlib.crc32(repr(tensor.shape).encode() + tensor.tobytes(), total)
+        return total
+
+
+class Manifest(BaseModel):
+    """What all processes of a run agree on before they write a shard."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format: Literal["icl-tasks activations"] = "icl-tasks activations"
+    version: Literal[1] = 1
+    model: dict[str, Any]
+    dataset: str
+    setting: Setting
+    seeds: list[int] = Field(min_length=1)
+    demonstrations: list[list[tuple[str, str]]]
+    """For each seed, the inputs and labels."""
+    examples: list[int] = Field(min_length=1)
+    """Places in the shuffled evaluation set."""
+    settings: dict[str, Any]
+    learning_rate: float | None = None
+    """In `ft`, the one that was used."""
+
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.model_dump(), sort_keys=True).encode()).hexdigest()
+
+    def facts(self) -> dict[str, Any]:
+        """Flat, under the names by which an error calls them."""
+        model = {f"the model's {key}": value for key, value in self.model.items()}
+        return model | self.settings | self.model_dump(exclude={"model", "settings"})
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        content = json.loads(path.read_bytes())
+        if isinstance(content, dict) and content.get("version", VERSION) != VERSION:
+            raise IclError(
+                f"{path} has format version {content['version']!r}, and this release reads "
+                f"version {VERSION}. Upgrade icl-tasks."
+            )
+        return Manifest.model_validate(content)
+    except (OSError, UnicodeError, json.JSONDecodeError, ValidationError) as error:
+        raise IclError(
+            f"{path} is damaged ({brief(error)}). Delete its folder, and run that task again."
+        ) from None
+
+
+def first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
+    """In words, for two sets of `Manifest.facts`."""
+    for key in one | other:
+        if one.get(key) != other.get(key):
+            values = f" ({one.get(key)!r} and {other.get(key)!r})"
+            return key + (values if len(values) < 100 else "")
+    return None
+
+
+def part_folder(root: Path, manifest: Manifest) -> Path:
+    return root / manifest.dataset / manifest.setting
+
+
+def refuse_another_run(root: Path, manifest: Manifest) -> None:
+    """The same run may write again. A rate that is still to be searched is not compared."""
+    folder = part_folder(root, manifest)
+    if not (folder / MANIFEST).exists():
+        if any(folder.glob("*.safetensors")):
+            raise IclError(f"{folder} has shards but no {MANIFEST}. Delete that folder first.")
+        return
+    found = read_manifest(folder / MANIFEST).facts()
+    if manifest.learning_rate is None:
+        found["learning_rate"] = None
+    if difference := first_difference(found, manifest.facts()):
+        raise IclError(
+            f"{folder} holds the log of a run that differs from this one in {difference}. Give "
+            "activations= a new folder, or delete that one."
+        )
+
+
+class LogWriter:
+    """Writes one process's examples of one seed. Call `flush` after the last."""
+
+    def __init__(self, root: Path, manifest: Manifest, seed: int) -> None:
+        refuse_another_run(root, manifest)
+        self._folder, self._digest, self._seed = (
+            part_folder(root, manifest),
+            manifest.digest(),
+            seed,
+        )
+        self._waiting: dict[int, Activations] = {}
+        write_atomically(self._folder / MANIFEST, manifest.model_dump_json(indent=1))
+
+    def add(self, example: int, activations: Activations) -> None:
+        self._waiting[example] = activations
+        size = sum(t.nbytes for found in self._waiting.values() for t in vars(found).values())
+        if size >= _SHARD_BYTES or len(self._waiting) == _SHARD_EXAMPLES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        tensors = {
+            f"{example}/{name}": np.ascontiguousarray(tensor)
+            for example, found in self._waiting.items()
+            for name, tensor in vars(found).items()
+        }
+        checksums = {example: found.checksum() for example, found in self._waiting.items()}
+        about = {"manifest": self._digest, "seed": str(self._seed), "crc32": json.dumps(checksums)}
+        # No two processes have the same example, so none have the same name.
+        name = f"seed{self._seed}-{min(self._waiting):04}.safetensors"
+        write_atomically(self._folder / name, save(tensors, about))
+        self._waiting = {}

@@ -1,0 +1,150 @@
+"""Opens activation logs, and refuses those that are incomplete, damaged or of different runs."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, get_args
+
+from safetensors import SafetensorError, safe_open
+
+from icl_tasks.analysis.dual.log import (
+    MANIFEST,
+    Activations,
+    Manifest,
+    first_difference,
+    read_manifest,
+)
+from icl_tasks.errors import IclError, brief
+from icl_tasks.protocol.dual import Setting
+
+_SETTINGS: tuple[Setting, ...] = get_args(Setting)
+_OF_FT_ALONE = {"setting", "learning_rate", "icl_ft_lr", "icl_ft_method"}
+_OF_DEMONSTRATIONS = {"seeds", "icl_seeds", "demonstrations", "icl_dual_labels"}
+_SAME_FOR_ALL_DATASETS = ("icl_dual_labels", "icl_ft_method", "icl_score")
+
+
+@dataclass(frozen=True)
+class Log:
+    """One dataset in one setting. It is read an example at a time."""
+
+    folder: Path
+    manifest: Manifest
+    places: Mapping[tuple[int, int], tuple[Path, int]]
+    """By seed and example: the shard, and the checksum that it promises."""
+
+    def read(self, seed: int, example: int) -> Activations:
+        shard, checksum = self.places[seed, example]
+        with _opened(shard) as file:
+            found = Activations(
+                *(file.get_tensor(f"{example}/{f.name}") for f in fields(Activations))
+            )
+            if found.checksum() != checksum:
+                raise ValueError(f"example {example} does not match its checksum")
+        return found
+
+
+@dataclass(frozen=True)
+class Logs:
+    """One dataset's three logs, which are of one run."""
+
+    zsl: Log
+    icl: Log
+    ft: Log
+
+
+def find_logs(folder: Path) -> list[Path]:
+    """The folders, `folder` or below it, that were given as `activations=`."""
+    manifests = (
+        path for setting in _SETTINGS for path in folder.glob(f"**/*/{setting}/{MANIFEST}")
+    )
+    return sorted({path.parents[2] for path in manifests})
+
+
+def open_logs(root: Path) -> list[Logs]:
+    """By dataset."""
+    datasets = sorted({part.parent for s in _SETTINGS for part in root.glob(f"*/{s}/")})
+    if not datasets:
+        near = [*find_logs(root), *([root.parent] if (root / "icl" / MANIFEST).exists() else [])]
+        fix = f"Run icl_dual_sst2 on hf-icl, with activations={root} in --model_args."
+        fix = f"Did you mean {near[0]}?" if near else fix
+        raise IclError(f"{root} holds no activation logs. {fix}")
+    found = [Logs(*(open_log(folder / s) for s in _SETTINGS)) for folder in datasets]
+    for logs in found:
+        _check_one_run(logs.icl, logs.ft, _OF_FT_ALONE)
+        _check_one_run(logs.icl, logs.zsl, _OF_FT_ALONE | _OF_DEMONSTRATIONS)
+        _check_one_study(found[0].ft, logs.ft)
+    return found
+
+
+def open_log(folder: Path) -> Log:
+    """`folder` is `DIR/<dataset>/<setting>`. Only the shards' headers are read."""
+    task = f"icl_dual_{folder.name}_{folder.parent.name}"
+    if not (folder / MANIFEST).exists():
+        raise IclError(
+            f"{folder / MANIFEST} is missing, and the metrics need all three settings. Run {task} "
+            f"with activations={folder.parents[1]}."
+        )
+    manifest = read_manifest(folder / MANIFEST)
+    if manifest.setting != folder.name:
+        raise IclError(f"{folder} holds a log of the setting {manifest.setting}. Move it back.")
+    places = dict(
+        place for path in sorted(folder.glob("*.safetensors")) for place in _index(path, manifest)
+    )
+    expected = [(seed, example) for seed in manifest.seeds for example in manifest.examples]
+    if missing := sum(place not in places for place in expected):
+        raise IclError(
+            f"{folder} is incomplete: it lacks {missing:,} of {len(expected):,} examples. Wait for "
+            f"the run to end, gather the shards of all machines, or run {task} again."
+        )
+    return Log(folder, manifest, places)
+
+
+def _index(shard: Path, manifest: Manifest) -> list[tuple[tuple[int, int], tuple[Path, int]]]:
+    with _opened(shard) as file:
+        about = file.metadata()
+        digest, seed, checksums = about["manifest"], int(about["seed"]), json.loads(about["crc32"])
+        places = [((seed, int(example)), (shard, crc)) for example, crc in checksums.items()]
+    if digest != manifest.digest():
+        raise IclError(
+            f"{shard} is not of the run that its {MANIFEST} describes. Delete the folder "
+            f"{shard.parent}, and run that task again."
+        )
+    return places
+
+
+@contextmanager
+def _opened(shard: Path) -> Iterator[Any]:
+    try:
+        with safe_open(shard, "numpy") as file:
+            yield file
+    except (SafetensorError, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise IclError(
+            f"{shard} is damaged ({brief(error)}). Delete it, and run that task again."
+        ) from None
+
+
+def _check_one_run(one: Log, other: Log, may_differ: set[str]) -> None:
+    facts = (
+        {k: v for k, v in g.manifest.facts().items() if k not in may_differ} for g in (one, other)
+    )
+    _refuse(one, other, first_difference(*facts))
+
+
+def _check_one_study(one: Log, other: Log) -> None:
+    """Seeds, rates and examples go by dataset, as in the paper. The rest must not."""
+    facts = (
+        {f"the model's {key}": value for key, value in log.manifest.model.items()}
+        | {key: log.manifest.settings.get(key) for key in _SAME_FOR_ALL_DATASETS}
+        for log in (one, other)
+    )
+    _refuse(one, other, first_difference(*facts))
+
+
+def _refuse(one: Log, other: Log, difference: str | None) -> None:
+    if difference:
+        raise IclError(
+            f"{one.folder} and {other.folder} are from different runs: they differ in "
+            f"{difference}. Run the tasks with the same arguments, into a new folder."
+        )

@@ -1,0 +1,153 @@
+"""Dai et al.'s finetuning: one SGD step on each demonstration, for keys and values only.
+
+The model's own weights are never written. Float32 copies of the key and value projections stand in
+for them, which also keeps updates that half precision would round away.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from icl_tasks.errors import IclError
+from icl_tasks.protocol.dual import Descent, Lesson, Tokens
+from model_adapters.dual.anatomy import Parts, dissect
+from model_adapters.patching import replaced
+
+_LOSS_SCALE = 64  # keeps float16 gradients from underflowing, and rounds nothing
+_CHECKED_DEMOS = 8
+_DIVERGED = 1.25  # the loss on demonstrations after training on them, over that before
+
+Loss = Callable[[Any, Parts, Tensor], Tensor]
+
+
+class DivergedError(IclError):
+    def __init__(self, rate: float, sign: str) -> None:
+        super().__init__(
+            f"Finetuning diverged at the learning rate {rate:g}: {sign}. Lower icl_ft_lr, to "
+            f"{rate / 10:g} for example, or set it to search."
+        )
+
+
+@contextmanager
+def finetuned(
+    model: Any,
+    lesson: Lesson,
+    rate: float,
+    descent: Descent,
+    before_step: Callable[[Tokens], None] = lambda _: None,
+) -> Iterator[None]:
+    """Inside the block, `model` has been trained on the lesson's demonstrations."""
+    parts = dissect(model)
+    sequences = [lesson.bos.tokens + demo.answered for demo in lesson.demos]
+
+    def loss(tokens: Tokens) -> Tensor:
+        return _LOSSES[descent](model, parts, torch.tensor([tokens], device=model.device))
+
+    with ExitStack() as stack:
+        weights = [
+            weight
+            for layer, moving in parts.projections.items()
+            for weight in stack.enter_context(_standing_in(layer, moving, rate))
+        ]
+        start = _mean_loss(loss, sequences[:_CHECKED_DEMOS])
+        for step, tokens in enumerate(sequences, start=1):
+            before_step(tokens)
+            if not math.isfinite(value := _step(partial(loss, tokens), weights)):
+                raise DivergedError(rate, f"the loss of step {step} is {value}")
+        end = _mean_loss(loss, sequences[:_CHECKED_DEMOS])
+        if not end <= _DIVERGED * start:
+            raise DivergedError(rate, f"its loss rose from {start:.3g} to {end:.3g}")
+        if not rate:
+            stack.close()  # the copies round otherwise than half precision, which is no update
+        yield
+
+
+def _step(loss: Callable[[], Tensor], weights: Sequence[Tensor]) -> float:
+    with torch.enable_grad():
+        value = loss()
+        torch.autograd.backward(value * _LOSS_SCALE, inputs=weights)
+    return value.item()
+
+
+@torch.no_grad()
+def _mean_loss(loss: Callable[[Tokens], Tensor], sequences: Sequence[Tokens]) -> float:
+    return fmean([loss(tokens).item() for tokens in sequences] or [0])
+
+
+@contextmanager
+def _standing_in(layer: Any, moving: Tensor, rate: float) -> Iterator[list[nn.Parameter]]:
+    """Copies of the layer's weights, each of which descends as soon as it has a gradient."""
+    _check_trainable(layer)
+    copies = {
+        name: nn.Parameter(weight.detach().to(torch.float32, copy=True))
+        for name, weight in layer.named_parameters()
+    }
+    steps = moving.to(layer.weight.device) * (rate / _LOSS_SCALE)
+    for weight in copies.values():
+        by_row = weight.ndim == 2 and not isinstance(layer, Conv1D)
+        weight.register_post_accumulate_grad_hook(  # type: ignore[no-untyped-call]
+            partial(_descend, steps[:, None] if by_row else steps)
+        )
+    with (
+        replaced(layer, "_parameters", layer._parameters | copies),
+        replaced(layer, "forward", partial(_in_float32, layer.forward)),
+    ):
+        yield list(copies.values())
+
+
+@torch.no_grad()
+def _descend(steps: Tensor, weight: Any) -> None:
+    weight.addcmul_(weight.grad, steps, value=-1)
+    weight.grad = None
+
+
+def _in_float32(forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
+    kind = states.device.type
+    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else states.dtype
+    with torch.autocast(kind, enabled=False):
+        return forward(states.float()).to(dtype)
+
+
+def _check_trainable(layer: Any) -> None:
+    weight = getattr(layer, "weight", None)
+    if type(layer) not in (nn.Linear, Conv1D) or type(weight) is not nn.Parameter or weight.is_meta:
+        raise IclError(
+            "Finetuning needs plain key and value weights in memory, and this model's are "
+            f"quantised, adapted, sharded or offloaded ({type(layer).__name__}). Load it without "
+            "that; parallelize=True can spread it over several GPUs."
+        )
+
+
+def _plain_loss(model: Any, _: Parts, tokens: Tensor) -> Tensor:
+    return _cross_entropy(model(input_ids=tokens, use_cache=False).logits, tokens)
+
+
+def _layer_causal_loss(model: Any, parts: Parts, tokens: Tensor) -> Tensor:
+    """Deutch et al. 2024: each block learns from its own output, and from no later block's."""
+    outputs: list[Tensor] = []
+
+    def keep(_block: nn.Module, _inputs: Any, output: Any) -> None:
+        outputs.append(output[0] if isinstance(output, tuple) else output)
+
+    with ExitStack() as stack:
+        for block in parts.blocks:
+            stack.enter_context(
+                block.register_forward_pre_hook(lambda _, x: (x[0].detach(), *x[1:]))
+            )
+            stack.enter_context(block.register_forward_hook(keep))
+        model.base_model(input_ids=tokens, use_cache=False)
+    return torch.stack([_cross_entropy(parts.read_out(out), tokens) for out in outputs]).sum()
+
+
+def _cross_entropy(logits: Tensor, tokens: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(logits[0, :-1].float(), tokens[0, 1:].to(logits.device))
+
+
+_LOSSES: dict[Descent, Loss] = {"plain": _plain_loss, "layer_causal": _layer_causal_loss}

@@ -1,0 +1,130 @@
+"""Scores requests with a recorder on, and writes each example as soon as it is whole."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from icl_tasks.analysis.dual.log import Activations, LogWriter, Manifest, refuse_another_run
+from icl_tasks.harness.instance import DualInstance, DualRun
+from icl_tasks.protocol.prediction import divisors
+from model_adapters.cache_guard import fingerprint
+from model_adapters.dual.recorder import Probe, Recorded, Recorder
+from model_adapters.sequences import Result
+from model_adapters.workload import Workload
+
+if TYPE_CHECKING:
+    from model_adapters.hf_icl import SharedPrefixLM
+
+# Files may move between two tasks of a run. Hashes stand for their content.
+_PATHS = {"icl_data_dir", "icl_data", "icl_eval_data", "dataset_source", "tokenizer"}
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Query:
+    """An evaluation example's requests, and their keys, in the order of its options."""
+
+    instances: list[DualInstance]
+    keys: list[int]
+
+    @property
+    def probe(self) -> Probe:
+        request = self.instances[0].request
+        return Probe(len(request.before), len(request.before) + len(request.question.input) - 1)
+
+    def activations(self, recorded: Recorded, results: dict[int, Result]) -> Activations:
+        first, requests = self.instances[0], [instance.request for instance in self.instances]
+        totals = np.array([results[key].loglikelihood for key in self.keys])
+        example = first.request.question.example
+        return Activations(
+            *(np.array(tensor.numpy()) for tensor in recorded),
+            option_scores=totals / divisors(requests, first.run.score),
+            correct=np.array([option == example.answer for option in example.options]),
+        )
+
+
+def manifests_for(
+    lm: "SharedPrefixLM", runs: Sequence[DualRun], root: Path
+) -> dict[DualRun, Manifest]:
+    """Refuses, before any work, a folder that holds another run."""
+    model = {
+        "name": str(lm.model.name_or_path),
+        "untrained": lm.untrained,
+        "architecture": lm.model.config.model_type,
+        "dtype": str(lm.mixed_precision_dtype or lm.model.dtype).removeprefix("torch."),
+        "sha256": fingerprint(lm),
+    }
+    if torch.finfo(lm.mixed_precision_dtype or lm.model.dtype).bits < 32:
+        _log.warning(
+            "Activations in %s are rounded by about as much as a small update changes them, which "
+            "pulls the dual metrics towards those of noise. Add dtype=float32 to --model_args.",
+            model["dtype"],
+        )
+    manifests = {run: _manifest(run, model) for run in runs}
+    for manifest in manifests.values():
+        refuse_another_run(root, manifest)
+    return manifests
+
+
+def score_into_log(
+    lm: "SharedPrefixLM", work: Workload, trained: Sequence[Tensor], writer: LogWriter
+) -> list[Result]:
+    """`work` is of one task and seed. `trained` is for `Recorder`."""
+    queries, first = _queries(work), work.request(0)
+    assert isinstance(first, DualInstance)
+    demos = first.run.lessons[first.request.seed].positions if first.run.setting == "icl" else ()
+    probes = {query.keys[0]: query.probe for query in queries.values()}
+    users = Counter(query.keys[0] for query in queries.values())
+    waiting: defaultdict[int, set[int]] = defaultdict(set)
+    for example, query in queries.items():
+        for key in query.keys:
+            waiting[key].add(example)
+    found: dict[int, Recorded] = {}
+    results: dict[int, Result] = {}
+    walk = partial(Recorder, probes=probes, found=found, demos=demos, trained=trained)
+    for result in lm.score(work, first.task_name, walk):
+        results[result.key] = result
+        for example in sorted(waiting.pop(result.key)):
+            query = queries[example]
+            if all(key in results for key in query.keys):
+                writer.add(example, query.activations(found[query.keys[0]], results))
+                users[query.keys[0]] -= 1
+                if not users[query.keys[0]]:
+                    del found[query.keys[0]]
+    writer.flush()
+    return list(results.values())
+
+
+def _queries(work: Workload) -> dict[int, _Query]:
+    """By place in the evaluation set. Examples with the same text share their keys."""
+    options: defaultdict[int, dict[int, tuple[Any, int]]] = defaultdict(dict)
+    for key in work.keys:
+        for instance in work.instances(key):
+            options[instance.doc["index"]][instance.idx] = (instance, key)
+    ordered = {example: [own[i] for i in sorted(own)] for example, own in options.items()}
+    return {
+        example: _Query([instance for instance, _ in own], [key for _, key in own])
+        for example, own in ordered.items()
+    }
+
+
+def _manifest(run: DualRun, model: dict[str, Any]) -> Manifest:
+    lessons = run.lessons.values()
+    return Manifest(
+        model=model,
+        dataset=run.dataset,
+        setting=run.setting,
+        seeds=list(run.lessons),
+        demonstrations=[[(d.example.input, d.example.answer) for d in s.demos] for s in lessons],
+        examples=list(run.examples),
+        settings={key: value for key, value in run.record.items() if key not in _PATHS},
+    )

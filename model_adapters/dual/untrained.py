@@ -1,0 +1,28 @@
+"""Deutch et al.'s control: a model of the same shape that has learnt nothing."""
+
+from typing import Any
+
+import torch
+
+from icl_tasks.errors import IclError
+
+_SEED = 0
+
+
+@torch.no_grad()
+def forget(model: Any) -> None:
+    """Draws all weights anew, by the architecture's own rule. Each process draws the same."""
+    if not any(weight.is_meta or not weight.is_floating_point() for weight in model.parameters()):
+        for weight in model.parameters():
+            weight.fill_(torch.nan)  # so that one which the rule passes over cannot stay trained
+        for part in (*model.modules(), *model.parameters()):
+            part._is_hf_initialized = False
+        with torch.random.fork_rng(range(torch.accelerator.device_count())):
+            torch.manual_seed(_SEED)
+            model.initialize_weights()
+        if not any(weight.isnan().any() for weight in model.parameters()):
+            return
+    raise IclError(
+        "untrained=True cannot draw all of this model's weights anew. Load it without "
+        "quantisation, offloading or an adapter, or save a model made by from_config and name it."
+    )
