@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from icl_tasks.cli import check, dual, report, run, train
 from icl_tasks.errors import IclError
 
 app = typer.Typer(
-    help="Inspect the in-context learning tasks that icl-tasks adds to lm-eval.",
+    help="Study what in-context learning depends on, through lm-eval.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -31,7 +32,9 @@ def show(
     context: typer.Context,
     task: Annotated[str, typer.Argument(help="A name such as icl_random_labels_sample.")],
     example: Annotated[int, typer.Option(min=0, help="The example's doc_id.")] = 0,
-    num_fewshot: Annotated[int, typer.Option("--num_fewshot", help="Demonstrations.")] = 16,
+    num_fewshot: Annotated[
+        int | None, typer.Option("--num_fewshot", help="Demonstrations. By default the task's.")
+    ] = None,
     model_args: Annotated[
         list[str] | None,
         typer.Option("--model_args", help="As for lm_eval. GPT-2's tokenizer by default."),
@@ -60,14 +63,16 @@ def show(
         merged["tokenizer"] = "gpt2"
 
     from icl_tasks.cli.show import print_prompt
-    from icl_tasks.harness.setup import Flags, set_up
+    from icl_tasks.harness.setup import Flags
+    from icl_tasks.harness.task import set_up_any
     from icl_tasks.harness.tokenizer import view_model
 
     render = None
     if apply_chat_template:
         render = partial(view_model(merged).tokenizer.render_chat, **template_variables(arguments))
-    flags = Flags(num_fewshot, None, system_instruction, render, fewshot_as_multiturn == "true")
-    print_prompt(set_up(found, merged, flags), example)
+    k = found.default_k if num_fewshot is None else num_fewshot
+    flags = Flags(k, None, system_instruction, render, fewshot_as_multiturn == "true")
+    print_prompt(set_up_any(found, merged, flags), example)
 
 
 @app.command("export-yamls")
@@ -76,6 +81,10 @@ def export(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     from icl_tasks.harness.export import export_yamls
 
     print(f"Wrote {export_yamls(folder)} files. Use them with: lm_eval --include_path {folder} ...")
+
+
+for command in (run, report, check, dual, train):
+    command.add_to(app)
 
 
 def main() -> None:
