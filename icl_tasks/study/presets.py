@@ -21,6 +21,9 @@ from icl_tasks.study.documents import Document, read_document
 PRESETS = BUNDLE / "studies"
 DUAL_VARIANTS = ("dual_zsl", "dual_icl", "dual_ft")
 
+# What --metadata may say about a model whose arguments do not.
+_OF_MODEL = {"tokenizer", "max_length", "add_bos_token"}
+
 _log = logging.getLogger(__name__)
 
 _LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
@@ -92,7 +95,9 @@ def jobs_of(presets: Sequence[Preset], overrides: Overrides) -> list[Job]:
     jobs: dict[str, dict[str, Job]] = {}
     for preset, *choices in zip(presets, variants, methods, strict=True):
         metadata = preset.metadata | dict(overrides.metadata)
-        parse_settings(metadata)
+        parse_settings(
+            {k: v for k, v in metadata.items() if k not in _OF_MODEL}, allow_others=False
+        )
         tasks = _tasks(overrides.datasets or preset.datasets, *choices)
         counts: Sequence[int | None] = overrides.num_fewshot or preset.num_fewshot or [None]
         for (dataset, task), k in itertools.product(tasks, counts):

@@ -39,8 +39,9 @@ def read_results(folders: Iterable[Path | str]) -> list[TaskResult]:
     )
     # Ours come last and so win, since they always have predictions.
     results = [*_recognised(plain_by_age, ours_by_age), *ours_by_age]
-    latest = {_run(result): result for result in results}
-    return sorted(_named_apart(list(latest.values())), key=lambda r: (r.model, r.task, r.k))
+    latest = sorted({_run(result): place for place, result in enumerate(results)}.values())
+    named = _named_apart([results[place] for place in latest])
+    return sorted(named, key=lambda result: (result.model, result.task, result.k))
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -96,9 +97,8 @@ def _agrees(part: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
 
 def _run(result: TaskResult) -> tuple[object, ...]:
     what = digest([result.model_identity, deciding(result.record)])
-    # Only --samples, which the record holds, chooses other examples than the first.
-    examples = result.predictions.examples if result.predictions else range(result.example_count)
-    return result.model, result.task, result.k, what, hash(tuple(examples))
+    # The examples are the first ones, or those of --samples, whose hash is in the record.
+    return result.model, result.task, result.k, what, result.example_count
 
 
 def _named_apart(results: Sequence[TaskResult]) -> Iterator[TaskResult]:

@@ -1,0 +1,73 @@
+"""Presets, and how flags change them."""
+
+import pytest
+
+from icl_tasks.errors import IclError
+from icl_tasks.harness.catalogue import find_task
+from icl_tasks.study.presets import PRESETS, Overrides, jobs_of, read_presets
+
+SIZES = {
+    "quick": 3,
+    "dai2023": 6 * 3,
+    "min2022_main": 26 * 2 * 3,
+    "min2022_correct_share": 9 * 2 * 6,
+    "min2022_k": 9 * 2 * (1 + 2 * 4),
+    "min2022_templates": 9 * 2 * 5,
+    "min2022_inputs": 9 * 2 * 4,
+    "min2022_label_space": 9 * 2 * 4,
+    "min2022_format": 9 * 2 * 7,
+}
+
+
+def jobs(*names, **flags):
+    return jobs_of(read_presets([str(name) for name in names], ()), Overrides(**flags))
+
+
+@pytest.mark.parametrize("name", [path.stem for path in PRESETS.glob("*.yaml")])
+def test_a_preset_names_real_tasks(name):
+    assert len([find_task(job.task) for job in jobs(name)]) == SIZES[name]
+
+
+def test_a_task_of_several_presets_is_there_once():
+    names = [name for name in SIZES if name.startswith("min2022")]
+    beyond_main = 4 + 2 * 3 + 2 + 1 + 1 + 2  # shares, other k, templates, inputs, words, format
+    assert len(jobs(*names)) == SIZES["min2022_main"] + 9 * 2 * beyond_main
+
+
+def test_a_variant_goes_to_the_presets_that_have_it_or_else_to_all():
+    flags = {"datasets": ["rte"], "methods": ["direct"], "variants": ["ood_inputs", "correct0"]}
+    found = [(job.task, job.k) for job in jobs("min2022_inputs", "min2022_k", **flags)]
+    others = [("icl_correct0_rte", k) for k in (16, 4, 8, 32)]
+    assert found == [("icl_ood_inputs_rte", 16), *others]
+
+
+def test_multiple_choice_is_left_out_of_a_variant_for_classification(caplog):
+    found = jobs("quick", datasets=["copa", "rte"], variants=["abstract_labels"])
+    assert [job.task for job in found] == ["icl_abstract_labels_rte"]
+    assert "icl_abstract_labels_copa" in caplog.text
+
+
+def test_flags_win_over_a_file(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text(
+        "datasets: rte\nvariants: gold_labels\nlimit: 50\nmetadata: {icl_seeds: 1, icl_score: sum}"
+    )
+    (job,) = jobs(file, metadata={"icl_seeds": 2})
+    assert (job.k, job.limit, job.metadata) == (None, 50, {"icl_seeds": 2, "icl_score": "sum"})
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("num_fewshots: 4", "Did you mean num_fewshot"),
+        ("version: 2", "reads version 1, not 2"),
+        ("datasets: sst2", "datasets is there twice"),
+        ("limit: yes", "limit: Input should be a valid number"),
+        ("metadata: {seeds: 1}", "Did you mean icl_seeds"),
+        ("methods: [", "not valid YAML"),
+    ],
+)
+def test_a_faulty_file_is_refused(tmp_path, line, message):
+    (tmp_path / "mine.yaml").write_text(f"datasets: rte\nvariants: gold_labels\n{line}")
+    with pytest.raises(IclError, match=message):
+        jobs(tmp_path / "mine.yaml")
