@@ -2,6 +2,7 @@
 
 import pytest
 from lm_eval.models.huggingface import HFLM
+from support import DEVICE
 
 from model_adapters.hf_icl import SharedPrefixLM
 
@@ -25,7 +26,7 @@ def random_pairs(rng, count=30):
 def assert_same_as_hf(model, tokenizer, requests, pack_size=None, batch_size=1, **arguments):
     """Returns the number of tokens that `hf-icl` put through the model, and the number for `hf`."""
     counts = []
-    embedding = model.get_input_embeddings()
+    embedding = model.to(DEVICE).get_input_embeddings()
     with embedding.register_forward_hook(lambda _, inputs, __: counts.append(inputs[0].numel())):
         sizes = {"pack_size": pack_size, "batch_size": batch_size}
         ours = SharedPrefixLM(model, tokenizer=tokenizer, **sizes, **arguments)

@@ -17,6 +17,7 @@ from icl_tasks.data.spec import BUNDLE
 
 END = "<|end|>"
 VOCABULARY = 1000
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def train_tokenizer(*, merges_newline=False, template=None):

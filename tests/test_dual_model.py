@@ -9,7 +9,7 @@ import pytest
 import torch
 from lm_eval.evaluator import evaluate
 from lm_eval.tasks import TaskManager
-from support import tiny_model
+from support import DEVICE, tiny_model
 
 from icl_tasks.analysis.dual import analyse
 from icl_tasks.analysis.dual.reading import open_logs
@@ -25,12 +25,15 @@ RATE, K, LIMIT = 0.02, 4, 5
 def run(model, tokenizer, folder=None, tasks="icl_dual_sample", arguments=None, **settings):
     """In small packs and passes, so that prompts and queries span several."""
     arguments = {"pack_size": 8, "batch_size": 3} | (arguments or {})
-    lm = SharedPrefixLM(model, tokenizer=tokenizer, activations=folder, **arguments)
+    lm = SharedPrefixLM(model.to(DEVICE), tokenizer=tokenizer, activations=folder, **arguments)
     metadata = {"pretrained": model, "tokenizer": tokenizer, "icl_ft_lr": RATE} | settings
     loaded = TaskManager(include_defaults=False, metadata=metadata).load(tasks)
     for task in loaded["tasks"].values():
         task.set_config("num_fewshot", K)
-    return evaluate(lm=lm, task_dict=loaded, limit=LIMIT), loaded["tasks"]
+    try:
+        return evaluate(lm=lm, task_dict=loaded, limit=LIMIT), loaded["tasks"]
+    finally:
+        model.cpu()
 
 
 def scores(results, setting):

@@ -29,7 +29,8 @@ class MoAttnGPT2Attention(gpt2.GPT2Attention):
         query, key, new = (_heads(self, states) for states in fused)
         key, values = _remember(self, cache, key, new, more)
         if self.reorder_and_upcast_attn and self.config._attn_implementation == "eager":
-            output, weights = self._upcast_and_reordered_attn(query, key, values, attention_mask)
+            upcast: Any = self._upcast_and_reordered_attn
+            output, weights = upcast(query, key, values, attention_mask)
         else:
             more |= {"dropout": self.attn_dropout.p if self.training else 0.0}
             kernel = _kernel(self, gpt2.eager_attention_forward)

@@ -19,7 +19,8 @@ _MARK = " (momentum attention: use --model moattn, or import model_adapters.moat
 
 
 def checked_eta(eta: Any) -> float:
-    if isinstance(eta, bool) or not isinstance(eta, Real) or not 0 <= float(eta) < 1:
+    is_number = isinstance(eta, Real) and not isinstance(eta, bool)
+    if not (is_number and 0 <= eta < 1 and float(eta) < 1):
         raise IclError(f"eta must be a number from 0 up to but not including 1, not {eta!r}.")
     return float(eta)
 
@@ -73,7 +74,7 @@ CONFIGS: dict[Any, Any] = {GPT2Config: MoAttnGPT2Config, LlamaConfig: MoAttnLlam
 
 def config_with_eta(config: Any, eta: Any) -> Any:
     """A copy of a plain or momentum config."""
-    kind = type(config) if isinstance(config, MomentumConfig) else CONFIGS.get(type(config))
+    kind: Any = type(config) if isinstance(config, MomentumConfig) else CONFIGS.get(type(config))
     if kind is None:
         raise IclError(
             f"Momentum attention is built for the GPT-2 and Llama families, not for "

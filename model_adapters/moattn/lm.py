@@ -7,7 +7,7 @@ from typing import Any
 from icl_tasks.errors import IclError
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn.config import MomentumConfig, checked_eta, config_with_eta
-from model_adapters.moattn.model import MODELS, with_momentum
+from model_adapters.moattn.model import MomentumModel, with_momentum
 
 _OTHER_LOADERS = ("autogptq", "gptqmodel", "gguf_file", "delta")
 
@@ -34,7 +34,7 @@ class MoAttnLM(SharedPrefixLM):
     def _from_object(self, model: Any) -> Any:
         """The caller's model is never changed."""
         inner = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT's
-        trained = inner.config.eta if isinstance(inner, tuple(MODELS.values())) else None
+        trained = inner.config.eta if isinstance(inner, MomentumModel) else None
         eta = self._choose_eta(trained)
         return model if eta == trained else with_momentum(model, eta)
 

@@ -29,24 +29,27 @@ from model_adapters.moattn.config import (
 from model_adapters.moattn.momentum import plan_momentum
 
 
-class MoAttnGPT2ForCausalLM(GPT2LMHeadModel):
+class MomentumModel(PreTrainedModel):
+    """What the families share."""
+
+    def __init__(self, config: Any) -> None:
+        checked_eta(getattr(config, "eta", None))
+        with config.unmarked():
+            super().__init__(config)
+        _switch_attention(self)
+
+    @classmethod
+    def is_custom_code(cls) -> bool:
+        """For custom code, `initialize_weights` would skip GPT-2's scaling by depth."""
+        return cls.is_remote_code()
+
+
+class MoAttnGPT2ForCausalLM(MomentumModel, GPT2LMHeadModel):
     config: MoAttnGPT2Config
 
-    def __init__(self, config: MoAttnGPT2Config) -> None:
-        checked_eta(getattr(config, "eta", None))
-        with config.unmarked():
-            super().__init__(config)
-        _switch_attention(self)
 
-
-class MoAttnLlamaForCausalLM(LlamaForCausalLM):
+class MoAttnLlamaForCausalLM(MomentumModel, LlamaForCausalLM):
     config: MoAttnLlamaConfig
-
-    def __init__(self, config: MoAttnLlamaConfig) -> None:
-        checked_eta(getattr(config, "eta", None))
-        with config.unmarked():
-            super().__init__(config)
-        _switch_attention(self)
 
 
 MODELS: dict[Any, Any] = {

@@ -70,7 +70,8 @@ def _check_supported(mask: Any, cache: Any) -> None:
 def _attention_unpacks(body: Any, given: Mapping[str, Any], cache: Any) -> bool:
     """Whether transformers takes a jump in the positions for a new text. A cache stops that."""
     wanted = body.config.use_cache if given.get("use_cache") is None else given["use_cache"]
-    caches = cache is not None or (wanted and not (body.gradient_checkpointing and body.training))
+    recomputes = body.gradient_checkpointing and body.training and torch.is_grad_enabled()
+    caches = cache is not None or (wanted and not recomputes)
     return not caches or bool(is_flash_attention_requested(body.config))
 
 

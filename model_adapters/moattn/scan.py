@@ -33,7 +33,7 @@ class Scan(NamedTuple):
 def plan_scan(decay: Decay, real: Tensor, texts: Tensor) -> Scan:
     """`real` is false for padding, and `texts` numbers the texts that are packed into a row."""
     spare = (0, -real.shape[1] % CHUNK)
-    real, texts = (nn.functional.pad(x, spare).unflatten(1, (-1, CHUNK)) for x in (real, texts))
+    real, texts = (_in_chunks(nn.functional.pad(x, spare)) for x in (real, texts))
     elapsed = real.flatten(1).cumsum(1).view_as(real)
     clock = elapsed - real.long()  # the number of real tokens before each
     start, end, first, last = clock[..., :1], elapsed[..., -1:], texts[..., :1], texts[..., -1:]
@@ -50,6 +50,10 @@ def scanned(scan: Scan, values: Tensor) -> Tensor:
     """The sums for `values` of the shape (batch, token, ...), in their shape and type."""
     sums: Tensor = _Linear.apply(values.flatten(2), scan)  # type: ignore[no-untyped-call]
     return sums.view(values.shape)
+
+
+def _in_chunks(tokens: Tensor) -> Tensor:
+    return torch.unflatten(tokens, 1, (-1, CHUNK))
 
 
 def _gaps(later: Tensor, earlier: Tensor) -> Tensor:
@@ -70,7 +74,7 @@ class _Linear(torch.autograd.Function):
         length, chunks = values.shape[1], values.to(within.dtype)
         if length % CHUNK:
             chunks = nn.functional.pad(chunks, (0, 0, 0, -length % CHUNK))
-        chunks = chunks.unflatten(1, (-1, CHUNK))
+        chunks = _in_chunks(chunks)
         with without_autocast(values):
             carried = across @ (leaving @ chunks).squeeze(2)
             sums = (within @ chunks).addcmul_(entering, carried.unsqueeze(2))

@@ -58,7 +58,7 @@ class TreeSum:
         with without_autocast(values):
             shares = (self._to_parents @ inflow)[layout.link_parents]
             inflow.index_add_(0, layout.links, shares, alpha=self._eta)
-            totals = (self._within @ inflow.unflatten(0, (-1, self._chunk))).flatten(0, 1)
+            totals = (self._within @ torch.unflatten(inflow, 0, (-1, self._chunk))).flatten(0, 1)
         self._totals[layer] = torch.cat([before[: self._kept + 1], totals[layout.path]])
         return totals[: len(values)].sub_(values).to(new).view(new.shape)
 
@@ -76,7 +76,7 @@ def _lay_out(positions: list[int], chunk: int) -> _Layout:
     parent = order[torch.searchsorted(keys, (depths - 1) * count + rows) - 1]
     has_parent = (depths[parent] == depths - 1) & (parent < rows)
     links = rows[has_parent & (parent // chunk < rows // chunk)]
-    parents, link_parents = parent[links].unique(return_inverse=True)
+    parents, link_parents = torch.unique(parent[links], return_inverse=True)
     path = rows[(successors[:count] == count) & (depths <= depths[-1])]
     depths = nn.functional.pad(depths, (0, spare))
     return _Layout(depths, successors, rows[~has_parent], links, parents, link_parents, path)

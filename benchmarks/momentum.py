@@ -1,0 +1,143 @@
+"""Times momentum attention against the plain model, in training and in scoring.
+
+A training step is the forward pass, the backward pass and AdamW. Scoring is `loglikelihood` on a
+task's requests for one seed, by `moattn` and by `hf-icl`. The two take turns, in alternating order,
+and the figure is the median of the ratios within a pair, so a drift in the machine's speed cancels.
+"""
+
+import argparse
+import logging
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from lm_eval.tasks import TaskManager
+from transformers import AutoModelForCausalLM
+
+from model_adapters.hf_icl import SharedPrefixLM
+from model_adapters.moattn import with_momentum
+from model_adapters.moattn.lm import MoAttnLM
+
+TRAINING_TARGET = 1.10
+SCORING_TARGET = 1.15
+
+Job = Callable[[], object]
+
+
+def training_step(model: Any, tokens: torch.Tensor, dtype: torch.dtype) -> Job:
+    # The rate is 0, so that both models keep their weights and meet the same numbers each time.
+    optimizer = torch.optim.AdamW(model.train().parameters(), lr=0, fused=True)
+
+    def step() -> None:
+        with torch.autocast(tokens.device.type, dtype, enabled=dtype != torch.float32):
+            loss = model(tokens, labels=tokens, use_cache=False).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def training_jobs(options: argparse.Namespace) -> tuple[Job, Job]:
+    plain: Any = AutoModelForCausalLM.from_pretrained(options.pretrained, dtype=torch.float32)
+    # On a CPU, dropout in attention turns the fused kernel off, which would flatter momentum.
+    for module in plain.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0
+    twin = with_momentum(plain.to(options.device), options.eta)
+    shape, dtype = (options.batch_size, options.length), getattr(torch, options.dtype)
+    tokens = torch.randint(plain.config.vocab_size, shape, device=options.device)
+    return training_step(plain, tokens, dtype), training_step(twin, tokens, dtype)
+
+
+def scoring_jobs(options: argparse.Namespace) -> tuple[Job, Job]:
+    metadata = {"pretrained": options.pretrained, "icl_seeds": 100}
+    loaded = TaskManager(include_defaults=False, metadata=metadata).load(options.task)
+    task: Any = loaded["tasks"][options.task]
+    task.build_all_requests(limit=options.limit)
+    loading = {"device": options.device, "dtype": options.dtype}
+    plain = SharedPrefixLM(options.pretrained, **loading)
+    twin = MoAttnLM(options.pretrained, eta=options.eta, **loading)
+    return (
+        lambda: plain.loglikelihood(task.instances, disable_tqdm=True),
+        lambda: twin.loglikelihood(task.instances, disable_tqdm=True),
+    )
+
+
+def seconds(job: Job, device: str) -> float:
+    start = time.perf_counter()
+    job()
+    torch.get_device_module(torch.device(device)).synchronize(device)
+    return time.perf_counter() - start
+
+
+def in_turns(jobs: tuple[Job, Job], options: argparse.Namespace) -> list[tuple[float, float]]:
+    """Seconds for the plain and the momentum model, after a pair that warms both up."""
+    pairs = []
+    for turn in range(options.pairs + 1):
+        times = {i: seconds(jobs[i], options.device) for i in ((0, 1), (1, 0))[turn % 2]}
+        pairs.append((times[0], times[1]))
+    return pairs[1:]
+
+
+def meets(name: str, pairs: list[tuple[float, float]], target: float) -> bool:
+    """Prints the table's row."""
+    ratios = [twin / plain for plain, twin in pairs]
+    plain, twin = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
+    ratio, spread = statistics.median(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
+    cells = (name, f"{plain:,.0f}", f"{twin:,.0f}", f"{ratio:.3f} ({spread})", f"{target:.2f}")
+    print(f"| {' | '.join(cells)} |", flush=True)
+    return ratio <= target
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--pretrained", default="gpt2", help="a plain GPT-2 or Llama")
+    parser.add_argument("--eta", type=float, default=0.9)
+    parser.add_argument("--length", type=int, default=1024, help="of a training sequence")
+    parser.add_argument("--task", default="icl_gold_labels_sst2")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="default: by the device")
+    parser.add_argument("--batch_size", type=int, help="in training; default: 1 on a CPU, else 8")
+    parser.add_argument("--limit", type=int, help="examples; default: 100 on a CPU, else 1,000")
+    parser.add_argument("--pairs", type=int, help="default: 8 on a CPU, else 30")
+    on_cpu = torch.device(parser.parse_known_args()[0].device).type == "cpu"
+    if on_cpu:
+        parser.set_defaults(dtype="float32", batch_size=1, limit=100, pairs=8)
+    else:
+        parser.set_defaults(dtype="bfloat16", batch_size=8, limit=1000, pairs=30)
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    for name in ("lm_eval", "model_adapters.moattn"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    torch.manual_seed(0)
+    print(
+        f"{options.pretrained}, eta = {options.eta}, {options.dtype}, {options.device}, "
+        f"{torch.get_num_threads()} threads, {options.pairs} pairs"
+    )
+    print("| Work | Plain, ms | Momentum, ms | Ratio (range) | Target |")
+    cases = (
+        (
+            f"Training, {options.batch_size} x {options.length:,} tokens",
+            training_jobs,
+            TRAINING_TARGET,
+        ),
+        (f"Scoring `{options.task}`", scoring_jobs, SCORING_TARGET),
+    )
+    missed = [
+        name
+        for name, jobs, target in cases
+        if not meets(name, in_turns(jobs(options), options), target)
+    ]
+    if missed:
+        sys.exit(f"Slower than the target: {missed}")
+
+
+if __name__ == "__main__":
+    main()
