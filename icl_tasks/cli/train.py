@@ -1,0 +1,105 @@
+"""`icl-eval train`."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from icl_tasks.errors import IclError
+
+if TYPE_CHECKING:
+    from icl_tasks.analysis.momentum import TextTable
+
+_Number = TypeVar("_Number", int, float)
+
+
+def add_to(app: typer.Typer) -> None:
+    app.command()(train)
+
+
+def train(
+    recipe: Annotated[str, typer.Argument(help="small, paper, or a YAML file.")],
+    data: Annotated[
+        list[str],
+        typer.Option(
+            help="A text file, a folder of .txt files, or a Hub dataset as "
+            "owner/name[:config[:split]]. Repeat the flag for more."
+        ),
+    ],
+    eta: Annotated[str, typer.Option(help="One twin for each, such as 0.5,0.9.")],
+    output_path: Annotated[
+        Path, typer.Option("--output_path", help="The folder of the models and the tables.")
+    ],
+    seeds: Annotated[str, typer.Option(help="Training seeds, such as 0,1.")] = "0",
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="Keys of the recipe, as key=value,... or JSON."),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Examples a task. By default the recipe's.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="By default the GPU, if there is one.")] = None,
+    batch_size: Annotated[
+        int, typer.Option("--batch_size", min=1, help="Windows in one forward pass, for memory.")
+    ] = 4,
+) -> None:
+    """Train plain and momentum-attention twins, and compare their perplexity and accuracy.
+
+    Run the same command again to resume, or to print the tables.
+    """
+    etas = _numbers("--eta", eta, float, below=1)
+    training_seeds = _numbers("--seeds", seeds, int, below=2**32)
+
+    from transformers.utils.logging import disable_progress_bar
+
+    from icl_tasks.analysis.momentum import momentum_tables
+    from icl_tasks.cli.arguments import parse_pairs
+    from icl_tasks.harness.settings import parse_settings
+    from model_adapters.moattn.training.folder import Folder
+    from model_adapters.moattn.training.machine import find_machine
+    from model_adapters.moattn.training.recipe import read_recipe
+    from model_adapters.moattn.training.sources import find_sources
+    from model_adapters.moattn.training.study import Study, run_study
+
+    disable_progress_bar()
+    for name in ("lm_eval.models.huggingface", "lm_eval.evaluator"):
+        logging.getLogger(name).setLevel(logging.ERROR)  # they warn of how we call them
+    changed = parse_pairs("--set", changes or []) | ({"limit": limit} if limit else {})
+    sources = find_sources(data, parse_settings({}).data_dir)
+    folder = Folder(output_path.expanduser())
+    study = Study(read_recipe(recipe, changed), sources, training_seeds, etas, folder)
+    if results := run_study(study, find_machine(device, batch_size)):
+        for table in momentum_tables(results):
+            _print(table)
+
+
+def _numbers(flag: str, text: str, kind: Callable[[str], _Number], below: int) -> list[_Number]:
+    try:
+        numbers = [kind(part) + 0 for part in text.strip("[]").split(",")]  # -0.0 becomes 0.0
+    except ValueError:
+        numbers = []
+    if not numbers or len(set(numbers)) < len(numbers) or not all(0 <= n < below for n in numbers):
+        raise IclError(
+            f"{flag} takes distinct {'whole ' * (kind is int)}numbers, at least 0 and below "
+            f"{below}, joined by commas. It cannot use {text!r}."
+        )
+    return numbers
+
+
+def _print(table: "TextTable") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    if not table.rows:
+        return
+    figures = (Column(header, justify="right", overflow="fold") for header in table.headers[1:])
+    names = Column(table.headers[0], overflow="fold")
+    grid = Table(names, *figures, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    for row in table.rows:
+        grid.add_row(*row)
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(table.title, style="bold")
+    console.print(grid, table.note, "", sep="\n")

@@ -1,0 +1,130 @@
+"""The corpus as tokens on disk, so that any step's batch can be read without those before it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+from transformers import AutoTokenizer
+
+from icl_tasks.errors import IclError
+from model_adapters.moattn.training.passages import Passage, passage_size, split_sources
+from model_adapters.moattn.training.recipe import Recipe
+from model_adapters.moattn.training.sources import END, Source
+from model_adapters.moattn.training.vocabulary import make_tokenizer
+
+Tokens = NDArray[np.integer[Any]]
+
+SHARED_RUN = 64
+"""A held-out window is dropped if the training text has this many of its tokens in a row."""
+
+_MOST_HELD_OUT = 1000
+_SCAN = 2**20
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A window is a row of inputs and one more token, so that each input has a target."""
+
+    tokenizer: Any
+    training: Tokens
+    held_out: Tokens
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        held_out = np.load(folder / "held_out.npy")
+        training = np.memmap(folder / "training.bin", held_out.dtype, mode="r")
+        return cls(AutoTokenizer.from_pretrained(folder), training, held_out)
+
+    def batch(self, recipe: Recipe, seed: int, step: int) -> Tokens:
+        """Each epoch takes every window once, in an order of its own."""
+        windows = _windows(self.training, recipe.window)
+        places = range(step * recipe.batch, (step + 1) * recipe.batch)
+        turns = (divmod(place, len(windows)) for place in places)
+        return windows[[_order(len(windows), seed, epoch)[turn] for epoch, turn in turns]]
+
+
+@lru_cache(maxsize=1)
+def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    return np.random.RandomState([seed, epoch]).permutation(count)  # the same in every release
+
+
+def write_corpus(folder: Path, sources: Sequence[Source], recipe: Recipe) -> None:
+    tokenizer = make_tokenizer(recipe, sources)
+    tokenizer.save_pretrained(folder)
+    dtype = np.dtype("<u2" if len(tokenizer) <= 2**16 else "<u4")
+    held, count = [np.empty(0, dtype)], 0
+    bar = tqdm(desc="Tokenising", unit=" tokens", unit_scale=True)
+    with bar, (folder / "training.bin").open("wb") as file:
+        for ids, held_out in _encoded(tokenizer, chain(*split_sources(sources, recipe))):
+            if held_out:
+                held.append(np.array(ids, dtype))
+            else:
+                file.write(np.array(ids, dtype).tobytes())
+                count += len(ids)
+            bar.update(len(ids))
+    kept = np.concatenate(held)
+    _check_length(count, len(kept), recipe)
+    training = np.memmap(folder / "training.bin", dtype, mode="r")
+    np.save(folder / "held_out.npy", _unseen(_thinned(_windows(kept, recipe.window)), training))
+
+
+def _encoded(tokenizer: Any, passages: Iterator[Passage]) -> Iterator[tuple[list[int], bool]]:
+    while group := list(islice(passages, 64)):
+        texts = [text.replace(END, tokenizer.eos_token) for text, _ in group]
+        rows = tokenizer(texts, add_special_tokens=False, verbose=False).input_ids
+        yield from zip(rows, (held_out for _, held_out in group), strict=True)
+
+
+def _check_length(training: int, held_out: int, recipe: Recipe) -> None:
+    if training <= recipe.batch * recipe.window or held_out <= recipe.window:
+        passages = 2 + recipe.batch // 3
+        raise IclError(
+            f"The corpus is too short: it gives {training:,} tokens to train on and {held_out:,} "
+            f"to hold out. One batch needs {recipe.batch * recipe.window + 1:,}, and a held-out "
+            f"window {recipe.window + 1:,}. Give --data at least "
+            f"{passages * passage_size(recipe):,} characters, or lower window or batch."
+        )
+
+
+def _windows(tokens: Tokens, length: int) -> Tokens:
+    return np.lib.stride_tricks.sliding_window_view(tokens, length + 1)[::length]
+
+
+def _thinned(windows: Tokens) -> Tokens:
+    return windows[:: -(-len(windows) // _MOST_HELD_OUT)]
+
+
+def _unseen(windows: Tokens, training: Tokens) -> Tokens:
+    """Corpora repeat themselves, so text from another place is not always other text."""
+    run = min(SHARED_RUN, windows.shape[1])
+    hashes = _run_hashes(windows, run)
+    wanted = np.unique(hashes)
+    seen = np.zeros(len(wanted), dtype=bool)
+    for start in range(0, len(training) - run + 1, _SCAN):
+        found = np.sort(_run_hashes(training[start : start + _SCAN + run - 1], run))
+        seen |= found[np.searchsorted(found, wanted).clip(max=len(found) - 1)] == wanted
+    fresh: Tokens = windows[~np.isin(hashes, wanted[seen]).any(axis=1)]
+    if not len(fresh):
+        raise IclError(
+            "The corpus repeats itself: every held-out window shares text with the training "
+            "part. Remove the copies from --data, or add other text."
+        )
+    return fresh
+
+
+def _run_hashes(tokens: Tokens, run: int) -> NDArray[np.uint64]:
+    """One for each `run` tokens in a row. Each round joins two runs, which may overlap."""
+    hashes, covered = tokens.astype(np.uint64), 1
+    while covered < run:
+        shift = min(covered, run - covered)
+        hashes = hashes[..., :-shift] * np.uint64(0x9E3779B97F4A7C15) + hashes[..., shift:]
+        hashes *= np.uint64(0xBF58476D1CE4E5B9)
+        hashes ^= hashes >> np.uint64(31)
+        covered += shift
+    return hashes

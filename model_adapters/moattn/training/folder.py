@@ -1,0 +1,148 @@
+"""The output folder. What is in it is whole, and was made under one set of settings."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+
+from icl_tasks.errors import IclError, brief
+from icl_tasks.files import write_atomically
+
+VERSION = 1
+_SETTINGS = "twins.json"
+
+
+@dataclass(frozen=True)
+class Twin:
+    """One model of a study. The plain one has no eta."""
+
+    seed: int
+    eta: float | None
+
+    @property
+    def name(self) -> str:
+        return f"seed-{self.seed}/" + ("plain" if self.eta is None else f"eta-{self.eta}")
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def corpus(self) -> Path:
+        return self.path / "tokens"
+
+    def initial(self, seed: int) -> Path:
+        return self.path / "initial" / str(seed)
+
+    def model(self, twin: Twin) -> Path:
+        """It exists once the training is finished."""
+        return self.path / twin.name
+
+    def checkpoint(self, twin: Twin) -> Path:
+        return self.path / f"{twin.name}.checkpoint"
+
+    @contextmanager
+    def claimed(self, settings: Mapping[str, Any]) -> Iterator[None]:
+        """Keeps other runs out. Until something is trained, new settings replace the old."""
+        if any(self.path.glob("[!.]*")) and not (self.path / _SETTINGS).exists():
+            raise IclError(f"{self.path} holds other files. Give --output_path a new folder.")
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise IclError(f"Another run is using {self.path}. Wait for it to end.") from None
+        except OSError as error:
+            raise _unwritable(self.path, error) from None
+        try:
+            if self._changes(_SETTINGS, settings) and not self._has_training():
+                _remove(self.corpus)
+                _remove(self.path / "initial")
+            self.hold_to(_SETTINGS, settings)
+            yield
+        finally:
+            lock.release()
+
+    def hold_to(self, name: str, settings: Mapping[str, Any]) -> None:
+        """Records `settings` in the file `name`. Refuses them if training has used others."""
+        if not (changes := self._changes(name, settings)):
+            return
+        if self._has_training():
+            raise IclError(
+                f"The models in {self.path} were trained otherwise: {'; '.join(changes)}. "
+                f"Restore what {self.path / name} records, or give --output_path a new folder."
+            )
+        content = json.dumps({"version": VERSION, **settings}, indent=1)
+        write_atomically(self.path / name, content + "\n")
+
+    def _changes(self, name: str, settings: Mapping[str, Any]) -> list[str]:
+        if not (self.path / name).exists():
+            return [f"{name} is missing"]
+        stored = _read(self.path / name)
+        return [
+            f"the content of {key} has changed"
+            if isinstance(value, dict)
+            else f"{key} was {stored.get(key)}, and is now {value}"
+            for key, value in settings.items()
+            if _compared(stored.get(key)) != _compared(value)
+        ]
+
+    def _has_training(self) -> bool:
+        return any(self.path.glob("seed-*/[!.]*"))
+
+
+def _compared(value: Any) -> Any:
+    """A mapping is of names to contents, and a file may be moved."""
+    return list(value.values()) if isinstance(value, dict) else value
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        stored = dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise IclError(f"Cannot read {path} ({brief(error)}). Use a new folder.") from None
+    if stored.get("version") != VERSION:
+        raise IclError(
+            f"{path} has the format version {stored.get('version')!r}, and this release reads "
+            f"{VERSION}. Use the release of icl-tasks that wrote it, or a new folder."
+        )
+    return stored
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A place for a file or a folder, which becomes `path` once all of it is on disk."""
+    part = path.with_name(f".{path.name}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _remove(part)  # left by a kill
+        yield part
+        for written in filter(Path.is_file, (part, *part.rglob("*"))):
+            with written.open("rb+") as file:
+                os.fsync(file.fileno())
+        part.replace(path)
+    except (OSError, SafetensorError) as error:
+        raise _unwritable(path, error) from None
+    finally:
+        _remove(part)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        # Renamed first, so that a kill leaves no half of a folder that passes for a whole.
+        doomed = path.with_name(".removed")
+        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(path.rename(doomed))
+    elif path.exists():
+        path.unlink()
+
+
+def _unwritable(path: Path, error: Exception) -> IclError:
+    return IclError(f"Cannot write {path} ({brief(error)}). Make room, or choose another folder.")

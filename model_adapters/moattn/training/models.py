@@ -1,0 +1,71 @@
+"""The weights that twins start from, and how each twin is loaded."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from icl_tasks.errors import IclError, brief
+from model_adapters.moattn import with_momentum
+from model_adapters.moattn.training.recipe import Recipe
+
+_DROPOUTS = {"gpt2": ("embd_pdrop", "attn_pdrop", "resid_pdrop"), "llama": ("attention_dropout",)}
+
+
+def initial_model(recipe: Recipe, tokenizer: Any, seed: int) -> Any:
+    torch.manual_seed(seed)
+    if recipe.pretrained:
+        return _pretrained(recipe.pretrained, recipe)
+    family = str(recipe.family)
+    own = {
+        "gpt2": {"n_inner": recipe.feed_forward, "activation_function": "gelu_pytorch_tanh"},
+        "llama": {"intermediate_size": recipe.feed_forward},
+    }
+    config = AutoConfig.for_model(
+        family,
+        vocab_size=len(tokenizer),
+        hidden_size=recipe.width,
+        num_hidden_layers=recipe.layers,
+        num_attention_heads=recipe.heads,
+        max_position_embeddings=recipe.window,
+        tie_word_embeddings=True,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        **own[family],
+        **dict.fromkeys(_DROPOUTS[family], recipe.dropout),
+    )
+    return AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+
+
+def check_pretrained(name: str, window: int) -> Any:
+    """Returns its config."""
+    try:
+        config = AutoConfig.from_pretrained(name)
+    except (OSError, ValueError) as error:
+        raise IclError(f"No model was found at {name!r} ({brief(error)}). Check it.") from None
+    if config.model_type not in _DROPOUTS:
+        raise IclError(
+            f"{name} is of the type {config.model_type}. Twins start from a plain model of the "
+            f"type {' or '.join(_DROPOUTS)}."
+        )
+    if (most := config.max_position_embeddings) < window:
+        raise IclError(f"{name} has {most} positions. Lower window from {window} to that.")
+    return config
+
+
+def _pretrained(name: str, recipe: Recipe) -> Any:
+    config = check_pretrained(name, recipe.window)
+    config.update(dict.fromkeys(_DROPOUTS[config.model_type], recipe.dropout))
+    try:
+        return AutoModelForCausalLM.from_pretrained(name, config=config, dtype=torch.float32)
+    except OSError as error:
+        raise IclError(f"Cannot load the weights of {name} ({brief(error)}). Check them.") from None
+
+
+def load(folder: Path) -> Any:
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def starting_model(initial: Path, eta: float | None) -> Any:
+    return load(initial) if eta is None else with_momentum(load(initial), eta)

@@ -1,0 +1,114 @@
+"""Measures a trained model in float32. Each measure is kept in the model's folder."""
+
+import hashlib
+import json
+import math
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lm_eval.api.registry import get_model
+
+import icl_tasks
+from icl_tasks.harness.catalogue import VERSION, find_task
+from icl_tasks.harness.registration import register
+from icl_tasks.harness.setup import Flags, set_up
+from icl_tasks.protocol.metrics import Values
+from model_adapters.moattn.training.corpus import Corpus, Tokens
+from model_adapters.moattn.training.folder import Folder, Twin, staged
+from model_adapters.moattn.training.loop import Training, summed_loss
+from model_adapters.moattn.training.models import load
+from model_adapters.moattn.training.recipe import Recipe
+
+LOSSES = "losses.txt"
+_LAST_SHARE = 0.05
+
+Records = Mapping[str, Mapping[str, Any]]
+"""For each task, all that decides a score besides the model."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    perplexity: Mapping[str, float]
+    correct: Mapping[str, Values]
+    """For each task, a table of demonstration seeds by examples."""
+
+
+def task_records(recipe: Recipe, corpus: Corpus) -> Records:
+    """Loads the tasks and makes a prompt of each, so that they fail before any training."""
+    metadata = {"tokenizer": corpus.tokenizer, "max_length": recipe.window}
+    records = {}
+    for name in recipe.tasks:
+        setup = set_up(find_task(name), metadata, Flags(recipe.num_fewshot))
+        queries = setup.experiment.queries[: recipe.limit]
+        setup.trials(max(queries, key=lambda query: max(map(len, query.options))))
+        places = ("tokenizer", "icl_data_dir", "dataset_source")
+        record = {key: value for key, value in setup.record().items() if key not in places}
+        records[name] = record | {"version": VERSION, "k": setup.flags.k, "examples": len(queries)}
+    return records
+
+
+def score(twin: Twin, output: Folder, records: Records, training: Training) -> Scores:
+    """Loads the model only if something is missing."""
+    recipe, machine, folder = training.recipe, training.machine, output.model(twin)
+
+    @cache
+    def model() -> Any:
+        print(f"Measuring {twin.name}", file=sys.stderr)
+        return load(folder).to(machine.device)
+
+    def held_out() -> Values:
+        measure = partial(held_out_loss, model(), training.corpus.held_out, machine.batch_size)
+        return np.array([measure(length) for length in recipe.lengths])
+
+    def correct(task: str) -> Values:
+        register()
+        back_end = get_model("hf-icl" if twin.eta is None else "moattn")
+        lm = back_end(model(), tokenizer=training.corpus.tokenizer, max_length=recipe.window)
+        return _correct(lm, task, recipe)
+
+    losses = np.loadtxt(folder / LOSSES, ndmin=1)
+    perplexity = {"training": math.exp(losses[-math.ceil(_LAST_SHARE * len(losses)) :].mean())}
+    for length, loss in zip(recipe.lengths, _kept(folder, "held_out", held_out), strict=True):
+        perplexity[f"held-out, {length:,}"] = math.exp(loss)
+    tables = {
+        task: _kept(folder, f"{task}-{_key(record)}", partial(correct, task))
+        for task, record in records.items()
+    }
+    return Scores(perplexity, tables)
+
+
+@torch.no_grad()
+def held_out_loss(model: Any, windows: Tokens, batch_size: int, length: int) -> float:
+    """The mean loss with each window cut into pieces of `length`. The targets never change."""
+    total = sum(
+        summed_loss(model, windows[row : row + batch_size, start : start + length + 1]).item()
+        for row in range(0, len(windows), batch_size)
+        for start in range(0, windows.shape[1] - 1, length)
+    )
+    return total / windows[:, 1:].size
+
+
+def _correct(lm: Any, task: str, recipe: Recipe) -> Values:
+    found = icl_tasks.evaluate(lm, task, num_fewshot=recipe.num_fewshot, limit=recipe.limit)
+    samples = sorted(found.raw["samples"][task], key=lambda sample: sample["doc_id"])
+    rows = [[answer == guess for answer, guess in sample["acc_stderr"]] for sample in samples]
+    return np.array(rows, dtype=np.float64).T
+
+
+def _kept(folder: Path, name: str, measure: Callable[[], Values]) -> Values:
+    path = folder / "scores" / f"{name}.npy"
+    if not path.exists():
+        values = measure()
+        with staged(path) as part, part.open("wb") as file:
+            np.save(file, values)
+    return np.asarray(np.load(path))
+
+
+def _key(record: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,142 @@
+"""Streams text from files and Hub datasets, a bounded piece at a time."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from icl_tasks.data.text_file import _CONTROL_CHARACTER, _encoding
+from icl_tasks.errors import IclError, brief
+
+END = "\0"
+"""Follows each document. No text file holds it."""
+
+_PIECE = 2**20
+_NOT_ASCII = bytes(range(128, 256))
+_HUB_ID = re.compile(r"(\w[\w.-]*/[\w.-]+)(?::([^:]*))?(?::([^:]+))?")
+_NOT_PROSE = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".gz", ".zst", ".zip"}
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def identity(self) -> str:
+        return digest(self.path)
+
+    def pieces(self) -> Iterator[str]:
+        try:
+            with self.path.open(encoding=self._encoding()) as file:
+                while piece := file.read(_PIECE):
+                    if control := _CONTROL_CHARACTER.search(piece):
+                        raise IclError(
+                            f"{self} has the control character {control[0]!r}, so it is not a "
+                            "plain text file. Remove the character, or save it as UTF-8 text."
+                        )
+                    yield piece.replace("\ufeff", "")  # each of several joined files brings one
+        except UnicodeError as error:
+            raise IclError(f"Cannot decode {self} ({brief(error)}). Save it as UTF-8.") from None
+        yield END
+
+    def _encoding(self) -> str:
+        with self.path.open("rb") as file:
+            head = file.read(_PIECE)
+        # The cut may fall inside a character.
+        return _encoding(self.path, head.rstrip(_NOT_ASCII) if len(head) == _PIECE else head)
+
+
+@dataclass(frozen=True)
+class HubText:
+    """The column `text` of one split, or its only column of strings."""
+
+    repository: str
+    config: str | None
+    split: str
+    copy: Path | None
+
+    def __str__(self) -> str:
+        return f"{self.repository}:{self.config or ''}:{self.split}"
+
+    def identity(self) -> str:
+        return f"{self} {digest(self.copy)}" if self.copy else str(self)
+
+    def pieces(self) -> Iterator[str]:
+        """A row that ends in a line break is a line, as in WikiText. Any other is a document."""
+        import datasets
+
+        try:
+            path, column = str(self.copy or self.repository), None
+            for row in datasets.load_dataset(path, self.config, split=self.split, streaming=True):
+                column = column or self._column(row)
+                if text := row[column]:
+                    yield text if text.endswith("\n") else text + END
+        except IclError:
+            raise
+        except Exception as error:  # each layer of the library has errors of its own
+            raise IclError(
+                f"Cannot read {self} from {self.copy or 'the Hub'} ({brief(error)}). A dataset is "
+                "named owner/name[:config[:split]], and ICL_DATA_DIR can hold an offline copy."
+            ) from None
+
+    def _column(self, row: dict[str, object]) -> str:
+        strings = [name for name, value in row.items() if isinstance(value, str)]
+        if "text" not in row and len(strings) != 1:
+            raise IclError(
+                f"{self} has no column called text, only {', '.join(row)}. "
+                "Save the text that you want as a file."
+            )
+        return "text" if "text" in row else strings[0]
+
+
+Source = TextFile | HubText
+
+
+def find_sources(names: Sequence[str], data_dir: Path | None) -> list[Source]:
+    """Each name is a text file, a folder of `.txt` files, or `owner/name[:config[:split]]`."""
+    return [source for name in names for source in _find(name, data_dir)]
+
+
+def _find(name: str, data_dir: Path | None) -> Sequence[Source]:
+    path = Path(name).expanduser()
+    if name and path.is_dir():
+        files = [file for file in _files(path) if file.suffix.lower() == ".txt"]
+        if not files:
+            raise IclError(f"The folder {path} has no .txt file. Name each file with --data.")
+        return [TextFile(file) for file in files]
+    if path.suffix.lower() in _NOT_PROSE:
+        raise IclError(f"{path} is not running text. Save its text as a plain .txt file.")
+    if path.is_file():
+        return [TextFile(path)]
+    match = _HUB_ID.fullmatch(name)
+    if match is None or path.suffix.lower() == ".txt":
+        raise IclError(f"There is no file {name!r} (from {Path.cwd()}). Check the path.")
+    copy = data_dir.resolve() / match[1] if data_dir else None
+    if copy and not copy.is_dir():
+        raise IclError(
+            f"{name} is no file, and there is no copy of such a dataset at {copy}. Check the "
+            "name, or unset ICL_DATA_DIR to use the Hub."
+        )
+    return [HubText(match[1], match[2] or None, match[3] or "train", copy)]
+
+
+def digest(path: Path) -> str:
+    """Of the bytes of a file, or of the files in a folder."""
+    total = hashlib.sha256()
+    for member in _files(path) if path.is_dir() else [path]:
+        try:
+            with member.open("rb") as file:
+                while block := file.read(_PIECE):
+                    total.update(block)
+        except OSError as error:
+            raise IclError(f"Cannot read {member}: {error.strerror}. Check the path.") from None
+    return total.hexdigest()
+
+
+def _files(folder: Path) -> list[Path]:
+    """All but the hidden ones."""
+    names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return [folder / name for name in names if not any(p.startswith(".") for p in name.parts)]
