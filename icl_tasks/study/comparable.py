@@ -5,7 +5,7 @@ shows in `k_used`. Where the data was read from does not count, but its hashes d
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from icl_tasks.study.result import TaskResult
@@ -13,7 +13,9 @@ from icl_tasks.study.result import TaskResult
 WINDOW = "icl_max_length"
 """A record does not say whether the user set it or it is the model's own."""
 
-OF_DATA = ("pool_sha256", "evaluation_sha256", "samples_sha256", "corpus_sha256")
+K_USED_TOLERANCE = 0.05
+
+_OF_DATA = ("pool_sha256", "evaluation_sha256", "samples_sha256", "corpus_sha256")
 _OF_PROMPT = ("version", "system_instruction", "fewshot_as_multiturn")
 _OF_TASK = ("dataset", "method", "variant", "setting")
 _WHEREABOUTS = {
@@ -25,18 +27,20 @@ _WHEREABOUTS = {
     "icl_options_column",
     "icl_text_column",
 }
-_K_USED_TOLERANCE = 0.05
 
 
 def conditions(result: TaskResult) -> dict[str, Any]:
     """All that must be equal for two models' results to be compared. What is unset has no entry."""
+    task = _set_among((*_OF_TASK, *_OF_DATA), result.record)
+    return task | {"k": result.k, "examples": result.example_count} | settings_of(result)
+
+
+def settings_of(result: TaskResult) -> dict[str, Any]:
+    """Those conditions that a whole study can share."""
     record = result.record
     keys = [key for key in record if key.startswith("icl_") and key not in {*_WHEREABOUTS, WINDOW}]
-    found = {key: record.get(key) for key in (*_OF_TASK, *sorted(keys), *_OF_PROMPT, *OF_DATA)}
-    found |= {"k": result.k, "examples": result.example_count}
-    if "chat_template_sha256" in record:  # each model has its own
-        found["chat_template"] = True
-    return {key: _frozen(value) for key, value in found.items() if value is not None}
+    chat = {"chat_template": True} if "chat_template_sha256" in record else {}  # each has its own
+    return _set_among((*sorted(keys), *_OF_PROMPT), record) | chat
 
 
 def differences(first: TaskResult, second: TaskResult) -> list[str]:
@@ -61,7 +65,7 @@ def caveats(first: TaskResult, second: TaskResult) -> list[str]:
 def unequal_k_used(*results: TaskResult) -> bool:
     """Whether the results that have demonstrations lost unequal numbers of them to the window."""
     seen = [r.scores["k_used"] for r in results if r.k and "k_used" in r.scores]
-    return bool(seen) and max(seen) - min(seen) > _K_USED_TOLERANCE
+    return bool(seen) and max(seen) - min(seen) > K_USED_TOLERANCE
 
 
 def contrast(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
@@ -79,6 +83,10 @@ def shown(key: str, value: Any) -> str:
     if isinstance(value, str):
         return value[:12] if key.endswith("_sha256") else value
     return json.dumps(value, separators=(",", ":"))
+
+
+def _set_among(keys: Iterable[str], record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _frozen(record[key]) for key in keys if record.get(key) is not None}
 
 
 def _frozen(value: Any) -> Any:

@@ -1,0 +1,89 @@
+"""Times `icl-eval report` on made-up results of 10 models by 500 tasks.
+
+Each task has five seeds and 1,000 examples, more than most of the papers' datasets. The time is
+that of the whole command, from starting Python to the last file.
+"""
+
+import argparse
+import itertools
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from icl_tasks.protocol import metrics
+from icl_tasks.protocol.experiment import PAPER_SEEDS
+from icl_tasks.protocol.variants import VARIANTS
+from icl_tasks.study.result import Predictions, TaskResult
+from icl_tasks.study.store import store_result
+
+CLASSES = 3
+ARMS = [(variant, 0 if variant == "no_demos" else 16) for variant in VARIANTS] + [
+    (variant, k) for variant in ("gold_labels", "random_labels") for k in (4, 8, 32)
+]
+
+
+def tasks() -> Iterator[tuple[int, str, str, int]]:
+    for dataset in itertools.count():
+        for method, (variant, k) in itertools.product(("direct", "channel"), ARMS):
+            yield dataset, method, variant, k
+
+
+def made_up(model: int, task: tuple[int, str, str, int], examples: int) -> TaskResult:
+    dataset, method, variant, k = task
+    seeds = PAPER_SEEDS if k else PAPER_SEEDS[:1]
+    shape = (len(seeds), examples)
+    answers = np.broadcast_to(
+        np.random.default_rng(dataset).integers(CLASSES, size=examples), shape
+    )
+    rng = np.random.default_rng([model, dataset, len(method), ARMS.index((variant, k))])
+    knows = rng.random(shape) < rng.uniform(0.1, 0.4) + 0.03 * model
+    predicted = np.where(knows, answers, rng.integers(CLASSES, size=shape))
+    scores = {"acc": metrics.accuracy(answers, predicted).mean, "k_used": k}
+    if dataset % 3:
+        scores["macro_f1"] = metrics.macro_f1(answers, predicted).mean
+    record = {
+        **{"dataset": f"data{dataset}", "method": method, "variant": variant, "icl_seeds": seeds},
+        "chance": dict.fromkeys(("acc", "macro_f1"), 1 / CLASSES),
+    }
+    name, identity = f"model-{model}", {"arguments": {"pretrained": f"model-{model}"}}
+    predictions = Predictions(tuple(range(examples)), answers, predicted)
+    task_name = f"icl_{variant}_data{dataset}_{method}"
+    return TaskResult(name, identity, task_name, k, record, examples, scores, predictions, Path())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in {"models": 10, "tasks": 500, "examples": 1000}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    size = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        runs, site = Path(scratch, "runs"), Path(scratch, "site")
+        for model in range(size.models):
+            for task in itertools.islice(tasks(), size.tasks):
+                store_result(runs, made_up(model, task, size.examples))
+        command = [
+            Path(sys.executable).with_name("icl-eval"),
+            "report",
+            runs,
+            "--output_path",
+            site,
+        ]
+        start = time.perf_counter()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)  # type: ignore[arg-type]
+        seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+        rows = len((site / "scores.csv").read_text().splitlines()) - 1
+        page = (site / "index.html").stat().st_size
+    print(
+        f"{rows:,} results: {seconds:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU), "
+        f"{usage.ru_maxrss / 2**10:.0f} MiB at most, index.html {page / 2**20:.1f} MiB"
+    )
+
+
+if __name__ == "__main__":
+    main()

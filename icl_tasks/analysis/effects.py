@@ -1,0 +1,149 @@
+"""What each part of a demonstration is worth, as paired differences between variants.
+
+The contrasts follow Min et al.'s ablations. Sensitivity and GLER are Yoo et al.'s
+(arXiv:2205.12685); task recognition and task learning are Pan et al.'s (arXiv:2305.09731).
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from icl_tasks.analysis.intervals import CONFIDENCE, Interval, combined, interval_of
+from icl_tasks.protocol.metrics import Spread, Values, spread
+
+CHANCE = "chance"
+"""Stands where a variant would, for the score of uniform guessing."""
+
+PERCENT_CORRECT = {"gold_labels": 100, **{f"correct{n}": n for n in (75, 50, 25, 0)}}
+
+Weights = Mapping[str, float]
+"""A weighted sum of the scores of variants."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """One variant on one dataset. `table` is None if the predictions were not kept."""
+
+    mean: float
+    table: Values | None = None
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A weighted sum on each dataset, and its mean over them."""
+
+    average: Interval
+    by_dataset: Mapping[str, Interval]
+    departures: Mapping[str, Interval]
+    """Each dataset that departs from the average, and by how much."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The score of one variant minus that of another."""
+
+    title: str
+    meaning: str
+    first: str
+    second: str
+
+    @property
+    def weights(self) -> Weights:
+        return {self.first: 1, self.second: -1}
+
+
+CONTRASTS: Mapping[str, Contrast] = {
+    "demonstrations": Contrast(
+        "Demonstrations", "What correct demonstrations add", "gold_labels", "no_demos"
+    ),
+    "labels": Contrast(
+        "Labels", "What it is worth that each label fits its input", "gold_labels", "random_labels"
+    ),
+    "manual_labels": Contrast(
+        "Labels, manual template",
+        "The same in the manual template",
+        "manual_gold_labels",
+        "manual_random_labels",
+    ),
+    "inputs": Contrast(
+        "Inputs", "What it is worth that inputs come from the task", "random_labels", "ood_inputs"
+    ),
+    "label_space": Contrast(
+        "Label space",
+        "What it is worth that labels are the task's own words",
+        "random_labels",
+        "random_words",
+    ),
+    "format_inputs": Contrast(
+        "Format, inputs", "What any text in the input's place adds", "ood_inputs", "no_inputs"
+    ),
+    "format_labels": Contrast(
+        "Format, labels", "What any word in the label's place adds", "random_words", "no_labels"
+    ),
+    "task_recognition": Contrast(
+        "Task recognition", "What the model can do with no correct mapping", "random_labels", CHANCE
+    ),
+    "task_learning": Contrast(
+        "Task learning", "What it learns from the mapping alone", "abstract_labels", CHANCE
+    ),
+    "recognition_over_learning": Contrast(
+        "Recognition over learning",
+        "Above zero, the model recognises more than it learns",
+        "random_labels",
+        "abstract_labels",
+    ),
+}
+
+
+def effect(weights: Weights, datasets: Mapping[str, Mapping[str, Score]]) -> Effect:
+    """`datasets` holds each variant's score on each dataset, for the same seeds and examples."""
+    spreads = {name: _weighted(weights, scores) for name, scores in datasets.items()}
+    by_dataset = {name: interval_of(found) for name, found in spreads.items()}
+    return Effect(interval_of(combined(list(spreads.values()))), by_dataset, _departures(spreads))
+
+
+def slope_weights(variants: list[str], k: int) -> Weights | None:
+    """The least-squares slope on the share of correct labels. None if the shares are all equal."""
+    shares = np.array([k * PERCENT_CORRECT[variant] // 100 / max(k, 1) for variant in variants])
+    if len(set(shares)) < 2:
+        return None
+    centred = shares - shares.mean()
+    return dict(zip(variants, (centred / (centred**2).sum()).tolist(), strict=True))
+
+
+def gler(gold: float, random: float, no_demos: float) -> float | None:
+    """The share of the demonstrations' gain that needs correct labels."""
+    gain = gold - no_demos
+    return (gold - random) / gain if gain > 1e-12 else None  # equal means can differ by rounding
+
+
+def average(scores: list[Score]) -> Interval:
+    """Of one variant over datasets."""
+    if any(score.table is None for score in scores):
+        return Interval(fmean(score.mean for score in scores), None, None)
+    return interval_of(combined([spread(s.table) for s in scores if s.table is not None]))
+
+
+def _weighted(weights: Weights, scores: Mapping[str, Score]) -> Spread:
+    if any(scores[name].table is None for name in weights if name != CHANCE):
+        total = sum(weight * scores[name].mean for name, weight in weights.items())
+        return Spread(np.array([total]), None, 0)
+    terms = ((weight, scores[name]) for name, weight in weights.items())
+    table = np.asarray(sum(w * (s.mean if s.table is None else s.table) for w, s in terms))
+    # Weights such as a slope's cancel only to rounding, which must not read as an effect.
+    return spread(table.round(12))
+
+
+def _departures(spreads: Mapping[str, Spread]) -> dict[str, Interval]:
+    """Bonferroni's correction: where no dataset departs, any is named in at most 5% of studies."""
+    count = len(spreads)
+    if count < 3:
+        return {}
+    confidence = 1 - (1 - CONFIDENCE) / count
+    gaps = {
+        name: interval_of(combined(list(spreads.values()), weights.tolist()), confidence)
+        for name, weights in zip(spreads, np.eye(count) - 1 / count, strict=True)
+    }
+    return {name: gap for name, gap in gaps.items() if gap.excludes_zero}

@@ -1,0 +1,30 @@
+"""`icl-eval report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def add_to(app: typer.Typer) -> None:
+    app.command()(report)
+
+
+def report(
+    folders: Annotated[
+        list[Path],
+        typer.Argument(metavar="DIR...", help="The --output_path of icl-eval run or of lm_eval."),
+    ],
+    output_path: Annotated[
+        Path, typer.Option("--output_path", help="The folder for the page, tables and figures.")
+    ] = Path("report"),
+) -> None:
+    """Turn results into a page, tables and figures, with paired effects and a leaderboard."""
+    from icl_tasks.study.report.findings import read_findings
+    from icl_tasks.study.report.folder import PAGE, write_report
+    from icl_tasks.study.report.terminal import print_summary
+
+    findings = read_findings(folders)
+    files = write_report(findings, output_path)
+    print_summary(findings)
+    print(f"Wrote {len(files)} files. Open {output_path / PAGE}")

@@ -1,0 +1,1 @@
+"""From stored results to findings, and from findings to a page, tables and figures."""

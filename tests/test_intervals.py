@@ -1,0 +1,105 @@
+"""The intervals against SciPy, a table worked by hand, and simulation."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from icl_tasks.analysis.intervals import (
+    Interval,
+    combined,
+    interval,
+    interval_of,
+    paired_difference,
+    score_table,
+)
+from icl_tasks.protocol.metrics import macro_f1, spread
+from icl_tasks.study.result import Predictions
+
+STUDIES = 600
+
+
+def null_pair(rng, seed_effects, examples=100):
+    """Two variants that are equally good, on three unbalanced classes.
+
+    Examples differ in ease, and in which variant they suit.
+    """
+    answers = np.tile(rng.choice(3, examples, p=[0.6, 0.3, 0.1]), (5, 1))
+    suits, noise = rng.normal(0, 0.5, (2, 1, examples)), rng.normal(size=(2, 5, examples))
+    right = 0.4 + rng.normal(size=examples) + suits + seed_effects + noise > 0
+    wrong = (answers + rng.integers(1, 3, right.shape)) % 3
+    return [Predictions((), answers, side) for side in np.where(right, answers, wrong)]
+
+
+def coverage(seed_spread, studies):
+    """Half of a seed's variance is common to the three datasets."""
+    rng, covered = np.random.default_rng(0), Counter()
+    for _ in range(studies):
+        effects = (rng.normal(size=(2, 5, 1)) + rng.normal(size=(3, 2, 5, 1))) / 2**0.5
+        pairs = [null_pair(rng, seed_spread * own) for own in effects]
+        for metric in ("acc", "macro_f1"):
+            each = [spread(score_table(a, metric) - score_table(b, metric)) for a, b in pairs]
+            covered[metric, "one dataset"] += (
+                sum(not interval_of(s).excludes_zero for s in each) / 3
+            )
+            covered[metric, "mean of three"] += not interval_of(combined(each)).excludes_zero
+    return {case: round(count / studies, 3) for case, count in covered.items()}
+
+
+@pytest.mark.parametrize("seed_spread", [0, 0.4])
+def test_intervals_cover_an_effect_of_zero(seed_spread):
+    shares = coverage(seed_spread, STUDIES)
+    print(seed_spread, shares)
+    assert all(0.92 <= share <= 0.98 for share in shares.values()), shares
+
+
+@pytest.mark.parametrize("seed_spread", [0, 0.1])
+def test_coverage_holds_for_one_seed_against_five(seed_spread):
+    rng = np.random.default_rng(0)
+
+    def covers():
+        ease = rng.uniform(-0.2, 0.2, 100)
+        skill = 0.5 + ease + rng.uniform(-2, 2, (5, 1)) * seed_spread * 0.75
+        five, one = rng.random((5, 100)) < skill, rng.random((1, 100)) < 0.5 + ease
+        sides = (Predictions((), np.ones_like(side), side) for side in (five, one))
+        return not paired_difference(*sides, "acc").excludes_zero
+
+    assert 0.92 <= np.mean([covers() for _ in range(1500)]) <= 0.98
+
+
+@pytest.mark.parametrize("confidence", [0.95, 0.8])
+def test_with_one_seed_it_is_the_paired_t_interval(confidence):
+    first, second = np.random.default_rng(0).integers(2, size=(2, 1, 30))
+    sides = (Predictions((), np.ones_like(side), side) for side in (first, second))
+    found = paired_difference(*sides, "acc", confidence)
+    expected = stats.ttest_rel(first[0], second[0]).confidence_interval(confidence)
+    assert (found.low, found.high) == pytest.approx(expected)
+
+
+def test_a_table_worked_by_hand():
+    a, b = 1 / 64, 11 / 192 - 1 / 64  # as in test_metrics.py
+    half = stats.t.ppf(0.975, (a + b) ** 2 / (a**2 / 1 + b**2 / 3)) * (a + b) ** 0.5
+    found = interval(np.array([[1.0, 1, 0, 0], [1, 0, 0, 0]]))
+    assert (found.low, found.mean, found.high) == pytest.approx((0.375 - half, 0.375, 0.375 + half))
+
+
+def test_a_difference_in_macro_f1_is_that_of_the_reported_scores():
+    first, second = null_pair(np.random.default_rng(1), 0, examples=20)
+    reported = [macro_f1(side.answers, side.predicted).mean for side in (first, second)]
+    found = paired_difference(first, second, "macro_f1")
+    assert found.mean == pytest.approx(reported[0] - reported[1])
+
+
+def test_a_seed_that_is_lucky_everywhere_does_not_average_out():
+    table = np.repeat([[0.2], [0.4], [0.9]], 10, axis=1)
+    alone, mean = interval(table), interval_of(combined([spread(table)] * 8))
+    assert (mean.low, mean.high) == pytest.approx((alone.low, alone.high))
+
+
+def test_tables_too_small_or_too_even():
+    assert interval(np.array([[1.0], [0]])) == Interval(0.5, None, None)
+    assert interval(np.zeros((5, 9))) == Interval(0, 0, 0)
+    assert interval_of(combined([spread(np.eye(2)), spread(np.ones((2, 1)))])).low is None
+    assert not Interval(0.5, None, None).excludes_zero
+    assert not Interval(0, 0, 0).excludes_zero
