@@ -24,7 +24,7 @@ def needed_flops(model: Any, sequences: Iterable[Scored]) -> float:
     return float(2 * (every_node + len(scored_rows(tree.reads)) * (last + head) + attention))
 
 
-def matmul_rate(device: torch.device, size: int = 2048, repeats: int = 20) -> float:
+def matmul_rate(device: torch.device, size: int, repeats: int = 20) -> float:
     """Floating-point operations a second, in the fastest of several large float32 products."""
     matrix, seconds = torch.randn(size, size, device=device), []
     for _ in range(repeats):

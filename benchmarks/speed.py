@@ -12,7 +12,7 @@ import multiprocessing
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -83,10 +83,14 @@ def measure(case: Case, device: str) -> tuple[str, bool]:
     """The table's row, and whether it meets the target and the tolerance."""
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
     lm = SharedPrefixLM(case.pretrained, device=device, dtype="float32")
-    timed(lm, case, limit=1)  # warms the model up
+    on_cpu = lm.device.type == "cpu"
+    if not on_cpu:  # hf needs more work to fill a GPU. The targets are for two cores.
+        sizes = (1, 2, 8) if case.k > 16 else (8, 32, 64)
+        case = replace(case, hf_examples=16 * case.hf_examples, hf_batch_sizes=sizes, target=1)
+    timed(lm, case, limit=1 if on_cpu else 64)  # warms the model up
     ours = timed(lm, case, limit=None)
     memory = peak_bytes()  # read before hf runs, since a peak never falls
-    rate = matmul_rate(lm.device)
+    rate = matmul_rate(lm.device, 2048 if on_cpu else 8192)
     stock = {
         size: timed(HFLM(lm.model, tokenizer=lm.tokenizer, batch_size=size), case, case.hf_examples)
         for size in case.hf_batch_sizes
