@@ -16,8 +16,8 @@ REFERENCE_DIR = os.environ.get("ICL_REFERENCE_DIR") or (DATA_DIR and f"{DATA_DIR
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no worker is left with one of them at the end."""
-    slowest = ("test_reference.py", "test_registration.py", "test_processes.py", "test_task.py")
-    items.sort(key=lambda item: item.path.name not in slowest)
+    slowest = ("reference", "registration", "processes", "datasets", "hf_icl", "architectures")
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slowest)
 
 
 def pytest_collection_finish():

@@ -27,6 +27,25 @@ def test_each_description_is_complete():
     assert own == set(PAPERS_TEMPLATES.split())
 
 
+@pytest.fixture(scope="module")
+def _nothing_loaded():
+    """A dataset warns as it loads. So this test comes first, and the others reuse its loads."""
+    for cached in (_in_wording, _best_source):
+        cached.cache_clear()
+
+
+@pytest.mark.usefixtures("_nothing_loaded")
+@pytest.mark.parametrize("name", sorted(SPECS.keys() - {"sample"}))
+def test_the_offline_copy_is_as_published_unless_it_is_a_subset(name, data_dir, caplog):
+    dataset = load_dataset(SPECS[name], Path(data_dir))
+    assert dataset.record["data_as_published"] == (name not in SUBSETS)
+    warnings = [record for record in caplog.records if record.name.startswith("icl_tasks")]
+    assert len(warnings) == (name in SUBSETS)
+    assert not [
+        e for e in (*dataset.pool, *dataset.evaluation) if "\\n" in "".join(e.options) + e.input
+    ]
+
+
 def test_every_registered_task_runs(data_dir, tmp_path):
     rows = [("text", "label"), *((f"Ticket {n}", "ab"[n % 2]) for n in range(30))]
     own = write_csv(tmp_path / "own.csv", rows)
@@ -44,19 +63,6 @@ def test_every_registered_task_runs(data_dir, tmp_path):
         for sent, (_, before, scored) in zip(task.instances, lm.seen, strict=True):
             assert len(before + scored) <= 1024, name
             assert len(scored) == sent.continuation_tokens, name
-
-
-@pytest.mark.parametrize("name", sorted(SPECS.keys() - {"sample"}))
-def test_the_offline_copy_is_as_published_unless_it_is_a_subset(name, data_dir, caplog):
-    for cached in (_in_wording, _best_source):
-        cached.cache_clear()
-    dataset = load_dataset(SPECS[name], Path(data_dir))
-    assert dataset.record["data_as_published"] == (name not in SUBSETS)
-    warnings = [record for record in caplog.records if record.name.startswith("icl_tasks")]
-    assert len(warnings) == (name in SUBSETS)
-    assert not [
-        e for e in (*dataset.pool, *dataset.evaluation) if "\\n" in "".join(e.options) + e.input
-    ]
 
 
 @pytest.mark.parametrize(

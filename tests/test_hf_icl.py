@@ -32,17 +32,18 @@ def test_random_request_sets(tokenizer, model_type, seed, pack_size, batch_size,
 
 
 @pytest.mark.parametrize(
-    ("pretrained", "task"),
+    ("pretrained", "task", "k"),
     [
-        ("gpt2", "icl_random_labels_sample"),
-        ("gpt2", "icl_gold_labels_sample_channel"),
-        ("HuggingFaceTB/SmolLM2-135M", "icl_random_labels_sample"),
-        ("HuggingFaceTB/SmolLM2-135M", "icl_gold_labels_sample_channel"),
+        ("gpt2", "icl_random_labels_sample", 4),  # the reference scores hold it to k = 16
+        ("gpt2", "icl_gold_labels_sample_channel", 4),
+        ("HuggingFaceTB/SmolLM2-135M", "icl_random_labels_sample", 16),
+        ("HuggingFaceTB/SmolLM2-135M", "icl_gold_labels_sample_channel", 4),
     ],
 )
-def test_pretrained_models(pretrained, task):
+def test_pretrained_models(pretrained, task, k):
     lm = HFLM(pretrained, device="cpu", dtype="float32")
     loaded = load_task(task, pretrained=pretrained, icl_seeds=[13, 21])
+    loaded.set_config("num_fewshot", k)
     loaded.build_all_requests(limit=2)
     shared, plain = assert_same_as_hf(lm.model, lm.tokenizer, loaded.instances)
     assert shared < 0.6 * plain  # two examples to a prefix can at best halve the work

@@ -15,7 +15,8 @@ TASKS = ["icl_gold_labels_sample", "icl_random_labels_sample_channel"]
 SETTINGS = {"icl_seeds": [13, 21]}
 
 SCRIPT = f"""
-import json, pathlib, sys
+import gc, json, pathlib, sys
+gc.disable()  # a short life, most of it imports
 from lm_eval import simple_evaluate
 from lm_eval.tasks import TaskManager
 from icl_tasks.errors import IclError

@@ -1,6 +1,7 @@
 """Data, prompts and GPT-2's scores against values from the paper's own pipeline."""
 
 import hashlib
+import itertools
 import json
 
 import pytest
@@ -63,18 +64,23 @@ def test_prompts_byte_for_byte(data_dir, reference_dir):
 
 
 @pytest.mark.parametrize(
-    ("back_end", "step"), [("hf-icl", 1), ("hf", 6), pytest.param("hf", 1, marks=pytest.mark.full)]
+    ("back_end", "step"), [("hf-icl", 1), ("hf", 24), pytest.param("hf", 1, marks=pytest.mark.full)]
 )
 def test_option_scores(data_dir, reference_dir, gpt2, back_end, step):
+    """The examples of a task are scored together, as in a run, so hf-icl shares their prefix."""
     lm = gpt2 if back_end == "hf-icl" else HFLM(gpt2.model, tokenizer=gpt2.tokenizer)
-    for row in read_rows(reference_dir / "gpt2_option_scores.jsonl", expected=30)[::step]:
-        settings = {"icl_seeds": 100, "icl_overflow": "tokens" if row["overflows"] else "error"}
-        task = load_task(row["task"], pretrained="gpt2", icl_data_dir=data_dir, **settings)
-        (doc, *_) = (doc for doc in task.eval_docs if doc["input"] == row["input"])
-        task.build_all_requests(samples=[doc["index"]])
-        answers = zip(doc["options"], task.instances, lm.loglikelihood(task.instances), strict=True)
-        scores = {option: total / sent.continuation_tokens for option, sent, (total, _) in answers}
-        assert scores == pytest.approx(row["mean_logprob"], abs=1e-3), row
+    rows = read_rows(reference_dir / "gpt2_option_scores.jsonl", expected=30)[::step]
+    for (name, overflows), group in itertools.groupby(rows, lambda r: (r["task"], r["overflows"])):
+        settings = {"icl_seeds": 100, "icl_overflow": "tokens" if overflows else "error"}
+        task = load_task(name, pretrained="gpt2", icl_data_dir=data_dir, **settings)
+        own = list(group)
+        docs = [next(d for d in task.eval_docs if d["input"] == row["input"]) for row in own]
+        task.build_all_requests(samples=[doc["index"] for doc in docs])
+        answers = list(zip(task.instances, lm.loglikelihood(task.instances), strict=True))
+        for row, doc in zip(own, docs, strict=True):
+            means = [x / sent.continuation_tokens for sent, (x, _) in answers if sent.doc == doc]
+            scores = dict(zip(doc["options"], means, strict=True))
+            assert scores == pytest.approx(row["mean_logprob"], abs=1e-3), row
 
 
 @pytest.mark.full

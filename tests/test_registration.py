@@ -1,5 +1,6 @@
 """The installed plugin, in fresh interpreters outside the checkout."""
 
+import functools
 import json
 import os
 import shutil
@@ -22,17 +23,35 @@ ROOT = Path(__file__).parent.parent
 TASK = "icl_random_labels_sample"
 
 
+def python_in(folder, *arguments, **environment):
+    command = [sys.executable, *arguments]
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
 @pytest.fixture
 def python(tmp_path):
-    def python(*arguments, **environment):
-        command = [sys.executable, *arguments]
-        done = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return done
+    return functools.partial(python_in, tmp_path)
 
-    return python
+
+@pytest.fixture(scope="module")
+def on_and_off(tmp_path_factory):
+    """The harness's names, and the modules that it took to list them, with and without the hook."""
+    code = """
+import json, pathlib, sys, lm_eval.models, lm_eval.tasks
+from lm_eval.api.registry import model_registry
+some = pathlib.Path(lm_eval.tasks.__file__).parent / "glue"
+index = lm_eval.tasks.TaskManager(include_defaults=False, include_path=some).task_index
+modules = list(sys.modules)
+tasks = {name: [str(entry.kind), str(entry.yaml_path)] for name, entry in index.items()}
+names = tasks | {name: str(target) for name, target in model_registry.items()}
+print(json.dumps({"names": names, "modules": modules}))
+"""
+    folder = tmp_path_factory.mktemp("switch")
+    return [json.loads(python_in(folder, "-c", code, ICL_TASKS_DISABLE=v).stdout) for v in "01"]
 
 
 def test_the_stock_command(python, tiny, tmp_path):
@@ -45,8 +64,23 @@ def test_the_stock_command(python, tiny, tmp_path):
     assert len(samples.read_text().splitlines()) == 2
 
 
-def test_lm_eval_ls(python):
-    listing = python("-m", "lm_eval", "ls", "subtasks").stdout
+WITH_FEW_BUILT_IN_TASKS = """
+import runpy
+from lm_eval.tasks._index import TaskIndex
+every_file = TaskIndex._iter_yaml_files
+TaskIndex._iter_yaml_files = lambda root: every_file(root / "hellaswag")
+runpy.run_module("lm_eval", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [("-c", WITH_FEW_BUILT_IN_TASKS), pytest.param(("-m", "lm_eval"), marks=pytest.mark.full)],
+    ids=["few built-in tasks", "all"],
+)
+def test_lm_eval_ls(python, command):
+    """It reads each built-in file twice. The stock command has indexed them all beside ours."""
+    listing = python(*command, "ls", "subtasks").stdout
     assert TASK in listing
     assert "hellaswag" in listing
 
@@ -63,16 +97,8 @@ def test_start_up_imports_only_its_own_two_modules(python):
     assert set(added) == {"icl_tasks", "icl_tasks.startup"}
 
 
-def test_only_our_names_are_added_and_the_switch_removes_them(python):
-    code = """
-import json, pathlib, lm_eval.models, lm_eval.tasks
-from lm_eval.api.registry import model_registry
-some = pathlib.Path(lm_eval.tasks.__file__).parent / "glue"
-index = lm_eval.tasks.TaskManager(include_defaults=False, include_path=some).task_index
-tasks = {name: [str(entry.kind), str(entry.yaml_path)] for name, entry in index.items()}
-print(json.dumps(tasks | {name: str(target) for name, target in model_registry.items()}))
-"""
-    on, off = (json.loads(python("-c", code, ICL_TASKS_DISABLE=v).stdout) for v in "01")
+def test_only_our_names_are_added_and_the_switch_removes_them(on_and_off):
+    on, off = (found["names"] for found in on_and_off)
     assert {"hf", "sst2"} <= off.keys()
     assert {TASK, "hf-icl", "metaicl"} <= on.keys()
     assert {k: v for k, v in on.items() if not k.startswith("icl_") and k not in MODELS} == off
@@ -154,11 +180,8 @@ def test_the_protocol_imports_neither_torch_nor_the_harness(python):
     assert not {"torch", "lm_eval", "transformers"} & set(loaded)
 
 
-def test_the_index_imports_neither_torch_nor_transformers(python):
-    code = (
-        "import sys, lm_eval.tasks as t; t.TaskManager(include_defaults=False); print(*sys.modules)"
-    )
-    on, off = (set(python("-c", code, ICL_TASKS_DISABLE=v).stdout.split()) for v in "01")
+def test_the_index_imports_neither_torch_nor_transformers(on_and_off):
+    on, off = (set(found["modules"]) for found in on_and_off)
     assert "icl_tasks.harness.task" in on
     assert not {"torch", "transformers"} & (on - off)
 

@@ -8,6 +8,7 @@ import pytest
 from lm_eval import simple_evaluate
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
+from lm_eval.tasks._index import TaskIndex
 from lm_eval.utils import make_table
 from scipy.special import softmax
 from sklearn.metrics import f1_score, log_loss
@@ -318,7 +319,10 @@ def test_an_encoder_decoder_with_a_slow_tokenizer(tmp_path):
     assert continuation.lstrip(" ") == "\nnegative"
 
 
-def test_simple_evaluate_needs_no_task_manager_and_both_back_ends_agree(tiny):
+def test_simple_evaluate_needs_no_task_manager_and_both_back_ends_agree(tiny, monkeypatch):
+    # Of the harness's thousands of files, only a few: the stock command's test indexes them all.
+    every_file = TaskIndex._iter_yaml_files
+    monkeypatch.setattr(TaskIndex, "_iter_yaml_files", lambda root: every_file(root / "hellaswag"))
     arguments = {"model_args": f"pretrained={tiny}", "device": "cpu", "limit": 5}
     ours = simple_evaluate(model="hf-icl", tasks=[TASK], **arguments)
     stock = evaluate(HFLM(tiny, device="cpu"), TASK, {"pretrained": tiny}, limit=5)
