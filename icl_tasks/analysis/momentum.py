@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from icl_tasks.analysis.text_table import TextTable
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import write_atomically
 
@@ -55,16 +55,6 @@ class MomentumResults(BaseModel):
     settings: dict[str, Any]
     perplexity: tuple[Comparison, ...]
     accuracy: tuple[Comparison, ...]
-
-
-@dataclass(frozen=True)
-class TextTable:
-    """Plain text throughout. An undefined cell is empty."""
-
-    title: str
-    headers: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
-    note: str
 
 
 def find_momentum(folder: Path) -> list[Path]:

@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from icl_tasks.analysis.momentum import TextTable
+from icl_tasks.analysis.text_table import TextTable
 
 
 def print_table(table: TextTable) -> None:

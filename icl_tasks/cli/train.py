@@ -3,14 +3,11 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, TypeVar
 
 import typer
 
 from icl_tasks.errors import IclError
-
-if TYPE_CHECKING:
-    from icl_tasks.analysis.momentum import TextTable
 
 _Number = TypeVar("_Number", int, float)
 
@@ -56,6 +53,7 @@ def train(
 
     from icl_tasks.analysis.momentum import momentum_tables
     from icl_tasks.cli.arguments import parse_pairs
+    from icl_tasks.cli.printing import print_table
     from icl_tasks.harness.settings import parse_settings
     from model_adapters.moattn.training.folder import Folder
     from model_adapters.moattn.training.machine import find_machine
@@ -72,7 +70,7 @@ def train(
     study = Study(read_recipe(recipe, changed), sources, training_seeds, etas, folder)
     if results := run_study(study, find_machine(device, batch_size)):
         for table in momentum_tables(results):
-            _print(table)
+            print_table(table)
 
 
 def _numbers(flag: str, text: str, kind: Callable[[str], _Number], below: int) -> list[_Number]:
@@ -86,20 +84,3 @@ def _numbers(flag: str, text: str, kind: Callable[[str], _Number], below: int) -
             f"{below}, joined by commas. It cannot use {text!r}."
         )
     return numbers
-
-
-def _print(table: "TextTable") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    if not table.rows:
-        return
-    figures = (Column(header, justify="right", overflow="fold") for header in table.headers[1:])
-    names = Column(table.headers[0], overflow="fold")
-    grid = Table(names, *figures, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
-    for row in table.rows:
-        grid.add_row(*row)
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.print(table.title, style="bold")
-    console.print(grid, table.note, "", sep="\n")

@@ -7,7 +7,7 @@ from typing import Any
 
 from icl_tasks.analysis.dual.summary import DualResult
 from icl_tasks.analysis.intervals import Interval
-from icl_tasks.analysis.momentum import TextTable
+from icl_tasks.analysis.text_table import TextTable
 
 VERSION = 1
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from icl_tasks.analysis.dual import DualResult
 from icl_tasks.analysis.dual.tables import describe_model, dual_tables
-from icl_tasks.analysis.momentum import MomentumResults, TextTable, momentum_tables
+from icl_tasks.analysis.momentum import MomentumResults, momentum_tables
+from icl_tasks.analysis.text_table import TextTable
 from icl_tasks.study.report.document import Cell, Fold, Picture, Row, Section, Table
 from icl_tasks.study.report.entries import printable
 
