@@ -6,11 +6,11 @@ from datetime import timedelta
 import torch
 from accelerate import PartialState
 
-_PATIENCE = timedelta(weeks=52)  # hf's own: one process may wait long for another
+PATIENCE = timedelta(weeks=52)  # hf's own: one process may wait long for another
 
 
 def join_cpu_processes(device: object) -> None:
     """Call it before the first `Accelerator` is made. It does nothing in a single process."""
     on_cpu = device == "cpu" or not torch.accelerator.is_available()
     if on_cpu and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        PartialState(cpu=True, timeout=_PATIENCE)
+        PartialState(cpu=True, timeout=PATIENCE)

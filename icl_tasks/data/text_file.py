@@ -16,7 +16,7 @@ _BYTE_ORDER_MARKS = (  # UTF-32 first: its little-endian mark starts with UTF-16
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08]")
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08]")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
@@ -27,14 +27,14 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise IclError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     try:
-        text = data.decode(_encoding(path, data))
+        text = data.decode(encoding_of(path, data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise IclError(
             f"{path}, line {line}, is not {error.encoding} text. Save the file as UTF-8."
         ) from None
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if control := _CONTROL_CHARACTER.search(text):
+    if control := CONTROL_CHARACTER.search(text):
         raise IclError(
             f"{path}, line {_line(control)}, has the control character {control[0]!r}, so it is "
             "not a plain text file. Remove the character, or save the file as UTF-8 text."
@@ -42,7 +42,7 @@ def read_text(path: Path) -> str:
     return text.replace("\n\ufeff", "\n")  # each of several joined files brings its mark
 
 
-def _encoding(path: Path, data: bytes) -> str:
+def encoding_of(path: Path, data: bytes) -> str:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return encoding

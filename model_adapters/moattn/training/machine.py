@@ -6,7 +6,7 @@ import torch
 from accelerate import PartialState
 
 from icl_tasks.errors import IclError, brief
-from model_adapters.processes import _PATIENCE, join_cpu_processes
+from model_adapters.processes import PATIENCE, join_cpu_processes
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,6 @@ def find_machine(device: str | None, batch_size: int) -> Machine:
                 f"Cannot use --device {device} ({brief(error)}). Give cpu or cuda, or leave it out."
             ) from None
     join_cpu_processes(device)
-    processes = PartialState(timeout=_PATIENCE)  # the others wait while the first tokenises
+    processes = PartialState(timeout=PATIENCE)  # the others wait while the first tokenises
     chosen = device if device and processes.num_processes == 1 else processes.device
     return Machine(processes, torch.device(chosen), batch_size)

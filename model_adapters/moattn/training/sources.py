@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from icl_tasks.data.text_file import _CONTROL_CHARACTER, _encoding
+from icl_tasks.data.text_file import CONTROL_CHARACTER, encoding_of
 from icl_tasks.errors import IclError, brief
 
 END = "\0"
@@ -32,7 +32,7 @@ class TextFile:
         try:
             with self.path.open(encoding=self._encoding()) as file:
                 while piece := file.read(_PIECE):
-                    if control := _CONTROL_CHARACTER.search(piece):
+                    if control := CONTROL_CHARACTER.search(piece):
                         raise IclError(
                             f"{self} has the control character {control[0]!r}, so it is not a "
                             "plain text file. Remove the character, or save it as UTF-8 text."
@@ -46,7 +46,7 @@ class TextFile:
         with self.path.open("rb") as file:
             head = file.read(_PIECE)
         # The cut may fall inside a character.
-        return _encoding(self.path, head.rstrip(_NOT_ASCII) if len(head) == _PIECE else head)
+        return encoding_of(self.path, head.rstrip(_NOT_ASCII) if len(head) == _PIECE else head)
 
 
 @dataclass(frozen=True)
