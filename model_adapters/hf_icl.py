@@ -199,6 +199,8 @@ def _as_folder(activations: Any) -> Path | None:
         return None
     if isinstance(activations, bool) or activations == "":
         raise IclError(f"activations must be the path of a folder, not {activations!r}.")
+    if isinstance(activations, float):  # 1e-3 would become the folder 0.001
+        raise IclError(f"activations was read as the number {activations}. Start it with ./")
     return Path(str(activations)).expanduser()  # the command line reads 2024 as a number
 
 

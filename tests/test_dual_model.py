@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from dataclasses import replace
 
 import numpy as np
 import plain_dual
@@ -13,11 +14,13 @@ from support import DEVICE, tiny_model
 
 from icl_tasks.analysis.dual import analyse
 from icl_tasks.analysis.dual.reading import open_logs
+from icl_tasks.analysis.dual.tables import describe_model
 from icl_tasks.errors import IclError
 from model_adapters.dual import recorder
-from model_adapters.dual.anatomy import ANATOMIES, dissect
+from model_adapters.dual.anatomy import ANATOMIES
 from model_adapters.dual.finetuning import finetuned
 from model_adapters.hf_icl import SharedPrefixLM
+from model_adapters.moattn.model import with_momentum
 
 RATE, K, LIMIT = 0.02, 4, 5
 
@@ -56,7 +59,7 @@ def assert_untouched(model, before):
     assert weights(model).keys() == before.keys()
     assert all(torch.equal(weight, before[name]) for name, weight in weights(model).items())
     assert all(weight.grad is None and weight.requires_grad for weight in model.parameters())
-    assert not any(m._forward_hooks or "forward" in vars(m) for m in dissect(model).projections)
+    assert not any(m._forward_hooks or "forward" in vars(m) for m in model.modules())
 
 
 @pytest.mark.parametrize("architecture", sorted(ANATOMIES))
@@ -167,13 +170,45 @@ def test_updates_that_half_precision_would_round_away_survive(dtype, tokenizer):
     assert updates[0].norm() / updates[1].norm() == pytest.approx(1, abs=0.1)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_a_rate_of_zero_leaves_the_updates_undefined(dtype, tokenizer, tmp_path):
     results, _ = run(tiny_model().to(dtype), tokenizer, tmp_path, icl_ft_lr=0)
     assert (scores(results, "ft") == scores(results, "zsl")).all()
     means = analyse(tmp_path)[0].means
     undefined = {key for key, value in means.items() if value is None}
     assert undefined == {"rec2ftp", "simaou", "simaou_raw", "simam_delta"}
+
+
+def test_without_demonstrations_ft_is_the_model_itself_in_half_precision_too(tokenizer):
+    model = tiny_model().half()
+    lesson, _, _ = lesson_of(run(model, tokenizer, tasks="icl_dual_ft_sample")[1])
+    with finetuned(model, replace(lesson, demos=[]), RATE, "plain"):
+        assert {weight.dtype for weight in model.parameters()} == {torch.float16}
+
+
+def test_finetuning_works_inside_a_caller_s_inference_mode(tokenizer, tmp_path):
+    model, task = tiny_model("llama"), "icl_dual_ft_sample"
+    expected = scores(run(model, tokenizer, tasks=task)[0], "ft")
+    with torch.inference_mode():
+        found = scores(run(model, tokenizer, tmp_path, task)[0], "ft")
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_loss_that_is_nan_from_the_start_is_not_blamed_on_the_rate(tokenizer):
+    model = tiny_model()
+    model.transformer.ln_f.weight.data[0] = torch.nan
+    with pytest.raises(IclError, match=r"nan before any finetuning.*dtype=float32"):
+        run(model, tokenizer)
+
+
+def test_a_momentum_model_is_named_as_one(tokenizer, tmp_path):
+    run(with_momentum(tiny_model(), 0.5), tokenizer, tmp_path)
+    assert describe_model(analyse(tmp_path)) == "Unnamed model, momentum attention with eta=0.5"
+
+
+def test_a_folder_s_name_that_was_read_as_a_fraction_is_refused():
+    with pytest.raises(IclError, match=r"read as the number 0\.001"):
+        SharedPrefixLM("gpt2", activations=1e-3)
 
 
 def test_a_loss_that_diverges_is_an_error_and_leaves_the_weights(tokenizer):
@@ -243,6 +278,7 @@ def test_the_log_is_whole_after_running_out_of_memory(tokenizer, tmp_path, monke
 
     monkeypatch.setattr(recorder.Recorder, "_collect", fail_at_times)
     run(model, tokenizer, tmp_path / "rough")
+    assert len(calls) > 8
     smooth, rough = (analyse(tmp_path / name)[0].means for name in ("smooth", "rough"))
     assert rough == pytest.approx(smooth, abs=1e-3)
 

@@ -10,6 +10,7 @@ from support import evaluate, load_task, save, tiny_model, train_tokenizer, writ
 from typer.testing import CliRunner
 
 from icl_tasks.analysis.dual import analyse
+from icl_tasks.analysis.dual.reading import open_log
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import dual_catalogue
@@ -174,6 +175,23 @@ def test_a_cache_is_refused_beside_a_log(tiny, tmp_path):
     lm = SharedPrefixLM(tiny, device="cpu", activations=tmp_path / "acts")
     with pytest.raises(IclError, match="would have holes"):
         evaluate(lm, "icl_dual_sample", {"pretrained": tiny}, use_cache=str(tmp_path / "cache"))
+
+
+def test_chosen_and_repeated_examples_are_each_logged_in_their_own_place(tiny, tmp_path):
+    rows = [("text", "label"), *((f"text {n % 2}", ("good", "bad")[n // 3]) for n in range(6))]
+    data = write_csv(tmp_path / "own.csv", rows)
+    pool = write_csv(tmp_path / "pool.csv", [rows[0], ("fine", "good"), ("poor", "bad")])
+    chosen = {f"icl_dual_{setting}_custom": [5, 0, 3, 2] for setting in ("zsl", "icl", "ft")}
+    lm = SharedPrefixLM(tiny, device="cpu", activations=tmp_path / "acts")
+    settings = {"pretrained": tiny, "icl_data": pool, "icl_eval_data": data}
+    results = evaluate(lm, "icl_dual_custom", settings, samples=chosen, num_fewshot=2)
+    for task, samples in results["samples"].items():
+        log = open_log(tmp_path / "acts/custom" / task.split("_")[2])
+        assert log.manifest.examples == [0, 2, 3, 5]
+        for sample in samples:
+            found, doc = log.read(log.manifest.seeds[0], sample["doc_id"]), sample["doc"]
+            assert found.right == sample["acc"]
+            assert list(found.correct) == [option == doc["answer"] for option in doc["options"]]
 
 
 def test_another_tokenizer_than_the_model_s_is_refused(tiny):

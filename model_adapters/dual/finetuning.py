@@ -51,12 +51,17 @@ def finetuned(
         return _LOSSES[descent](model, parts, torch.tensor([tokens], device=model.device))
 
     with ExitStack() as stack:
-        weights = [
-            weight
-            for layer, moving in parts.projections.items()
-            for weight in stack.enter_context(_standing_in(layer, moving, rate))
-        ]
-        start = _mean_loss(loss, sequences[:_CHECKED_DEMOS])
+        with torch.inference_mode(False):  # a caller's validation loop may have it on
+            weights = [
+                weight
+                for layer, moving in parts.projections.items()
+                for weight in stack.enter_context(_standing_in(layer, moving, rate))
+            ]
+        if not math.isfinite(start := _mean_loss(loss, sequences[:_CHECKED_DEMOS])):
+            raise IclError(
+                f"The model's loss on the demonstrations is {start} before any finetuning. Half "
+                "precision can overflow: add dtype=float32 to --model_args, and check the weights."
+            )
         for step, tokens in enumerate(sequences, start=1):
             before_step(tokens)
             if not math.isfinite(value := _step(partial(loss, tokens), weights)):
@@ -64,13 +69,13 @@ def finetuned(
         end = _mean_loss(loss, sequences[:_CHECKED_DEMOS])
         if not end <= _DIVERGED * start:
             raise DivergedError(rate, f"its loss rose from {start:.3g} to {end:.3g}")
-        if not rate:
+        if not rate or not sequences:
             stack.close()  # the copies round otherwise than half precision, which is no update
         yield
 
 
 def _step(loss: Callable[[], Tensor], weights: Sequence[Tensor]) -> float:
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
         value = loss()
         torch.autograd.backward(value * _LOSS_SCALE, inputs=weights)
     return value.item()

@@ -17,6 +17,7 @@ from icl_tasks.harness.instance import DualInstance, DualRun
 from icl_tasks.protocol.prediction import divisors
 from model_adapters.cache_guard import fingerprint
 from model_adapters.dual.recorder import Probe, Recorded, Recorder
+from model_adapters.moattn.config import MomentumConfig
 from model_adapters.sequences import Result
 from model_adapters.workload import Workload
 
@@ -63,6 +64,8 @@ def manifests_for(
         "dtype": str(lm.mixed_precision_dtype or lm.model.dtype).removeprefix("torch."),
         "sha256": fingerprint(lm),
     }
+    if isinstance(lm.model.config, MomentumConfig):
+        model["eta"] = lm.model.config.eta
     if torch.finfo(lm.mixed_precision_dtype or lm.model.dtype).bits < 32:
         _log.warning(
             "Activations in %s are rounded by about as much as a small update changes them, which "

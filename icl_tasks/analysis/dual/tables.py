@@ -62,12 +62,15 @@ def as_json(results: Sequence[DualResult]) -> dict[str, Any]:
 def describe_model(results: Sequence[DualResult]) -> str:
     """Its name, and the controls that are on."""
     manifest = results[0].manifest
+    eta = manifest.model.get("eta")
     controls = {
+        f"momentum attention with eta={eta}": eta is not None,
         "untrained": manifest.model["untrained"],
         "layer-causal descent": manifest.settings["icl_ft_method"] == "layer_causal",
         "random labels": manifest.settings["icl_dual_labels"] == "random",
     }
-    return ", ".join([manifest.model["name"], *(name for name, on in controls.items() if on)])
+    name = manifest.model["name"] or "Unnamed model"
+    return ", ".join([name, *(control for control, on in controls.items() if on)])
 
 
 def _runs(results: Sequence[DualResult]) -> TextTable:
@@ -85,6 +88,11 @@ def _runs(results: Sequence[DualResult]) -> TextTable:
     note = "Brackets hold 95% intervals. With one seed they are conditional on its demonstrations."
     altered = [r.dataset for r in results if r.manifest.settings.get("data_as_published") is False]
     note += f" The rows of {', '.join(altered)} are not the published ones." if altered else ""
+    if (dtype := results[0].manifest.model.get("dtype")) in ("bfloat16", "float16"):
+        note += (
+            f" The model ran in {dtype}, whose rounding pulls the metrics towards those of noise: "
+            "add dtype=float32 to --model_args."
+        )
     return TextTable(describe_model(results), headers, rows, note)
 
 
