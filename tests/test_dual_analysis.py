@@ -1,7 +1,9 @@
 """The dual metrics and the log's format, on made-up activations."""
 
 import json
+import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +13,12 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from icl_tasks.analysis.dual import analyse, find_logs
+from icl_tasks.analysis.dual.figure import by_layer_figure
 from icl_tasks.analysis.dual.form import after_descent, linear_attention, split_head
 from icl_tasks.analysis.dual.log import Activations, LogWriter, Manifest
 from icl_tasks.analysis.dual.metrics import by_layer
+from icl_tasks.analysis.dual.reading import open_log
+from icl_tasks.analysis.dual.tables import dual_tables
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 
@@ -73,6 +78,14 @@ def test_independent_noise_scores_a_quarter_when_scaled_and_nothing_when_not():
     assert found["simaou"] == pytest.approx([0.25, 0.25], abs=0.02)
     assert found["simaou_raw"] == pytest.approx([0, 0], abs=0.02)
     assert found["simaou_random"] == pytest.approx([0, 0], abs=0.02)
+
+
+def test_the_random_baselines_ignore_ft():
+    rng = np.random.default_rng(0)
+    zsl, icl = (noise(rng, width=9000, to_demos=rng.standard_normal((2, 9000))) for _ in range(2))
+    found = by_layer(zsl, icl, icl, rng)
+    for key in ("simaou_random", "kendall_random"):
+        assert found[key] == pytest.approx([0, 0], abs=0.03)
 
 
 def test_equal_updates_score_one_and_opposite_ones_minus_one():
@@ -149,6 +162,11 @@ FAULTS = {
         root / "sst2/ft/manifest.json", lambda b: b.replace(b'"version": 1', b'"version": 2')
     ),
     "not of the run that its manifest": lambda root: shutil.copy(root / SHARD, root / "sst2/ft"),
+    "has the wrong types": lambda root: edit(root / SHARD, lambda b: b.replace(b"F32", b"I32", 1)),
+    "damaged .seeds: Field required": lambda root: edit(
+        root / "sst2/ft/manifest.json", lambda b: b.replace(b'"seeds"', b'"seed"')
+    ),
+    "old holds logs of sst2": lambda root: shutil.copytree(root / "sst2", root / "old"),
     "holds no activation logs": lambda root: shutil.rmtree(root),
 }
 
@@ -158,6 +176,34 @@ def test_a_log_that_is_not_whole_is_refused_with_the_cause(message, logs):
     FAULTS[message](logs)
     with pytest.raises(IclError, match=message):
         analyse(logs)
+
+
+def test_the_hidden_files_of_a_copy_from_macos_are_no_shards(logs):
+    (logs / "sst2/icl/._seed2-0000.safetensors").write_bytes(b"\0\5\26\7")
+    assert len(open_log(logs / "sst2/icl").places) == 100
+
+
+@pytest.mark.parametrize("part", ["..", "sst2", "sst2/icl", "sst2/icl/manifest.json"])
+def test_a_path_around_the_logs_leads_to_them(part, logs):
+    with pytest.raises(IclError, match=re.escape(f"Did you mean {logs}?")):
+        analyse((logs / part).resolve())
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_the_tables_tell_of_half_precision(dtype, tmp_path):
+    for setting in ("zsl", "icl", "ft"):
+        write(tmp_path, setting, model=MODEL | {"dtype": dtype})
+    assert ("add dtype=float32" in dual_tables(analyse(tmp_path))[0].note) == (dtype != "float32")
+
+
+def test_the_plot_draws_no_line_at_zero_for_an_undefined_metric(tmp_path):
+    for setting in ("zsl", "icl", "ft"):
+        write(tmp_path, setting)
+    (result,) = analyse(tmp_path)
+    undefined = dict.fromkeys(("kendall", "kendall_random"), (None, None))
+    first, _, last = by_layer_figure([replace(result, by_layer=result.by_layer | undefined)]).axes
+    assert [text.get_text() for text in (*first.texts, *last.texts)] == ["undefined"]
+    assert all(np.isnan(line.get_ydata()).all() for line in last.lines)
 
 
 @pytest.mark.parametrize(

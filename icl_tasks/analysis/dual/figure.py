@@ -33,7 +33,11 @@ def by_layer_figure(results: Sequence[DualResult]) -> Figure:
     for row, result in zip(grid, results, strict=True):
         row[0].set_ylabel(result.dataset)
         for axes, lines in zip(row, _PANELS.values(), strict=True):
-            axes.axhline(0, color="black", linewidth=0.5)
+            if any(any(result.by_layer[key]) for key in lines):
+                axes.axhline(0, color="black", linewidth=0.5)
+            else:  # a lone line at 0 would pass for the result
+                axes.text(0.5, 0.5, "undefined", ha="center", transform=axes.transAxes)
+            axes.set_xlim(0.5, len(result.by_layer["simaou"]) + 0.5)
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             for key, (label, colour) in lines.items():
                 _draw(axes, result.by_layer[key], label, colour)

@@ -94,10 +94,12 @@ def read_manifest(path: Path) -> Manifest:
                 f"version {VERSION}. Upgrade icl-tasks."
             )
         return Manifest.model_validate(content)
-    except (OSError, UnicodeError, json.JSONDecodeError, ValidationError) as error:
-        raise IclError(
-            f"{path} is damaged ({brief(error)}). Delete its folder, and run that task again."
-        ) from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
+    except (OSError, UnicodeError, json.JSONDecodeError) as error:
+        cause = brief(error)
+    raise IclError(f"{path} is damaged ({cause}). Delete its folder, and run that task again.")
 
 
 def first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
@@ -113,11 +115,16 @@ def part_folder(root: Path, manifest: Manifest) -> Path:
     return root / manifest.dataset / manifest.setting
 
 
+def shards_in(folder: Path) -> list[Path]:
+    """Not hidden files, such as the `._` one that macOS puts beside each file of a copy."""
+    return sorted(folder.glob("[!.]*.safetensors"))
+
+
 def refuse_another_run(root: Path, manifest: Manifest) -> None:
     """The same run may write again. A rate that is still to be searched is not compared."""
     folder = part_folder(root, manifest)
     if not (folder / MANIFEST).exists():
-        if any(folder.glob("*.safetensors")):
+        if shards_in(folder):
             raise IclError(f"{folder} has shards but no {MANIFEST}. Delete that folder first.")
         return
     found = read_manifest(folder / MANIFEST).facts()

@@ -15,6 +15,7 @@ from icl_tasks.analysis.dual.log import (
     Manifest,
     first_difference,
     read_manifest,
+    shards_in,
 )
 from icl_tasks.errors import IclError, brief
 from icl_tasks.protocol.dual import Setting
@@ -42,6 +43,8 @@ class Log:
             )
             if found.checksum() != checksum:
                 raise ValueError(f"example {example} does not match its checksum")
+            if any(tensor.dtype.kind not in "fb" for tensor in vars(found).values()):
+                raise ValueError(f"example {example} has the wrong types")  # no checksum has them
         return found
 
 
@@ -66,7 +69,8 @@ def open_logs(root: Path) -> list[Logs]:
     """By dataset."""
     datasets = sorted({part.parent for s in _SETTINGS for part in root.glob(f"*/{s}/")})
     if not datasets:
-        near = [*find_logs(root), *([root.parent] if (root / "icl" / MANIFEST).exists() else [])]
+        above = (up for up in root.absolute().parents[:3] if any(up.glob(f"*/icl/{MANIFEST}")))
+        near = [*find_logs(root), *above]
         fix = f"Run icl_dual_sst2 on hf-icl, with activations={root} in --model_args."
         fix = f"Did you mean {near[0]}?" if near else fix
         raise IclError(f"{root} holds no activation logs. {fix}")
@@ -89,9 +93,12 @@ def open_log(folder: Path) -> Log:
     manifest = read_manifest(folder / MANIFEST)
     if manifest.setting != folder.name:
         raise IclError(f"{folder} holds a log of the setting {manifest.setting}. Move it back.")
-    places = dict(
-        place for path in sorted(folder.glob("*.safetensors")) for place in _index(path, manifest)
-    )
+    if manifest.dataset != folder.parent.name:  # a copy would be counted twice, or hide the other
+        raise IclError(
+            f"{folder.parent} holds logs of {manifest.dataset}. Name it {manifest.dataset} again, "
+            "in a folder of its own if that name is taken."
+        )
+    places = dict(place for path in shards_in(folder) for place in _index(path, manifest))
     expected = [(seed, example) for seed in manifest.seeds for example in manifest.examples]
     if missing := sum(place not in places for place in expected):
         raise IclError(
