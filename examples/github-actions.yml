@@ -1,6 +1,6 @@
 # Fails a pull request whose model does worse than the results in icl-baseline/.
 # Copy this file to .github/workflows/, and set the two variables. To make or renew the baseline,
-# run the same study with --output_path icl-baseline, and commit that folder.
+# delete icl-baseline/, run the same study with --output_path icl-baseline, and commit that folder.
 name: In-context learning
 
 on:

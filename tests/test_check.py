@@ -50,6 +50,7 @@ def test_a_rerun_passes_under_another_name_and_a_planted_drop_fails(check):
     assert code == 1
     assert "| **dropped** | `step2` | `icl_gold_labels_rte` | 16 | macro_f1 |" in text
     assert "| ok | `step2` | `icl_gold_labels_sst2` |" in text
+    assert "`step2` is set against `step1`." in text
     assert Path("a.md").read_text() == text
 
 
@@ -59,6 +60,7 @@ def test_a_drop_must_be_beyond_both_the_tolerance_and_the_noise(check):
     assert check([made_up(DRAWS < 0.9)], old)[0] == 0
     code, text = check([made_up(DRAWS[:, ::-1] < 0.78)], old)
     assert (code, "1 within noise" in text) == (0, True)
+    assert "The largest drop that passed as noise is 0.0" in text
 
 
 def test_without_predictions_only_a_larger_drop_stands_out(check):
@@ -109,6 +111,27 @@ def test_a_small_drop_everywhere_fails_the_mean():
     *tasks, mean = simulated(np.random.default_rng(0), 100, 0.03)
     assert (mean.comparison.task, mean.verdict) == (None, "dropped")
     assert sum(ruling.verdict == "dropped" for ruling in tasks) < 5
+
+
+def test_many_tasks_do_not_widen_the_interval_of_their_mean():
+    """With three seeds, bounds for 40 rows at once would let a fall of 20 points pass."""
+    fallen, names = np.array([[0.57], [0.6], [0.63]]) > DRAWS[:3], list(map(str, range(40)))
+    new = [made_up(fallen, name, "new") for name in names]
+    old = [made_up(GOOD[:3], name, "old") for name in names]
+    *_, mean = gate.rule(list(gate.against_baseline(new, old, "acc")), tolerance=0.01)
+    assert (mean.comparison.task, mean.verdict) == (None, "dropped")
+
+
+def test_a_new_checkpoint_beside_the_released_one_is_not_passed_over(check):
+    released, new = made_up(GOOD, model="step1"), made_up(~GOOD, model="step2")
+    code, text = check([released, new], [released])
+    assert (code, "**not comparable** | `step2`" in text) == (1, True)
+    assert "**dropped**" in check([released, new], [released], "--name", "step2")[1]
+
+
+def test_a_task_that_the_baseline_lacks_is_listed_and_passes(check):
+    code, text = check([made_up(GOOD), made_up(GOOD, "rte")], [made_up(GOOD)])
+    assert (code, "| new | `mine` | `icl_gold_labels_rte`" in text) == (0, True)
 
 
 @pytest.mark.parametrize(

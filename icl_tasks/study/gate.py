@@ -1,6 +1,6 @@
 """Sets results against a baseline or thresholds, and says which have dropped."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -16,7 +16,7 @@ from icl_tasks.study.changes import Pair, change, margin, mean_change
 from icl_tasks.study.documents import Document
 from icl_tasks.study.result import TaskResult
 
-Verdict = Literal["dropped", "missing", "not comparable", "within noise", "ok"]
+Verdict = Literal["dropped", "missing", "not comparable", "within noise", "new", "ok"]
 FAILING: tuple[Verdict, ...] = ("dropped", "missing", "not comparable")
 
 _ROUNDING = 1e-9
@@ -51,7 +51,10 @@ class Comparison:
     change: Spread | None = None
     exact: bool = False
     fault: Verdict | None = None
+    """Why there is no `change`."""
     notes: Sequence[str] = ()
+    baseline: str | None = None
+    """The name of the model that `model` is set against."""
 
 
 @dataclass(frozen=True)
@@ -72,33 +75,27 @@ def of_model(results: Sequence[TaskResult], name: str | None, flag: str) -> list
 def against_baseline(
     results: Sequence[TaskResult], baseline: Sequence[TaskResult], metric: Metric
 ) -> Iterator[Comparison]:
-    """Every result of the baseline needs its like. Models go by name, unless each side has one."""
-    names, old_names = ({result.model for result in side} for side in (results, baseline))
-    candidates = defaultdict(list)
-    for result in results:
-        candidates[result.model, result.task, result.k].append(result)
-    for old_name in sorted(old_names):
-        name = min(names) if len(names) == len(old_names) == 1 else old_name
-        if name not in names:
-            note = f"the results are of {sorted(names)}; choose with --name and --baseline_name"
-            yield Comparison(name, None, None, "baseline", fault="missing", notes=[note])
-            continue
-        pairs: list[Pair] = []
-        for old in (result for result in baseline if result.model == old_name):
-            comparison, pair = _compared(name, candidates[name, old.task, old.k], old, metric)
-            pairs += [pair] if pair else []
-            yield comparison
-        if len(pairs) > 1 and (mean := mean_change(pairs)):
-            score = sum(new.scores[used] for new, _, used in pairs) / len(pairs)
-            yield Comparison(name, None, None, "baseline", "mean", score, mean)
+    """Models go by name, unless each side has one. One that is left over fails the check."""
+    new, old = (_by_model(side) for side in (results, baseline))
+    if len(new) == len(old) == 1:
+        yield from _against_model(results, baseline, metric)
+        return
+    fix = "choose one of each with --name and --baseline_name"
+    for name in sorted({*new, *old}):
+        row = Comparison(name, None, None, "baseline")
+        if name not in new:
+            yield replace(row, fault="missing", notes=[f"the results are of {[*new]}; {fix}"])
+        elif name not in old:  # it may be the very checkpoint that was to be checked
+            yield replace(row, fault="not comparable", notes=[f"the baseline has {[*old]}; {fix}"])
+        else:
+            yield from _against_model(new[name], old[name], metric)
 
 
 def against_thresholds(
     results: Sequence[TaskResult], thresholds: Sequence[Threshold], metric: Metric
 ) -> Iterator[Comparison]:
     """Every model must meet every threshold."""
-    for name in sorted({result.model for result in results}):
-        own = [result for result in results if result.model == name]
+    for name, own in _by_model(results).items():
         for threshold in thresholds:
             k = threshold.num_fewshot
             found = [r for r in own if fnmatchcase(r.task, threshold.task) and k in (None, r.k)]
@@ -108,10 +105,42 @@ def against_thresholds(
 
 
 def rule(comparisons: Sequence[Comparison], tolerance: float) -> list[Ruling]:
-    """With Bonferroni's correction, so that more tasks do not mean more false alarms."""
-    tests = sum(c.change is not None and not c.exact for c in comparisons)
-    confidence = 1 - (1 - CONFIDENCE) / max(tests, 1)
-    return [_ruling(comparison, tolerance, confidence) for comparison in comparisons]
+    """With Bonferroni's correction, so that more tasks do not mean more false alarms.
+
+    Only an upper bound can fail a check, which spends half of the error rate. The means over tasks
+    get the other half: with few seeds, bounds widened for every task would hide a general drop.
+    """
+    tests = Counter(c.task is None for c in comparisons if c.change is not None and not c.exact)
+    return [
+        _ruling(c, tolerance, 1 - (1 - CONFIDENCE) / max(tests[c.task is None], 1))
+        for c in comparisons
+    ]
+
+
+def _by_model(results: Sequence[TaskResult]) -> dict[str, list[TaskResult]]:
+    names = sorted({result.model for result in results})
+    return {name: [result for result in results if result.model == name] for name in names}
+
+
+def _against_model(
+    results: Sequence[TaskResult], baseline: Sequence[TaskResult], metric: Metric
+) -> Iterator[Comparison]:
+    """Each side is of one model. Every result of the baseline needs its like."""
+    whole = Comparison(results[0].model, None, None, "baseline", baseline=baseline[0].model)
+    candidates = defaultdict(list)
+    for result in results:
+        candidates[result.task, result.k].append(result)
+    for task, k in sorted(candidates.keys() - {(old.task, old.k) for old in baseline}):
+        yield replace(whole, task=task, k=k, fault="new", notes=["the baseline lacks it"])
+    pairs: list[Pair] = []
+    for old in baseline:
+        row = replace(whole, task=old.task, k=old.k)
+        comparison, pair = _compared(row, candidates[old.task, old.k], old, metric)
+        pairs += [pair] if pair else []
+        yield comparison
+    if len(pairs) > 1 and (mean := mean_change(pairs)):
+        score = sum(new.scores[used] for new, _, used in pairs) / len(pairs)
+        yield replace(whole, metric="mean", score=score, change=mean)
 
 
 def _ruling(comparison: Comparison, tolerance: float, confidence: float) -> Ruling:
@@ -128,9 +157,8 @@ def _ruling(comparison: Comparison, tolerance: float, confidence: float) -> Ruli
 
 
 def _compared(
-    name: str, candidates: Sequence[TaskResult], old: TaskResult, wish: Metric
+    row: Comparison, candidates: Sequence[TaskResult], old: TaskResult, wish: Metric
 ) -> tuple[Comparison, Pair | None]:
-    row = Comparison(name, old.task, old.k, "baseline")
     if not candidates:
         return replace(row, fault="missing"), None
     new = min(  # of equally near ones, the latest

@@ -30,12 +30,32 @@ def summarise(rulings: Sequence[Ruling], tolerance: float) -> str:
     paragraphs = [
         f"## icl-eval check: {'passed' if passed(rulings) else 'FAILED'}",
         "; ".join(f"{counts[verdict]} {verdict}" for verdict in order if counts[verdict]) + ".",
+        *_pairings(rulings),
+        _excused(rulings),
         "\n".join([_HEADER, *map(_row, shown)]),
         f"{len(ranked) - len(shown)} more rows passed." if len(shown) < len(ranked) else "",
         f"A score has dropped if it fell by more than {tolerance:g} and its whole interval is "
-        f"below zero. The intervals are widened to hold for all rows at once at {CONFIDENCE:.0%}.",
+        f"below zero. Intervals are widened to hold for all tasks at once at {CONFIDENCE:.0%}.",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _pairings(rulings: Sequence[Ruling]) -> list[str]:
+    names = dict.fromkeys((r.comparison.model, r.comparison.baseline) for r in rulings)
+    return [
+        f"{_code(new)} is set against {_code(old)}." for new, old in names if old and old != new
+    ]
+
+
+def _excused(rulings: Sequence[Ruling]) -> str:
+    """A study can be too small to fail, and its verdict alone would not show that."""
+    drops = [-r.change.mean for r in rulings if r.change and r.verdict == "within noise"]
+    if not drops:
+        return ""
+    return (
+        f"The largest drop that passed as noise is {max(drops):.3f}. More seeds and examples make "
+        "the check sharper."
+    )
 
 
 def _row(ruling: Ruling) -> str:
