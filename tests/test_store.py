@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from lm_eval.utils import sanitize_model_name
 from stored import made_up, write_plain
 
 from icl_tasks.errors import IclError
@@ -33,6 +34,13 @@ def assert_same(found, expected):
 def test_a_result_comes_back_as_it_was(tmp_path, write):
     write(tmp_path / "deep" / "down", RESULT)
     (found,) = read_results([tmp_path, tmp_path / "deep"])
+    assert_same(found, RESULT)
+
+
+def test_the_hidden_folder_that_the_harness_makes_for_a_relative_path_is_read(tmp_path):
+    write_plain(tmp_path / sanitize_model_name("./step1"), RESULT)
+    write_plain(tmp_path / ".ipynb_checkpoints", made_up([[1, 0]], "rte"))
+    (found,) = read_results([tmp_path])
     assert_same(found, RESULT)
 
 
@@ -169,3 +177,14 @@ def test_weights_follow_a_moved_revision_an_adapter_and_a_checkpoint_file(tmp_pa
         found.append(identify_weights(arguments))
         assert found[-1]["pretrained"] == commit
     assert all(found[0][key] != found[1][key] for key in ("peft", "checkpoint"))
+
+
+def test_an_adapter_given_as_the_model_follows_its_base(tmp_path):
+    base, found = tmp_path / "base", []
+    base.mkdir()
+    config = json.dumps({"base_model_name_or_path": str(base)})
+    (tmp_path / "adapter_config.json").write_text(config)
+    for weights in ("old", "newer"):
+        (base / "model.safetensors").write_text(weights)
+        found.append(identify_weights({"pretrained": tmp_path}))
+    assert found[0] != found[1]

@@ -51,8 +51,13 @@ def _files(folder: Path) -> Iterator[Path]:
     seen = set()
     for parent, children, names in os.walk(folder, onerror=_unreadable, followlinks=True):
         seen.add(Path(parent).resolve())
-        children[:] = [c for c in children if c[0] != "." and Path(parent, c).resolve() not in seen]
+        children[:] = [c for c in children if _is_read(c) and Path(parent, c).resolve() not in seen]
         yield from (Path(parent, name) for name in names if name[0] != ".")
+
+
+def _is_read(folder: str) -> bool:
+    """Not `.git` and the like, but `.__model`, which `lm_eval` makes for `pretrained=./model`."""
+    return not folder.startswith(".") or "__" in folder
 
 
 def _unreadable(error: OSError) -> None:

@@ -1,6 +1,7 @@
 """Finds out which weights a model's arguments name today, without loading them."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -33,10 +34,21 @@ def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
         del named["checkpoint"]  # a published file is downloaded once, and never changes
         mirror = os.environ.get("ICL_METAICL_URL")
         found["checkpoint"] = mirror and digest(without_secrets(mirror))
+    if base := _base_of_adapter(named.get("pretrained")):
+        named["base"] = base
     for key, name in named.items():
         path = Path(name).expanduser()
         found[key] = _local(path, arguments) if path.exists() else _commit(name, arguments)
     return {key: value for key, value in found.items() if value}
+
+
+def _base_of_adapter(pretrained: str | None) -> str | None:
+    """transformers takes an adapter's folder for a model, and loads the base that it names."""
+    try:
+        config = json.loads(Path(pretrained or "", "adapter_config.json").read_bytes())
+        return str(config["base_model_name_or_path"] or "") if pretrained else None
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
 
 
 def _local(path: Path, arguments: Mapping[str, Any]) -> str:
