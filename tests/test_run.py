@@ -6,11 +6,13 @@ import multiprocessing
 import os
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from filelock import Timeout
 from lm_eval.loggers import EvaluationTracker
 from support import evaluate, save, tiny_model, write_csv
 from typer.testing import CliRunner
@@ -19,7 +21,10 @@ from icl_tasks.analysis.dual.reading import find_logs, open_logs
 from icl_tasks.cli.main import app
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
+from icl_tasks.study import logs
 from icl_tasks.study.reading import read_results
+from icl_tasks.study.report.entries import entries_of
+from icl_tasks.study.report.scores import scores_csv
 from icl_tasks.study.subject import Subject
 from model_adapters.hf_icl import SharedPrefixLM
 
@@ -96,9 +101,11 @@ def test_a_plain_folder_reads_as_ours_does(study, tiny, tmp_path, calibration, m
     assert len(read_results([tmp_path])) == 3  # the same model, and the same runs
 
 
-def test_a_run_killed_while_it_writes_ends_as_an_unbroken_one(study, tmp_path):
+def test_a_run_killed_while_it_writes_ends_as_an_unbroken_one(study, tmp_path, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # a forked process has no thread pool
+
     def die_in_the_second_result():
-        torch.set_num_threads(1)  # a forked process has no thread pool
         syncs = itertools.count()  # the first is the trial of the folder
         os.fsync = lambda _: next(syncs) < 2 or os.kill(os.getpid(), signal.SIGKILL)
         study("quick", *SMALL)
@@ -114,6 +121,8 @@ def test_a_run_killed_while_it_writes_ends_as_an_unbroken_one(study, tmp_path):
     resumed, study.folder = study.folder, tmp_path / "unbroken"
     study("quick", *SMALL)
     assert contents(resumed) == contents(study.folder)
+    first, second = (scores_csv(entries_of(read_results([f]))) for f in (resumed, study.folder))
+    assert first == second
 
 
 @pytest.mark.parametrize(
@@ -166,6 +175,21 @@ def test_an_edited_manual_template_is_run_again(study, tmp_path):
         (tmp_path / "mine.yaml").write_text(spec.replace("The sentiment is", f"The {word} is"))
         study(*words, "--metadata", f"icl_data={tmp_path / 'mine.yaml'}")
         assert study.loads == 1
+
+
+def test_a_new_name_for_a_served_model_is_a_new_model(study, tiny, monkeypatch):
+    monkeypatch.setattr(Subject, "load", lambda _: SharedPrefixLM(tiny, device="cpu"))
+    served = (*ONE, "--model", "local-completions", "--model_args", "base_url=unused")
+    for name, scored in (("step1", 1), ("step2", 1), ("step1", 0)):
+        said = study(*served, "--name", name)
+        assert len(study.scored) == scored
+    assert "weights cannot be seen" in said
+    assert [result.model for result in read_results([study.folder])] == ["step1", "step2"]
+
+
+def test_a_model_that_cannot_load_is_an_error_of_one_line(study):
+    with pytest.raises(IclError, match=r"^hf-icl could not load the model \(.*'foo'.*args.$"):
+        study(*ONE, "--model_args", "dtype=foo")
 
 
 def test_a_failing_task_loses_no_other_and_tells_no_secret(study):
@@ -256,8 +280,15 @@ def test_a_dual_task_is_not_done_while_its_log_is_missing(study):
     (root,) = find_logs(study.folder)
     assert "To run: 0." in study(*words)
     next(root.glob("sample/icl/*.safetensors")).write_bytes(b"damaged")
+
+    def try_as_a_second_run(_):
+        with pytest.raises(Timeout):
+            logs.reserved(root / "sample/icl").acquire(blocking=False)
+
+    study.before_scoring = try_as_a_second_run
     study(*words)
     assert study.scored == ["icl_dual_icl_sample"]
+    study.before_scoring = lambda task: None
     study(*words, "--metadata", "icl_ft_lr=0.5")
     assert [len(open_logs(folder)) for folder in find_logs(study.folder)] == [1, 1]
     assert len(read_results([study.folder])) == 4
@@ -274,6 +305,9 @@ def test_a_dual_task_is_not_done_while_its_log_is_missing(study):
         ("quick --methods noisy", "no method 'noisy'"),
         ("quick --num_fewshot 2,-1", "not '-1'"),
         ("quick --limit 0", "--limit must be"),
+        ("quick --limit 2.5", "--limit must be"),
+        ("quick --metadata icl_data=mine.csv", "Add --datasets custom"),
+        ("quick --model_args pretrained=./nowhere", "no folder ./nowhere"),
         ("quick --metadata icl_seed=1", "Did you mean icl_seeds"),
         ("quick --model_args icl_seeds=1", "move it to --metadata"),
         ("quick --model hf_icl", "Did you mean hf-icl"),

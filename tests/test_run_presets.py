@@ -4,7 +4,7 @@ import pytest
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import find_task
-from icl_tasks.study.presets import PRESETS, Overrides, jobs_of, read_presets
+from icl_tasks.study.presets import PRESETS, Overrides, as_published, jobs_of, read_presets
 
 SIZES = {
     "quick": 3,
@@ -56,6 +56,29 @@ def test_flags_win_over_a_file(tmp_path):
     assert (job.k, job.limit, job.metadata) == (None, 50, {"icl_seeds": 2, "icl_score": "sum"})
 
 
+def test_a_file_is_read_as_people_type_it(tmp_path):
+    file = tmp_path / "mine.yaml"
+    text = "datasets: rte, cb\nvariants: gold_labels\nmethods:\nnum_fewshot: 4,8\n"
+    file.write_text(text + "metadata: {icl_seeds: [013]}", encoding="utf-8-sig", newline="\r\n")
+    assert [(job.task, job.k, job.metadata) for job in jobs(file)] == [
+        (f"icl_gold_labels_{name}", k, {"icl_seeds": [13]})
+        for name in ("rte", "cb")
+        for k in (4, 8)
+    ]
+
+
+def test_without_a_preset_each_task_has_its_own_k():
+    (job,) = jobs_of(read_presets([], ["sst2"]), Overrides(["sst2"], ["dual_icl"]))
+    assert job.k is None
+
+
+def test_published_settings_for_a_mistyped_model_are_refused(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text((PRESETS / "min2022_main.yaml").read_text().replace("gpt2:", "GPT-2:"))
+    with pytest.raises(IclError, match="Did you mean gpt2"):
+        as_published(read_presets([str(file)], ()), "gpt2")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -64,6 +87,8 @@ def test_flags_win_over_a_file(tmp_path):
         ("datasets: sst2", "datasets is there twice"),
         ("limit: yes", "limit: Input should be a valid number"),
         ("metadata: {seeds: 1}", "Did you mean icl_seeds"),
+        ("limit: 2.5", "whole number of examples"),
+        ("icl_seeds: 1", "icl_seeds belongs under metadata"),
         ("methods: [", "not valid YAML"),
     ],
 )

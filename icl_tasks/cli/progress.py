@@ -21,7 +21,7 @@ from icl_tasks.study.team import Team, join_team
 _log = logging.getLogger(__name__)
 
 
-def carry_out(study: Study, jobs: Sequence[Job], name: str | None, *, dry_run: bool) -> None:
+def carry_out(study: Study, jobs: Sequence[Job], *, dry_run: bool) -> None:
     team = join_team(study.subject.device, study.explain)
     say = partial(print, flush=True) if team.rank == 0 else lambda _: None
     with team.together():
@@ -32,7 +32,7 @@ def carry_out(study: Study, jobs: Sequence[Job], name: str | None, *, dry_run: b
     if len(missing) < len(steps) and not study.subject.has_known_weights:
         _log.warning(
             "Stored results are reused, though this model's weights cannot be seen. If they have "
-            "changed, choose another --output_path."
+            "changed, give the model a new --name."
         )
     total = len(steps) + len(failures)
     say(f"Tasks: {total}. Stored: {len(steps) - len(missing)}. To run: {len(missing)}.")
@@ -40,7 +40,7 @@ def carry_out(study: Study, jobs: Sequence[Job], name: str | None, *, dry_run: b
         say(_plan(study, steps, missing))
     elif steps:
         with team.together():
-            name = running.settle_name(study, name) if team.rank == 0 else ""
+            name = running.settle_name(study) if team.rank == 0 else ""
         for count, progress in enumerate(_run(study, name, missing, team), start=1):
             say(f"[{count}/{len(missing)}] {_line(progress)}")
             failures += [progress.outcome] if isinstance(progress.outcome, Failure) else []

@@ -1,6 +1,5 @@
 """`icl-eval run`."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -58,8 +57,6 @@ def run(
     ] = False,
 ) -> None:
     """Run a study on one model. Run again, it does only what is missing."""
-    if limit is not None and not 0 < limit < math.inf:
-        raise IclError(f"--limit must be a positive count or a fraction below 1, not {limit:g}.")
     if name is not None and not (name.strip() and name.isprintable()):
         raise IclError(f"--name must be one line of visible text, not {name!r}.")
     if fewshot_as_multiturn == "true" and not apply_chat_template:
@@ -67,6 +64,8 @@ def run(
 
     from icl_tasks.study import presets as studies
 
+    if limit is not None and not studies.is_limit(limit):
+        raise IclError(f"--limit must be {studies.LIMIT}, not {limit:g}.")
     chosen = studies.read_presets(presets or [], _split("--datasets", datasets))
     overrides = studies.Overrides(
         _split("--datasets", datasets),
@@ -86,12 +85,13 @@ def run(
 
     register()
     multiturn = apply_chat_template and fewshot_as_multiturn != "false"
-    subject = Subject(model, arguments, Chat(apply_chat_template, multiturn, system_instruction))
+    chat = Chat(apply_chat_template, multiturn, system_instruction)
+    subject = Subject(model, arguments, chat, name)
     with guarded({**arguments, "metadata": overrides.metadata}):
         if as_published:
             chosen = studies.as_published(chosen, subject.model_type)
         jobs = studies.jobs_of(chosen, overrides)
-        carry_out(Study(subject, output_path), jobs, name, dry_run=dry_run)
+        carry_out(Study(subject, output_path), jobs, dry_run=dry_run)
 
 
 def _split(flag: str, values: Words) -> list[str]:

@@ -30,14 +30,23 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
+    """PyYAML reads the seed 013 as octal."""
+    return int(node.value) if node.value.isdecimal() else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+
+
 def read_document(path: Path, kind: type[D], what: str) -> D:
     """`what` completes "does not describe" in an error."""
     try:
         content = yaml.load(read_text(path), _Loader)
     except (yaml.YAMLError, ValueError) as error:
         raise IclError(f"{path} is not valid YAML: {' '.join(str(error).split())}.") from None
-    try:
-        return kind.model_validate(content if isinstance(content, dict) else {})
+    pairs = content.items() if isinstance(content, dict) else ()
+    try:  # a key with nothing after it has its default
+        return kind.model_validate({key: value for key, value in pairs if value is not None})
     except ValidationError as error:
         faults = "; ".join(_fault(fault, kind) for fault in error.errors())
         raise IclError(
@@ -50,5 +59,7 @@ def _fault(fault: Any, kind: type[Document]) -> str:
     if place == "version":
         return f"this icl-tasks reads version 1, not {fault['input']!r}"
     if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
+        if place.startswith("icl_") and "metadata" in kind.model_fields:
+            return f"{place} belongs under metadata"
         return f"there is no key {place}. {did_you_mean(place, kind.model_fields)}"
     return f"{place}: {fault['msg']}"

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock
+
 from icl_tasks.analysis.dual.log import MANIFEST
 from icl_tasks.analysis.dual.reading import open_log
 from icl_tasks.errors import IclError
@@ -31,6 +33,11 @@ def is_whole(log: Path, result: Path) -> bool:
         return (log / _OWNER).read_bytes() == result.name.encode()
     except (IclError, OSError):
         return False
+
+
+def reserved(log: Path) -> BaseFileLock:
+    """A log is many files, so a second run waits, where it would clear what the first writes."""
+    return FileLock(log.with_name(f".{log.name}.lock"))
 
 
 def clear(log: Path) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, StrictBool, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
 
 from icl_tasks.data.spec import BUNDLE, dataset_specs
 from icl_tasks.errors import IclError, did_you_mean
@@ -20,13 +20,34 @@ from icl_tasks.study.documents import Document, read_document
 
 PRESETS = BUNDLE / "studies"
 DUAL_VARIANTS = ("dual_zsl", "dual_icl", "dual_ft")
+LIMIT = "a whole number of examples from 1 up, or a fraction below 1"
 
 # What --metadata may say about a model whose arguments do not.
 _OF_MODEL = {"tokenizer", "max_length", "add_bos_token"}
 
 _log = logging.getLogger(__name__)
 
-_LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+def is_limit(limit: float) -> bool:
+    """The harness would read 2.5 as 2."""
+    return 0 < limit < 1 or (limit >= 1 and float(limit).is_integer())
+
+
+def _checked_limit(limit: float) -> float:
+    if not is_limit(limit):
+        raise ValueError(f"it must be {LIMIT}")
+    return limit
+
+
+def _listed(value: object) -> object:
+    """One value needs no brackets, and nor do several with commas, as on the command line."""
+    if not isinstance(value, str):
+        return value if isinstance(value, list) else [value]
+    words = filter(None, map(str.strip, value.split(",")))
+    return [int(word) if word.isdecimal() else word for word in words]
+
+
+_LISTED = BeforeValidator(_listed)
 _SOME = Field(min_length=1)
 
 
@@ -38,7 +59,7 @@ class Preset(Document):
     methods: Annotated[list[Method], _LISTED, _SOME] = Field(["direct"])
     num_fewshot: Annotated[list[Annotated[StrictInt, Field(ge=0)]], _LISTED] = Field([])
     """If it is empty, each task has its own default."""
-    limit: Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)] | None = None
+    limit: Annotated[float, Field(strict=True), AfterValidator(_checked_limit)] | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     as_published: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings for `any` model, and for a `model_type`."""
@@ -73,13 +94,14 @@ def read_presets(names: Sequence[str], datasets: Sequence[str]) -> list[Preset]:
     if not datasets:
         raise IclError(f"Name a preset ({', '.join(_shipped())}), a YAML file, or --datasets.")
     (main,) = read_presets(["min2022_main"], ())
-    return [main.model_copy(update={"methods": ["direct"]})]
+    return [main.model_copy(update={"methods": ["direct"], "num_fewshot": []})]
 
 
 def as_published(presets: Sequence[Preset], model_type: str | None) -> list[Preset]:
     """The presets with their papers' settings for this type of model."""
     if not any(preset.as_published for preset in presets):
         raise IclError("This study has no as_published settings. Leave out --as-published.")
+    _check_model_types({name for preset in presets for name in preset.as_published}, model_type)
     published = (
         p.metadata | p.as_published.get("any", {}) | p.as_published.get(model_type or "", {})
         for p in presets
@@ -106,7 +128,22 @@ def jobs_of(presets: Sequence[Preset], overrides: Overrides) -> list[Job]:
             jobs.setdefault(dataset, {})[json.dumps(vars(job), sort_keys=True, default=str)] = job
     if not jobs:
         raise IclError("These datasets, variants and methods make no task. See `icl-eval list`.")
+    if CUSTOM not in jobs and any(
+        "icl_data" in job.metadata for of_dataset in jobs.values() for job in of_dataset.values()
+    ):
+        raise IclError(f"No task of this study would read icl_data. Add --datasets {CUSTOM}.")
     return [job for of_dataset in jobs.values() for job in of_dataset.values()]
+
+
+def _check_model_types(names: set[str], own: str | None) -> None:
+    from transformers.models.auto.configuration_auto import CONFIG_MAPPING
+
+    known = {"any", "metaicl", own or "any", *CONFIG_MAPPING.keys()}
+    if unknown := sorted(names - known):
+        raise IclError(
+            f"as_published has settings for {unknown[0]!r}, which is no model_type of "
+            f"transformers. {did_you_mean(unknown[0].lower(), known)}"
+        )
 
 
 def _shipped() -> list[str]:

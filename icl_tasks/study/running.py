@@ -51,15 +51,15 @@ def missing_steps(steps: Sequence[Step], team: Team) -> list[Step]:
     return [step for step, is_done in zip(steps, done, strict=True) if not is_done]
 
 
-def settle_name(study: Study, wish: str | None) -> str:
+def settle_name(study: Study) -> str:
     """A model has one name in a folder: a new one replaces it in the results that are there."""
+    name = study.subject.name
     for stored in stored_results(study):
-        if wish is None:
-            return stored.result.model
-        if stored.result.model != wish:
-            renamed = replace(stored, result=replace(stored.result, model=wish))
+        name = name or stored.result.model
+        if stored.result.model != name:
+            renamed = replace(stored, result=replace(stored.result, model=name))
             write_file(stored.result.source, renamed)
-    return wish or default_name(study.subject.identity)
+    return name or default_name(study.subject.identity)
 
 
 def load_model(study: Study, team: Team) -> Any:
@@ -83,8 +83,9 @@ def run_steps(
     try:
         for index, step in enumerate(steps):
             start, outcome = time.perf_counter(), None
-            if not team.gather(_is_done(step, warn=False))[0]:
-                outcome = _attempt(study, name, lm, step, team)
+            with logs.reserved(step.log) if step.log and team.rank == 0 else nullcontext():
+                if not team.gather(_is_done(step, warn=False))[0]:
+                    outcome = _attempt(study, name, lm, step, team)
             gc.collect()  # a task's prompts refer to each other
             seconds = time.perf_counter() - start
             if isinstance(outcome, TaskResult):

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from lm_eval.api.registry import get_model, model_registry
 from transformers import AutoConfig, set_seed
 
-from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.errors import IclError, brief, did_you_mean
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
 from icl_tasks.harness.settings import is_setting
@@ -38,6 +39,8 @@ class Subject:
     arguments: Mapping[str, Any] = field(repr=False)
     """`--model_args`, `--device` and `--batch_size`. They may hold keys."""
     chat: Chat = Chat()
+    name: str | None = None
+    """`--name`."""
 
     def __post_init__(self) -> None:
         if self.back_end not in model_registry:
@@ -52,15 +55,26 @@ class Subject:
             )
         if not self.arguments.keys() & {"pretrained", "model", "checkpoint", "base_url"}:
             raise IclError("Name the model, as in --model_args pretrained=gpt2.")
+        path = str(self.arguments.get("pretrained"))
+        is_local = path.startswith((".", "/", "~")) and "base_url" not in self.arguments
+        if is_local and not Path(path).exists():
+            hint = "Write ~ as $HOME." if path.startswith("~") else "Check the path."
+            raise IclError(f"There is no folder {path}, which pretrained= names. {hint}")
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        return model_identity(self.back_end, self.arguments, identify_weights(self.arguments))
+        """Where the weights cannot be seen, only a new name can say that they have changed."""
+        named = {"name": self.name} if self.name and not self.has_known_weights else {}
+        return model_identity(self.back_end, self.arguments, self._weights | named)
+
+    @cached_property
+    def _weights(self) -> dict[str, str]:
+        return identify_weights(self.arguments)
 
     @property
     def has_known_weights(self) -> bool:
         """False for a model behind a server."""
-        known = "pretrained" in self.identity["weights"] or find_checkpoint(self.arguments)
+        known = "pretrained" in self._weights or find_checkpoint(self.arguments)
         return bool(known) and "base_url" not in self.arguments
 
     @property
@@ -88,9 +102,16 @@ class Subject:
         return None if self.config is None else str(self.config.model_type)
 
     def load(self) -> Any:
-        before = self.identity["weights"]
+        before, arguments = self._weights, {**_HARNESS_DEFAULTS, **self.arguments}
         set_seed(_HARNESS_SEED)
-        lm = get_model(self.back_end).create_from_arg_obj({**_HARNESS_DEFAULTS, **self.arguments})
+        try:
+            lm = get_model(self.back_end).create_from_arg_obj(arguments)
+        except IclError:
+            raise
+        except Exception as error:
+            raise IclError(
+                f"{self.back_end} could not load the model ({brief(error)}). Check --model_args."
+            ) from None
         if identify_weights(self.arguments) != before:
             raise IclError("The model's files changed while it was being loaded. Run again.")
         return lm
