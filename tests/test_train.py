@@ -10,6 +10,7 @@ import pytest
 import torch
 from filelock import FileLock
 from safetensors.torch import load_file
+from support import save, tiny_model
 from typer.testing import CliRunner
 
 import icl_tasks
@@ -179,6 +180,29 @@ def test_twins_can_start_from_a_pretrained_model(train, tiny, tmp_path):
     assert 0.5e-4 < moved < 2e-4
 
 
+def test_a_pretrained_model_must_be_whole(train, tokenizer, tmp_path):
+    damaged = save(tmp_path / "damaged", tiny_model(), tokenizer)
+    Path(damaged, "model.safetensors").write_bytes(b"cut short")
+    faults = {
+        "Cannot load the weights": damaged,
+        "lacks lm_head": save(tmp_path / "headless", tiny_model("llama").model, tokenizer),
+        "embeddings for 300": save(tmp_path / "narrow", tiny_model(vocab_size=300), tokenizer),
+    }
+    for message, name in faults.items():
+        with pytest.raises(IclError, match=message):
+            train(tmp_path / "out", model={"pretrained": name})
+
+
+def test_the_output_is_no_part_of_the_data_or_the_model_around_it(train, tiny, tmp_path, steps):
+    shutil.copytree(tiny, tmp_path, dirs_exist_ok=True)
+    shutil.copy(TEXT, tmp_path / "text.txt")
+    for _ in range(2):
+        train(tmp_path / "out", data=tmp_path, model={"pretrained": str(tmp_path)}, steps=1)
+        (tmp_path / "scores").mkdir(exist_ok=True)  # as in a twin that is measured later
+        (tmp_path / "scores/held_out.npy").write_bytes(b"more")
+    assert steps == [0, 0]
+
+
 def test_a_momentum_model_is_no_start_for_a_plain_twin(train, finished, tmp_path):
     with pytest.raises(IclError, match="Twins start from a plain model"):
         train(tmp_path, model={"pretrained": str(finished[0] / "seed-0/eta-0.5")})
@@ -199,6 +223,11 @@ def test_faults_come_before_training_and_leave_the_folder_usable(train, tmp_path
         train(tmp_path / "out", *["--data", tmp_path / "short.txt"] * 2)
     with pytest.raises(IclError, match="Did you mean"):
         train(tmp_path / "out", tokenizer=300, tasks=["icl_gold_label_sample"])
+    for task in ("icl_dual_icl_sample", "icl_gold_labels_custom"):
+        with pytest.raises(IclError, match=f"cannot score {task}"):
+            train(tmp_path / "out", tokenizer=300, tasks=[task])
+    with pytest.raises(IclError, match="raise window or change tasks"):  # the first query fits
+        train(tmp_path / "out", tokenizer=300, tasks=[TASK], window=48)
     with pytest.raises(IclError, match="holds other files"):
         train(tmp_path)
     with FileLock(tmp_path / "out/.lock"), pytest.raises(IclError, match="Another run"):
@@ -222,12 +251,22 @@ def test_the_difference_is_paired_and_momentum_minus_plain():
     plain = (draw.random((2, 5, 40)) < 0.5).astype(float)
     momentum = np.maximum(plain, draw.random(plain.shape) < 0.1)
     sides = [[Scores({}, {"a": s, "b": plain[0]}) for s in side] for side in (plain, momentum)]
-    better, same, average = compare_accuracy(sides[0], {0.5: sides[1]})
+    better, same, average = compare_accuracy(sides[0], {0.5: sides[1]}, {"a": "a", "b": "b"})
     expected = interval((momentum[0] - plain[0] + momentum[1] - plain[1]) / 2)
     assert better.interval == pytest.approx((expected.low, expected.high))
     assert 0 < expected.low < np.mean(better.differences) < expected.high
     assert same.interval is None
     assert average.differences == pytest.approx(np.array(better.differences) / 2)
+    assert average.interval == pytest.approx(np.array(better.interval) / 2)
+
+
+def test_the_average_gains_precision_from_other_examples_only():
+    gain = (np.arange(400) % 4 == 0)[None].astype(float)
+    plain, momentum = ([Scores({}, dict.fromkeys("ab", table))] for table in (0 * gain, gain))
+    for datasets, narrowing in (({"a": "x", "b": "x"}, 1), ({"a": "x", "b": "y"}, math.sqrt(2))):
+        first, _, average = compare_accuracy(plain, {0.5: momentum}, datasets)
+        assert np.mean(average.interval) == pytest.approx(0.25)
+        assert np.ptp(first.interval) / np.ptp(average.interval) == pytest.approx(narrowing, 0.01)
 
 
 def test_cells_give_the_mean_and_the_spread_over_seeds():

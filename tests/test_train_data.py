@@ -92,7 +92,7 @@ def test_a_dataset_copy_gives_lines_and_documents(tmp_path):
     [
         ("a.txt", None, "There is no file"),
         ("a.jsonl", b"{}", "not running text"),
-        ("a.txt", b"\x89PNG\x00\x01", "not a plain text file"),
+        ("a.txt", b"\x89PNG\r\n\x1a\n\x00\x01", "line 3, .* not a plain text file"),
         ("a.txt", "é é é".encode() + b"\xff", "Save it as UTF-8"),
     ],
 )

@@ -10,6 +10,7 @@ import torch
 from support import tiny_model
 from transformers import AutoTokenizer
 
+from icl_tasks.cli.arguments import parse_pairs
 from icl_tasks.errors import IclError
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.training.loop import Learner
@@ -43,6 +44,7 @@ def test_the_350m_preset_takes_a_step():
     before = [weight[:2].clone() for weight in matrices]
     learner = Learner(model, recipe, find_machine("cpu", 1))
     learner.step(BATCH[:1], seed=0)
+    print(f"{model.num_parameters():,} parameters, and a first loss of {learner.losses[0]:.3f}")
     assert learner.losses == [pytest.approx(math.log(50257), abs=1)]
     assert not any(torch.equal(old, new[:2]) for old, new in zip(before, matrices, strict=True))
 
@@ -69,6 +71,13 @@ def test_the_paper_preset_follows_the_papers_schedule():
 def test_a_bad_recipe_is_refused(changes, message):
     with pytest.raises(IclError, match=message):
         read_recipe("small", changes)
+
+
+@pytest.mark.parametrize(
+    ("text", "tasks"), [("tasks=a", ("a",)), ("tasks=[a,b]", ("a", "b")), ("tasks=[]", ())]
+)
+def test_tasks_are_set_without_quotes(text, tasks):
+    assert read_recipe("small", parse_pairs("--set", [text])).tasks == tasks
 
 
 def test_a_copy_of_a_preset_is_that_preset(tmp_path):

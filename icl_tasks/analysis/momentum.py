@@ -21,6 +21,7 @@ _INTERVAL = (
     "The interval is of the paired difference, over demonstration seeds and examples. It holds for "
     "these trained models, and leaves out the luck of training."
 )
+_NO_INTERVAL = " It is left out where the differences do not vary, as when twins always agree."
 
 
 class Comparison(BaseModel):
@@ -92,13 +93,14 @@ def momentum_tables(results: MomentumResults) -> tuple[TextTable, TextTable]:
     spread = _SPREAD if len(results.seeds) > 1 else _ONE_SEED
     perplexity = tuple(_cells(row, scale=1, digits=2) for row in results.perplexity)
     accuracy = tuple((*_cells(row, scale=100, digits=1), _range(row)) for row in results.accuracy)
+    gaps = _NO_INTERVAL if any(row.interval is None for row in results.accuracy) else ""
     return (
         TextTable("Perplexity (lower is better)", ("Text", *headers), perplexity, spread),
         TextTable(
             "In-context accuracy, %",
             ("Task", *headers, "95% interval"),
             accuracy,
-            f"{spread} {_INTERVAL}",
+            f"{spread} {_INTERVAL}{gaps}",
         ),
     )
 

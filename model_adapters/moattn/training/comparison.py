@@ -1,13 +1,14 @@
 """Sets each momentum twin's scores against those of the plain model with its seed."""
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
 
-from icl_tasks.analysis.intervals import interval
+from icl_tasks.analysis.intervals import Interval, combined, interval, interval_of
 from icl_tasks.analysis.momentum import Comparison
-from icl_tasks.protocol.metrics import Values
+from icl_tasks.protocol.metrics import Values, spread
 from model_adapters.moattn.training.recipe import TASK_PREFIX
 from model_adapters.moattn.training.scoring import Scores
 
@@ -28,39 +29,53 @@ def compare_perplexity(plain: Sequence[Scores], twins: Twins) -> tuple[Compariso
     )
 
 
-def compare_accuracy(plain: Sequence[Scores], twins: Twins) -> tuple[Comparison, ...]:
+def compare_accuracy(
+    plain: Sequence[Scores], twins: Twins, datasets: Mapping[str, str]
+) -> tuple[Comparison, ...]:
+    """`datasets` names the dataset of each task."""
     rows: list[Comparison] = []
     for eta, momentum in twins.items():
-        tasks = [_on_task(task, eta, plain, momentum) for task in plain[0].correct]
-        rows += [*tasks, _average(tasks)] if len(tasks) > 1 else tasks
+        gains = {t: (_tables(momentum, t) - _tables(plain, t)).mean(axis=0) for t in datasets}
+        tasks = [
+            Comparison(
+                measure=task.removeprefix(TASK_PREFIX),
+                eta=eta,
+                plain=_tables(plain, task).mean(axis=(1, 2)).tolist(),
+                momentum=_tables(momentum, task).mean(axis=(1, 2)).tolist(),
+                interval=_bounds(interval(gain)),
+            )
+            for task, gain in gains.items()
+        ]
+        rows += [*tasks, _average(tasks, _of_mean(gains, datasets))] if len(tasks) > 1 else tasks
     return tuple(rows)
 
 
-def _on_task(
-    task: str, eta: float, plain: Sequence[Scores], momentum: Sequence[Scores]
-) -> Comparison:
-    without, with_it = (np.array([s.correct[task] for s in side]) for side in (plain, momentum))
-    return Comparison(
-        measure=task.removeprefix(TASK_PREFIX),
-        eta=eta,
-        plain=without.mean(axis=(1, 2)).tolist(),
-        momentum=with_it.mean(axis=(1, 2)).tolist(),
-        interval=_bounds((with_it - without).mean(axis=0)),
-    )
+def _tables(models: Sequence[Scores], task: str) -> Values:
+    """(training seed, demonstration seed, example)"""
+    return np.array([scores.correct[task] for scores in models])
 
 
-def _bounds(differences: Values) -> tuple[float, float] | None:
+def _of_mean(gains: Mapping[str, Values], datasets: Mapping[str, str]) -> Interval:
+    """Tasks on one dataset share their examples, so they make one term of the sum."""
+    terms: dict[str, Values] = {}
+    for task, gain in gains.items():
+        terms[datasets[task]] = terms.get(datasets[task], 0) + gain
+    weights = [1 / len(gains)] * len(terms)
+    return interval_of(combined([spread(term) for term in terms.values()], weights))
+
+
+def _bounds(found: Interval) -> tuple[float, float] | None:
     """Twins that never disagree give no measure of the noise, and so no interval."""
-    found = interval(differences)
-    if found.low is None or found.high is None or found.low == found.high:
+    if found.low is None or found.high is None or math.isclose(found.low, found.high):
         return None
     return max(found.low, -1), min(found.high, 1)
 
 
-def _average(tasks: Sequence[Comparison]) -> Comparison:
+def _average(tasks: Sequence[Comparison], difference: Interval) -> Comparison:
     return Comparison(
         measure="average",
         eta=tasks[0].eta,
         plain=tuple(map(fmean, zip(*(task.plain for task in tasks), strict=True))),
         momentum=tuple(map(fmean, zip(*(task.momentum for task in tasks), strict=True))),
+        interval=_bounds(difference),
     )

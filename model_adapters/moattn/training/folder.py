@@ -16,7 +16,7 @@ from icl_tasks.errors import IclError, brief
 from icl_tasks.files import write_atomically
 
 VERSION = 1
-_SETTINGS = "twins.json"
+SETTINGS = "twins.json"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Folder:
     @contextmanager
     def claimed(self, settings: Mapping[str, Any]) -> Iterator[None]:
         """Keeps other runs out. Until something is trained, new settings replace the old."""
-        if any(self.path.glob("[!.]*")) and not (self.path / _SETTINGS).exists():
+        if any(self.path.glob("[!.]*")) and not (self.path / SETTINGS).exists():
             raise IclError(f"{self.path} holds other files. Give --output_path a new folder.")
         lock = FileLock(self.path / ".lock", blocking=False)
         try:
@@ -62,10 +62,10 @@ class Folder:
         except OSError as error:
             raise _unwritable(self.path, error) from None
         try:
-            if self._changes(_SETTINGS, settings) and not self._has_training():
+            if self._changes(SETTINGS, settings) and not self._has_training():
                 _remove(self.corpus)
                 _remove(self.path / "initial")
-            self.hold_to(_SETTINGS, settings)
+            self.hold_to(SETTINGS, settings)
             yield
         finally:
             lock.release()

@@ -16,7 +16,7 @@ _DROPOUTS = {"gpt2": ("embd_pdrop", "attn_pdrop", "resid_pdrop"), "llama": ("att
 def initial_model(recipe: Recipe, tokenizer: Any, seed: int) -> Any:
     torch.manual_seed(seed)
     if recipe.pretrained:
-        return _pretrained(recipe.pretrained, recipe)
+        return _pretrained(recipe.pretrained, recipe, len(tokenizer))
     family = str(recipe.family)
     own = {
         "gpt2": {"n_inner": recipe.feed_forward, "activation_function": "gelu_pytorch_tanh"},
@@ -54,13 +54,26 @@ def check_pretrained(name: str, window: int) -> Any:
     return config
 
 
-def _pretrained(name: str, recipe: Recipe) -> Any:
+def _pretrained(name: str, recipe: Recipe, vocabulary: int) -> Any:
     config = check_pretrained(name, recipe.window)
+    if vocabulary > config.vocab_size:
+        raise IclError(
+            f"{name} has a tokenizer of {vocabulary:,} tokens and embeddings for "
+            f"{config.vocab_size:,}. Save the model with its own tokenizer."
+        )
     config.update(dict.fromkeys(_DROPOUTS[config.model_type], recipe.dropout))
     try:
-        return AutoModelForCausalLM.from_pretrained(name, config=config, dtype=torch.float32)
-    except OSError as error:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            name, config=config, dtype=torch.float32, output_loading_info=True
+        )
+    except Exception as error:  # each format of weights has errors of its own
         raise IclError(f"Cannot load the weights of {name} ({brief(error)}). Check them.") from None
+    if missing := report["missing_keys"]:
+        raise IclError(
+            f"{name} lacks {min(missing)}, which would start from random numbers. Name a whole "
+            "language model."
+        )
+    return model
 
 
 def load(folder: Path) -> Any:

@@ -1,10 +1,19 @@
 """The schema of a recipe, and the presets in `task_yamls/recipes`."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from icl_tasks.data.spec import BUNDLE, read_yaml
 from icl_tasks.errors import IclError, did_you_mean
@@ -68,6 +77,12 @@ class Recipe(BaseModel):
             return self.learning_rate * (step + 1) / rising
         return self.learning_rate * (self.steps - step) / (self.steps - rising)
 
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _as_list(cls, tasks: Any) -> Any:
+        """`--set` leaves `a` and `[a,b]` as text."""
+        return re.findall(r"[^][,\s]+", tasks) if isinstance(tasks, str) else tasks
+
     @model_validator(mode="after")
     def _describes_one_model(self) -> Self:
         given = [key for key in _FROM_SCRATCH if getattr(self, key) is not None]
@@ -92,7 +107,8 @@ def read_recipe(name: str, changes: Mapping[str, Any]) -> Recipe:
         fields = {key: value for key, value in fields.items() if key not in _FROM_SCRATCH}
     fields |= changes
     for key in fields.keys() - Recipe.model_fields.keys():
-        raise IclError(f"A recipe has no key {key!r}. {did_you_mean(key, Recipe.model_fields)}")
+        nearest = did_you_mean(str(key), Recipe.model_fields)
+        raise IclError(f"A recipe has no key {key!r}. {nearest}")
     try:
         return Recipe.model_validate(fields)
     except ValidationError as error:

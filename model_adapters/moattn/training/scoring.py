@@ -4,8 +4,8 @@ import hashlib
 import json
 import math
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,11 @@ import torch
 from lm_eval.api.registry import get_model
 
 import icl_tasks
-from icl_tasks.harness.catalogue import VERSION, find_task
+from icl_tasks.data.example import Example
+from icl_tasks.errors import IclError
+from icl_tasks.harness.catalogue import CUSTOM, VERSION, TaskId, find_task
 from icl_tasks.harness.registration import register
-from icl_tasks.harness.setup import Flags, set_up
+from icl_tasks.harness.setup import Flags, Setup, set_up
 from icl_tasks.protocol.metrics import Values
 from model_adapters.moattn.training.corpus import Corpus, Tokens
 from model_adapters.moattn.training.folder import Folder, Twin, staged
@@ -40,17 +42,36 @@ class Scores:
 
 
 def task_records(recipe: Recipe, corpus: Corpus) -> Records:
-    """Loads the tasks and makes a prompt of each, so that they fail before any training."""
+    """Loads the tasks and tries their prompts, so that they fail before any training."""
     metadata = {"tokenizer": corpus.tokenizer, "max_length": recipe.window}
     records = {}
     for name in recipe.tasks:
-        setup = set_up(find_task(name), metadata, Flags(recipe.num_fewshot))
+        task = find_task(name)
+        if not isinstance(task, TaskId) or task.dataset == CUSTOM:
+            raise IclError(
+                f"icl-eval train cannot score {name}. Leave it out of tasks, and run it on the "
+                "trained models with lm_eval."
+            )
+        setup = set_up(task, metadata, Flags(recipe.num_fewshot))
         queries = setup.experiment.queries[: recipe.limit]
-        setup.trials(max(queries, key=lambda query: max(map(len, query.options))))
+        _check_fit(setup, queries)
         places = ("tokenizer", "icl_data_dir", "dataset_source")
         record = {key: value for key, value in setup.record().items() if key not in places}
         records[name] = record | {"version": VERSION, "k": setup.flags.k, "examples": len(queries)}
     return records
+
+
+def _check_fit(setup: Setup, queries: Sequence[Example]) -> None:
+    """A query that fits alone always has a prompt, since demonstrations make way for it."""
+    alone = replace(setup.experiment, k=0)
+    try:
+        setup.trials(queries[0])
+        for query in queries:
+            alone.trial(query, setup.seeds[0])
+    except IclError as error:
+        raise IclError(
+            f"{setup.task.name}: {error} In icl-eval train, raise window or change tasks."
+        ) from None
 
 
 def score(twin: Twin, output: Folder, records: Records, training: Training) -> Scores:

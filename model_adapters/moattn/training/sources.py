@@ -8,6 +8,7 @@ from pathlib import Path
 
 from icl_tasks.data.text_file import CONTROL_CHARACTER, encoding_of
 from icl_tasks.errors import IclError, brief
+from model_adapters.moattn.training.folder import SETTINGS
 
 END = "\0"
 """Follows each document. No text file holds it."""
@@ -29,17 +30,23 @@ class TextFile:
         return digest(self.path)
 
     def pieces(self) -> Iterator[str]:
+        line, encoding = 1, self._encoding()
         try:
-            with self.path.open(encoding=self._encoding()) as file:
+            with self.path.open(encoding=encoding) as file:
                 while piece := file.read(_PIECE):
                     if control := CONTROL_CHARACTER.search(piece):
+                        line += piece.count("\n", 0, control.start())
                         raise IclError(
-                            f"{self} has the control character {control[0]!r}, so it is not a "
-                            "plain text file. Remove the character, or save it as UTF-8 text."
+                            f"{self}, line {line}, has the control character {control[0]!r}, so it "
+                            "is not a plain text file. Remove the character, or save the file as "
+                            "UTF-8 text."
                         )
+                    line += piece.count("\n")
                     yield piece.replace("\ufeff", "")  # each of several joined files brings one
-        except UnicodeError as error:
-            raise IclError(f"Cannot decode {self} ({brief(error)}). Save it as UTF-8.") from None
+        except UnicodeError:
+            raise IclError(
+                f"{self} is not {encoding} text, at line {line} or later. Save it as UTF-8."
+            ) from None
         yield END
 
     def _encoding(self) -> str:
@@ -123,10 +130,12 @@ def _find(name: str, data_dir: Path | None) -> Sequence[Source]:
     return [HubText(match[1], match[2] or None, match[3] or "train", copy)]
 
 
-def digest(path: Path) -> str:
-    """Of the bytes of a file, or of the files in a folder."""
+def digest(path: Path, *, deep: bool = True) -> str:
+    """Of the bytes of a file, or of the files in a folder and, if `deep`, in its subfolders."""
     total = hashlib.sha256()
     for member in _files(path) if path.is_dir() else [path]:
+        if not deep and path not in (member, member.parent):
+            continue
         try:
             with member.open("rb") as file:
                 while block := file.read(_PIECE):
@@ -137,6 +146,11 @@ def digest(path: Path) -> str:
 
 
 def _files(folder: Path) -> list[Path]:
-    """All but the hidden ones."""
+    """All but the hidden ones, and those of a subfolder that `icl-eval train` wrote."""
     names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return [folder / name for name in names if not any(p.startswith(".") for p in name.parts)]
+    outputs = {name.parent for name in names if name.name == SETTINGS} - {Path()}
+    return [
+        folder / name
+        for name in names
+        if not any(part.startswith(".") for part in name.parts) and outputs.isdisjoint(name.parents)
+    ]

@@ -65,13 +65,15 @@ def _settings(study: Study) -> dict[str, Any]:
     settings = recipe.model_dump(mode="json", exclude=SCORING)
     for key in ("pretrained", "tokenizer"):
         if isinstance(name := settings[key], str) and Path(name).is_dir():
-            settings[key] = {name: digest(Path(name))}
-    data: dict[str, str] = {}
+            settings[key] = {name: digest(Path(name), deep=False)}
+    names: dict[str, str] = {}
     for source in study.sources:
-        if (identity := source.identity()) in data.values():
-            raise IclError(f"{source} is in --data twice, by that name or another. Leave one out.")
-        data[str(source)] = identity
-    return settings | {"data": data}
+        if (identity := source.identity()) in names:
+            raise IclError(
+                f"--data has the same text twice, in {names[identity]} and {source}. Leave one out."
+            )
+        names[identity] = str(source)
+    return settings | {"data": {name: identity for identity, name in names.items()}}
 
 
 def _prepare(study: Study, machine: Machine) -> Records:
@@ -129,7 +131,7 @@ def _conclude(
         seeds=tuple(study.seeds),
         settings=settings | sizes | {"tasks": records},
         perplexity=compare_perplexity(plain, twins),
-        accuracy=compare_accuracy(plain, twins),
+        accuracy=compare_accuracy(plain, twins, {t: r["dataset"] for t, r in records.items()}),
     )
     write_momentum(study.folder.path, results)
     return results
