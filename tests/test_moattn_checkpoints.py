@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from support import save, tiny_model
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from icl_tasks.errors import IclError
 from model_adapters.moattn import with_momentum
@@ -49,6 +49,14 @@ def test_the_plain_classes_refuse_a_checkpoint(folder, plain):
             kind.from_pretrained(folder, config=AutoConfig.from_pretrained(folder))
 
 
+def test_the_auto_classes_refuse_a_checkpoint_of_a_type_not_registered(folder, plain, monkeypatch):
+    name = f"moattn_{plain.config.model_type}"
+    monkeypatch.delitem(CONFIG_MAPPING._extra_content, name)
+    with pytest.raises(ValueError, match=name):
+        AutoModelForCausalLM.from_pretrained(folder)
+
+
+@pytest.mark.full
 def test_what_each_import_makes_known(tmp_path, tokenizer):
     script = """
 import sys, pytest
