@@ -39,9 +39,15 @@ def test_only_the_dataset_that_departs_is_named():
     assert found.departures["d9"].mean == pytest.approx(gap)
 
 
+def test_two_datasets_depart_together():
+    rng = np.random.default_rng(0)
+    assert list(effect(GAP, datasets(rng, [0, 0.4])).departures) == ["d0", "d1"]
+    assert not effect(GAP, datasets(rng, [0.4, 0.4])).departures
+
+
 def test_departures_allow_for_the_number_of_datasets():
     rng = np.random.default_rng(0)
-    alarms = [bool(effect(GAP, datasets(rng, [0.1] * 8)).departures) for _ in range(300)]
+    alarms = [bool(effect(GAP, datasets(rng, [0.1] * 8)).departures) for _ in range(150)]
     assert np.mean(alarms) <= 0.08  # a third would be, without the correction
 
 

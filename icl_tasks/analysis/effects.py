@@ -10,8 +10,8 @@ from statistics import fmean
 
 import numpy as np
 
-from icl_tasks.analysis.intervals import CONFIDENCE, Interval, combined, interval_of
-from icl_tasks.protocol.metrics import Spread, Values, spread
+from icl_tasks.analysis.intervals import CONFIDENCE, Interval, combined, floored_spread, interval_of
+from icl_tasks.protocol.metrics import Spread, Values
 
 CHANCE = "chance"
 """Stands where a variant would, for the score of uniform guessing."""
@@ -120,10 +120,14 @@ def gler(gold: float, random: float, no_demos: float) -> float | None:
 
 
 def average(scores: list[Score]) -> Interval:
-    """Of one variant over datasets."""
-    if any(score.table is None for score in scores):
+    """Of one variant over datasets. The interval ends at 0 and 1, as a score does."""
+    spreads = [floored_spread(score.table) for score in scores if score.table is not None]
+    if len(spreads) < len(scores):
         return Interval(fmean(score.mean for score in scores), None, None)
-    return interval_of(combined([spread(s.table) for s in scores if s.table is not None]))
+    found = interval_of(combined(spreads))
+    if found.low is None or found.high is None:
+        return found
+    return Interval(found.mean, max(found.low, 0.0), min(found.high, 1.0))
 
 
 def _weighted(weights: Weights, scores: Mapping[str, Score]) -> Spread:
@@ -133,15 +137,16 @@ def _weighted(weights: Weights, scores: Mapping[str, Score]) -> Spread:
     terms = ((weight, scores[name]) for name, weight in weights.items())
     table = np.asarray(sum(w * (s.mean if s.table is None else s.table) for w, s in terms))
     # Weights such as a slope's cancel only to rounding, which must not read as an effect.
-    return spread(table.round(12))
+    return floored_spread(table.round(12))
 
 
 def _departures(spreads: Mapping[str, Spread]) -> dict[str, Interval]:
     """Bonferroni's correction: where no dataset departs, any is named in at most 5% of studies."""
     count = len(spreads)
-    if count < 3:
+    if count < 2:
         return {}
-    confidence = 1 - (1 - CONFIDENCE) / count
+    tests = count if count > 2 else 1  # two datasets depart together or not at all
+    confidence = 1 - (1 - CONFIDENCE) / tests
     gaps = {
         name: interval_of(combined(list(spreads.values()), weights.tolist()), confidence)
         for name, weights in zip(spreads, np.eye(count) - 1 / count, strict=True)

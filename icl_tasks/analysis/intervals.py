@@ -28,6 +28,14 @@ class Interval:
         return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
 
 
+@dataclass(frozen=True)
+class FlooredSpread(Spread):
+    """A few seeds can agree by chance, and the usual interval then shrinks to nothing."""
+
+    floor: float
+    """The variance that the examples alone give, with the seeds taken as fixed."""
+
+
 class Outcomes(Protocol):
     """Two tables of seeds by examples, whose cells are equal where the prediction is right."""
 
@@ -40,17 +48,13 @@ class Outcomes(Protocol):
 
 def interval(table: Values, confidence: float = CONFIDENCE) -> Interval:
     """Of the mean of a table of seeds by examples. With one seed it is conditional on that seed."""
-    return interval_of(spread(np.asarray(table, dtype=np.float64)), confidence)
+    return interval_of(floored_spread(np.asarray(table, dtype=np.float64)), confidence)
 
 
-def paired_difference(
-    first: Outcomes, second: Outcomes, metric: Metric, confidence: float = CONFIDENCE
-) -> Interval:
-    """`first` minus `second`, whose rows and columns must be the same seeds and examples.
-
-    A side with one row, such as `no_demos`, is set against every seed of the other.
-    """
-    return interval(score_table(first, metric) - score_table(second, metric), confidence)
+def floored_spread(table: Values) -> FlooredSpread:
+    found, examples = spread(table), table.shape[1]
+    floor = float(table.mean(axis=0).var(ddof=1)) / examples if examples > 1 else 0.0
+    return FlooredSpread(found.by_seed, found.from_examples, found.example_freedom, floor)
 
 
 def score_table(outcomes: Outcomes, metric: Metric) -> Values:
@@ -75,7 +79,12 @@ def combined(spreads: Sequence[Spread], weights: Sequence[float] | None = None) 
     if len(parts) < len(terms):
         return Spread(by_seed, None, 0)
     freedom = _satterthwaite([max(part, 0) for part in parts], [s.example_freedom for s in spreads])
-    return Spread(by_seed, sum(parts), freedom)
+    floors = [w**2 * term.floor for w, term in terms if isinstance(term, FlooredSpread)]
+    if len(floors) < len(terms):
+        return Spread(by_seed, sum(parts), freedom)
+    if math.isinf(freedom):  # no part is above zero, so only the floor needs any
+        freedom = _satterthwaite(floors, [s.example_freedom for s in spreads])
+    return FlooredSpread(by_seed, sum(parts), freedom, sum(floors))
 
 
 def interval_of(found: Spread, confidence: float = CONFIDENCE) -> Interval:
@@ -85,6 +94,10 @@ def interval_of(found: Spread, confidence: float = CONFIDENCE) -> Interval:
         return Interval(mean, None, None)
     freedom = _satterthwaite(parts, (len(found.by_seed) - 1, found.example_freedom))
     half = float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(sum(parts))
+    if isinstance(found, FlooredSpread):
+        # One-sided: at the two-sided bound, 95% intervals would cover more than 98%.
+        one_sided = float(stdtrit(found.example_freedom, confidence))
+        half = max(half, one_sided * math.sqrt(found.floor))
     return Interval(mean, mean - half, mean + half)
 
 
