@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from icl_tasks.analysis.momentum import Comparison, MomentumResults, write_momentum
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
+from icl_tasks.study.report.findings import read_findings
 
 FILES = ["figures/main.pdf", "figures/main.svg", "index.html", "report.json", "report.md"]
 FILES.append("scores.csv")
@@ -86,7 +87,9 @@ def test_bad_folders_are_named(runs, tmp_path):
 
 def test_names_stay_text(tmp_path):
     name = "<b>[/i]$\\x$|*:fire:模\x1b"
-    printed = report(stored(tmp_path / "runs", study(model=name)), to=tmp_path / "site")
+    runs = stored(tmp_path / "runs", [*study(model=name), result(right=0.9)])
+    printed = report(runs, to=tmp_path / "site")
+    assert "Gap to first" in printed
     files, shown = contents(tmp_path / "site"), name.replace("\x1b", "\\x1b")
     assert shown in printed
     assert shown in "".join(ElementTree.fromstring(files["figures/main.svg"]).itertext())
@@ -113,6 +116,14 @@ def test_a_folder_of_the_harness(run, tmp_path):
     (profile,) = json.loads((tmp_path / "site" / "report.json").read_text())["models"]
     assert list(profile["effects"]) == ["demonstrations", "task_learning"]
 
+    for samples_file in (tmp_path / "runs").rglob("samples_*"):
+        samples_file.unlink()
+    bare = read_findings([tmp_path / "runs"])
+    assert {e.result.task: e.score.mean for e in bare.entries} == expected
+    gain = profile["effects"]["demonstrations"]["effect"]["average"]["mean"]
+    found = bare.profiles[0].effects["demonstrations"].effect.average
+    assert (found.mean, found.low) == (pytest.approx(gain, abs=1e-8), None)
+
 
 def test_dual_logs_and_momentum_need_no_other_results(tmp_path):
     for setting, right in {"zsl": "0001", "ft": "1101", "icl": "1001"}.items():
@@ -120,11 +131,15 @@ def test_dual_logs_and_momentum_need_no_other_results(tmp_path):
     row = Comparison(measure="Valid 256", eta=0.5, plain=(20,), momentum=(19.25,))
     tables = MomentumResults(seeds=(1,), settings={}, perplexity=(row,), accuracy=())
     write_momentum(tmp_path / "runs", tables)
-    report(tmp_path / "runs", tmp_path / "runs" / "acts", to=tmp_path / "site")
+    printed = report(tmp_path / "runs", tmp_path / "runs" / "acts", to=tmp_path / "site")
+    assert "Rec2FTP" in printed
+    assert "19.25" in printed
     files = contents(tmp_path / "site")
     assert [name for name in files if "figures" in name] == [
         f"figures/dual_1.{x}" for x in ("pdf", "svg")
     ]
     assert "| Valid 256 | 0.5 | 20.00 | 19.25 | -0.75 |" in files["report.md"].decode()
     assert b"Rec2FTP" in files["index.html"]
+    assert b"Ranges are 95% intervals" in files["index.html"]
+    assert b"data:image/svg+xml;base64," in files["index.html"]
     assert json.loads(files["report.json"])["dual"][0]["datasets"]["sst2"]["rec2ftp"]["mean"] == 0.5

@@ -2,12 +2,14 @@
 
 import csv
 import random
+import re
 from dataclasses import replace
 
 import pytest
 from made_up import BASELINES, result, study, unlogged
 
 from icl_tasks.errors import IclError
+from icl_tasks.study.report.drawing import experiment_figure
 from icl_tasks.study.report.findings import findings_of
 from icl_tasks.study.report.pages import as_markdown
 from icl_tasks.study.report.scores import scores_csv
@@ -183,6 +185,7 @@ def test_equal_scores_share_a_rank():
         ({"k_used": 12}, ["unequal_k_used"]),
         ({"metaicl_training_overlap": True}, ["trained_on"]),
         ({"metaicl_training_overlap": None}, ["training_unknown"]),
+        ({"metaicl_scoring_matches": False}, ["other_method"]),
         ({"data_as_published": False}, ["not_as_published"]),
         ({"right": None, "dataset": "copa"}, []),
     ],
@@ -191,6 +194,59 @@ def test_marks_on_an_effect(change, marks):
     other = result("random_labels", dataset=change.get("dataset", "sst2"))
     (profile,) = findings_of([result(**change), other]).profiles
     assert list(profile.effects["labels"].basis.marks) == marks
+
+
+def test_an_effect_says_when_both_sides_lost_demonstrations():
+    (profile,) = findings_of(study(k=32, k_used=12)).profiles
+    for name in ("labels", "demonstrations"):
+        assert list(profile.effects[name].basis.marks) == ["fewer_demos"]
+
+
+def test_a_mark_stands_by_the_bar_that_has_it():
+    results = study(BASELINES | {"gold_labels": None}, data_as_published=False)
+    (panel,) = findings_of(results).experiments["main"]
+    texts = experiment_figure("main", [panel]).axes[0].texts
+    assert {text.get_text(): text.get_position()[0] for text in texts} == {"*": 0, "m ≠": 0}
+    assert re.search(r"\| 33.3 \([^|]*\) `one class` \| 60.0", text_of(results))
+
+
+@pytest.mark.parametrize(
+    ("scores", "reading"),
+    [
+        ((0.4, 0.9, 0.6), "0.60 (a ratio) | 60% of the gain"),
+        ((0.4, 0.8, 0.78), "0.05 (a ratio) | not distinguishable"),
+        ((0.2, 0.6, 0.9), "-0.75 (a ratio) | random labels gain more"),
+        ((0.6, 0.62, 0.3), "16.00 (a ratio) | unreliable"),
+    ],
+)
+def test_gler_is_read_with_its_noise(scores, reading):
+    assert reading in text_of(study(dict(zip(BASELINES, scores, strict=True))))
+
+
+def test_a_summary_of_unlike_rows_says_so():
+    warning = "do not compare one row with another"
+    assert warning in text_of([*study(model="a"), *study(model="b", n=50)])
+    assert warning not in text_of([*study(model="a"), *study(model="b")])
+
+
+def test_a_gap_to_a_first_without_predictions_gets_the_hint():
+    text = text_of([*unlogged([result(model="a")]), result(right=0.6, model="b")])
+    assert "| -20.0 | no interval (needs --log_samples) |" in text
+
+
+def test_uneven_coverage_fills_each_figure_with_what_ran_it():
+    results = [
+        *study(ALL, ["sst2", "mr"], model="a"),
+        *study(datasets=["sst2"], model="a", k=4)[1:],
+        *study(datasets=["sst2", "mr"], model="b"),
+    ]
+    drawn = {
+        name: [(list(heights(panel)), list(panel.datasets), panel.left_out) for panel in panels]
+        for name, panels in findings_of(results).experiments.items()
+    }
+    assert drawn.pop("main") == [(["a", "b"], ["mr", "sst2"], ())]
+    assert drawn.pop("k") == [(["a"], ["sst2"], ("mr",))]
+    assert list(drawn.values()) == [[(["a"], ["mr", "sst2"], ())]] * 6
 
 
 def test_the_words_follow_the_interval():
@@ -237,6 +293,11 @@ def test_a_name_is_no_formula(name):
     assert row["task"] == "icl_gold_labels_sst2"
 
 
+def test_no_formula_starts_where_a_spreadsheet_splits_at_semicolons():
+    text = scores_csv(findings_of([result(model="a;=1+1", tokenizer="a; @b")]).entries)
+    assert [piece[0] for piece in text.split(";")[1:]] == ["'", "'"]
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -244,6 +305,9 @@ def test_a_name_is_no_formula(name):
         {"record": result(icl_seeds=[1, 2]).record},
         {"scores": {"acc": 0.8, "macro_f1": 0.9}},
         {"scores": {}},
+        {"scores": {"acc": 0.8}, "record": result(classes=2).record},
+        {"record": result().record | {"variant": None}},
+        {"k": -1},
     ],
 )
 def test_a_result_that_contradicts_itself_is_named(damage):

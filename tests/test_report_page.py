@@ -35,7 +35,7 @@ def browser():
 @pytest.fixture(scope="module", params=[1, 10])
 def opened(request, browser, tmp_path_factory):
     """The page, its number of models, and all that it asked for or logged."""
-    variants = BASELINES | {"no_labels": 0.3, "no_inputs": 0.4}
+    variants = BASELINES | {"no_labels": 0.3, "no_inputs": 0.4, "ood_inputs": 0.6}
     results = [
         found
         for name in NAMES[: request.param]
@@ -47,6 +47,7 @@ def opened(request, browser, tmp_path_factory):
     findings, path = findings_of(results), tmp_path_factory.mktemp("site") / "index.html"
     path.write_text(as_html(findings, sections_of(findings), {}), encoding="utf-8")
     page, heard = browser.new_page(offline=True), []
+    page.set_default_timeout(10_000)
     page.on("request", lambda request: heard.append(request.url))
     page.on("console", lambda message: heard.append(message.text))
     page.goto(path.as_uri())

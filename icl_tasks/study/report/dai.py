@@ -47,7 +47,8 @@ def momentum_section(experiments: Sequence[MomentumResults]) -> Section:
 
 def _table(table: TextTable, suffix: str = "") -> Table:
     rows = [Row((Cell(printable(first)), *map(_number, rest))) for first, *rest in table.rows]
-    return Table(printable(table.title) + suffix, table.headers, rows, [printable(table.note)])
+    note = printable(table.note).replace("Brackets hold", "Ranges are")
+    return Table(printable(table.title) + suffix, table.headers, rows, [note])
 
 
 def _number(text: str) -> Cell:

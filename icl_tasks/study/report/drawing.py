@@ -19,15 +19,21 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from icl_tasks.study.report.document import KINDS, MEASURES, scope
+from icl_tasks.study.report.document import KINDS, MEASURES, coverage, scope
 from icl_tasks.study.report.experiments import Bar, Cluster, Panel
 from icl_tasks.study.report.legend import LOOKS, ceiling, name_pieces, variants_drawn
-from icl_tasks.study.report.marks import MARKS
+from icl_tasks.study.report.marks import MARKS, Marks
 from icl_tasks.study.report.series import NO_DEMOS
 
 _WIDTH, _MARGIN, _TITLE, _PLOT, _LINE = 6.75, 0.45, 0.27, 1.15, 0.115
+_WIDEST_BAR = 0.35
 _CHARACTERS_PER_INCH = 19
 _CLUSTERS_PER_ROW, _KS_PER_ROW, _FEW = 10, 50, 4
+_NAMED_DATASETS = 6
+_SPELT_OUT = {
+    "one_class": "the model nearly always predicts one class",
+    "fewer_demos": "not all k demonstrations fit the window",
+}
 _INK = "#222222"
 _CHANCE: Mapping[str, Any] = {"color": _INK, "linewidth": 0.7, "linestyle": (0, (4, 2))}
 _MARKERS = {NO_DEMOS: "D", "gold_labels": "o", "random_labels": "s"}
@@ -118,7 +124,8 @@ def _draw(axes: Axes, strip: _Strip) -> None:
 
 def _draw_bars(axes: Axes, strip: _Strip) -> None:
     clusters = strip.clusters
-    width = min(0.82 / max(len(cluster.bars) for cluster in clusters), 0.2)
+    widest = _WIDEST_BAR * strip.slots / (strip.width - _MARGIN)
+    width = min(0.82 / max(len(cluster.bars) for cluster in clusters), 0.2, widest)
     placed = [
         (slot + width * (index - (len(cluster.bars) - 1) / 2), bar)
         for slot, cluster in enumerate(clusters)
@@ -129,6 +136,9 @@ def _draw_bars(axes: Axes, strip: _Strip) -> None:
     colours = [LOOKS[bar.variant].colour for _, bar in placed]
     axes.add_collection(PolyCollection(corners, facecolors=colours, edgecolors="w", linewidths=0.4))
     _draw_intervals(axes, placed, _INK)
+    owners = (cluster for cluster in clusters for _ in cluster.bars)
+    for cluster, (x, bar) in zip(owners, placed, strict=True):
+        _write_above(axes, x, bar, _symbols(cluster.own_marks(bar)), _INK)
 
 
 def _draw_lines(axes: Axes, strip: _Strip) -> None:
@@ -141,6 +151,8 @@ def _draw_lines(axes: Axes, strip: _Strip) -> None:
         places, heights = [x for x, _ in placed], [100 * bar.score.mean for _, bar in placed]
         axes.plot(places, heights, zorder=3, **_line(variant))
         _draw_intervals(axes, placed, LOOKS[variant].colour)
+        for x, bar in placed:
+            _write_above(axes, x, bar, _symbols(cluster.own_marks(bar)), LOOKS[variant].colour)
     for slot, k in itertools.product(range(len(clusters)), ks):
         _write_below(axes, slot + offsets[k], str(k), lines_down=0, size=5)
 
@@ -150,6 +162,12 @@ def _write_below(axes: Axes, x: float, text: str, lines_down: int, size: float) 
     down = ScaledTranslation(0, -0.04 - lines_down * _LINE, axes.figure.dpi_scale_trans)
     place = axes.get_xaxis_transform() + down
     axes.text(x, 0, text, transform=place, ha="center", va="top", fontsize=size)
+
+
+def _write_above(axes: Axes, x: float, bar: Bar, text: str, colour: str) -> None:
+    if text:
+        top = 100 * (bar.score.high or bar.score.mean)
+        axes.text(x, top, text, ha="center", va="bottom", fontsize=6, color=colour)
 
 
 def _draw_intervals(axes: Axes, placed: Sequence[tuple[float, Bar]], colour: str) -> None:
@@ -167,14 +185,17 @@ def _line(variant: str) -> dict[str, Any]:
 
 def _label(cluster: Cluster, width: int, *, with_method: bool) -> str:
     lines = [""]
-    for piece in name_pieces(cluster.model):
+    for piece in name_pieces(cluster.model, width + 1):
         fits = len(lines[-1] + piece.rstrip()) <= width
         lines[-1:] = [lines[-1] + piece] if fits else [lines[-1], piece]
     lines = [part for line in lines for part in textwrap.wrap(line, width + 1)]
     lines = lines if len(lines) <= 6 else [*lines[:3], "…", *lines[-2:]]
-    symbols = "".join(MARKS[key].symbol for key in cluster.marks)
-    last = " ".join(filter(None, (cluster.method if with_method else "", symbols)))
-    return "\n".join(filter(None, (*lines, last)))
+    lines += [cluster.method] if with_method else []
+    return "\n".join(lines) + f" {_symbols(cluster.shared_marks)}".rstrip()
+
+
+def _symbols(marks: Marks) -> str:
+    return "".join(MARKS[key].symbol for key in marks)
 
 
 def _handles(name: str, panels: Sequence[Panel]) -> list[Artist]:
@@ -189,9 +210,17 @@ def _handles(name: str, panels: Sequence[Panel]) -> list[Artist]:
 
 
 def _footnote(panels: Sequence[Panel]) -> str:
+    """The figure leaves the report, so it says by itself what was averaged."""
     present = {key for panel in panels for cluster in panel.clusters for key in cluster.marks}
-    marks = [f"{mark.symbol} {mark.label}" for key, mark in MARKS.items() if key in present]
+    labels = {key: mark.label for key, mark in MARKS.items()} | _SPELT_OUT
+    marks = [f"{MARKS[key].symbol} {label}" for key, label in labels.items() if key in present]
     parts = ["Small numbers are k."] if panels[0].k is None else []
     parts.append("Vertical lines are 95% intervals.")
     parts += [f"On at least one dataset: {'; '.join(marks)}."] if marks else []
-    return textwrap.fill(" ".join(parts), 145)
+    sentences = [" ".join(parts)]
+    for panel in panels:
+        if len(panel.datasets) <= _NAMED_DATASETS:
+            said = coverage(panel.datasets, ())
+            sentences.append(f"{KINDS[panel.kind]}: {said[0].lower()}{said[1:]}")
+    lines = (sentences[0], " ".join(dict.fromkeys(sentences[1:])))
+    return "\n".join(textwrap.fill(line, 145) for line in lines if line)

@@ -56,9 +56,10 @@ def label_tables(profiles: Sequence[Profile]) -> Iterator[Table]:
             max(found, key=lambda profile: len(profile.effects["labels"].basis.datasets))
             for found in by_series.values()
         )
-        if rows := [_label_row(p) for p in sorted(fullest, key=lambda p: natural(p.model))]:
+        if shown := sorted(fullest, key=lambda profile: natural(profile.model)):
             headers = ("Model", "Gold", "Random", "Difference", "Reading")
-            yield Table(heading(kind), headers, rows, reference=0)
+            rows = [_label_row(profile) for profile in shown]
+            yield Table(heading(kind), headers, rows, [_label_note(shown)], reference=0)
 
 
 def effects_section(profiles: Sequence[Profile]) -> Section:
@@ -79,6 +80,13 @@ def effects_section(profiles: Sequence[Profile]) -> Section:
         "Bonferroni's correction for the number of datasets."
     )
     return Section("effects", "Effects by model", lead, [Definitions(terms), *folds])
+
+
+def _label_note(shown: Sequence[Profile]) -> str:
+    first, *others = (profile.effects["labels"].basis.datasets for profile in shown)
+    if all(datasets == first for datasets in others):
+        return coverage(first, ())
+    return "The rows differ in datasets or examples, so do not compare one row with another."
 
 
 def _label_row(profile: Profile) -> Row:
@@ -130,10 +138,11 @@ def _gler_row(ratio: Ratio) -> Row:
     value = UNDEFINED if ratio.value is None else f"{ratio.value:z.2f}"
     if ratio.value is None:
         reading = Cell("undefined", "gold labels do not beat no demonstrations", "neither")
-    elif ratio.gain.average.excludes_zero:
-        reading = Cell(f"{ratio.value:z.0%} of the gain")
-    else:
+    elif ratio.gain.low is not None and not ratio.gain.excludes_zero:
         reading = Cell("unreliable", "the gain itself may be zero", "neither")
+    else:
+        share = f"{ratio.value:.0%} of the gain"
+        reading = verdict(ratio.labels, ratio.basis.marks, share, "random labels gain more")
     return Row((_effect_cell(_GLER, ratio.basis), Cell(value, "a ratio", "number"), reading))
 
 

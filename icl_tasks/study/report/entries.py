@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from icl_tasks.analysis.effects import Score
-from icl_tasks.analysis.intervals import Interval, Metric, interval, score_table
+from icl_tasks.analysis.effects import Score, average
+from icl_tasks.analysis.intervals import Interval, Metric, score_table
 from icl_tasks.errors import IclError
 from icl_tasks.study.comparable import WINDOW, settings_of, shown
 from icl_tasks.study.redaction import digest
@@ -38,6 +38,7 @@ class Record(BaseModel):
     """None for the tasks of Dai et al., which have a `setting`."""
     setting: str | None = None
     icl_seeds: tuple[int, ...] = ()
+    classes: int | None = None
     chance: dict[str, FiniteFloat] = {}
     pool_sha256: str = ""
     evaluation_sha256: str = ""
@@ -46,6 +47,7 @@ class Record(BaseModel):
     data_as_published: bool | None = None
     metaicl_training_overlap: bool | None = False
     """None where nothing says what a checkpoint was trained on."""
+    metaicl_scoring_matches: bool | None = None
 
 
 @dataclass(frozen=True, order=True)
@@ -85,10 +87,7 @@ class Entry:
     @cached_property
     def intervals(self) -> Mapping[str, Interval]:
         scores = {"acc": self._score("acc"), METRIC[self.kind]: self.score}
-        return {
-            metric: Interval(s.mean, None, None) if s.table is None else interval(s.table)
-            for metric, s in scores.items()
-        }
+        return {metric: average([score]) for metric, score in scores.items()}
 
     @cached_property
     def top_class_shares(self) -> tuple[float, float] | None:
@@ -149,8 +148,14 @@ def _checked(result: TaskResult) -> Record:
     except ValidationError as error:
         first = error.errors()[0]
         raise _damaged(result, f"{first['loc'][0]} in its record: {first['msg']}") from None
-    if "acc" not in result.scores:
-        raise _damaged(result, "it has no acc")
+    # Without macro-F1, a classification task would be averaged with the multiple-choice ones.
+    for metric in ("acc", "macro_f1") if record.classes else ("acc",):
+        if metric not in result.scores:
+            raise _damaged(result, f"it has no {metric}")
+    if not (record.variant or record.setting):
+        raise _damaged(result, "its record names no variant")
+    if result.k < 0:
+        raise _damaged(result, f"its k is {result.k}")
     if result.predictions and len(result.predictions.answers) != max(len(record.icl_seeds), 1):
         raise _damaged(result, "its predictions do not have one row for each of its seeds")
     return record

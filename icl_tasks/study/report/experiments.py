@@ -94,6 +94,15 @@ class Cluster:
     left_out: tuple[Arm, ...]
     """What it has, but at another k or not on all of the panel's datasets."""
 
+    @property
+    def shared_marks(self) -> Marks:
+        """Those that all its bars have."""
+        marks = self.marks.items()
+        return {key: on for key, on in marks if all(key in bar.marks for bar in self.bars)}
+
+    def own_marks(self, bar: Bar) -> Marks:
+        return {key: on for key, on in bar.marks.items() if key not in self.shared_marks}
+
 
 @dataclass(frozen=True)
 class Panel:

@@ -41,9 +41,11 @@ def arm_name(arm: Arm, *, with_k: bool) -> str:
     return f"{name}, k = {arm.k}" if with_k and arm.variant != NO_DEMOS else name
 
 
-def name_pieces(name: str) -> list[str]:
-    """A line may break between them."""
-    return re.split(r"(?<=[/ =_-])|(?=[@+#])|(?<=[a-z]{4})(?=[A-Z][a-z])", name)
+def name_pieces(name: str, longest: int = 0) -> list[str]:
+    """A line may break between them. A word over `longest` also breaks before a capital."""
+    words = re.split(r"(?<=[/ =_-])|(?=[@+#])", name)
+    humps = r"(?<=[a-z]{4})(?=[A-Z][a-z])"
+    return [piece for w in words for piece in (re.split(humps, w) if len(w) > longest else [w])]
 
 
 def variants_drawn(name: str, panels: Iterable[Panel]) -> list[str]:
@@ -55,4 +57,4 @@ def ceiling(panels: Sequence[Panel]) -> float:
     """The top of the axis: a multiple of ten points that clears every interval and chance."""
     scores = [bar.score for panel in panels for cluster in panel.clusters for bar in cluster.bars]
     tops = [score.high or score.mean for score in scores] + [p.chance or 0 for p in panels]
-    return min(max(math.ceil(10 * max(tops)), 1), 10) / 10
+    return min(max(math.ceil(10 * max(tops) + 0.1), 1), 10) / 10

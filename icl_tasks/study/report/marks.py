@@ -44,6 +44,11 @@ MARKS: Mapping[str, Mark] = {
     "training_unknown": Mark(
         "training unknown", "¶", "Nothing says what the MetaICL checkpoint was trained on"
     ),
+    "other_method": Mark(
+        "trained for the other method",
+        "¤",
+        "A direct MetaICL checkpoint was scored by channel, or the reverse",
+    ),
     "not_as_published": Mark(
         "not as published",
         "≠",
@@ -66,6 +71,7 @@ def marks_of(entry: Entry) -> list[str]:
         and record.setting != "zsl",
         "trained_on": record.metaicl_training_overlap,
         "training_unknown": record.metaicl_training_overlap is None,
+        "other_method": record.metaicl_scoring_matches is False,
         "not_as_published": record.data_as_published is False,
         "no_predictions": result.predictions is None,
     }
@@ -81,10 +87,12 @@ def gathered(entries: Iterable[Entry]) -> Marks:
 
 
 def of_comparison(subjects: Iterable[Entry], others: Iterable[Entry] = ()) -> Marks:
-    """The marks of `subjects`, where what counts of k_used is that it be equal in all entries."""
+    """The marks of `subjects`. Where k_used is unequal, that is said in place of "below k"."""
     subjects, by_dataset = list(subjects), defaultdict(list)
     for entry in (*subjects, *others):
         by_dataset[entry.sample.dataset].append(entry.result)
+    marks = dict(gathered(subjects))
     unequal = tuple(sorted(name for name, found in by_dataset.items() if unequal_k_used(*found)))
-    marks = {**gathered(subjects), "fewer_demos": (), "unequal_k_used": unequal}
+    marks["unequal_k_used"] = unequal
+    marks["fewer_demos"] = tuple(d for d in marks.get("fewer_demos", ()) if d not in unequal)
     return {key: marks[key] for key in MARKS if marks.get(key)}

@@ -15,6 +15,7 @@ from icl_tasks.analysis.effects import (
     gler,
     slope_weights,
 )
+from icl_tasks.analysis.intervals import Interval
 from icl_tasks.study.report.entries import Entry, Kind, Sample
 from icl_tasks.study.report.experiments import BASELINES, chance_of
 from icl_tasks.study.report.marks import Marks, of_comparison
@@ -47,7 +48,9 @@ class Ratio:
     """GLER. It means little unless `gain` is clearly above zero."""
 
     value: float | None
-    gain: Effect
+    labels: Interval
+    """The numerator. Where it spans zero, so does the ratio."""
+    gain: Interval
     basis: Basis
 
 
@@ -122,8 +125,8 @@ def _gler(series: Series, k: int) -> Ratio | None:
         return None
     basis = paired.basis()
     no_demos, gold, random = (basis.scores[variant] for variant in BASELINES)
-    gain = paired.effect(CONTRASTS["demonstrations"].weights)
-    return Ratio(gler(gold, random, no_demos), gain, basis)
+    labels, gain = (paired.effect(CONTRASTS[name].weights) for name in ("labels", "demonstrations"))
+    return Ratio(gler(gold, random, no_demos), labels.average, gain.average, basis)
 
 
 def _paired(series: Series, k: int, variants: Sequence[str]) -> _Paired | None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ from icl_tasks.study.report.marks import marks_of
 
 VERSION = 1
 
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")  # noqa: RUF001 (Excel reads the wide ones too)
+# Where a spreadsheet expects semicolons, each starts a cell. Excel reads the wide signs too.
+_FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@＝＋－＠])')  # noqa: RUF001
 
 
 def score_row(entry: Entry) -> dict[str, Any]:
@@ -65,5 +67,4 @@ def _cell(column: str, value: Any) -> Any:
         return round(value, 6) + 0.0  # the sum turns -0.0 into 0.0
     if column.endswith("_sha256"):
         return value and f"#{printable(value[:12])}"  # a spreadsheet reads 123e45 as a number
-    is_formula = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value

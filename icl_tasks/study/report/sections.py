@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from icl_tasks.study.report.dai import dual_section, momentum_section
 from icl_tasks.study.report.document import (
@@ -37,7 +38,7 @@ def sections_of(findings: Findings) -> list[Section]:
     """Those that have something to say."""
     sections = [
         summary_section(findings),
-        _leaderboard(findings.leaderboard),
+        leaderboard_section(findings.leaderboard),
         *(_experiment(name, panels) for name, panels in findings.experiments.items()),
         *([effects_section(findings.profiles)] if findings.profiles else []),
         dual_section(findings.dual),
@@ -82,7 +83,7 @@ def score_table(title: str, entries: Sequence[Entry]) -> Table:
     return Table(title, ("Task", "k", "Examples", "Macro-F1", "Accuracy", "k_used"), rows)
 
 
-def _leaderboard(leaderboard: Leaderboard) -> Section:
+def leaderboard_section(leaderboard: Leaderboard) -> Section:
     parts: list[Part] = [*map(_board, leaderboard.boards)]
     rows = [
         Row((Cell(found.model, heading(found.kind, found.method)), Cell(found.reason)))
@@ -102,16 +103,17 @@ def _board(board: Board) -> Table:
     return Table(
         heading(board.kind, board.method, f"k = {board.k}"),
         ("Model", "Score", "k_used", "Gap to first", "Reading"),
-        [_place_row(place) for place in board.places],
+        [_place_row(place, board.places[0]) for place in board.places],
         [" ".join(_scope_notes(board, board.other_ks))],
         reference=board.chance,
     )
 
 
-def _place_row(place: Place) -> Row:
+def _place_row(place: Place, first: Place) -> Row:
     gap, reading = number(""), Cell("")
     if place.gap:
-        gap, reading = difference_cell(place.gap), verdict(place.gap, place.marks, below="lower")
+        gap = difference_cell(place.gap)
+        reading = verdict(place.gap, {**first.marks, **place.marks}, below="lower")
     name = Cell(f"{place.rank}. {place.model}", marks=place.marks)
     return Row((name, score_cell(place.score), _k_used(place.k_used), gap, reading), place.score)
 
@@ -126,8 +128,11 @@ def _panel_table(panel: Panel) -> Table:
     arms = {Arm(b.variant, b.k): None for cluster in panel.clusters for b in cluster.bars}
     rows = []
     for cluster in panel.clusters:
-        cells = {Arm(bar.variant, bar.k): score_cell(bar.score) for bar in cluster.bars}
-        name = Cell(cluster.model, cluster.method, marks=cluster.marks)
+        cells = {
+            Arm(bar.variant, bar.k): replace(score_cell(bar.score), marks=cluster.own_marks(bar))
+            for bar in cluster.bars
+        }
+        name = Cell(cluster.model, cluster.method, marks=cluster.shared_marks)
         rows.append(Row((name, *(cells.get(arm, number("")) for arm in arms))))
     headers = ("Model", *(arm_name(arm, with_k=panel.k is None) for arm in arms))
     return Table(panel_title(panel), headers, rows)

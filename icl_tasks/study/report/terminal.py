@@ -8,12 +8,13 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from icl_tasks.study.report.dai import momentum_section
-from icl_tasks.study.report.document import Cell, Part, Table
+from icl_tasks.study.report.dai import dual_section, momentum_section
+from icl_tasks.study.report.document import Cell, Fold, Part, Table
 from icl_tasks.study.report.findings import Findings
 from icl_tasks.study.report.marks import MARKS
 from icl_tasks.study.report.pages import mark_labels
 from icl_tasks.study.report.sections import (
+    leaderboard_section,
     overview,
     score_table,
     summary_section,
@@ -27,7 +28,11 @@ def print_summary(findings: Findings) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     parts = list(_parts(findings))
     for part in (overview(findings) + ".\n", *parts, *_marks_explained(parts)):
-        console.print(_rich(part) if isinstance(part, Table) else part)
+        if isinstance(part, Table):
+            console.print(_rich(part))
+            console.print(Text("".join(f"{note}\n" for note in part.notes), "dim"))
+        else:
+            console.print(part)
 
 
 def _parts(findings: Findings) -> Iterator[Part]:
@@ -38,6 +43,12 @@ def _parts(findings: Findings) -> Iterator[Part]:
     elif len(findings.entries) <= _MOST_SCORES:
         by_model = itertools.groupby(findings.entries, lambda entry: entry.model)
         yield from (score_table(model, list(found)) for model, found in by_model)
+    if boards := leaderboard_section(findings.leaderboard).parts:
+        yield "Leaderboard, by the score with gold labels.\n"
+        yield from boards
+    for fold in dual_section(findings.dual).parts:
+        if isinstance(fold, Fold):
+            yield from (part for part in fold.parts if isinstance(part, Table))
     yield from momentum_section(findings.momentum).parts
 
 
@@ -50,6 +61,7 @@ def _marks_explained(parts: Sequence[Part]) -> list[str]:
 def _rich(table: Table) -> RichTable:
     title = Text(table.title, style="bold")
     shown = RichTable(title=title, title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True)
+    shown.pad_edge = shown.show_edge = False
     for header, cell in zip(table.headers, table.rows[0].cells, strict=True):
         is_number = cell.style == "number"
         shown.add_column(
