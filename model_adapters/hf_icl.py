@@ -53,6 +53,8 @@ class SharedPrefixLM(HFLM):
     ) -> None:
         if misplaced := [key for key in kwargs if is_setting(key)]:
             raise IclError(f"{misplaced[0]} is a task setting: move it to --metadata.")
+        if "eta" in kwargs:
+            raise IclError("eta= adds momentum attention, which needs --model moattn.")
         if pack_size is not None and (type(pack_size) is not int or pack_size < 1):
             raise IclError(f"pack_size must be a positive whole number, not {pack_size!r}.")
         _check_untrained(untrained, pretrained, kwargs)

@@ -16,7 +16,7 @@ REFERENCE_DIR = os.environ.get("ICL_REFERENCE_DIR") or (DATA_DIR and f"{DATA_DIR
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no worker is left with one of them at the end."""
-    slowest = ("reference", "registration", "processes", "datasets", "hf_icl", "architectures")
+    slowest = ("dual_reference", "reference", "registration", "processes", "hf_icl", "report")
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slowest)
 
 

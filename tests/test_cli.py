@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from icl_tasks.cli.main import app, main
 from icl_tasks.data.spec import dataset_specs
-from icl_tasks.harness.catalogue import catalogue, group_configs
+from icl_tasks.harness.catalogue import catalogue, dual_catalogue, group_configs
 from icl_tasks.protocol.variants import VARIANTS
 
 
@@ -59,7 +59,8 @@ def test_export_yamls_can_be_repeated(tmp_path):
     for _ in range(2):
         output("export-yamls", str(tmp_path / "new"))
     written = {path.stem for path in (tmp_path / "new").iterdir()}
-    assert written == {*catalogue(), *(config["group"] for config in group_configs())}
+    groups = (config["group"] for config in group_configs())
+    assert written == {*catalogue(), *dual_catalogue(), *groups}
 
 
 @pytest.fixture

@@ -47,18 +47,18 @@ def test_the_offline_copy_is_as_published_unless_it_is_a_subset(name, data_dir, 
 
 
 def test_every_registered_task_runs(data_dir, tmp_path):
-    rows = [("text", "label"), *((f"Ticket {n}", "ab"[n % 2]) for n in range(30))]
+    rows = [("text", "label"), *((f"Ticket {n}", "ab"[n % 2]) for n in range(50))]
     own = write_csv(tmp_path / "own.csv", rows)
     metadata = {"tokenizer": "gpt2", "icl_data_dir": data_dir, "icl_data": own, "icl_seeds": 21}
     manager = TaskManager(include_defaults=False, metadata=metadata)
     lm = StandIn("gpt2")
-    assert len(manager.all_subtasks) == 25 * 32 + 12 * 26
+    assert len(manager.all_subtasks) == 25 * 32 + 12 * 26 + 8 * 3
     for name in manager.all_subtasks:
         task = manager.load(name)["tasks"][name]
         task.build_all_requests(limit=1)
         lm.seen = []
         values = task.process_results(task.eval_docs[0], lm.loglikelihood(task.instances, True))
-        assert (values["k_used"] > 0) == ("no_demos" not in name), name
+        assert (values["k_used"] > 0) == ("no_demos" not in name and "zsl" not in name), name
         assert len(lm.seen) == len(task.eval_docs[0]["options"]), name
         for sent, (_, before, scored) in zip(task.instances, lm.seen, strict=True):
             assert len(before + scored) <= 1024, name

@@ -107,6 +107,18 @@ def test_a_change_by_rounding_alone_is_no_update():
     assert np.isnan([found[key] for key in ("simaou", "simaou_raw", "simam_delta")]).all()
 
 
+def test_a_head_that_barely_moves_counts_with_its_layer():
+    rng = np.random.default_rng(0)
+    h, m, step = rng.normal(size=(1, 8)), rng.normal(size=(1, 2, 8)), rng.normal(size=(1, 2, 8))
+
+    def found(m):
+        return Activations(h, m, np.empty((1, 0)), np.zeros(2), np.array([True, False]))
+
+    tuned = m + step * [[[1], [-1e-6]]]
+    metrics = by_layer(found(m), found(m + step), found(tuned), rng)
+    assert metrics["simam_delta"] == pytest.approx([0], abs=1e-6)  # the mean of 1 and -1
+
+
 def test_accuracies_and_recall_with_their_intervals(logs):
     (result,) = analyse(logs)
     assert [result.means[key] for key in KEYS[:4]] == pytest.approx([0.2, 0.8, 0.6, 1 / 3])

@@ -194,6 +194,14 @@ def test_finetuning_works_inside_a_caller_s_inference_mode(tokenizer, tmp_path):
     assert found == pytest.approx(expected, abs=1e-4)
 
 
+def test_dropout_is_refused(tokenizer):
+    lm = SharedPrefixLM(tiny_model(), tokenizer=tokenizer)
+    lm.model.train()
+    manager = TaskManager(include_defaults=False, metadata={"tokenizer": tokenizer})
+    with pytest.raises(IclError, match="training mode"):
+        evaluate(lm=lm, task_dict=manager.load("icl_dual_ft_sample"), limit=1)
+
+
 def test_a_loss_that_is_nan_from_the_start_is_not_blamed_on_the_rate(tokenizer):
     model = tiny_model()
     model.transformer.ln_f.weight.data[0] = torch.nan

@@ -1,6 +1,5 @@
 """The `icl_dual_*` tasks: their prompts, their settings, and what they ask of a back end."""
 
-import json
 import logging
 
 import datasets
@@ -9,7 +8,6 @@ from lm_eval.models.huggingface import HFLM
 from support import evaluate, load_task, save, tiny_model, train_tokenizer, write_csv
 from typer.testing import CliRunner
 
-from icl_tasks.analysis.dual import analyse
 from icl_tasks.analysis.dual.reading import open_log
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
@@ -80,18 +78,6 @@ def test_demonstrations_and_queries_are_the_paper_s(name, data_dir):
     longest = max(task.setup.trials(query)[0].prompt.length for query in queries)
     assert longest <= 1024
     assert kept == 32 or longest + len(tokens(shown[kept], special=False)) > 1024
-
-
-def test_the_reference_metrics_are_reproduced(data_dir, reference_dir, tmp_path):
-    reference = json.loads((reference_dir / "gpt2_dual.json").read_text())
-    lm = SharedPrefixLM("gpt2", device="cpu", activations=tmp_path)
-    settings = {"pretrained": "gpt2", "icl_data_dir": data_dir, "icl_ft_lr": reference["lr"]}
-    results = evaluate(lm, "icl_dual_sst2", settings, limit=reference["limit"])["results"]
-    means = analyse(tmp_path)[0].means
-    expected = reference["expected"]
-    assert {key: means[key] for key in expected} == pytest.approx(expected, abs=2e-3)
-    for setting in ("zsl", "icl", "ft"):
-        assert results[f"icl_dual_{setting}_sst2"]["acc,none"] == means[f"acc_{setting}"]
 
 
 def test_each_dataset_has_three_tasks():

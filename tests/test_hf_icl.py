@@ -164,7 +164,11 @@ def test_a_request_that_hf_asserts_on_gets_a_message(tiny, pair):
 
 @pytest.mark.parametrize(
     ("argument", "message"),
-    [({"pack_size": 0}, "pack_size must be .* not 0"), ({"icl_seeds": 1}, "move it to --metadata")],
+    [
+        ({"pack_size": 0}, "pack_size must be .* not 0"),
+        ({"icl_seeds": 1}, "move it to --metadata"),
+        ({"eta": 0.5}, "needs --model moattn"),
+    ],
 )
 def test_bad_arguments(tiny, argument, message):
     with pytest.raises(IclError, match=message):

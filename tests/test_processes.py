@@ -9,6 +9,7 @@ import sys
 import pytest
 from support import evaluate
 
+from icl_tasks.analysis.dual import analyse
 from model_adapters.hf_icl import SharedPrefixLM
 
 TASKS = ["icl_gold_labels_sample", "icl_random_labels_sample_channel"]
@@ -26,12 +27,14 @@ lm = SharedPrefixLM(sys.argv[1], device="cpu")
 asked, score = [], lm.loglikelihood
 lm.loglikelihood = lambda requests: asked.extend(requests) or score(requests)
 
-def run(limit):
+def run(limit, tasks={TASKS}, **more):
     metadata = {{"pretrained": sys.argv[1], **{SETTINGS}}}
     manager = TaskManager(include_defaults=False, metadata=metadata)
-    return simple_evaluate(model=lm, tasks={TASKS}, task_manager=manager, limit=limit)
+    return simple_evaluate(model=lm, tasks=tasks, task_manager=manager, limit=limit, **more)
 
 report = {{"results": (run(7) or {{}}).get("results"), "docs": sorted({{r.doc_id for r in asked}})}}
+lm.activations = pathlib.Path("log")
+run(7, ["icl_dual_sample"], num_fewshot=3)
 try:
     run(1)
 except IclError as error:
@@ -46,9 +49,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
-@pytest.fixture(scope="module", params=[1, 2], ids=["one machine", "two machines"])
-def reports(request, tiny, tmp_path_factory):
-    """What each process did. Two launchers on this machine stand for two machines."""
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(1, marks=pytest.mark.full), 2],
+    ids=["one machine", "two machines"],
+)
+def folder(request, tiny, tmp_path_factory):
+    """Where the processes ran. Two launchers on this machine stand for two machines."""
     folder, machines = tmp_path_factory.mktemp("processes"), request.param
     (folder / "run.py").write_text(SCRIPT)
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
@@ -66,6 +73,11 @@ def reports(request, tiny, tmp_path_factory):
     finally:
         for launcher in launchers:
             launcher.terminate()
+    return folder
+
+
+@pytest.fixture
+def reports(folder):
     return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(2)]
 
 
@@ -74,6 +86,15 @@ def test_the_scores_are_those_of_one_process(reports, tiny):
     alone = evaluate(lm, TASKS, {"pretrained": tiny, **SETTINGS}, limit=7)["results"]
     for task in TASKS:
         assert reports[0]["results"][task] == pytest.approx(alone[task], abs=1e-5)
+
+
+def test_the_activation_log_is_that_of_one_process(folder, tiny, tmp_path):
+    lm = SharedPrefixLM(tiny, device="cpu", activations=tmp_path)
+    evaluate(lm, "icl_dual_sample", {"pretrained": tiny, **SETTINGS}, limit=7, num_fewshot=3)
+    (shared,), (alone,) = analyse(folder / "log"), analyse(tmp_path)
+    assert len(list(folder.glob("log/sample/ft/*.safetensors"))) == 4  # two seeds in each process
+    assert shared.manifest == alone.manifest
+    assert shared.means == pytest.approx(alone.means, abs=1e-4)
 
 
 def test_each_process_scores_half_of_the_examples(reports):

@@ -92,3 +92,7 @@ def main() -> None:
         app()
     except IclError as error:
         sys.exit(f"icl-eval: {error}")
+
+
+if __name__ == "__main__":
+    main()

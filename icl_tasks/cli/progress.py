@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 def carry_out(study: Study, jobs: Sequence[Job], *, dry_run: bool) -> None:
     team = join_team(study.subject.device, study.explain)
-    say = partial(print, flush=True) if team.rank == 0 else lambda _: None
+    say: Callable[[str], None] = partial(print, flush=True) if team.rank == 0 else lambda _: None
     with team.together():
         steps, failures = study.plan(jobs)
     missing = running.missing_steps(steps, team)
@@ -107,7 +107,8 @@ def _plan(study: Study, steps: Sequence[Step], missing: Sequence[Step]) -> str:
         sent = sum(step.tokens.sent for step in rows)
         return title, str(k), str(examples), f"{sent:,}", f"{computed:,}", time
 
-    rows = [("Task", "k", "Examples", "Tokens sent", "Tokens computed", "Time")]
+    header: tuple[str, ...] = ("Task", "k", "Examples", "Tokens sent", "Tokens computed", "Time")
+    rows = [header]
     for step in steps:
         cells = row(step.job.task, step.k, step.examples, [step])
         rows.append(cells if step in missing else (*cells[:-1], "stored"))

@@ -78,7 +78,8 @@ class Lesson:
     @cached_property
     def positions(self) -> list[int]:
         """Of the demonstrations' own tokens in `in_context`: no BOS and no separator."""
-        positions, start = [], len(self.bos.tokens)
+        positions: list[int] = []
+        start = len(self.bos.tokens)
         for demo in self.demos:
             positions += range(start, start + len(demo.answered))
             start += len(demo.answered) + len(self.separator.tokens)

@@ -75,5 +75,5 @@ def join_team(device: str, explain: Callable[[BaseException], str]) -> Team:
     from accelerate import PartialState
 
     on_cpu = device == "cpu" or not torch.accelerator.is_available()
-    state = PartialState(cpu=on_cpu, timeout=timedelta(weeks=52))  # as hf waits
+    state: Any = PartialState(cpu=on_cpu, timeout=timedelta(weeks=52))  # as hf waits
     return Team(state.process_index, state.num_processes, explain)

@@ -82,7 +82,7 @@ def _hashed(file: Path, _stamp: tuple[int, int, int]) -> str:
 
 def _commit(repository: str, arguments: Mapping[str, Any]) -> str | None:
     """That of a small file, fetched as transformers would. Offline, that is the cached commit."""
-    options = {key: arguments.get(key) for key in ("token", "cache_dir")}
+    options: dict[str, Any] = {key: arguments.get(key) for key in ("token", "cache_dir")}
     options["revision"] = str(arguments.get("revision") or "main")
     options["local_files_only"] = bool(arguments.get("local_files_only"))
     folder = arguments.get("subfolder")

@@ -47,7 +47,7 @@ class _Query:
         totals = np.array([results[key].loglikelihood for key in self.keys])
         example = first.request.question.example
         return Activations(
-            *(np.array(tensor.numpy()) for tensor in recorded),
+            **{name: np.array(tensor.numpy()) for name, tensor in recorded._asdict().items()},
             option_scores=totals / divisors(requests, first.run.score),
             correct=np.array([option == example.answer for option in example.options]),
         )
@@ -57,16 +57,17 @@ def manifests_for(
     lm: "SharedPrefixLM", runs: Sequence[DualRun], root: Path
 ) -> dict[DualRun, Manifest]:
     """Refuses, before any work, a folder that holds another run."""
-    model = {
+    dtype: Any = lm.mixed_precision_dtype or lm.model.dtype
+    model: dict[str, Any] = {
         "name": str(lm.model.name_or_path),
         "untrained": lm.untrained,
         "architecture": lm.model.config.model_type,
-        "dtype": str(lm.mixed_precision_dtype or lm.model.dtype).removeprefix("torch."),
+        "dtype": str(dtype).removeprefix("torch."),
         "sha256": fingerprint(lm),
     }
     if isinstance(lm.model.config, MomentumConfig):
         model["eta"] = lm.model.config.eta
-    if torch.finfo(lm.mixed_precision_dtype or lm.model.dtype).bits < 32:
+    if torch.finfo(dtype).bits < 32:
         _log.warning(
             "Activations in %s are rounded by about as much as a small update changes them, which "
             "pulls the dual metrics towards those of noise. Add dtype=float32 to --model_args.",

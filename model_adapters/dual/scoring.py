@@ -48,7 +48,7 @@ def score_dual(lm: "SharedPrefixLM", requests: Sequence[DualInstance]) -> list[A
                 else:
                     results = list(lm.score(work, own[0].task_name))
             for request, answer in zip(own, work.answers(results), strict=True):
-                answers[id(request)] = (*answer, *searched)
+                answers[id(request)] = (*answer, searched[0]) if searched else answer
     return [answers[id(request)] for request in requests]
 
 
@@ -76,6 +76,8 @@ def _check_model(lm: "SharedPrefixLM", longest: int) -> None:
     dissect(lm.model)
     if reason := why_never_shared(lm.model):
         raise IclError(f"This model cannot be finetuned or logged: {reason}. Choose another.")
+    if lm.model.training:
+        raise IclError("The model is in training mode, so dropout is on. Call its eval() first.")
     limit = length_limit(lm.model)
     if lm.activations and limit and longest > limit.tokens + 1:
         raise IclError(

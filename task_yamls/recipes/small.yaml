@@ -1,4 +1,4 @@
-# 1.3M parameters on 2.5M tokens, for a CPU.
+# 1.3M parameters on 1.2M tokens, for a CPU.
 family: llama  # rotary positions, since learnt ones stay untrained in so few steps
 layers: 4
 width: 128
@@ -7,7 +7,7 @@ heads: 2
 tokenizer: 4096  # trained on the corpus: GPT-2's would be nine tenths of the parameters
 
 window: 1024
-batch: 4  # windows
+batch: 2  # windows
 steps: 600
 warmup: 0.1
 learning_rate: 3e-3

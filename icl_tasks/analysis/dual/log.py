@@ -104,7 +104,7 @@ def read_manifest(path: Path) -> Manifest:
 
 def first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
     """In words, for two sets of `Manifest.facts`."""
-    for key in one | other:
+    for key in {**one, **other}:
         if one.get(key) != other.get(key):
             values = f" ({one.get(key)!r} and {other.get(key)!r})"
             return key + (values if len(values) < 100 else "")

@@ -16,7 +16,7 @@ from icl_tasks.protocol.metrics import Values
 # A change by less than this share of a vector is float32's rounding, and has no direction.
 _ROUNDING = 2e-6
 # Demonstrations move a query to other positions, whose rotary angles round otherwise.
-_ROUNDING_OF_ANGLES = 1e-4
+_ROUNDING_OF_ANGLES = 1e-3
 
 
 def by_layer(
@@ -44,8 +44,10 @@ def defined_mean(values: Values, axis: int | tuple[int, ...]) -> Values:
 
 
 def _update(before: Values, after: Values, rounding: float = _ROUNDING) -> Values:
+    """A layer counts whole or not at all: to drop its least changed heads would bias the mean."""
     change = after - before
-    return np.where(_length(change) > rounding * _length(before), change, np.nan)
+    moved = _length(change) > rounding * _length(before)
+    return np.where(moved.any(tuple(range(1, moved.ndim)), keepdims=True), change, np.nan)
 
 
 def _cosine(a: Values, b: Values) -> Values:

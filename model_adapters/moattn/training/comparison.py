@@ -6,9 +6,9 @@ from statistics import fmean
 
 import numpy as np
 
-from icl_tasks.analysis.intervals import Interval, combined, interval, interval_of
+from icl_tasks.analysis.intervals import Interval, combined, floored_spread, interval, interval_of
 from icl_tasks.analysis.momentum import Comparison
-from icl_tasks.protocol.metrics import Values, spread
+from icl_tasks.protocol.metrics import Values
 from model_adapters.moattn.training.recipe import TASK_PREFIX
 from model_adapters.moattn.training.scoring import Scores
 
@@ -61,7 +61,7 @@ def _of_mean(gains: Mapping[str, Values], datasets: Mapping[str, str]) -> Interv
     for task, gain in gains.items():
         terms[datasets[task]] = terms.get(datasets[task], 0) + gain
     weights = [1 / len(gains)] * len(terms)
-    return interval_of(combined([spread(term) for term in terms.values()], weights))
+    return interval_of(combined([floored_spread(term) for term in terms.values()], weights))
 
 
 def _bounds(found: Interval) -> tuple[float, float] | None:

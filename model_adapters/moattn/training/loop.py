@@ -44,7 +44,7 @@ class Learner:
         # DistributedDataParallel's buckets it takes uneven shares, and is the same after a restart.
         sizes = [weight.numel() for weight in weights]
         self._gradients = torch.zeros(sum(sizes), device=machine.device)
-        for weight, gradient in zip(weights, self._gradients.split(sizes), strict=True):
+        for weight, gradient in zip(weights, torch.split(self._gradients, sizes), strict=True):
             weight.grad = gradient.view_as(weight)
         self._optimiser = torch.optim.AdamW(
             [

@@ -1,6 +1,7 @@
 """The device and the processes that train, as accelerate has set them up."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from accelerate import PartialState
@@ -11,7 +12,8 @@ from model_adapters.processes import PATIENCE, join_cpu_processes
 
 @dataclass(frozen=True)
 class Machine:
-    processes: PartialState
+    processes: Any
+    """accelerate's `PartialState`."""
     device: torch.device
     batch_size: int
     """Windows in one forward pass of one process."""
@@ -48,6 +50,6 @@ def find_machine(device: str | None, batch_size: int) -> Machine:
                 f"Cannot use --device {device} ({brief(error)}). Give cpu or cuda, or leave it out."
             ) from None
     join_cpu_processes(device)
-    processes = PartialState(timeout=PATIENCE)  # the others wait while the first tokenises
+    processes: Any = PartialState(timeout=PATIENCE)  # the others wait while the first tokenises
     chosen = device if device and processes.num_processes == 1 else processes.device
     return Machine(processes, torch.device(chosen), batch_size)

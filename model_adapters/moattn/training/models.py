@@ -18,7 +18,7 @@ def initial_model(recipe: Recipe, tokenizer: Any, seed: int) -> Any:
     if recipe.pretrained:
         return _pretrained(recipe.pretrained, recipe, len(tokenizer))
     family = str(recipe.family)
-    own = {
+    own: dict[str, dict[str, Any]] = {
         "gpt2": {"n_inner": recipe.feed_forward, "activation_function": "gelu_pytorch_tanh"},
         "llama": {"intermediate_size": recipe.feed_forward},
     }
@@ -63,11 +63,12 @@ def _pretrained(name: str, recipe: Recipe, vocabulary: int) -> Any:
         )
     config.update(dict.fromkeys(_DROPOUTS[config.model_type], recipe.dropout))
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, config=config, dtype=torch.float32, output_loading_info=True
         )
     except Exception as error:  # each format of weights has errors of its own
         raise IclError(f"Cannot load the weights of {name} ({brief(error)}). Check them.") from None
+    model, report = loaded
     if missing := report["missing_keys"]:
         raise IclError(
             f"{name} lacks {min(missing)}, which would start from random numbers. Name a whole "
