@@ -22,6 +22,7 @@ from icl_tasks.protocol.variants import VARIANTS
 from icl_tasks.study.result import Predictions, TaskResult
 from icl_tasks.study.store import store_result
 
+TARGET = 60
 CLASSES = 3
 ARMS = [(variant, 0 if variant == "no_demos" else 16) for variant in VARIANTS] + [
     (variant, k) for variant in ("gold_labels", "random_labels") for k in (4, 8, 32)
@@ -83,6 +84,8 @@ def main() -> None:
         f"{rows:,} results: {seconds:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU), "
         f"{usage.ru_maxrss / 2**10:.0f} MiB at most, index.html {page / 2**20:.1f} MiB"
     )
+    if seconds >= TARGET:
+        sys.exit(f"Slower than the target of {TARGET} s.")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ def test_the_model_its_window_and_paths_may_differ(change):
         ({"icl_of_a_later_release": 1}, "icl_of_a_later_release is unset against 1"),
         ({"evaluation_sha256": "c" * 64}, "evaluation_sha256 is b2 against cccccccccccc"),
         ({"corpus_sha256": "d"}, "corpus_sha256 is unset against d"),
+        ({"template_sha256": "d"}, "template_sha256 is unset against d"),
         ({"chat_template_sha256": "e"}, "chat_template is unset against true"),
         ({"version": 2}, "version is 1 against 2"),
         ({"k": 8}, "k is 16 against 8"),

@@ -125,6 +125,15 @@ def test_a_folder_of_the_harness(run, tmp_path):
     assert (found.mean, found.low) == (pytest.approx(gain, abs=1e-8), None)
 
 
+def test_an_unfinished_log_is_named_and_costs_no_other_result(runs, tmp_path):
+    write_log(runs / "acts", "zsl", "0001")
+    note = "The log runs/acts/sst2 is left out"
+    assert note in report(runs, to=tmp_path / "site")
+    assert note in (tmp_path / "site" / "index.html").read_text()
+    with pytest.raises(IclError, match="need all three settings"):
+        read_findings([runs / "acts"])
+
+
 def test_dual_logs_and_momentum_need_no_other_results(tmp_path):
     for setting, right in {"zsl": "0001", "ft": "1101", "icl": "1001"}.items():
         write_log(tmp_path / "runs" / "acts", setting, right)

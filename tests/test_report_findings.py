@@ -141,6 +141,16 @@ def test_corpora_are_not_mixed():
     assert [(len(p.clusters), p.left_out) for p in experiments["main"]] == [(2, ())]
 
 
+def test_other_templates_of_the_user_share_no_panel():
+    results = [*study(model="a"), *study(model="b")]
+    results += [result("manual_gold_labels", model=m, template_sha256=m) for m in "ab"]
+    results += [result("ood_inputs", model=m, corpus_sha256="wiki") for m in "ab"]
+    experiments = findings_of(results).experiments
+    assert [len(panel.clusters) for panel in experiments["templates"]] == [1, 1]
+    for name in ("main", "inputs"):
+        assert [(len(p.clusters), p.left_out) for p in experiments[name]] == [(2, ())]
+
+
 def test_two_files_of_the_user_are_two_datasets():
     results = [*study(GOLD, ["custom"]), *study(GOLD, ["custom"], evaluation_sha256="other")]
     assert len(findings_of(results).experiments["main"][0].datasets) == 2

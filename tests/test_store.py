@@ -76,7 +76,7 @@ def test_every_damaged_file_is_named(tmp_path):
         edited("d", '"predicted":[[0,', '"predicted":[['): "",
         edited("e", '"acc":1.0', '"acc":NaN'): "scores.acc",
         results: "JSONDecodeError",
-        samples: "ValueError: it has 9 distinct examples, not 10",
+        samples: "ValueError: it has 9 examples, 9 of them distinct, and not 10",
     }
     with pytest.raises(IclError) as caught:
         read_results([tmp_path])

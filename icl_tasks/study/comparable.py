@@ -15,7 +15,7 @@ WINDOW = "icl_max_length"
 
 K_USED_TOLERANCE = 0.05
 
-_OF_DATA = ("pool_sha256", "evaluation_sha256", "samples_sha256", "corpus_sha256")
+_OF_DATA = tuple(f"{x}_sha256" for x in ("pool", "evaluation", "samples", "corpus", "template"))
 _OF_PROMPT = ("version", "system_instruction", "fewshot_as_multiturn")
 _OF_TASK = ("dataset", "method", "variant", "setting")
 _WHEREABOUTS = {

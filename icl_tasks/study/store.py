@@ -145,7 +145,8 @@ def check_predictions(result: TaskResult) -> None:
         return
     count, shape = result.example_count, found.answers.shape
     if len(found.examples) != count or np.any(np.diff(found.examples) <= 0):
-        raise ValueError(f"it has {len(set(found.examples))} distinct examples, not {count}")
+        lines, distinct = len(found.examples), len(set(found.examples))
+        raise ValueError(f"it has {lines} examples, {distinct} of them distinct, and not {count}")
     if shape != found.predicted.shape or shape[1:] != (count,) or not count:
         raise ValueError(f"its predictions are not a table of seeds by {count} examples")
     accuracy = float(np.mean(found.answers == found.predicted))

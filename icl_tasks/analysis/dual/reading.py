@@ -1,7 +1,7 @@
 """Opens activation logs, and refuses those that are incomplete, damaged or of different runs."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -24,6 +24,10 @@ _SETTINGS: tuple[Setting, ...] = get_args(Setting)
 _OF_FT_ALONE = {"setting", "learning_rate", "icl_ft_lr", "icl_ft_method"}
 _OF_DEMONSTRATIONS = {"seeds", "icl_seeds", "demonstrations", "icl_dual_labels"}
 _SAME_FOR_ALL_DATASETS = ("icl_dual_labels", "icl_ft_method", "icl_score")
+
+
+class _UnfinishedError(IclError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -65,16 +69,29 @@ def find_logs(folder: Path) -> list[Path]:
     return sorted({path.parents[2] for path in manifests})
 
 
-def open_logs(root: Path) -> list[Logs]:
+def unfinished_datasets(root: Path) -> list[str]:
+    """Those that lack a setting or some examples, as when a task failed or is still running."""
+    found = []
+    for folder in _dataset_folders(root):
+        try:
+            for setting in _SETTINGS:
+                open_log(folder / setting)
+        except _UnfinishedError:
+            found.append(folder.name)
+    return found
+
+
+def open_logs(root: Path, leaving_out: Collection[str] = ()) -> list[Logs]:
     """By dataset."""
-    datasets = sorted({part.parent for s in _SETTINGS for part in root.glob(f"*/{s}/")})
+    datasets = _dataset_folders(root)
     if not datasets:
         above = (up for up in root.absolute().parents[:3] if any(up.glob(f"*/icl/{MANIFEST}")))
         near = [*find_logs(root), *above]
         fix = f"Run icl_dual_sst2 on hf-icl, with activations={root} in --model_args."
         fix = f"Did you mean {near[0]}?" if near else fix
         raise IclError(f"{root} holds no activation logs. {fix}")
-    found = [Logs(*(open_log(folder / s) for s in _SETTINGS)) for folder in datasets]
+    wanted = (folder for folder in datasets if folder.name not in leaving_out)
+    found = [Logs(*(open_log(folder / s) for s in _SETTINGS)) for folder in wanted]
     for logs in found:
         _check_one_run(logs.icl, logs.ft, _OF_FT_ALONE)
         _check_one_run(logs.icl, logs.zsl, _OF_FT_ALONE | _OF_DEMONSTRATIONS)
@@ -86,7 +103,7 @@ def open_log(folder: Path) -> Log:
     """`folder` is `DIR/<dataset>/<setting>`. Only the shards' headers are read."""
     task = f"icl_dual_{folder.name}_{folder.parent.name}"
     if not (folder / MANIFEST).exists():
-        raise IclError(
+        raise _UnfinishedError(
             f"{folder / MANIFEST} is missing, and the metrics need all three settings. Run {task} "
             f"with activations={folder.parents[1]}."
         )
@@ -101,11 +118,15 @@ def open_log(folder: Path) -> Log:
     places = dict(place for path in shards_in(folder) for place in _index(path, manifest))
     expected = [(seed, example) for seed in manifest.seeds for example in manifest.examples]
     if missing := sum(place not in places for place in expected):
-        raise IclError(
+        raise _UnfinishedError(
             f"{folder} is incomplete: it lacks {missing:,} of {len(expected):,} examples. Wait for "
             f"the run to end, gather the shards of all machines, or run {task} again."
         )
     return Log(folder, manifest, places)
+
+
+def _dataset_folders(root: Path) -> list[Path]:
+    return sorted({part.parent for s in _SETTINGS for part in root.glob(f"*/{s}/")})
 
 
 def _index(shard: Path, manifest: Manifest) -> list[tuple[tuple[int, int], tuple[Path, int]]]:

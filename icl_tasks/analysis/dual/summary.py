@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,9 +41,9 @@ class DualResult:
         return {key: found.mean if found else None for key, found in self.overall.items()}
 
 
-def analyse(folder: Path | str) -> list[DualResult]:
+def analyse(folder: Path | str, *, leaving_out: Collection[str] = ()) -> list[DualResult]:
     """`folder` was given as `activations=`. One example is in memory at a time."""
-    return [_summarise(logs) for logs in open_logs(Path(folder))]
+    return [_summarise(logs) for logs in open_logs(Path(folder), leaving_out)]
 
 
 def _summarise(logs: Logs) -> DualResult:

@@ -1,6 +1,7 @@
 """The sections on Dai et al.'s experiments, whose tables come ready from `analysis`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from icl_tasks.analysis.dual import DualResult
 from icl_tasks.analysis.dual.tables import describe_model, dual_tables
@@ -15,7 +16,7 @@ def dual_name(index: int) -> str:
     return f"dual_{index + 1}"
 
 
-def dual_section(logs: Sequence[Sequence[DualResult]]) -> Section:
+def dual_section(logs: Sequence[Sequence[DualResult]], unfinished: Sequence[Path]) -> Section:
     folds = [
         Fold(
             printable(describe_model(results)),
@@ -27,11 +28,15 @@ def dual_section(logs: Sequence[Sequence[DualResult]]) -> Section:
         )
         for index, results in enumerate(logs)
     ]
+    notes = [
+        printable(f"The log {Path(*log.parts[-3:])} is left out: a task failed or has not ended.")
+        for log in unfinished
+    ]
     lead = (
         "Does in-context learning (ICL) change the zero-shot model (ZSL) as finetuning (FT) on the "
         "same demonstrations does? These are fractions, cosines and correlations, not points."
     )
-    return Section("dual", "In-context learning against finetuning", lead, folds)
+    return Section("dual", "In-context learning against finetuning", lead, [*folds, *notes])
 
 
 def momentum_section(experiments: Sequence[MomentumResults]) -> Section:

@@ -44,6 +44,7 @@ class Record(BaseModel):
     evaluation_sha256: str = ""
     samples_sha256: str = ""
     corpus_sha256: str = ""
+    template_sha256: str = ""
     data_as_published: bool | None = None
     metaicl_training_overlap: bool | None = False
     """None where nothing says what a checkpoint was trained on."""
@@ -57,7 +58,8 @@ class Sample:
     dataset: str
     examples: int
     hashes: tuple[str, ...]
-    corpus: str = ""
+    material: str = ""
+    """The hash of a corpus or of a user's template, which only some variants read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +136,8 @@ def _entry(result: TaskResult) -> Entry:
     if not chosen and found and found.examples[-1] != result.example_count - 1:
         chosen = digest(list(found.examples))
     hashes = (record.pool_sha256, record.evaluation_sha256, chosen)
-    sample = Sample(printable(record.dataset), result.example_count, hashes, record.corpus_sha256)
+    material = record.corpus_sha256 or record.template_sha256
+    sample = Sample(printable(record.dataset), result.example_count, hashes, material)
     own = {key: result.record.get(key) for key in (WINDOW, "adds_special_tokens")}
     own["chat_template_sha256"] = result.record.get("chat_template_sha256")
     own["tokenizer"] = PurePath(str(result.record.get("tokenizer", ""))).name or None

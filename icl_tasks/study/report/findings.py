@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from icl_tasks.analysis.dual import DualResult, analyse, find_logs
+from icl_tasks.analysis.dual.reading import unfinished_datasets
 from icl_tasks.analysis.dual.tables import describe_model
 from icl_tasks.analysis.momentum import MomentumResults, find_momentum, read_momentum
 from icl_tasks.errors import IclError
@@ -34,18 +35,24 @@ class Findings:
     dual: tuple[list[DualResult], ...] = ()
     """For each folder of activation logs."""
     momentum: tuple[MomentumResults, ...] = ()
+    unfinished: tuple[Path, ...] = ()
+    """The activation logs that are left out, each of one dataset."""
 
 
 def read_findings(folders: Sequence[Path]) -> Findings:
     results = read_results(folders)
-    dual = tuple(map(analyse, _found(find_logs, folders)))
+    logs = {root: unfinished_datasets(root) for root in _found(find_logs, folders)}
+    # With no other results to report, the analysis gets to say what a log lacks.
+    analysed = (analyse(root, leaving_out=names if results else ()) for root, names in logs.items())
+    dual = tuple(filter(None, analysed))
+    unfinished = tuple(root / name for root, names in logs.items() for name in names)
     momentum = tuple(map(read_momentum, _found(find_momentum, folders)))
     if not (results or dual or momentum):
         raise IclError(
             f"There are no results of icl_* tasks in {', '.join(map(str, folders))}. Name a folder "
             "that was the --output_path of icl-eval run or of lm_eval."
         )
-    return replace(findings_of(results), dual=dual, momentum=momentum)
+    return replace(findings_of(results), dual=dual, momentum=momentum, unfinished=unfinished)
 
 
 def findings_of(results: Iterable[TaskResult]) -> Findings:

@@ -89,5 +89,5 @@ def _named(sample: Sample, kept: Mapping[str, Sample]) -> str:
         return sample.dataset
     if sample.examples != other.examples:
         return f"{sample.dataset} on {sample.examples:,} examples"
-    cause = "on other rows" if sample.hashes != other.hashes else "with another corpus"
+    cause = "on other rows" if sample.hashes != other.hashes else "with another corpus or template"
     return f"{sample.dataset} {cause}"

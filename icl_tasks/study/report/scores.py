@@ -19,7 +19,7 @@ def score_row(entry: Entry) -> dict[str, Any]:
     """An undefined value is None."""
     result, record = entry.result, entry.record
     settings = tuple(pair for pair in (*entry.settings, *entry.own) if pair[0] != SEEDS)
-    hashes = ("pool_sha256", "evaluation_sha256", "samples_sha256", "corpus_sha256")
+    hashes = ("pool_sha256", "evaluation_sha256", "samples_sha256")
     return {
         "model": entry.model,
         "task": printable(result.task),
@@ -35,7 +35,9 @@ def score_row(entry: Entry) -> dict[str, Any]:
         "marks": " ".join(marks_of(entry)),
         "seeds": " ".join(map(str, record.icl_seeds)),
         "settings": written(settings),
-        **dict(zip(hashes, (*entry.sample.hashes, entry.sample.corpus), strict=True)),
+        **dict(zip(hashes, entry.sample.hashes, strict=True)),
+        "corpus_sha256": record.corpus_sha256,
+        "template_sha256": record.template_sha256,
     }
 
 

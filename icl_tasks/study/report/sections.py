@@ -41,7 +41,7 @@ def sections_of(findings: Findings) -> list[Section]:
         leaderboard_section(findings.leaderboard),
         *(_experiment(name, panels) for name, panels in findings.experiments.items()),
         *([effects_section(findings.profiles)] if findings.profiles else []),
-        dual_section(findings.dual),
+        dual_section(findings.dual, findings.unfinished),
         momentum_section(findings.momentum),
         _scores(findings.entries),
         _notes(findings),

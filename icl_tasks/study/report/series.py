@@ -55,12 +55,12 @@ def usual_settings(entries: Sequence[Entry]) -> Settings:
 def series_of(entries: Sequence[Entry]) -> list[Series]:
     entries = [entry for entry in entries if entry.record.variant]
     seeded = {_key(entry) for entry in entries if entry.record.variant != NO_DEMOS}
-    with_seeds, corpora = defaultdict(list), defaultdict(set)
+    with_seeds, materials = defaultdict(list), defaultdict(set)
     for key in seeded:
         with_seeds[_seedless(key)].append(key)
     for entry in entries:
-        if entry.sample.corpus:
-            corpora[replace(entry.sample, corpus="")].add(entry.sample)
+        if entry.sample.material:
+            materials[replace(entry.sample, material="")].add(entry.sample)
 
     filed: dict[Key, dict[Arm, dict[Sample, Entry]]] = defaultdict(lambda: defaultdict(dict))
     for entry in sorted(entries, key=lambda entry: entry.result.predictions is None):
@@ -68,8 +68,8 @@ def series_of(entries: Sequence[Entry]) -> list[Series]:
         if arm.variant == NO_DEMOS:  # it goes with any seeds
             keys = with_seeds[_seedless(keys[0])] or [_seedless(keys[0])]
         for key in keys:
-            # Likewise, a variant that reads no corpus goes with any corpus.
-            for sample in corpora.get(entry.sample) or [entry.sample]:
+            # Likewise, a variant that reads no corpus or template goes with any.
+            for sample in materials.get(entry.sample) or [entry.sample]:
                 filed[key][arm].setdefault(sample, entry)
     names = dict(_names(list(filed), usual_settings(entries)))
     order = sorted(filed, key=lambda key: (key.kind, key.method != "direct", natural(names[key])))

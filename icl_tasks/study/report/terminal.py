@@ -46,9 +46,11 @@ def _parts(findings: Findings) -> Iterator[Part]:
     if boards := leaderboard_section(findings.leaderboard).parts:
         yield "Leaderboard, by the score with gold labels.\n"
         yield from boards
-    for fold in dual_section(findings.dual).parts:
-        if isinstance(fold, Fold):
-            yield from (part for part in fold.parts if isinstance(part, Table))
+    for found in dual_section(findings.dual, findings.unfinished).parts:
+        if isinstance(found, Fold):
+            yield from (part for part in found.parts if isinstance(part, Table))
+        else:
+            yield found
     yield from momentum_section(findings.momentum).parts
 
 
