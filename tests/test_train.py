@@ -32,7 +32,14 @@ from model_adapters.moattn.training.scoring import Scores
 TASK = "icl_gold_labels_sample"
 TEXT = BUNDLE / "sample/evaluation.tsv"
 MODEL = {"family": "gpt2", "layers": 1, "width": 16, "feed_forward": 16, "tokenizer": 400}
-RECIPE = {"window": 64, "steps": 6, "learning_rate": 0.03, "dropout": 0.1, "num_fewshot": 1}
+RECIPE = {
+    "window": 64,
+    "batch": 4,
+    "steps": 6,
+    "learning_rate": 0.03,
+    "dropout": 0.1,
+    "num_fewshot": 1,
+}
 
 
 class Killed(BaseException):
