@@ -1,7 +1,5 @@
 """Measures a trained model in float32. Each measure is kept in the model's folder."""
 
-import hashlib
-import json
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -15,12 +13,15 @@ import torch
 from lm_eval.api.registry import get_model
 
 import icl_tasks
+from icl_tasks.analysis.intervals import score_table
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import CUSTOM, VERSION, TaskId, find_task
 from icl_tasks.harness.registration import register
 from icl_tasks.harness.setup import Flags, Setup, set_up
 from icl_tasks.protocol.metrics import Values
+from icl_tasks.study.outcomes import predictions_of
+from icl_tasks.study.redaction import digest
 from model_adapters.moattn.training.corpus import Corpus, Tokens
 from model_adapters.moattn.training.folder import Folder, Twin, staged
 from model_adapters.moattn.training.loop import Training, summed_loss
@@ -98,7 +99,7 @@ def score(twin: Twin, output: Folder, records: Records, training: Training) -> S
     for length, loss in zip(recipe.lengths, _kept(folder, "held_out", held_out), strict=True):
         perplexity[f"held-out, {length:,}"] = math.exp(loss)
     tables = {
-        task: _kept(folder, f"{task}-{_key(record)}", partial(correct, task))
+        task: _kept(folder, f"{task}-{digest(record)[:16]}", partial(correct, task))
         for task, record in records.items()
     }
     return Scores(perplexity, tables)
@@ -117,9 +118,7 @@ def held_out_loss(model: Any, windows: Tokens, batch_size: int, length: int) -> 
 
 def _correct(lm: Any, task: str, recipe: Recipe) -> Values:
     found = icl_tasks.evaluate(lm, task, num_fewshot=recipe.num_fewshot, limit=recipe.limit)
-    samples = sorted(found.raw["samples"][task], key=lambda sample: sample["doc_id"])
-    rows = [[answer == guess for answer, guess in sample["acc_stderr"]] for sample in samples]
-    return np.array(rows, dtype=np.float64).T
+    return score_table(predictions_of(found.raw["samples"][task]), "acc")
 
 
 def _kept(folder: Path, name: str, measure: Callable[[], Values]) -> Values:
@@ -129,7 +128,3 @@ def _kept(folder: Path, name: str, measure: Callable[[], Values]) -> Values:
         with staged(path) as part, part.open("wb") as file:
             np.save(file, values)
     return np.asarray(np.load(path))
-
-
-def _key(record: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:16]
