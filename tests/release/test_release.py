@@ -1,0 +1,294 @@
+"""What the release 086cc8d stored still opens and is reused, and what it named still works.
+
+`write_v1.py` wrote the files in `v1/` with that release. They are never edited.
+"""
+
+import csv
+import json
+import lzma
+import pkgutil
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+import torch
+import typer
+from lm_eval import simple_evaluate
+from lm_eval.__main__ import cli_evaluate
+from lm_eval.api.registry import get_model
+from lm_eval.tasks import TaskManager
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+import icl_tasks
+from icl_tasks.cli.main import app, main
+
+V1 = Path(__file__).with_name("v1")
+COMMANDS = json.loads((V1 / "commands.json").read_text())
+NAMES = json.loads((V1 / "names.json").read_text())
+STUDIES = [name for name, command in COMMANDS.items() if command.startswith("icl-eval run")]
+INTERVALS = {"low", "high", "interval"}  # a correction may move these
+
+
+@pytest.fixture(autouse=True)
+def _in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(V1, tmp_path / "v1"))
+
+
+@pytest.fixture
+def shell(monkeypatch, capsys):
+    """Runs a command line, which must succeed, and returns what it printed."""
+
+    def shell(command):
+        monkeypatch.setattr(sys, "argv", shlex.split(command))
+        try:
+            cli_evaluate() if command.startswith("lm_eval") else main()
+        except SystemExit as stop:
+            if stop.code:
+                pytest.fail(f"{command} ended with {stop.code}\n{capsys.readouterr().out}")
+        return capsys.readouterr().out
+
+    return shell
+
+
+@pytest.fixture
+def _no_model_loads(monkeypatch):
+    monkeypatch.setattr(PreTrainedModel, "__init__", lambda *_, **__: pytest.fail("A model loads."))
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def only(folder, pattern):
+    (path,) = Path(folder).glob(pattern)
+    return path
+
+
+def files(folder):
+    found = (path for path in Path(folder).rglob("[!.]*") if path.is_file())
+    return {path.relative_to(folder): path.read_bytes() for path in found}
+
+
+def assert_kept(old, new, skip=(), where=""):
+    """`new` has all that `old` has. It may have more keys, and round differently."""
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert key in new, f"{where} lacks {key}"
+            if key not in skip:
+                assert_kept(value, new[key], skip, f"{where}/{key}")
+    elif isinstance(old, list):
+        assert len(new) == len(old), where
+        for index, (before, after) in enumerate(zip(old, new, strict=True)):
+            assert_kept(before, after, skip, f"{where}/{index}")
+    elif isinstance(as_number(old), float):
+        assert as_number(new) == pytest.approx(as_number(old), rel=1e-4, abs=1e-5), where
+    else:
+        assert new == old, where
+
+
+def as_number(value):
+    """CSV files, and the harness's logs of responses, hold numbers as text."""
+    try:
+        return float(value) if isinstance(value, str) and "." in value else value
+    except ValueError:
+        return value
+
+
+@pytest.mark.usefixtures("_no_model_loads")
+@pytest.mark.parametrize("study", STUDIES)
+def test_run_reuses_every_result_and_log(shell, study):
+    assert "To run: 0." in shell(COMMANDS[study])
+    assert files("runs") == files(V1 / "runs")
+
+
+def test_fresh_results_have_the_same_names_and_content(shell):
+    shutil.rmtree("runs")
+    for study in STUDIES:
+        shell(COMMANDS[study])
+    assert files("runs").keys() == files(V1 / "runs").keys()
+    for path in Path("runs").rglob("*.json"):
+        assert_kept(read(V1 / path), read(path), {"version", "finished", "effort"}, str(path))
+
+
+@pytest.mark.usefixtures("_no_model_loads")
+def test_a_training_folder_is_reused(shell):
+    shell(COMMANDS["train"])
+    summary = Path("momentum.json")
+    assert files("twins") | {summary: b""} == files(V1 / "twins") | {summary: b""}
+    assert_kept(read(V1 / "twins" / summary), read("twins" / summary), INTERVALS)
+
+
+def test_a_fresh_lm_eval_run_logs_the_same(shell):
+    shutil.rmtree("lm_eval")
+    shutil.rmtree("cache")
+    shell(COMMANDS["lm_eval"])
+    old, new = (read(only(root / "lm_eval", "*/results_*")) for root in (V1, Path()))
+    for key in ("results", "versions", "n-shot", "n-samples", "higher_is_better", "task_hashes"):
+        assert_kept(old[key], new[key], where=key)
+    for task, config in old["configs"].items():
+        assert_kept(config["metadata"], new["configs"][task]["metadata"], where=task)
+        before, after = (
+            list(map(json.loads, only(root, f"*/samples_{task}_2*").read_text().splitlines()))
+            for root in (V1 / "lm_eval", "lm_eval")
+        )
+        assert [sample.keys() for sample in after] == [sample.keys() for sample in before]
+        assert_kept(before, after, where=task)
+
+
+def test_the_cache_is_accepted_and_answers_for_an_exported_task(monkeypatch):
+    task = "icl_random_labels_sample"
+    lm = get_model("hf-icl")(pretrained="model", device="cpu")
+    monkeypatch.setattr(lm, "loglikelihood", lambda *_: pytest.fail("The cache lacks a request."))
+    exported = only("yamls", "*.yaml")
+    exported.write_text(exported.read_text().replace(f"\ntask: {task}", "\ntask: mine"))
+    metadata = {"pretrained": "model", "icl_seeds": [1, 2]}
+    manager = TaskManager(include_path="yamls", include_defaults=False, metadata=metadata)
+    found = simple_evaluate(
+        lm, tasks=["mine"], task_manager=manager, num_fewshot=2, limit=2, use_cache="cache/scores"
+    )
+    released = read(only("lm_eval", "*/results_*"))["results"][task]
+    assert_kept(released, found["results"]["mine"], {"name", "alias"})
+
+
+def test_the_report_keeps_its_columns_keys_and_means(shell):
+    shell("icl-eval report runs twins --output_path new")
+    old, new = (
+        list(csv.DictReader(Path(folder, "scores.csv").read_text().splitlines()))
+        for folder in ("report", "new")
+    )
+    assert list(new[0])[: len(old[0])] == list(old[0])
+    ends = {column for column in old[0] if column.endswith(("_low", "_high"))}
+    assert_kept(old, new, ends)
+    assert_kept(read("report/report.json"), read("new/report.json"), INTERVALS | ends)
+
+
+def test_a_folder_of_lm_eval_is_reported_whole(shell):
+    shell("icl-eval report lm_eval --output_path new")
+    rows = csv.DictReader(Path("new/scores.csv").read_text().splitlines())
+    released = read(only("lm_eval", "*/results_*"))["results"]
+    assert {row["task"]: float(row["acc"]) for row in rows} == pytest.approx(
+        {task: scores["acc,none"] for task, scores in released.items()}
+    )
+
+
+def test_activation_logs_give_the_same_dual_json(shell):
+    shell(f"icl-eval dual {only('runs', '*/activations-*')} --output_path new")
+    assert_kept(read("dual/dual.json"), read("new/dual.json"), INTERVALS)
+
+
+@pytest.mark.parametrize("folder", ["runs", "lm_eval"])
+def test_stored_results_serve_as_a_baseline(shell, folder):
+    printed = shell(f"icl-eval check {folder} --baseline {V1 / folder} --output_path summary.md")
+    assert Path("summary.md").read_text(encoding="utf-8") == printed
+    assert "icl_abstract_labels_sample" in printed
+
+
+def test_thresholds_are_read(shell):
+    assert "icl_no_demos_sample" in shell("icl-eval check runs --thresholds thresholds.yaml")
+
+
+def test_a_momentum_checkpoint_gives_the_same_logits():
+    import_module("model_adapters.moattn")
+    model = AutoModelForCausalLM.from_pretrained("momentum")
+    logits = model(torch.arange(12)[None]).logits[0, -1, :8]
+    assert_kept(read("momentum_logits.json"), logits.tolist())
+
+
+PUBLIC = {
+    "icl_tasks": "Evaluation IclError evaluate",
+    "icl_tasks.analysis.dual": "DualResult analyse find_logs",
+    "icl_tasks.analysis.dual.form": "linear_attention split_head",
+    "icl_tasks.analysis.effects": "CONTRASTS",
+    "icl_tasks.api": "Evaluation evaluate",
+    "icl_tasks.cli.main": "main",
+    "icl_tasks.cli.train": "",
+    "icl_tasks.harness.catalogue": "",
+    "icl_tasks.harness.task": "IclTask",
+    "icl_tasks.protocol.variants": "Draw VARIANTS Variant",
+    "icl_tasks.study.report.experiments": "",
+    "icl_tasks.study.report.legend": "",
+    "model_adapters.architectures": "PREFIX_ONLY TREE",
+    "model_adapters.dual.anatomy": "Anatomy",
+    "model_adapters.hf_icl": "SharedPrefixLM",
+    "model_adapters.metaicl": "MetaIclLM",
+    "model_adapters.moattn": "MoAttnGPT2Config MoAttnGPT2ForCausalLM MoAttnLlamaConfig "
+    "MoAttnLlamaForCausalLM with_momentum",
+    "model_adapters.moattn.lm": "MoAttnLM",
+    "model_adapters.prefix_scorer": "",
+    "model_adapters.routing": "",
+    "model_adapters.tree_scorer": "",
+}
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_public_names_can_be_imported(module):
+    found = import_module(module)
+    assert [name for name in PUBLIC[module].split() if not hasattr(found, name)] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "entry_point"),
+    [
+        ("hf-icl", "model_adapters.hf_icl:SharedPrefixLM"),
+        ("metaicl", "model_adapters.metaicl:MetaIclLM"),
+        ("moattn", "model_adapters.moattn.lm:MoAttnLM"),
+    ],
+)
+def test_back_ends_keep_their_classes(name, entry_point):
+    assert get_model(name) is pkgutil.resolve_name(entry_point)
+
+
+def test_a_variant_is_a_row_of_a_summary_and_a_function():
+    """In a process of its own, since the row would stay in this one's catalogue."""
+    script = """
+from icl_tasks.protocol.variants import VARIANTS, Variant
+VARIANTS["backwards"] = Variant("In reverse order", lambda demos, draw: demos[::-1])
+import icl_tasks, json
+tasks = ["icl_gold_labels_sample", "icl_backwards_sample"]
+samples = icl_tasks.evaluate("model", tasks, num_fewshot=2, limit=1, icl_seeds=1).raw["samples"]
+print(json.dumps([samples[task][0]["arguments"][0][0] for task in tasks]))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    (first, second, query), backwards = (
+        prompt.split("\n\n\n") for prompt in json.loads(printed.splitlines()[-1])
+    )
+    assert backwards == [second, first, query]
+
+
+def test_evaluate_gives_the_scores_that_lm_eval_stored():
+    task = "icl_abstract_labels_sample"
+    found = icl_tasks.evaluate("model", task, num_fewshot=2, limit=2, icl_seeds=[1, 2])
+    released = read(only("lm_eval", "*/results_*"))["results"][task]
+    assert isinstance(found, icl_tasks.Evaluation)
+    for metric in ("acc", "macro_f1", "log_loss", "k_used"):
+        assert_kept(released[f"{metric},none"], found.scores[task][metric], where=metric)
+
+
+def test_tasks_tags_and_groups_keep_their_members():
+    """Only a task of a later variant may join a tag."""
+    index = TaskManager(include_defaults=False).task_index
+    released = json.loads(lzma.decompress(Path("members.json.xz").read_bytes()))
+    old_variants = tuple(f"icl_{variant}_" for variant in [*NAMES["variants"], "dual"])
+    for name, members in released.items():
+        entry = index[name]
+        listed = entry.cfg["task"] if entry.cfg else entry.tags
+        assert sorted(task for task in listed if task.startswith(old_variants)) == members, name
+        assert index.keys() >= set(members)
+    assert index.keys() >= {*NAMES["dual_tasks"], *(f"icl_all_{d}" for d in NAMES["datasets"])}
+
+
+def test_settings_keep_their_names():
+    with pytest.raises(icl_tasks.IclError, match="The settings are") as refusal:
+        icl_tasks.evaluate("model", "icl_no_demos_sample", icl_unheard_of=1)
+    assert set(re.findall(r"icl_\w+", str(refusal.value))) >= set(NAMES["settings"])
+
+
+def test_commands_keep_their_flags():
+    commands = typer.main.get_command(app).commands
+    for name, flags in NAMES["flags"].items():
+        assert {flag for option in commands[name].params for flag in option.opts} >= set(flags)
