@@ -19,8 +19,8 @@ import numpy as np
 from icl_tasks.protocol import metrics
 from icl_tasks.protocol.experiment import PAPER_SEEDS
 from icl_tasks.protocol.variants import VARIANTS
-from icl_tasks.study.result import Predictions, TaskResult
-from icl_tasks.study.store import store_result
+from icl_tasks.results.result import Predictions, TaskResult
+from icl_tasks.results.store import store_result
 
 TARGET = 60
 CLASSES = 3

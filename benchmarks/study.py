@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
-from icl_tasks.study.reading import read_results
-from icl_tasks.study.result import Predictions, TaskResult
-from icl_tasks.study.store import store_result
+from icl_tasks.results.reading import read_results
+from icl_tasks.results.result import Predictions, TaskResult
+from icl_tasks.results.store import store_result
 
 HELP_TARGET = 0.5
 OVERHEAD_TARGET = 0.10

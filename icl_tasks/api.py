@@ -16,8 +16,8 @@ from lm_eval.tasks import TaskManager
 
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.harness.registration import register
-from icl_tasks.harness.settings import parse_settings
 from icl_tasks.harness.tokenizer import find_tokenizer
+from icl_tasks.protocol.settings import parse_settings
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,3 @@
 """Model back ends for lm-evaluation-harness."""
+
+import icl_tasks.moved  # noqa: F401 (some modules were released under this package)

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness.instance import DualInstance
-from icl_tasks.harness.settings import is_setting
+from icl_tasks.protocol.settings import is_setting
 from model_adapters.architectures import length_limit
 from model_adapters.cache_guard import claim_cache
 from model_adapters.dual.scoring import Answer, score_dual

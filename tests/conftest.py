@@ -43,7 +43,7 @@ def reference_dir(data_dir):
 
 @pytest.fixture(scope="session")
 def tokenizer():
-    from support import train_tokenizer
+    from helpers.support import train_tokenizer
 
     return train_tokenizer()
 
@@ -51,7 +51,7 @@ def tokenizer():
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory, tokenizer):
     """The folder of a tiny GPT-2 with a window of 1,024 tokens."""
-    from support import save, tiny_model
+    from helpers.support import save, tiny_model
 
     return save(tmp_path_factory.mktemp("tiny"), tiny_model(), tokenizer)
 
@@ -59,7 +59,7 @@ def tiny(tmp_path_factory, tokenizer):
 @pytest.fixture
 def run(tiny):
     """Runs tasks on the stand-in. Returns the harness's results and the stand-in."""
-    from support import StandIn, evaluate
+    from helpers.support import StandIn, evaluate
 
     def run(tasks="icl_gold_labels_sample", metadata=None, rule=None, **arguments):
         lm = StandIn(tiny, rule)
@@ -74,7 +74,7 @@ def run(tiny):
 @pytest.fixture
 def sorted_sst2(tmp_path):
     """A data folder with a made-up SST-2 whose negative rows all come first."""
-    from support import write_sst2
+    from helpers.support import write_sst2
 
     return write_sst2(tmp_path, [f"text {n} " for n in range(60)], [0] * 30 + [1] * 30)
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from lm_eval.models.huggingface import HFLM
-from support import save, tiny_model, train_tokenizer
 from transformers import AutoModelForCausalLM
 
 import icl_tasks
+from helpers.support import save, tiny_model, train_tokenizer
 
 TASK = "icl_gold_labels_sample"
 

@@ -6,8 +6,8 @@ import json
 
 import pytest
 from lm_eval.models.huggingface import HFLM
-from support import evaluate, load_task
 
+from helpers.support import evaluate, load_task
 from model_adapters.hf_icl import SharedPrefixLM
 
 

@@ -8,7 +8,7 @@ import typer
 from icl_tasks.errors import IclError
 
 if TYPE_CHECKING:
-    from icl_tasks.study.result import TaskResult
+    from icl_tasks.results.result import TaskResult
 
 
 def add_to(app: typer.Typer) -> None:
@@ -72,7 +72,7 @@ def check(
 
 
 def _read(folders: list[Path]) -> "list[TaskResult]":
-    from icl_tasks.study.reading import read_results
+    from icl_tasks.results.reading import read_results
 
     if results := read_results(folders):
         return results

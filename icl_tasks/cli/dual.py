@@ -49,7 +49,7 @@ def _write(results: Sequence["DualResult"], folder: Path) -> list[Path]:
     from icl_tasks.analysis.dual.figure import by_layer_figure
     from icl_tasks.analysis.dual.tables import as_json
     from icl_tasks.files import write_atomically
-    from icl_tasks.study.report.figures import figure_files
+    from icl_tasks.report.figures import figure_files
 
     files = figure_files("by_layer", lambda: by_layer_figure(results))
     files["dual.json"] = json.dumps(as_json(results), indent=1).encode()

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from icl_tasks.errors import IclError
+from icl_tasks.results.redaction import scrub
 from icl_tasks.study import running
 from icl_tasks.study.cost import expected_pace
 from icl_tasks.study.planning import Failure, Step, Study
 from icl_tasks.study.presets import Job
-from icl_tasks.study.redaction import scrub
 from icl_tasks.study.team import Team, join_team
 
 _log = logging.getLogger(__name__)

@@ -20,9 +20,9 @@ def report(
     ] = Path("report"),
 ) -> None:
     """Turn results into a page, tables and figures, with paired effects and a leaderboard."""
-    from icl_tasks.study.report.findings import read_findings
-    from icl_tasks.study.report.folder import PAGE, write_report
-    from icl_tasks.study.report.terminal import print_summary
+    from icl_tasks.report.findings import read_findings
+    from icl_tasks.report.folder import PAGE, write_report
+    from icl_tasks.report.terminal import print_summary
 
     findings = read_findings(folders)
     files = write_report(findings, output_path)

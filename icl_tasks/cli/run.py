@@ -110,7 +110,7 @@ def _counts(values: Words) -> list[int]:
 
 def _pairs(flag: str, values: Words) -> dict[str, Any]:
     from icl_tasks.cli.arguments import parse_pairs
-    from icl_tasks.study.redaction import scrub_unparsed
+    from icl_tasks.results.redaction import scrub_unparsed
 
     try:
         return parse_pairs(flag, values or [])

@@ -54,7 +54,7 @@ def train(
     from icl_tasks.analysis.momentum import momentum_tables
     from icl_tasks.cli.arguments import parse_pairs
     from icl_tasks.cli.printing import print_table
-    from icl_tasks.harness.settings import parse_settings
+    from icl_tasks.protocol.settings import parse_settings
     from model_adapters.moattn.training.folder import Folder
     from model_adapters.moattn.training.machine import find_machine
     from model_adapters.moattn.training.recipe import read_recipe

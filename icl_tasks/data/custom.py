@@ -72,8 +72,10 @@ def _load(own: OwnData) -> Dataset:
         "evaluation_sha256": fingerprint(evaluation),
     }
     options = pool[0].options
-    classification = all(e.options is options or e.options == options for s in splits for e in s)
-    dataset = Dataset(own.data, pool, evaluation, classification, record)
+    alike = all(e.options is options or e.options == options for s in splits for e in s)
+    dataset = Dataset(
+        own.data, pool, evaluation, "classification" if alike else "multiple_choice", record
+    )
     # MetaICL's pools list their options, and are draws of 16 that may hold a single class.
     listed = first.options is not None and any(tables[0].columns[first.options])
     check_classes(

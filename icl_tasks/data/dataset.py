@@ -146,7 +146,7 @@ def _load(spec: DatasetSpec, source: Source, data_dir: Path | None) -> _Loaded:
         **{f"{name}_sha256": split.sha256 for name, split in found.items()},
         "data_as_published": False if differences else verified or None,
     }
-    dataset = Dataset(spec.name, examples["pool"], examples["evaluation"], bool(spec.label), record)
+    dataset = Dataset(spec.name, examples["pool"], examples["evaluation"], spec.kind, record)
     dropped = sum(map(len, tables)) - len(pool) - len(evaluation)
     return _Loaded(dataset, pool, evaluation, differences, dropped)
 

@@ -10,6 +10,8 @@ from statistics import fmean
 from typing import Any, Literal
 
 Wording = Literal["minimal", "manual", "manual_channel", "dual"]
+Kind = Literal["classification", "multiple_choice"]
+"""In classification, all examples have the same options."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +30,13 @@ class Dataset:
     name: str
     pool: Sequence[Example]
     evaluation: Sequence[Example]
-    classification: bool
-    """Whether all examples have the same options. If not, it is multiple choice."""
+    kind: Kind
     record: Mapping[str, Any]
     """Where the examples came from, for the results."""
+
+    @property
+    def classification(self) -> bool:
+        return self.kind == "classification"
 
     @cached_property
     def label_shares(self) -> tuple[float, ...] | None:

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 import task_yamls
+from icl_tasks.data.example import Kind
 from icl_tasks.data.text_file import read_text
 from icl_tasks.errors import IclError
 
@@ -165,6 +166,10 @@ class DatasetSpec(_Section):
     @property
     def name(self) -> str:
         return self.path.stem
+
+    @property
+    def kind(self) -> Kind:
+        return "classification" if self.label else "multiple_choice"
 
     @property
     def shipped(self) -> bool:

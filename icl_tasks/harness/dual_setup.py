@@ -13,13 +13,13 @@ from icl_tasks.harness.catalogue import CUSTOM, VERSION, DualId, TaskId
 from icl_tasks.harness.inputs import spec_for, worded_dataset
 from icl_tasks.harness.instance import FINETUNED, Ask, DualRun, dual_requests
 from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misuse, with_base_model
-from icl_tasks.harness.settings import CUSTOM_ONLY, Settings, parse_settings
 from icl_tasks.harness.setup import Flags, chosen_seeds
 from icl_tasks.harness.tokenizer import ModelView, view_model
-from icl_tasks.protocol.dual import DEFAULT_SEED, DualExperiment, Lesson, Mark, Question
+from icl_tasks.protocol.dual import DEFAULT_SEED, Demonstrations, DualExperiment, Question, Span
 from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.layout import Block
 from icl_tasks.protocol.prompts import Prompt
+from icl_tasks.protocol.settings import CUSTOM_ONLY, Settings, parse_settings
 
 _UNUSED = {"separator", "overflow", "max_input_tokens", "calibration", "ood_corpus"}
 _UNUSED_IN = {
@@ -27,6 +27,9 @@ _UNUSED_IN = {
     "icl": {"ft_lr", "ft_method"},
     "ft": set(),
 }
+
+# Files may move between two tasks of a run. Hashes stand for their content.
+_PATHS = {"icl_data_dir", "icl_data", "icl_eval_data", "dataset_source", "tokenizer"}
 
 _log = logging.getLogger(__name__)
 
@@ -40,17 +43,17 @@ class DualSetup:
     flags: Flags
     model: ModelView
     experiment: DualExperiment
-    lessons: Mapping[int, Lesson]
+    demonstrations: Mapping[int, Demonstrations]
     checkpoint: Checkpoint | None
 
     @property
     def seeds(self) -> tuple[int, ...]:
-        return tuple(self.lessons)
+        return tuple(self.demonstrations)
 
     def trials(self, query: Example) -> list[Trial]:
         """One for each seed."""
         question = self.experiment.question(query)
-        return [self._trial(question, lesson) for lesson in self.lessons.values()]
+        return [self._trial(question, drawn) for drawn in self.demonstrations.values()]
 
     def asker(self, selected: Sequence[int]) -> Ask:
         settings, setting = self.settings, self.task.setting
@@ -58,12 +61,12 @@ class DualSetup:
             self.task.dataset,
             setting,
             self.experiment,
-            self.lessons,
+            self.demonstrations,
             settings.ft_lr if setting == "ft" else (),
             settings.ft_method,
             settings.score,
             tuple(sorted(selected)),
-            {"task_version": VERSION, **self.record()},
+            {"task_version": VERSION} | {k: v for k, v in self.record().items() if k not in _PATHS},
         )
         return run.instance
 
@@ -81,12 +84,12 @@ class DualSetup:
             **(self.checkpoint.record(_as_direct(task)) if self.checkpoint else {}),
         }
 
-    def _trial(self, question: Question, lesson: Lesson) -> Trial:
-        before = lesson.in_context if self.task.setting == "icl" else lesson.bos
-        query, requests = question.example, dual_requests(question, before, lesson.seed)
+    def _trial(self, question: Question, drawn: Demonstrations) -> Trial:
+        before = drawn.in_context if self.task.setting == "icl" else drawn.bos
+        query, requests = question.example, dual_requests(question, before, drawn.seed)
         blocks = [Block("", query.input, " ", option, False) for option in query.options]
-        demos = [demo.example for demo in lesson.demos]
-        return Trial(lesson.seed, demos, query, Prompt(requests, [], blocks, len(demos)), [])
+        demos = [demo.example for demo in drawn.demos]
+        return Trial(drawn.seed, demos, query, Prompt(requests, [], blocks, len(demos)), [])
 
 
 def set_up_dual(task: DualId, metadata: Mapping[str, Any], flags: Flags) -> DualSetup:
@@ -107,8 +110,8 @@ def set_up_dual(task: DualId, metadata: Mapping[str, Any], flags: Flags) -> Dual
     spec = spec_for(task, settings)
     default = spec.dual.seed if spec and spec.dual and spec.dual.seed is not None else DEFAULT_SEED
     seeds = (0,) if task.setting == "zsl" else chosen_seeds(settings, flags.seed) or (default,)
-    lessons = {seed: experiment.lesson(seed) for seed in seeds}
-    setup = DualSetup(task, settings, flags, model, experiment, lessons, checkpoint)
+    demonstrations = {seed: experiment.demonstrations(seed) for seed in seeds}
+    setup = DualSetup(task, settings, flags, model, experiment, demonstrations, checkpoint)
     _check_fit(setup)
     if task.setting == "ft" and not hasattr(LM, FINETUNED):
         setattr(LM, FINETUNED, _cannot_finetune)  # else the user gets a bare AttributeError
@@ -116,7 +119,7 @@ def set_up_dual(task: DualId, metadata: Mapping[str, Any], flags: Flags) -> Dual
     return setup
 
 
-def _marks(model: ModelView) -> tuple[Mark, Mark]:
+def _marks(model: ModelView) -> tuple[Span, Span]:
     """BOS and the separator. The paper's own models were trained without newlines."""
     tokenizer = model.tokenizer
     if tokenizer.encoder_decoder:
@@ -153,7 +156,7 @@ def _check_applies(task: DualId, settings: Settings, flags: Flags) -> None:
 
 
 def _check_fit(setup: DualSetup) -> None:
-    k, fewest = setup.experiment.k, min(len(lesson.demos) for lesson in setup.lessons.values())
+    k, fewest = setup.experiment.k, min(len(drawn.demos) for drawn in setup.demonstrations.values())
     if fewest < k and setup.settings.overflow == "error":
         raise IclError(
             f"Only {fewest} of k = {k} demonstrations of {setup.task.name} fit beside its longest "

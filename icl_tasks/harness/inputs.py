@@ -10,7 +10,7 @@ from icl_tasks.data.example import Dataset, Wording
 from icl_tasks.data.spec import DatasetSpec, dataset_specs, read_spec
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import CUSTOM, DualId, TaskId
-from icl_tasks.harness.settings import Settings
+from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.variants import VARIANTS
 
 

@@ -6,7 +6,15 @@ from typing import Any, Self
 
 from lm_eval.api.instance import Instance
 
-from icl_tasks.protocol.dual import Descent, DualExperiment, Lesson, Mark, Question, Setting, Tokens
+from icl_tasks.protocol.dual import (
+    Demonstrations,
+    Descent,
+    DualExperiment,
+    Question,
+    Setting,
+    Span,
+    Tokens,
+)
 from icl_tasks.protocol.prediction import Score
 from icl_tasks.protocol.tokens import Request
 
@@ -31,14 +39,14 @@ Ask = Callable[[Any, dict[str, Any], int, Any], IclInstance]
 """Makes an instance from a request, its document, its index there, and the harness's metadata."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class DualRun:
     """What an adapter needs to know of a whole `icl_dual_*` task, to finetune and to log."""
 
     dataset: str
     setting: Setting
     experiment: DualExperiment
-    lessons: Mapping[int, Lesson]
+    demonstrations: Mapping[int, Demonstrations]
     """By seed. `zsl` has one, which is empty."""
     rates: tuple[float, ...]
     """None but in `ft`. Several are searched."""
@@ -47,6 +55,9 @@ class DualRun:
     examples: tuple[int, ...]
     """The selected places in the evaluation set, of all processes."""
     record: Mapping[str, Any]
+    """As an activation log keeps it."""
+    searched_rate: float | None = None
+    """The back end puts here the one of `rates` that its search chose."""
 
     def instance(
         self, request: "DualRequest", doc: Any, index: int, metadata: Any = (None, None, None)
@@ -68,7 +79,7 @@ class DualRequest(Request):
     option: int
 
 
-def dual_requests(question: Question, before: Mark, seed: int) -> list[DualRequest]:
+def dual_requests(question: Question, before: Span, seed: int) -> list[DualRequest]:
     """One for each option."""
     context, length = before.text + question.example.input, len(before.tokens + question.input)
     options = enumerate(zip(question.example.options, map(len, question.options), strict=True))

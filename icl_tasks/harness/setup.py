@@ -11,12 +11,12 @@ from icl_tasks.harness.catalogue import CUSTOM, TaskId
 from icl_tasks.harness.inputs import corpus_for, dataset_for
 from icl_tasks.harness.instance import Ask, IclInstance
 from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misuse, with_base_model
-from icl_tasks.harness.settings import CUSTOM_ONLY, DUAL_ONLY, Settings, parse_settings
 from icl_tasks.harness.tokenizer import ModelView, view_model
 from icl_tasks.protocol.experiment import PAPER_K, PAPER_SEEDS, Experiment, Trial
 from icl_tasks.protocol.frames import ChatFrame, Frame, PlainFrame, Render
 from icl_tasks.protocol.layout import BETWEEN_EXAMPLES, Layout
 from icl_tasks.protocol.prompts import Format
+from icl_tasks.protocol.settings import CUSTOM_ONLY, DUAL_ONLY, Settings, parse_settings
 from icl_tasks.protocol.variants import VARIANTS
 
 

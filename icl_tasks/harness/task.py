@@ -23,11 +23,11 @@ from icl_tasks.errors import IclError
 from icl_tasks.harness.aggregation import HIGHER_IS_BETTER, Scoreboard
 from icl_tasks.harness.catalogue import VERSION, DualId, TaskId, find_task
 from icl_tasks.harness.dual_setup import DualSetup, set_up_dual
-from icl_tasks.harness.instance import Ask, IclInstance
-from icl_tasks.harness.settings import parse_settings
+from icl_tasks.harness.instance import Ask, DualInstance, IclInstance
 from icl_tasks.harness.setup import Flags, Setup, set_up
 from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.prediction import judge
+from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.tokens import Request
 
 Doc = dict[str, Any]
@@ -180,8 +180,9 @@ class IclTask(Task):
         known = ChainMap(found, self._content_free)
         verdicts = [judge(trial, known, self.setup.settings.score) for trial in trials]
         values = self._scoreboard().document_values(trials, verdicts)
-        # After a search, the back end adds the learning rate that it chose to each answer.
-        return values | ({"ft_lr": results[0][2]} if len(results[0]) > 2 else {})
+        first = self._instances[0] if self._instances else None
+        rate = first.run.searched_rate if isinstance(first, DualInstance) else None
+        return values | ({} if rate is None else {"ft_lr": rate})
 
     def aggregation(self) -> Mapping[str, Callable[[Any], float | str]]:
         return self._scoreboard().aggregations()

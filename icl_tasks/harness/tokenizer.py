@@ -16,7 +16,7 @@ from lm_eval.models.utils import resolve_max_length
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.harness.piecewise import Encode, piecewise
-from icl_tasks.protocol.dual import Mark
+from icl_tasks.protocol.dual import Span
 from icl_tasks.protocol.frames import Messages
 
 _LOADING_ARGUMENTS = ("revision", "subfolder", "trust_remote_code", "token", "cache_dir")
@@ -61,16 +61,16 @@ class HarnessTokenizer:
         return self.encode("a text", special=True) != self.encode("a text", special=False)
 
     @property
-    def bos(self) -> Mark:
+    def bos(self) -> Span:
         """What the tokenizer itself puts first, or else the token that the harness would."""
         bare, whole = (self.encode("a text", special=special) for special in (False, True))
         if added := whole[: len(whole) - len(bare)]:
-            return Mark("", added)
+            return Span("", added)
         if self._bos is None:
             raise IclError(f"The tokenizer of {self.name!r} has no BOS or EOS token. Give it one.")
-        return Mark(self._bos, (self._tokenizer.convert_tokens_to_ids(self._bos),))
+        return Span(self._bos, (self._tokenizer.convert_tokens_to_ids(self._bos),))
 
-    def newline(self) -> Mark:
+    def newline(self) -> Span:
         """As it is after a word, since SentencePiece puts a space before a lone one."""
         word, whole = (self.encode(text, special=False) for text in ("a", "a\n"))
         if whole[: len(word)] != word or len(whole) == len(word):
@@ -78,10 +78,10 @@ class HarnessTokenizer:
                 f"The tokenizer of {self.name!r} has no token for a newline, which separates the "
                 "demonstrations of the icl_dual tasks. Choose another model."
             )
-        return Mark("\n", whole[len(word) :])
+        return Span("\n", whole[len(word) :])
 
-    def token(self, number: int) -> Mark:
-        return Mark(self._tokenizer.convert_ids_to_tokens(number), (number,))
+    def token(self, number: int) -> Span:
+        return Span(self._tokenizer.convert_ids_to_tokens(number), (number,))
 
     def offset(self, text: str, count: int) -> int:
         if not self._tokenizer.is_fast:  # it keeps no offsets

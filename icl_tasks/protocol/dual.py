@@ -20,7 +20,7 @@ from icl_tasks.protocol.tokens import Tokenizer
 from icl_tasks.protocol.variants import Draw, random_labels
 
 Setting = Literal["zsl", "icl", "ft"]
-Labels = Literal["gold", "random"]
+DemoLabels = Literal["gold", "random"]
 Descent = Literal["plain", "layer_causal"]
 Tokens = tuple[int, ...]
 
@@ -35,7 +35,7 @@ _HELD_OUT_SIZE = 128
 
 
 @dataclass(frozen=True)
-class Mark:
+class Span:
     """BOS or the separator. The text is empty if a back end adds the token by itself."""
 
     text: str
@@ -60,20 +60,20 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Demonstrations:
     """One seed's demonstrations, which are shown in context or trained on."""
 
     seed: int
     demos: Sequence[Question]
-    bos: Mark
-    separator: Mark
+    bos: Span
+    separator: Span
 
     @cached_property
-    def in_context(self) -> Mark:
+    def in_context(self) -> Span:
         """All that comes before a query in the `icl` setting."""
         texts = (f"{d.example.input} {d.example.answer}{self.separator.text}" for d in self.demos)
         tokens = (token for d in self.demos for token in d.answered + self.separator.tokens)
-        return Mark(self.bos.text + "".join(texts), (*self.bos.tokens, *tokens))
+        return Span(self.bos.text + "".join(texts), (*self.bos.tokens, *tokens))
 
     @cached_property
     def positions(self) -> list[int]:
@@ -92,10 +92,10 @@ class DualExperiment:
 
     dataset: Dataset
     k: int
-    labels: Labels
+    labels: DemoLabels
     tokenizer: Tokenizer
-    bos: Mark
-    separator: Mark
+    bos: Span
+    separator: Span
     window: int
 
     def __post_init__(self) -> None:
@@ -120,7 +120,7 @@ class DualExperiment:
             options.append(whole[len(tokens) :] if joined else self._encode(" " + option))
         return Question(example, tokens, tuple(options))
 
-    def lesson(self, seed: int) -> Lesson:
+    def demonstrations(self, seed: int) -> Demonstrations:
         """The leading demonstrations that fit beside the longest query."""
         drawn: Sequence[Example] = _shuffled(self.dataset.pool, seed)[: self.k]
         if self.labels == "random":
@@ -134,7 +134,7 @@ class DualExperiment:
                 f"{self.dataset.name} in the window of {self.window} tokens. Raise icl_max_length "
                 "or the model's max_length, or leave out the longest examples."
             )
-        return Lesson(seed, demos[:kept], self.bos, self.separator)
+        return Demonstrations(seed, demos[:kept], self.bos, self.separator)
 
     def held_out(self, seed: int) -> list[Question]:
         """The next pool rows that fit, and repeat no demonstration's input and no query's."""

@@ -4,15 +4,16 @@ Min et al.'s variants consume their generator in the paper's order, which yields
 """
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import get_args
 
 import numpy as np
 from numpy.random import RandomState
 
 from icl_tasks.data.corpus import Corpus
-from icl_tasks.data.example import Example
+from icl_tasks.data.example import Example, Kind
 from icl_tasks.errors import IclError
 
 Demos = Sequence[Example]
@@ -105,7 +106,7 @@ def abstract_label(example: Example, seed: int) -> Example:
 
 @dataclass(frozen=True)
 class Variant:
-    """One row of the table below."""
+    """A way to corrupt demonstrations: one row of `VARIANTS`."""
 
     summary: str
     corrupt: Callable[[Demos, Draw], Demos] = unchanged
@@ -117,42 +118,84 @@ class Variant:
     uses_corpus: bool = False
     later_work: str | None = None
     """Its source, if that is not Min et al."""
+    label: str | None = None
+    """Its name in figures and tables. By default, that of its row."""
+    baseline: str | None = "gold_labels"
+    """The variant that its effect is measured against."""
+    kinds: tuple[Kind, ...] = get_args(Kind)
+    """Of the datasets that it applies to."""
+    version: int = 1
+    """Raise it when the variant changes, so that no stored result is reused."""
 
     @property
     def classification_only(self) -> bool:
-        return self.later_work is not None
+        return self.kinds == ("classification",)
 
 
-VARIANTS: Mapping[str, Variant] = {
-    "no_demos": Variant("No demonstrations", uses_demos=False),
-    "gold_labels": Variant("Correct labels"),
-    "random_labels": Variant("Labels drawn uniformly from the options", random_labels),
-    "correct75": Variant(
-        "75% of labels right, the rest wrong", partial(partly_correct, percent=75)
+def _correct(percent: int, summary: str | None = None) -> Variant:
+    summary = summary or f"{percent}% of labels right, the rest wrong"
+    return Variant(summary, partial(partly_correct, percent=percent), label=f"{percent}% correct")
+
+
+VARIANTS: dict[str, Variant] = {
+    "no_demos": Variant(
+        "No demonstrations", uses_demos=False, label="No demonstrations", baseline=None
     ),
-    "correct50": Variant(
-        "50% of labels right, the rest wrong", partial(partly_correct, percent=50)
+    "gold_labels": Variant("Correct labels", label="Gold labels", baseline="no_demos"),
+    "random_labels": Variant(
+        "Labels drawn uniformly from the options", random_labels, label="Random labels"
     ),
-    "correct25": Variant(
-        "25% of labels right, the rest wrong", partial(partly_correct, percent=25)
+    "correct75": _correct(75),
+    "correct50": _correct(50),
+    "correct25": _correct(25),
+    "correct0": _correct(0, "Every label wrong"),
+    "manual_gold_labels": Variant(
+        "Correct labels, manual template", manual=True, label="Gold labels, manual"
     ),
-    "correct0": Variant("Every label wrong", partial(partly_correct, percent=0)),
-    "manual_gold_labels": Variant("Correct labels, manual template", manual=True),
-    "manual_random_labels": Variant("Random labels, manual template", random_labels, manual=True),
-    "ood_inputs": Variant("Unrelated sentences, random labels", ood_inputs, uses_corpus=True),
-    "random_words": Variant("Random English words as labels", random_words),
-    "no_labels": Variant("Inputs alone", no_labels),
-    "no_inputs": Variant("Random labels alone", no_inputs),
+    "manual_random_labels": Variant(
+        "Random labels, manual template",
+        random_labels,
+        manual=True,
+        label="Random labels, manual",
+        baseline="manual_gold_labels",
+    ),
+    "ood_inputs": Variant(
+        "Unrelated sentences, random labels",
+        ood_inputs,
+        uses_corpus=True,
+        label="Unrelated inputs",
+        baseline="random_labels",
+    ),
+    "random_words": Variant(
+        "Random English words as labels",
+        random_words,
+        label="Random words",
+        baseline="random_labels",
+    ),
+    "no_labels": Variant("Inputs alone", no_labels, label="No labels", baseline="random_words"),
+    "no_inputs": Variant(
+        "Random labels alone", no_inputs, label="No inputs", baseline="ood_inputs"
+    ),
     "prior_labels": Variant(
-        "Labels drawn with the pool's frequencies", prior_labels, later_work="later work"
+        "Labels drawn with the pool's frequencies",
+        prior_labels,
+        later_work="later work",
+        label="Labels by frequency",
+        kinds=("classification",),
     ),
     "permuted_labels": Variant(
         "The next option as label, also in answers",
         relabel=next_label,
         later_work="Wei et al. 2023",
+        label="Permuted labels",
+        kinds=("classification",),
     ),
     "abstract_labels": Variant(
-        "Letters as labels, also in answers", relabel=abstract_label, later_work="Pan et al. 2023"
+        "Letters as labels, also in answers",
+        relabel=abstract_label,
+        later_work="Pan et al. 2023",
+        label="Abstract labels",
+        kinds=("classification",),
     ),
 }
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from icl_tasks.analysis.intervals import Metric, combined, score_table
 from icl_tasks.protocol.metrics import Spread, Values, spread
-from icl_tasks.study.result import TaskResult
+from icl_tasks.results.result import TaskResult
 
 Pair = tuple[TaskResult, TaskResult, Metric]
 """A result, its baseline, and the metric to compare."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
-from icl_tasks.study.store import Effort
+from icl_tasks.results.store import Effort
 from icl_tasks.study.subject import OUR_BACK_ENDS, Subject
 
 _SHARE_OF_PEAK = 0.6  # of a large matrix product's rate; see docs/performance.md

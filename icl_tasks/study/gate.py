@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 from icl_tasks.analysis.intervals import CONFIDENCE, Interval, Metric, interval_of
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.metrics import Spread
-from icl_tasks.study import comparable
+from icl_tasks.results import comparable
+from icl_tasks.results.result import TaskResult
 from icl_tasks.study.changes import Pair, change, margin, mean_change
 from icl_tasks.study.documents import Document
-from icl_tasks.study.result import TaskResult
 
 Verdict = Literal["dropped", "missing", "not comparable", "within noise", "new", "ok"]
 FAILING: tuple[Verdict, ...] = ("dropped", "missing", "not comparable")

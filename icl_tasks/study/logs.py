@@ -9,10 +9,10 @@ from icl_tasks.analysis.dual.reading import open_log
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
 from icl_tasks.harness.catalogue import dual_catalogue
-from icl_tasks.harness.settings import parse_settings
 from icl_tasks.protocol.dual import DUAL_K
+from icl_tasks.protocol.settings import parse_settings
+from icl_tasks.results.redaction import digest
 from icl_tasks.study.presets import Job
-from icl_tasks.study.redaction import digest
 
 _OWNER = "result.txt"  # names the result that the log was written with
 

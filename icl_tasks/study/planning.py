@@ -15,11 +15,11 @@ from lm_eval.tasks import TaskManager
 from icl_tasks.errors import IclError, brief
 from icl_tasks.harness.metaicl import with_base_model
 from icl_tasks.harness.tokenizer import HarnessTokenizer, view_model
+from icl_tasks.results.redaction import digest, scrub
+from icl_tasks.results.store import file_name, model_folder
 from icl_tasks.study.cost import Tokens, count_tokens
 from icl_tasks.study.logs import log_folder
 from icl_tasks.study.presets import Job
-from icl_tasks.study.redaction import digest, scrub
-from icl_tasks.study.store import file_name, model_folder
 from icl_tasks.study.subject import OUR_BACK_ENDS, Subject
 from icl_tasks.study.weights import identify_weights
 

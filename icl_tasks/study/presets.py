@@ -13,8 +13,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictI
 from icl_tasks.data.spec import BUNDLE, dataset_specs
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.harness.catalogue import CUSTOM, catalogue, suites
-from icl_tasks.harness.settings import parse_settings
 from icl_tasks.protocol.layout import Method
+from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.variants import VARIANTS
 from icl_tasks.study.documents import Document, read_document
 

@@ -12,12 +12,12 @@ from lm_eval.evaluator import evaluate
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
+from icl_tasks.results.identity import default_name
+from icl_tasks.results.result import TaskResult
+from icl_tasks.results.samples import predictions_of, task_result
+from icl_tasks.results.store import SUFFIX, Effort, Stored, check_predictions, read_file, write_file
 from icl_tasks.study import logs
-from icl_tasks.study.identity import default_name
-from icl_tasks.study.outcomes import predictions_of, task_result
 from icl_tasks.study.planning import Failure, Step, Study
-from icl_tasks.study.result import TaskResult
-from icl_tasks.study.store import SUFFIX, Effort, Stored, check_predictions, read_file, write_file
 from icl_tasks.study.subject import OUR_BACK_ENDS
 from icl_tasks.study.team import Team
 

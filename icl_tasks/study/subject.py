@@ -12,8 +12,8 @@ from transformers import AutoConfig, set_seed
 from icl_tasks.errors import IclError, brief, did_you_mean
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
-from icl_tasks.harness.settings import is_setting
-from icl_tasks.study.identity import model_identity
+from icl_tasks.protocol.settings import is_setting
+from icl_tasks.results.identity import model_identity
 from icl_tasks.study.weights import identify_weights
 
 OUR_BACK_ENDS = frozenset(MODELS)

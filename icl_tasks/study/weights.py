@@ -15,8 +15,8 @@ from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidat
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness.metaicl import find_checkpoint
-from icl_tasks.study.identity import WEIGHT_ARGUMENTS
-from icl_tasks.study.redaction import digest, without_secrets
+from icl_tasks.results.identity import WEIGHT_ARGUMENTS
+from icl_tasks.results.redaction import digest, without_secrets
 
 _MODEL_FILE = re.compile(
     r"[^.].*\.(safetensors|bin|pth?|ckpt|gguf|onnx|json|model|spm|tiktoken|jinja|py)"

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.dual import Descent, Lesson, Tokens
+from icl_tasks.protocol.dual import Demonstrations, Descent, Tokens
 from model_adapters.dual.anatomy import Parts, dissect
 from model_adapters.patching import replaced
 
@@ -38,14 +38,14 @@ class DivergedError(IclError):
 @contextmanager
 def finetuned(
     model: Any,
-    lesson: Lesson,
+    drawn: Demonstrations,
     rate: float,
     descent: Descent,
     before_step: Callable[[Tokens], None] = lambda _: None,
 ) -> Iterator[None]:
-    """Inside the block, `model` has been trained on the lesson's demonstrations."""
+    """Inside the block, `model` has been trained on the demonstrations."""
     parts = dissect(model)
-    sequences = [lesson.bos.tokens + demo.answered for demo in lesson.demos]
+    sequences = [drawn.bos.tokens + demo.answered for demo in drawn.demos]
 
     def loss(tokens: Tokens) -> Tensor:
         return _LOSSES[descent](model, parts, torch.tensor([tokens], device=model.device))

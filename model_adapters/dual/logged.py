@@ -24,9 +24,6 @@ from model_adapters.workload import Workload
 if TYPE_CHECKING:
     from model_adapters.hf_icl import SharedPrefixLM
 
-# Files may move between two tasks of a run. Hashes stand for their content.
-_PATHS = {"icl_data_dir", "icl_data", "icl_eval_data", "dataset_source", "tokenizer"}
-
 _log = logging.getLogger(__name__)
 
 
@@ -85,7 +82,9 @@ def score_into_log(
     """`work` is of one task and seed. `trained` is for `Recorder`."""
     queries, first = _queries(work), work.request(0)
     assert isinstance(first, DualInstance)
-    demos = first.run.lessons[first.request.seed].positions if first.run.setting == "icl" else ()
+    demos = (
+        first.run.demonstrations[first.request.seed].positions if first.run.setting == "icl" else ()
+    )
     probes = {query.keys[0]: query.probe for query in queries.values()}
     users = Counter(query.keys[0] for query in queries.values())
     waiting: defaultdict[int, set[int]] = defaultdict(set)
@@ -122,13 +121,15 @@ def _queries(work: Workload) -> dict[int, _Query]:
 
 
 def _manifest(run: DualRun, model: dict[str, Any]) -> Manifest:
-    lessons = run.lessons.values()
+    demonstrations = run.demonstrations.values()
     return Manifest(
         model=model,
         dataset=run.dataset,
         setting=run.setting,
-        seeds=list(run.lessons),
-        demonstrations=[[(d.example.input, d.example.answer) for d in s.demos] for s in lessons],
+        seeds=list(run.demonstrations),
+        demonstrations=[
+            [(d.example.input, d.example.answer) for d in s.demos] for s in demonstrations
+        ],
         examples=list(run.examples),
-        settings={key: value for key, value in run.record.items() if key not in _PATHS},
+        settings=dict(run.record),
     )

@@ -11,7 +11,7 @@ from torch import Tensor
 from icl_tasks.analysis.dual.log import LogWriter
 from icl_tasks.errors import IclError
 from icl_tasks.harness.instance import DualInstance, DualRun
-from icl_tasks.protocol.dual import Lesson, Tokens
+from icl_tasks.protocol.dual import Demonstrations, Tokens
 from model_adapters.architectures import length_limit, why_never_shared
 from model_adapters.dual.anatomy import dissect
 from model_adapters.dual.finetuning import finetuned
@@ -23,8 +23,8 @@ from model_adapters.workload import Workload
 if TYPE_CHECKING:
     from model_adapters.hf_icl import SharedPrefixLM
 
-Answer = tuple[float, bool] | tuple[float, bool, float]
-"""The log-likelihood, whether it is greedy, and after a search the rate that was chosen."""
+Answer = tuple[float, bool]
+"""The log-likelihood, and whether the continuation is the greedy one."""
 
 
 def score_dual(lm: "SharedPrefixLM", requests: Sequence[DualInstance]) -> list[Answer]:
@@ -37,36 +37,36 @@ def score_dual(lm: "SharedPrefixLM", requests: Sequence[DualInstance]) -> list[A
     manifests = manifests_for(lm, list(runs), root) if root else {}
     answers: dict[int, Answer] = {}
     for run, by_seed in runs.items():
-        searched = (best_rate(lm, run),) if len(run.rates) > 1 else ()
-        rate = next(iter(searched or run.rates), None)
+        rate = next(iter(run.rates), None)
+        if len(run.rates) > 1:
+            rate = run.searched_rate = best_rate(lm, run)
         for seed, own in by_seed.items():
             work = Workload(lm, own)
-            with _trained(lm, run, run.lessons[seed], rate) as vectors:
+            with _trained(lm, run, run.demonstrations[seed], rate) as vectors:
                 if root:
                     manifest = manifests[run].model_copy(update={"learning_rate": rate})
                     results = score_into_log(lm, work, vectors, LogWriter(root, manifest, seed))
                 else:
                     results = list(lm.score(work, own[0].task_name))
-            for request, answer in zip(own, work.answers(results), strict=True):
-                answers[id(request)] = (*answer, searched[0]) if searched else answer
+            answers |= zip(map(id, own), work.answers(results), strict=True)
     return [answers[id(request)] for request in requests]
 
 
 @contextmanager
 def _trained(
-    lm: "SharedPrefixLM", run: DualRun, lesson: Lesson, rate: float | None
+    lm: "SharedPrefixLM", run: DualRun, drawn: Demonstrations, rate: float | None
 ) -> Iterator[list[Tensor]]:
     """Gives, for a log, each layer's query vectors of the tokens that were trained on."""
     steps: list[list[Tensor]] = []
 
     def keep_vectors(tokens: Tokens) -> None:
         if lm.activations:
-            steps.append([own[len(lesson.bos.tokens) :] for own in query_vectors(lm.model, tokens)])
+            steps.append([own[len(drawn.bos.tokens) :] for own in query_vectors(lm.model, tokens)])
 
     if rate is None:
         yield []
         return
-    with finetuned(lm.model, lesson, rate, run.descent, keep_vectors):
+    with finetuned(lm.model, drawn, rate, run.descent, keep_vectors):
         vectors = [torch.cat(layer) for layer in zip(*steps, strict=True)]
         steps.clear()
         yield vectors

@@ -9,7 +9,7 @@ import numpy as np
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness.instance import DualRun, dual_requests
-from icl_tasks.protocol.dual import Lesson, Question
+from icl_tasks.protocol.dual import Demonstrations, Question
 from icl_tasks.protocol.prediction import Verdict, divisors
 from model_adapters.dual.finetuning import DivergedError, finetuned
 from model_adapters.workload import Workload
@@ -22,14 +22,14 @@ _log = logging.getLogger(__name__)
 
 def best_rate(lm: "SharedPrefixLM", run: DualRun) -> float:
     """The most accurate over all seeds. The lower log-loss wins a tie."""
-    held_out = {seed: run.experiment.held_out(seed) for seed in run.lessons}
+    held_out = {seed: run.experiment.held_out(seed) for seed in run.demonstrations}
     merits = {}
     for rate in run.rates:
         try:
             verdicts = [
                 verdict
-                for seed, lesson in run.lessons.items()
-                for verdict in _verdicts(lm, run, lesson, rate, held_out[seed])
+                for seed, drawn in run.demonstrations.items()
+                for verdict in _verdicts(lm, run, drawn, rate, held_out[seed])
             ]
         except DivergedError:
             _log.warning("The search leaves out the learning rate %g, which diverged.", rate)
@@ -44,11 +44,15 @@ def best_rate(lm: "SharedPrefixLM", run: DualRun) -> float:
 
 
 def _verdicts(
-    lm: "SharedPrefixLM", run: DualRun, lesson: Lesson, rate: float, questions: Sequence[Question]
+    lm: "SharedPrefixLM",
+    run: DualRun,
+    drawn: Demonstrations,
+    rate: float,
+    questions: Sequence[Question],
 ) -> Iterator[Verdict]:
-    asked = [dual_requests(question, lesson.bos, lesson.seed) for question in questions]
+    asked = [dual_requests(question, drawn.bos, drawn.seed) for question in questions]
     work = Workload(lm, [run.instance(request, {}, 0) for own in asked for request in own])
-    with finetuned(lm.model, lesson, rate, run.descent):
+    with finetuned(lm.model, drawn, rate, run.descent):
         answers = iter(work.answers(lm.score(work, f"Trying the rate {rate:g}")))
     for question, own in zip(questions, asked, strict=True):
         totals = np.array([next(answers)[0] for _ in own])

@@ -21,6 +21,7 @@ from pathlib import Path
 
 import torch
 import typer
+from icl_tasks.harness.settings import parse_settings
 from lm_eval.__main__ import cli_evaluate
 from lm_eval.tasks import TaskManager
 from tokenizers import ByteLevelBPETokenizer
@@ -29,7 +30,6 @@ from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 from icl_tasks.cli.main import app
 from icl_tasks.data.spec import BUNDLE, dataset_specs
 from icl_tasks.harness.catalogue import dual_catalogue, group_configs, task_configs
-from icl_tasks.harness.settings import parse_settings
 from icl_tasks.protocol.variants import VARIANTS
 from model_adapters.moattn import with_momentum
 

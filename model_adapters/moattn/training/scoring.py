@@ -20,8 +20,8 @@ from icl_tasks.harness.catalogue import CUSTOM, VERSION, TaskId, find_task
 from icl_tasks.harness.registration import register
 from icl_tasks.harness.setup import Flags, Setup, set_up
 from icl_tasks.protocol.metrics import Values
-from icl_tasks.study.outcomes import predictions_of
-from icl_tasks.study.redaction import digest
+from icl_tasks.results.redaction import digest
+from icl_tasks.results.samples import predictions_of
 from model_adapters.moattn.training.corpus import Corpus, Tokens
 from model_adapters.moattn.training.folder import Folder, Twin, staged
 from model_adapters.moattn.training.loop import Training, summed_loss

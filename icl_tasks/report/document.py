@@ -1,0 +1,155 @@
+"""The parts of a report as a reader meets them. The page, the Markdown and the terminal show these.
+
+All strings are plain text. Whoever shows them escapes them.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from icl_tasks.analysis.intervals import Interval
+from icl_tasks.report.entries import Kind
+from icl_tasks.report.marks import Marks
+
+KINDS: Mapping[Kind, str] = {
+    "classification": "Classification",
+    "multiple_choice": "Multiple choice",
+}
+MEASURES: Mapping[Kind, str] = {"classification": "macro-F1", "multiple_choice": "accuracy"}
+
+UNDEFINED = "n/a"
+
+Style = Literal["text", "number", "above", "below", "neither"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    detail: str = ""
+    style: Style = "text"
+    marks: Marks = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: tuple[Cell, ...]
+    drawn: Interval | None = None
+    """The page draws it beside the cells."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: tuple[str, ...]
+    rows: Sequence[Row]
+    notes: Sequence[str] = ()
+    reference: float | None = None
+    """Where the line through the drawn intervals stands: zero, or chance."""
+
+    @property
+    def extent(self) -> tuple[float, float] | None:
+        """Of the drawn intervals and the reference, with a margin."""
+        drawn = [row.drawn for row in self.rows if row.drawn]
+        ends = [end for found in drawn for end in (found.low, found.mean, found.high)]
+        known = [end for end in (*ends, self.reference) if end is not None]
+        if not drawn:
+            return None
+        margin = max(0.05 * (max(known) - min(known)), 0.005)
+        return min(known) - margin, max(known) + margin
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Parts that the reader opens."""
+
+    title: str
+    parts: Sequence["Part"]
+    opened: bool = False
+
+
+@dataclass(frozen=True)
+class Definitions:
+    terms: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """An experiment's figure. `name` is also that of its files."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure that the page shows as it is in its SVG file."""
+
+    name: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Section:
+    anchor: str
+    title: str
+    lead: str
+    parts: Sequence["Part"]
+
+
+Part = Table | Fold | Definitions | Chart | Picture | str
+
+
+def points(value: float | None, sign: str = "") -> str:
+    return UNDEFINED if value is None else f"{100 * value:{sign}z.1f}"
+
+
+def bounds(found: Interval, sign: str = "") -> str:
+    return "" if found.low is None else f"{points(found.low, sign)} to {points(found.high, sign)}"
+
+
+def number(text: str) -> Cell:
+    return Cell(text, style="number")
+
+
+def score_cell(found: Interval) -> Cell:
+    return Cell(points(found.mean), bounds(found), "number")
+
+
+def difference_cell(found: Interval) -> Cell:
+    return Cell(points(found.mean, "+"), bounds(found, "+"), "number")
+
+
+def verdict(found: Interval, marks: Marks, above: str = "gain", below: str = "loss") -> Cell:
+    if found.low is None:
+        cause = "needs --log_samples" if "no_predictions" in marks else "too few examples"
+        return Cell("no interval", cause, "neither")
+    if not found.excludes_zero:
+        return Cell("not distinguishable", style="neither")
+    return Cell(above, style="above") if found.mean > 0 else Cell(below, style="below")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def heading(kind: Kind, *more: str) -> str:
+    return ", ".join((f"{KINDS[kind]} ({MEASURES[kind]})", *more))
+
+
+def scope(datasets: Mapping[str, int]) -> str:
+    """The dataset, or how many there are."""
+    return next(iter(datasets)) if len(datasets) == 1 else counted(len(datasets), "dataset")
+
+
+def coverage(datasets: Mapping[str, int], left_out: Iterable[str]) -> str:
+    """Sentences that name what an average is over, and what it is not over."""
+    sizes = set(datasets.values())
+    if len(sizes) == 1:
+        each = " of each" if len(datasets) > 1 else ""
+        named = f"{', '.join(datasets)} ({counted(sizes.pop(), 'example')}{each})"
+    else:
+        (first, size), *rest = datasets.items()
+        others = (f"{name} ({count:,})" for name, count in rest)
+        named = ", ".join((f"{first} ({counted(size, 'example')})", *others))
+    omitted = ", ".join(left_out)
+    start = "Mean over" if len(datasets) > 1 else "On"
+    return f"{start} {named}." + (f" Left out: {omitted}." if omitted else "")

@@ -1,0 +1,106 @@
+"""All that a report says, as numbers, and `report.json`."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from icl_tasks.analysis.dual import DualResult, analyse, find_logs
+from icl_tasks.analysis.dual.reading import unfinished_datasets
+from icl_tasks.analysis.dual.tables import describe_model
+from icl_tasks.analysis.momentum import MomentumResults, find_momentum, read_momentum
+from icl_tasks.errors import IclError
+from icl_tasks.report.entries import Entry, Settings, entries_of
+from icl_tasks.report.experiments import EXPERIMENTS, Panel, panels_of
+from icl_tasks.report.leaderboard import Leaderboard, leaderboard_of
+from icl_tasks.report.profiles import Profile, profiles_of
+from icl_tasks.report.scores import score_row
+from icl_tasks.report.series import series_of, usual_settings
+from icl_tasks.results.reading import read_results
+from icl_tasks.results.result import TaskResult
+
+FORMAT = "icl-tasks report"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Findings:
+    entries: Sequence[Entry]
+    settings: Settings
+    """Those of every model whose name does not say otherwise."""
+    experiments: Mapping[str, tuple[Panel, ...]]
+    profiles: tuple[Profile, ...]
+    leaderboard: Leaderboard
+    dual: tuple[list[DualResult], ...] = ()
+    """For each folder of activation logs."""
+    momentum: tuple[MomentumResults, ...] = ()
+    unfinished: tuple[Path, ...] = ()
+    """The activation logs that are left out, each of one dataset."""
+
+
+def read_findings(folders: Sequence[Path]) -> Findings:
+    results = read_results(folders)
+    logs = {root: unfinished_datasets(root) for root in _found(find_logs, folders)}
+    # With no other results to report, the analysis gets to say what a log lacks.
+    analysed = (analyse(root, leaving_out=names if results else ()) for root, names in logs.items())
+    dual = tuple(filter(None, analysed))
+    unfinished = tuple(root / name for root, names in logs.items() for name in names)
+    momentum = tuple(map(read_momentum, _found(find_momentum, folders)))
+    if not (results or dual or momentum):
+        raise IclError(
+            f"There are no results of icl_* tasks in {', '.join(map(str, folders))}. Name a folder "
+            "that was the --output_path of icl-eval run or of lm_eval."
+        )
+    return replace(findings_of(results), dual=dual, momentum=momentum, unfinished=unfinished)
+
+
+def findings_of(results: Iterable[TaskResult]) -> Findings:
+    entries = entries_of(results)
+    series = series_of(entries)
+    experiments = {name: panels for name in EXPERIMENTS if (panels := panels_of(name, series))}
+    return Findings(
+        entries,
+        usual_settings(entries),
+        experiments,
+        profiles_of(series),
+        leaderboard_of(series),
+    )
+
+
+def as_json(findings: Findings) -> str:
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "settings": dict(findings.settings),
+        "experiments": {name: list(map(asdict, p)) for name, p in findings.experiments.items()},
+        "models": list(map(asdict, findings.profiles)),
+        "leaderboard": asdict(findings.leaderboard),
+        "dual": list(map(_dual, findings.dual)),
+        "momentum": [found.model_dump(exclude={"settings"}) for found in findings.momentum],
+        "scores": list(map(score_row, findings.entries)),
+    }
+    return json.dumps(_rounded(content), indent=1, allow_nan=False) + "\n"
+
+
+def _found(find: Callable[[Path], list[Path]], folders: Sequence[Path]) -> list[Path]:
+    """Each once, though the folders may overlap."""
+    return list({path.resolve(): path for folder in folders for path in find(folder)}.values())
+
+
+def _dual(results: Sequence[DualResult]) -> dict[str, Any]:
+    """`icl-eval dual` writes the layers and the settings."""
+    datasets = {
+        result.dataset: {key: found and asdict(found) for key, found in result.overall.items()}
+        for result in results
+    }
+    return {"model": describe_model(results), "datasets": datasets}
+
+
+def _rounded(value: Any) -> Any:
+    """The last digits differ between machines."""
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_rounded, value))
+    return round(value, 9) + 0.0 if isinstance(value, float) else value

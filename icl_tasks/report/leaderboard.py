@@ -1,0 +1,137 @@
+"""Ranks models by their score with gold labels, among runs that were measured alike."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from icl_tasks.analysis.effects import average, effect
+from icl_tasks.analysis.intervals import Interval
+from icl_tasks.report.entries import Entry, Kind, Sample, Settings, printable
+from icl_tasks.report.experiments import chance_of
+from icl_tasks.report.marks import Marks, of_comparison
+from icl_tasks.report.overlap import Overlap, by_preference, left_out, partition
+from icl_tasks.report.series import Arm, Series
+from icl_tasks.results.comparable import differences
+
+RANKED = "gold_labels"
+
+
+@dataclass(frozen=True)
+class Place:
+    rank: int
+    model: str
+    score: Interval
+    gap: Interval | None
+    """This model minus the first, paired. None for the first."""
+    k_used: float | None
+    marks: Marks
+
+
+@dataclass(frozen=True)
+class Board:
+    kind: Kind
+    method: str
+    k: int
+    datasets: Mapping[str, int]
+    chance: float | None
+    places: tuple[Place, ...]
+    left_out: tuple[str, ...]
+    other_ks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Unranked:
+    model: str
+    kind: Kind
+    method: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    boards: tuple[Board, ...] = ()
+    unranked: tuple[Unranked, ...] = ()
+
+
+def leaderboard_of(all_series: Sequence[Series]) -> Leaderboard:
+    if len({series.name for series in all_series}) < 2:
+        return Leaderboard()
+    boards: list[Board] = []
+    unranked: list[Unranked] = []
+    for (kind, method), found in itertools.groupby(all_series, lambda series: series.key[:2]):
+        rivals = list(found)
+        parts = list(partition(_alike(rivals), at_least=2))
+        boards += [_board(k, overlap) for (_, k), overlap in parts]
+        ranked = [series for _, overlap in parts for series in overlap.members]
+        unranked += [
+            Unranked(series.name, kind, method, _reason(series, ranked or rivals))
+            for series in rivals
+            if series not in ranked
+        ]
+    return Leaderboard(tuple(boards), tuple(unranked))
+
+
+def _alike(
+    rivals: Sequence[Series],
+) -> dict[tuple[Settings, int], dict[Series, Mapping[Sample, Entry]]]:
+    groups: dict[tuple[Settings, int], dict[Series, Mapping[Sample, Entry]]] = defaultdict(dict)
+    for k in by_preference(k for series in rivals for k in series.ks):
+        for series in rivals:
+            groups[series.key.settings, k][series] = series.arms.get(Arm(RANKED, k), {})
+    return groups
+
+
+def _board(k: int, overlap: Overlap[Series]) -> Board:
+    samples, arms = overlap.chosen, {s: s.arms[Arm(RANKED, k)] for s in overlap.members}
+    runs = {series.name: [arm[sample] for sample in samples] for series, arm in arms.items()}
+    means = {name: round(fmean(e.score.mean for e in run), 12) for name, run in runs.items()}
+    order = sorted(means, key=lambda name: -means[name])
+    ranks = {name: 1 + sum(other > means[name] for other in means.values()) for name in order}
+    places = tuple(_place(ranks[name], name, runs[name], runs[order[0]]) for name in order)
+    other_ks = sorted({a.k for s in arms for a in s.arms if a.variant == RANKED} - {k})
+    key = overlap.members[0].key
+    return Board(
+        *(key.kind, key.method, k),
+        {sample.dataset: sample.examples for sample in samples},
+        chance_of([entry for run in runs.values() for entry in run]),
+        places,
+        left_out(arms.values(), samples),
+        tuple(other_ks),
+    )
+
+
+def _place(rank: int, name: str, run: Sequence[Entry], first: Sequence[Entry]) -> Place:
+    pairs = {
+        ours.sample.dataset: {"ours": ours.score, "first": theirs.score}
+        for ours, theirs in zip(run, first, strict=True)
+    }
+    gap = None if run is first else effect({"ours": 1, "first": -1}, pairs).average
+    used = [entry.result.scores["k_used"] for entry in run if "k_used" in entry.result.scores]
+    score = average([entry.score for entry in run])
+    k_used = fmean(used) if len(used) == len(run) else None
+    return Place(rank, name, score, gap, k_used, of_comparison(run, first))
+
+
+def _reason(series: Series, rivals: Sequence[Series]) -> str:
+    """How it differs from the rival that comes nearest."""
+    if not (ours := _ranked_entries(series)):
+        return f"it has no {RANKED} result"
+    causes = [
+        (differences(mine.result, theirs.result), rival.name)
+        for rival in rivals
+        if rival is not series
+        for theirs, mine in itertools.product(_ranked_entries(rival), ours)
+        if mine.sample.dataset == theirs.sample.dataset
+    ]
+    if not causes:
+        return f"no other model has a {RANKED} result on its datasets"
+    found, rival = min(causes, key=lambda cause: len(cause[0]))
+    if not found:
+        return "it lacks too many of the datasets that the others share"
+    return f"{printable('; '.join(found))} for {rival}"
+
+
+def _ranked_entries(series: Series) -> list[Entry]:
+    return [e for arm, of in series.arms.items() if arm.variant == RANKED for e in of.values()]

@@ -1,0 +1,84 @@
+"""Fills in the templates of `index.html` and `report.md`."""
+
+import base64
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from icl_tasks.report import document, legend, sections
+from icl_tasks.report.document import Section
+from icl_tasks.report.figures import CREATOR
+from icl_tasks.report.findings import Findings
+from icl_tasks.report.marks import MARKS, Marks
+from icl_tasks.report.series import Arm
+
+# An underscore inside a word is not markup, and task names are full of them. GitHub makes links of
+# bare addresses and mentions of @names.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
+
+
+def as_html(findings: Findings, laid_out: Sequence[Section], figures: Mapping[str, bytes]) -> str:
+    environment = _environment(autoescape=True)
+    environment.filters["encoded"] = lambda file: base64.b64encode(figures[file]).decode()
+    return _render(environment, "index.html.j2", findings, laid_out)
+
+
+def as_markdown(findings: Findings, laid_out: Sequence[Section]) -> str:
+    environment = _environment(autoescape=False)
+    environment.filters["text"] = lambda text: _MARKUP.sub(r"\\\g<0>", text)
+    page = _render(environment, "report.md.j2", findings, laid_out)
+    return re.sub(r"\n{3,}", "\n\n", page).strip() + "\n"
+
+
+def mark_labels(marks: Marks) -> list[str]:
+    return [_mark_label(key, datasets) for key, datasets in marks.items()]
+
+
+def _mark_label(key: str, datasets: Sequence[str]) -> str:
+    return MARKS[key].label + (f" ({len(datasets)})" if len(datasets) > 1 else "")
+
+
+def _environment(*, autoescape: bool) -> Environment:
+    environment = Environment(
+        loader=PackageLoader("icl_tasks.report"),
+        autoescape=autoescape,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"points": document.points, "bounds": document.bounds, "at": _percent}
+    environment.tests["a"] = lambda part, kind: type(part).__name__ == kind
+    return environment
+
+
+def _render(
+    environment: Environment, template: str, findings: Findings, laid_out: Sequence[Section]
+) -> str:
+    shared: dict[str, Any] = {
+        "creator": CREATOR,
+        "experiments": findings.experiments,
+        "overview": sections.overview(findings),
+        "sections": laid_out,
+        "MARKS": MARKS,
+        "LOOKS": legend.LOOKS,
+        "Arm": Arm,
+    }
+    functions = (
+        legend.arm_name,
+        legend.ceiling,
+        legend.name_pieces,
+        legend.variants_drawn,
+        mark_labels,
+    )
+    shared |= {f.__name__: f for f in (*functions, sections.panel_notes, sections.panel_title)}
+    environment.globals.update(shared)
+    return environment.get_template(template).render()
+
+
+def _percent(value: float, extent: tuple[float, float]) -> str:
+    """Where `value` lies in `extent`, for CSS."""
+    low, high = extent
+    return f"{100 * min(max((value - low) / (high - low), 0), 1):.1f}%"

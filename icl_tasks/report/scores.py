@@ -1,0 +1,72 @@
+"""The table of all scores, and `scores.csv`."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from icl_tasks.report.entries import SEEDS, Entry, printable, written
+from icl_tasks.report.marks import marks_of
+
+VERSION = 1
+
+# Where a spreadsheet expects semicolons, each starts a cell. Excel reads the wide signs too.
+_FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@＝＋－＠])')  # noqa: RUF001
+
+
+def score_row(entry: Entry) -> dict[str, Any]:
+    """An undefined value is None."""
+    result, record = entry.result, entry.record
+    settings = tuple(pair for pair in (*entry.settings, *entry.own) if pair[0] != SEEDS)
+    hashes = ("pool_sha256", "evaluation_sha256", "samples_sha256")
+    return {
+        "model": entry.model,
+        "task": printable(result.task),
+        "k": result.k,
+        "dataset": entry.sample.dataset,
+        "variant": printable(record.variant or f"dual_{record.setting}"),
+        "method": printable(record.method),
+        "examples": result.example_count,
+        **_metric(entry, "acc"),
+        **_metric(entry, "macro_f1"),
+        **{name: result.scores.get(name) for name in ("log_loss", "k_used", "inputs_cut")},
+        "top_class_share": entry.top_class_shares and entry.top_class_shares[0],
+        "marks": " ".join(marks_of(entry)),
+        "seeds": " ".join(map(str, record.icl_seeds)),
+        "settings": written(settings),
+        **dict(zip(hashes, entry.sample.hashes, strict=True)),
+        "corpus_sha256": record.corpus_sha256,
+        "template_sha256": record.template_sha256,
+    }
+
+
+def scores_csv(entries: Sequence[Entry]) -> str:
+    rows = [score_row(entry) | {"format_version": VERSION} for entry in entries]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writeheader()
+    writer.writerows(
+        {column: _cell(column, value) for column, value in row.items()} for row in rows
+    )
+    return text.getvalue()
+
+
+def _metric(entry: Entry, name: str) -> dict[str, float | None]:
+    found, scores = entry.intervals.get(name), entry.result.scores
+    return {
+        name: scores.get(name),
+        f"{name}_low": found.low if found else None,
+        f"{name}_high": found.high if found else None,
+        f"{name}_stderr": scores.get(f"{name}_stderr"),
+        f"{name}_sd": scores.get(f"{name}_sd"),
+        f"{name}_chance": entry.record.chance.get(name),
+    }
+
+
+def _cell(column: str, value: Any) -> Any:
+    if isinstance(value, float):
+        return round(value, 6) + 0.0  # the sum turns -0.0 into 0.0
+    if column.endswith("_sha256"):
+        return value and f"#{printable(value[:12])}"  # a spreadsheet reads 123e45 as a number
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value

@@ -1,0 +1,212 @@
+"""Lays the findings out as sections."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from icl_tasks.report.dai import dual_section, momentum_section
+from icl_tasks.report.document import (
+    UNDEFINED,
+    Cell,
+    Chart,
+    Definitions,
+    Fold,
+    Part,
+    Row,
+    Section,
+    Table,
+    counted,
+    coverage,
+    difference_cell,
+    heading,
+    number,
+    points,
+    score_cell,
+    verdict,
+)
+from icl_tasks.report.effect_tables import effects_section, label_tables
+from icl_tasks.report.entries import METRIC, Entry, printable, written
+from icl_tasks.report.experiments import EXPERIMENTS, Panel
+from icl_tasks.report.findings import Findings
+from icl_tasks.report.leaderboard import Board, Leaderboard, Place
+from icl_tasks.report.legend import arm_name
+from icl_tasks.report.marks import MARKS, gathered
+from icl_tasks.report.series import Arm
+
+
+def sections_of(findings: Findings) -> list[Section]:
+    """Those that have something to say."""
+    sections = [
+        summary_section(findings),
+        leaderboard_section(findings.leaderboard),
+        *(_experiment(name, panels) for name, panels in findings.experiments.items()),
+        *([effects_section(findings.profiles)] if findings.profiles else []),
+        dual_section(findings.dual, findings.unfinished),
+        momentum_section(findings.momentum),
+        _scores(findings.entries),
+        _notes(findings),
+    ]
+    return [section for section in sections if section.parts]
+
+
+def overview(findings: Findings) -> str:
+    entries = findings.entries
+    counts = {
+        "model": len({entry.model for entry in entries}),
+        "dataset": len({entry.sample.dataset for entry in entries}),
+        "result": len(entries),
+        "activation log": len(findings.dual),
+        "momentum experiment": len(findings.momentum),
+    }
+    return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+
+
+def summary_section(findings: Findings) -> Section:
+    lead = (
+        "Scores in points with gold and with random labels in the demonstrations, and their paired "
+        "difference with its 95% interval."
+    )
+    parts: list[Part] = [*label_tables(findings.profiles)]
+    if parts and any(entry.sample.dataset == "sample" for entry in findings.entries):
+        parts.append(
+            "sample is model-written and model-labelled. It shows the tool, not a finding."
+        )
+    return Section("summary", "Do the labels matter?", lead, parts)
+
+
+def score_table(title: str, entries: Sequence[Entry]) -> Table:
+    """Names the settings only if they tell rows apart."""
+    shared = set.intersection(*({*entry.settings, *entry.own} for entry in entries))
+    seeded = [e for e in entries if e.record.variant != "no_demos"] or entries
+    shared |= set.intersection(*({*entry.settings} for entry in seeded))
+    rows = [_score_row(entry, shared) for entry in entries]
+    return Table(title, ("Task", "k", "Examples", "Macro-F1", "Accuracy", "k_used"), rows)
+
+
+def leaderboard_section(leaderboard: Leaderboard) -> Section:
+    parts: list[Part] = [*map(_board, leaderboard.boards)]
+    rows = [
+        Row((Cell(found.model, heading(found.kind, found.method)), Cell(found.reason)))
+        for found in leaderboard.unranked
+    ]
+    if rows:
+        parts.append(Table("Left out of the leaderboard", ("Model", "Why"), rows))
+    lead = (
+        "Scores with gold labels. A table holds only runs with the same data, examples, seeds, k "
+        "and icl_* settings; tokenizer and window may differ. The gap to the first is paired, and "
+        "is not corrected for the number of models."
+    )
+    return Section("leaderboard", "Leaderboard", lead, parts)
+
+
+def _board(board: Board) -> Table:
+    return Table(
+        heading(board.kind, board.method, f"k = {board.k}"),
+        ("Model", "Score", "k_used", "Gap to first", "Reading"),
+        [_place_row(place, board.places[0]) for place in board.places],
+        [" ".join(_scope_notes(board, board.other_ks))],
+        reference=board.chance,
+    )
+
+
+def _place_row(place: Place, first: Place) -> Row:
+    gap, reading = number(""), Cell("")
+    if place.gap:
+        gap = difference_cell(place.gap)
+        reading = verdict(place.gap, {**first.marks, **place.marks}, below="lower")
+    name = Cell(f"{place.rank}. {place.model}", marks=place.marks)
+    return Row((name, score_cell(place.score), _k_used(place.k_used), gap, reading), place.score)
+
+
+def _experiment(name: str, panels: Sequence[Panel]) -> Section:
+    numbers = Fold("The numbers", [_panel_table(panel) for panel in panels])
+    experiment = EXPERIMENTS[name]
+    return Section(name, experiment.title, experiment.question, [Chart(name), numbers])
+
+
+def _panel_table(panel: Panel) -> Table:
+    arms = {Arm(b.variant, b.k): None for cluster in panel.clusters for b in cluster.bars}
+    rows = []
+    for cluster in panel.clusters:
+        cells = {
+            Arm(bar.variant, bar.k): replace(score_cell(bar.score), marks=cluster.own_marks(bar))
+            for bar in cluster.bars
+        }
+        name = Cell(cluster.model, cluster.method, marks=cluster.shared_marks)
+        rows.append(Row((name, *(cells.get(arm, number("")) for arm in arms))))
+    headers = ("Model", *(arm_name(arm, with_k=panel.k is None) for arm in arms))
+    return Table(panel_title(panel), headers, rows)
+
+
+def panel_title(panel: Panel) -> str:
+    return heading(panel.kind, *([f"k = {panel.k}"] if panel.k else []))
+
+
+def panel_notes(panel: Panel) -> Iterator[str]:
+    omitted = [(cluster, arm) for cluster in panel.clusters for arm in cluster.left_out]
+    ks = sorted({arm.k for _, arm in omitted if panel.k is not None} - {panel.k, 0})
+    yield from _scope_notes(panel, ks)
+    for cluster, found in itertools.groupby(omitted, lambda pair: pair[0]):
+        if arms := [arm_name(arm, with_k=panel.k is None) for _, arm in found if arm.k not in ks]:
+            whose = f"{cluster.model} ({cluster.method})"
+            yield f"Left out for {whose}, which ran them on other examples: {'; '.join(arms)}."
+
+
+def _scope_notes(shown: Panel | Board, other_ks: Sequence[int]) -> Iterator[str]:
+    yield coverage(shown.datasets, shown.left_out)
+    if shown.chance is not None:
+        yield f"Chance is {points(shown.chance)}."
+    if other_ks:
+        yield f"Results at k = {', '.join(map(str, other_ks))} are left out."
+
+
+def _scores(entries: Sequence[Entry]) -> Section:
+    by_model = itertools.groupby(entries, lambda entry: entry.model)
+    folds = [Fold(model, [score_table(model, list(found))]) for model, found in by_model]
+    lead = "Every result that was read, in points, with its 95% interval."
+    return Section("scores", "All scores", lead, folds)
+
+
+def _score_row(entry: Entry, shared: set[tuple[str, str]]) -> Row:
+    result = entry.result
+    apart = [pair for pair in (*entry.settings, *entry.own) if pair not in shared]
+    if entry.record.variant == "no_demos":
+        apart = [pair for pair in apart if pair[0] != "icl_seeds"]
+    if entry.sample.dataset != entry.record.dataset:
+        apart.insert(0, ("dataset", entry.sample.dataset))
+    scores = (entry.intervals.get(metric) for metric in METRIC.values())
+    cells = (
+        Cell(printable(result.task), written(tuple(apart)), marks=gathered([entry])),
+        *(number(f"{count:,}") for count in (result.k, result.example_count)),
+        *(score_cell(found) if found else number("") for found in scores),
+        _k_used(result.scores.get("k_used")),
+    )
+    return Row(cells)
+
+
+def _k_used(value: float | None) -> Cell:
+    return number(UNDEFINED if value is None else f"{value:.1f}")
+
+
+def _notes(findings: Findings) -> Section:
+    present = {*gathered(findings.entries)}
+    present |= {"unequal_k_used"} if "fewer_demos" in present else set()
+    terms = [(mark.label, f"{mark.meaning}.") for key, mark in MARKS.items() if key in present]
+    terms += [("(2) after a mark", "It applies to that many datasets.")] if terms else []
+    terms += [
+        (
+            "95% interval",
+            "It counts the choice of demonstrations (seeds) and of examples. The datasets are "
+            "taken as fixed, and weigh the same in a mean.",
+        ),
+        (
+            "not distinguishable",
+            "The interval spans zero. The effect may still be as large as the interval's ends.",
+        ),
+        ("chance", "The expected score of guessing uniformly, on the whole evaluation set."),
+    ]
+    if findings.settings:
+        terms.append(("settings", f"Unless a name says otherwise: {written(findings.settings)}."))
+    return Section(
+        "notes", "How to read this", "", [Definitions(terms)] if findings.entries else []
+    )

@@ -1,0 +1,95 @@
+"""Whether two results were measured alike, and if not, how they differ.
+
+The tokenizer and the window belong to the model, so they may differ. What a smaller window costs
+shows in `k_used`. Where the data was read from does not count, but its hashes do.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from icl_tasks.results.result import TaskResult
+
+WINDOW = "icl_max_length"
+"""A record does not say whether the user set it or it is the model's own."""
+
+K_USED_TOLERANCE = 0.05
+
+_OF_DATA = tuple(f"{x}_sha256" for x in ("pool", "evaluation", "samples", "corpus", "template"))
+_OF_PROMPT = ("version", "system_instruction", "fewshot_as_multiturn")
+_OF_TASK = ("dataset", "method", "variant", "setting")
+_WHEREABOUTS = {
+    "icl_data",
+    "icl_data_dir",
+    "icl_eval_data",
+    "icl_label_column",
+    "icl_ood_corpus",
+    "icl_options_column",
+    "icl_text_column",
+}
+
+
+def conditions(result: TaskResult) -> dict[str, Any]:
+    """All that must be equal for two models' results to be compared. What is unset has no entry."""
+    task = _set_among((*_OF_TASK, *_OF_DATA), result.record)
+    return task | {"k": result.k, "examples": result.example_count} | settings_of(result)
+
+
+def settings_of(result: TaskResult) -> dict[str, Any]:
+    """Those conditions that a whole study can share."""
+    record = result.record
+    keys = [key for key in record if key.startswith("icl_") and key not in {*_WHEREABOUTS, WINDOW}]
+    chat = {"chat_template": True} if "chat_template_sha256" in record else {}  # each has its own
+    return _set_among((*sorted(keys), *_OF_PROMPT), record) | chat
+
+
+def differences(first: TaskResult, second: TaskResult) -> list[str]:
+    """Why the two cannot be compared, a phrase for each cause. Empty if they can."""
+    found = contrast(conditions(first), conditions(second))
+    ours, theirs = first.predictions, second.predictions
+    if not found and ours and theirs and ours.examples != theirs.examples:
+        return ["the examples are not the same"]
+    return found
+
+
+def caveats(first: TaskResult, second: TaskResult) -> list[str]:
+    """What does not bar a comparison, but may explain its outcome."""
+    found = contrast(*({WINDOW: result.record.get(WINDOW)} for result in (first, second)))
+    if unequal_k_used(first, second):
+        found.append(
+            f"k_used is {first.scores['k_used']:.1f} against {second.scores['k_used']:.1f}"
+        )
+    return found
+
+
+def unequal_k_used(*results: TaskResult) -> bool:
+    """Whether the results that have demonstrations lost unequal numbers of them to the window."""
+    seen = [r.scores["k_used"] for r in results if r.k and "k_used" in r.scores]
+    return bool(seen) and max(seen) - min(seen) > K_USED_TOLERANCE
+
+
+def contrast(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """A phrase for each key whose values differ."""
+    return [
+        f"{key} is {shown(key, first.get(key))} against {shown(key, second.get(key))}"
+        for key in {**first, **second}
+        if first.get(key) != second.get(key)
+    ]
+
+
+def shown(key: str, value: Any) -> str:
+    if value is None:
+        return "unset"
+    if isinstance(value, str):
+        return value[:12] if key.endswith("_sha256") else value
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _set_among(keys: Iterable[str], record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _frozen(record[key]) for key in keys if record.get(key) is not None}
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return json.dumps(value, sort_keys=True)
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

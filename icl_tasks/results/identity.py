@@ -1,0 +1,78 @@
+"""What makes two runs the same model, and the name that it goes by."""
+
+import os
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from icl_tasks.results.redaction import without_secrets
+
+WEIGHT_ARGUMENTS = (
+    *("pretrained", "checkpoint", "peft", "delta", "lora_local_path"),
+    *("tokenizer", "tokenizer_path"),
+)
+"""The arguments that name a file, a folder or a Hub repository."""
+
+_SAME_AS_HF = {"hf-icl", "hf-auto", "huggingface"}
+_DEFAULTS = {"revision": "main", "dtype": "auto", "subfolder": "", "backend": "default"}
+# Any argument that is not listed here is taken to decide a score.
+_INCIDENTAL = frozenset(
+    {
+        *("batch_size", "max_batch_size", "pack_size", "logits_cache", "activations"),
+        *("device", "device_map", "parallelize", "tp_plan", "gpus", "low_cpu_mem_usage"),
+        *("max_memory_per_gpu", "max_cpu_memory", "offload_folder", "cache_dir", "download_dir"),
+        *("trust_remote_code", "local_files_only", "force_download", "proxies"),
+        *("num_concurrent", "max_retries", "timeout", "verify_certificate", "ca_cert_path"),
+        *("gpu_memory_utilization", "mem_fraction_static", "swap_space", "max_num_seqs"),
+        *("tensor_parallel_size", "data_parallel_size", "tp_size", "dp_size", "enforce_eager"),
+    }
+)
+_NOT_IN_NAME = {"base_url", "tokenizer_backend", "tokenized_requests", "header", "method"}
+
+
+def model_identity(
+    back_end: str, arguments: Mapping[str, Any], weights: Mapping[str, str]
+) -> dict[str, Any]:
+    """`weights` has a commit or a hash for each of the `WEIGHT_ARGUMENTS` where one is known."""
+    deciding = {
+        key: _normalised(key, value)
+        for key, value in without_secrets(arguments).items()
+        if key not in _INCIDENTAL and value not in (None, _DEFAULTS.get(key))
+    }
+    return {
+        "back_end": "hf" if back_end in _SAME_AS_HF else back_end,
+        "arguments": dict(sorted(deciding.items())),
+        "weights": dict(sorted(weights.items())),
+    }
+
+
+def default_name(identity: Mapping[str, Any]) -> str:
+    """Such as `EleutherAI/pythia-160m@step1000+me/lora (dtype=float32)`."""
+    rest = dict(identity.get("arguments", {}))
+    back_end = identity.get("back_end", "hf")
+    named = [_short(rest.pop(key)) for key in ("pretrained", "model") if key in rest]
+    if "revision" in rest:
+        named[:1] = [f"{''.join(named[:1])}@{rest.pop('revision')}"]
+    named += [_short(rest.pop(key)) for key in ("checkpoint", "delta", "peft") if key in rest]
+    details = [] if back_end in ("hf", "metaicl") or not named else [back_end]
+    details += [
+        f"{key}={_short(value) if key in WEIGHT_ARGUMENTS else value}"
+        for key, value in rest.items()
+        if key not in _NOT_IN_NAME
+    ]
+    name = "+".join(named) or back_end
+    return f"{name} ({', '.join(details)})" if details else name
+
+
+def _normalised(key: str, value: Any) -> Any:
+    if key in WEIGHT_ARGUMENTS and "://" not in str(value):
+        return os.path.normpath(str(value))
+    if type(value) is float and value.is_integer():  # eta=0 is eta=0.0
+        return int(value)
+    return str(value) if key == "revision" else value
+
+
+def _short(name: Any) -> str:
+    """A Hub id whole, and as much of a path."""
+    path = PurePath(str(name))
+    return "/".join([part for part in path.parts if part != path.anchor][-2:]) or str(name)

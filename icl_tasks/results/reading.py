@@ -1,0 +1,116 @@
+"""Reads the folders of `icl-eval run` and of `lm_eval --output_path`, without torch or lm-eval."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from icl_tasks.errors import IclError
+from icl_tasks.results.lm_eval_files import LM_EVAL_NAME, read_lm_eval, with_samples
+from icl_tasks.results.redaction import digest
+from icl_tasks.results.result import TaskResult
+from icl_tasks.results.store import SUFFIX, Stored, deciding, read_file
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def read_results(folders: Iterable[Path | str]) -> list[TaskResult]:
+    """All results at any depth, sorted by model, task and k, and then oldest first.
+
+    Of repeats of one run, the latest is kept. Runs with other settings or examples are all kept.
+    A name that stands for several models gets a `#hash` for each.
+    """
+    paths = sorted({p.resolve(): p for folder in folders for p in _files(Path(folder))}.values())
+    faults: list[str] = []
+    ours = _each(read_file, [p for p in paths if p.name.endswith(SUFFIX)], faults)
+    files = _each(read_lm_eval, [p for p in paths if LM_EVAL_NAME.fullmatch(p.name)], faults)
+    plain = _each(_completed, [stored for file in files for stored in file], faults)
+    if faults:
+        raise IclError(
+            "These result files cannot be read. Remove them, or run their tasks again:\n"
+            + "\n".join(f"  {fault}" for fault in faults)
+        )
+    ours_by_age, plain_by_age = (
+        [stored.result for stored in sorted(found, key=lambda stored: stored.finished)]
+        for found in (ours, plain)
+    )
+    # Ours come last and so win, since they always have predictions.
+    results = [*_recognised(plain_by_age, ours_by_age), *ours_by_age]
+    latest = sorted({_run(result): place for place, result in enumerate(results)}.values())
+    named = _named_apart([results[place] for place in latest])
+    return sorted(named, key=lambda result: (result.model, result.task, result.k))
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    if folder.is_file():
+        yield folder
+        return
+    seen = set()
+    for parent, children, names in os.walk(folder, onerror=_unreadable, followlinks=True):
+        seen.add(Path(parent).resolve())
+        children[:] = [c for c in children if _is_read(c) and Path(parent, c).resolve() not in seen]
+        yield from (Path(parent, name) for name in names if name[0] != ".")
+
+
+def _is_read(folder: str) -> bool:
+    """Not `.git` and the like, but `.__model`, which `lm_eval` makes for `pretrained=./model`."""
+    return not folder.startswith(".") or "__" in folder
+
+
+def _unreadable(error: OSError) -> None:
+    raise IclError(f"Cannot read the folder {error.filename}: {error.strerror}. Check the path.")
+
+
+def _each(read: Callable[[T], R], items: Iterable[T], faults: list[str]) -> list[R]:
+    found = []
+    for item in items:
+        try:
+            found.append(read(item))
+        except IclError as error:
+            faults.append(str(error))
+    return found
+
+
+def _completed(stored: Stored) -> Stored:
+    return replace(stored, result=with_samples(stored.result))
+
+
+def _recognised(plain: Sequence[TaskResult], ours: Sequence[TaskResult]) -> Iterator[TaskResult]:
+    """`lm_eval` hashes no local weights, and no others when it is offline.
+
+    Its result goes to the one model, if there is just one, that agrees with all that it does say.
+    """
+    models = list({digest(r.model_identity): r for r in (*plain, *ours)}.values())
+    for result in plain:
+        fitting = [m for m in models if _agrees(result.model_identity, m.model_identity)]
+        fullest = [
+            model
+            for model in fitting
+            if sum(_agrees(model.model_identity, other.model_identity) for other in fitting) == 1
+        ]
+        known = fullest[0] if len(fullest) == 1 else result
+        yield replace(result, model=known.model, model_identity=known.model_identity)
+
+
+def _agrees(part: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
+    same = all(part[key] == whole.get(key) for key in ("back_end", "arguments"))
+    return same and part["weights"].items() <= whole.get("weights", {}).items()
+
+
+def _run(result: TaskResult) -> tuple[object, ...]:
+    what = digest([result.model_identity, deciding(result.record)])
+    # The examples are the first ones, or those of --samples, whose hash is in the record.
+    return result.model, result.task, result.k, what, result.example_count
+
+
+def _named_apart(results: Sequence[TaskResult]) -> Iterator[TaskResult]:
+    hashes = [digest(result.model_identity)[:6] for result in results]
+    of_name = defaultdict(set)
+    for result, short in zip(results, hashes, strict=True):
+        of_name[result.model].add(short)
+    for result, short in zip(results, hashes, strict=True):
+        shared = len(of_name[result.model]) > 1
+        yield replace(result, model=f"{result.model}#{short}") if shared else result

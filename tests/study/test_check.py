@@ -1,0 +1,216 @@
+"""`icl-eval check`, on simulated predictions."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from typer.testing import CliRunner
+
+from helpers.stored import made_up, write_lm_eval
+from icl_tasks.analysis.intervals import interval_of
+from icl_tasks.cli.main import app
+from icl_tasks.errors import IclError
+from icl_tasks.results.store import store_result
+from icl_tasks.study import gate
+from icl_tasks.study.changes import margin
+from icl_tasks.study.gate_summary import passed
+
+DRAWS = np.random.default_rng(0).random((5, 400))
+GOOD = DRAWS < 0.8
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    """Stores the results in `new` and the baseline in `old`. Returns the exit code and the text."""
+    monkeypatch.chdir(tmp_path)
+
+    def check(new, old, *words):
+        for folder, results in (("new", new), ("old", old)):
+            shutil.rmtree(folder, ignore_errors=True)
+            Path(folder).mkdir()
+            for result in results or []:
+                store_result(Path(folder), result)
+        words = ["check", "new", *([] if old is None else ["--baseline", "old"]), *words]
+        outcome = CliRunner().invoke(app, words, catch_exceptions=False)
+        return outcome.exit_code, outcome.stdout
+
+    return check
+
+
+def test_a_rerun_passes_under_another_name_and_a_planted_drop_fails(check):
+    old = [made_up(GOOD, name, "step1") for name in ("sst2", "rte")]
+    new = [made_up(GOOD, name, "step2") for name in ("sst2", "rte")]
+    assert check(new, old, "--tolerance", "0")[0] == 0
+    code, text = check(
+        [new[0], made_up(DRAWS < 0.75, "rte", "step2")], old, "--output_path", "a.md"
+    )
+    assert code == 1
+    assert "| **dropped** | `step2` | `icl_gold_labels_rte` | 16 | macro_f1 |" in text
+    assert "| ok | `step2` | `icl_gold_labels_sst2` |" in text
+    assert "`step2` is set against `step1`." in text
+    assert Path("a.md").read_text() == text
+
+
+def test_a_drop_must_be_beyond_both_the_tolerance_and_the_noise(check):
+    old = [made_up(GOOD)]
+    assert check([made_up(DRAWS < 0.75)], old, "--tolerance", "0.1")[0] == 0
+    assert check([made_up(DRAWS < 0.9)], old)[0] == 0
+    code, text = check([made_up(DRAWS[:, ::-1] < 0.78)], old)
+    assert (code, "1 within noise" in text) == (0, True)
+    assert "The largest drop that passed as noise is 0.0" in text
+
+
+def test_without_predictions_only_a_larger_drop_stands_out(check):
+    old = [replace(made_up(GOOD), predictions=None)]
+    code, text = check([made_up(DRAWS < 0.78)], old)
+    assert (code, "not paired" in text) == (0, True)
+    assert check([made_up(DRAWS < 0.78)], [made_up(GOOD)])[0] == 1
+    assert check([made_up(DRAWS < 0.7)], old)[0] == 1
+
+
+@pytest.mark.parametrize("seeds", [1, 5])
+def test_standard_errors_give_the_interval_that_predictions_give(seeds):
+    result = made_up(DRAWS[:seeds] < np.linspace(0.6, 0.8, seeds)[:, None])
+    full, bare = (margin(r, "acc", 0.5) for r in (result, replace(result, predictions=None)))
+    assert vars(interval_of(bare)) == pytest.approx(vars(interval_of(full)), abs=1e-4)
+
+
+def simulated(rng, tasks, drop):
+    """Two checkpoints whose errors differ on a fifth of the cells, with spread between seeds."""
+    shape = (tasks, 5, 60)
+    old = rng.random(shape)
+    new = np.where(rng.random(shape) < 0.2, rng.random(shape), old)
+    level = 0.7 + rng.normal(0, 0.05, (tasks, 5, 1))
+    base = made_up(np.ones(shape[1:], bool))
+    answers = base.predictions.answers
+
+    def result(task, model, right):
+        predictions = replace(base.predictions, predicted=np.where(right, answers, 1 - answers))
+        record = base.record | {"dataset": str(task)}
+        named = {"task": str(task), "source": Path(model), "record": record}
+        return replace(base, scores={"acc": right.mean()}, predictions=predictions, **named)
+
+    new, old = (
+        [result(task, model, right) for task, right in enumerate(rights)]
+        for model, rights in (("new", new < level - drop), ("old", old < level))
+    )
+    return gate.rule(list(gate.against_baseline(new, old, "acc")), tolerance=0.01)
+
+
+def test_a_hundred_noisy_tasks_rarely_raise_an_alarm():
+    rng = np.random.default_rng(0)
+    checks = [simulated(rng, 100, 0) for _ in range(20)]
+    assert all(sum(r.verdict == "within noise" for r in rulings) > 10 for rulings in checks)
+    assert sum(not passed(rulings) for rulings in checks) <= 1
+
+
+def test_a_small_drop_everywhere_fails_the_mean():
+    *tasks, mean = simulated(np.random.default_rng(0), 100, 0.03)
+    assert (mean.comparison.task, mean.verdict) == (None, "dropped")
+    assert sum(ruling.verdict == "dropped" for ruling in tasks) < 5
+
+
+def test_many_tasks_do_not_widen_the_interval_of_their_mean():
+    """With three seeds, bounds for 40 rows at once would let a fall of 20 points pass."""
+    fallen, names = np.array([[0.57], [0.6], [0.63]]) > DRAWS[:3], list(map(str, range(40)))
+    new = [made_up(fallen, name, "new") for name in names]
+    old = [made_up(GOOD[:3], name, "old") for name in names]
+    *_, mean = gate.rule(list(gate.against_baseline(new, old, "acc")), tolerance=0.01)
+    assert (mean.comparison.task, mean.verdict) == (None, "dropped")
+
+
+def test_a_new_checkpoint_beside_the_released_one_is_not_passed_over(check):
+    released, new = made_up(GOOD, model="step1"), made_up(~GOOD, model="step2")
+    code, text = check([released, new], [released])
+    assert (code, "**not comparable** | `step2`" in text) == (1, True)
+    assert "**dropped**" in check([released, new], [released], "--name", "step2")[1]
+
+
+def test_a_task_that_the_baseline_lacks_is_listed_and_passes(check):
+    code, text = check([made_up(GOOD), made_up(GOOD, "rte")], [made_up(GOOD)])
+    assert (code, "| new | `mine` | `icl_gold_labels_rte`" in text) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("new", "reason"),
+    [
+        (made_up(GOOD, "rte"), "**missing** | `mine` | `icl_gold_labels_sst2`"),
+        (made_up(GOOD[:, :50]), "examples is 50 against 400"),
+        (made_up(GOOD[:2]), "icl_seeds is"),
+        (made_up(GOOD, icl_score="sum"), "icl_score is sum"),
+        (made_up(GOOD, evaluation_sha256="other"), "evaluation_sha256 is other"),
+    ],
+)
+def test_what_is_missing_or_not_comparable_fails(check, new, reason):
+    code, text = check([new], [made_up(GOOD)])
+    assert (code, reason in text) == (1, True)
+
+
+def test_the_comparable_one_of_several_runs_is_used(check):
+    assert check([made_up(GOOD), made_up(~GOOD[:, :50])], [made_up(GOOD)])[0] == 0
+
+
+def test_several_models_go_by_name(check):
+    new = [made_up(GOOD, model="a"), made_up(~GOOD, model="b")]
+    assert check(new, [made_up(~GOOD, model="b"), made_up(GOOD, model="a")])[0] == 0
+    assert "**missing** | `c`" in check(new, [made_up(GOOD, model="c")])[1]
+    assert check(new, [made_up(GOOD, model="c")], "--name", "a")[0] == 0
+    assert check(new, new, "--name", "b", "--baseline_name", "a")[0] == 1
+
+
+def test_it_never_passes_on_nothing(check):
+    for new, old, words, message in (
+        ([], [made_up(GOOD)], [], "no results of icl tasks in new"),
+        ([made_up(GOOD)], [], [], "no results of icl tasks in old"),
+        ([made_up(GOOD)], None, [], "nothing to check against"),
+        ([made_up(GOOD)], [made_up(GOOD)], ["--name", "other"], "No model is called"),
+        ([made_up(GOOD)], [made_up(GOOD)], ["--tolerance", "nan"], "is a fraction"),
+    ):
+        with pytest.raises(IclError, match=message):
+            check(new, old, *words)
+    code, text = check([made_up(GOOD)], None, "--baseline", "new")
+    assert (code, "are one file" in text) == (1, True)
+
+
+def test_a_plain_folder_is_a_baseline(check):
+    write_lm_eval(Path("plain"), made_up(GOOD, model="released"))
+    assert check([made_up(GOOD)], None, "--baseline", "plain")[0] == 0
+    assert check([made_up(DRAWS < 0.75)], None, "--baseline", "plain")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("threshold", "verdict"),
+    [
+        ("task: icl_gold_*, at_least: 0.7", "ok"),
+        ("task: icl_gold_*, at_least: 0.9", "dropped"),
+        ("task: icl_gold_*, at_least: 0.77, metric: acc", "within noise"),
+        ("task: icl_gold_*, at_least: 0.751, metric: acc, exact: true", "dropped"),
+        ("task: icl_gold_*, at_least: 0.75, metric: acc, exact: true", "ok"),
+        ("task: icl_gold_*, at_least: 0.7, num_fewshot: 8", "missing"),
+        ("task: icl_random_*, at_least: 0.7", "missing"),
+    ],
+)
+def test_thresholds(check, threshold, verdict):
+    Path("least.yaml").write_text(f"thresholds: [{{{threshold}}}]")
+    code, text = check([made_up([np.arange(400) < 300])], None, "--thresholds", "least.yaml")
+    assert (code, f"\n1 {verdict}.\n" in text) == (verdict in gate.FAILING, True)
+
+
+@pytest.mark.parametrize("content", ["", "thresholds: []", "thresholds: [{task: a, at_least: 80}]"])
+def test_thresholds_that_could_not_work_are_refused(check, content):
+    Path("least.yaml").write_text(content)
+    with pytest.raises(IclError, match="does not describe thresholds"):
+        check([made_up(GOOD)], None, "--thresholds", "least.yaml")
+
+
+@pytest.mark.parametrize("name", ["<b>a|b</b>", "`` [x](y) `", "a\\|*b*", "a\n# b\x1b[31m"])
+def test_names_stay_text(check, name):
+    _, text = check([made_up(GOOD, model=name)], [made_up(GOOD)])
+    tokens = MarkdownIt().enable("table").parse(text)
+    cells = [tokens[n + 1].children for n, token in enumerate(tokens) if token.type == "td_open"]
+    shown = name.replace("\n", r"\n").replace("\x1b", r"\x1b")
+    assert [(token.type, token.content) for token in cells[1]] == [("code_inline", shown)]
+    assert cells[2][0].content == "icl_gold_labels_sst2"
