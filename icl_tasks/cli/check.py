@@ -47,9 +47,9 @@ def check(
             f"--tolerance is a fraction, so 0.01 is one point. It cannot be {tolerance:g}."
         )
 
+    from icl_tasks.data.yaml_file import read_validated
     from icl_tasks.files import write_atomically
     from icl_tasks.study import gate
-    from icl_tasks.study.documents import read_document
     from icl_tasks.study.gate_summary import passed, summarise
 
     results = gate.of_model(_read(folders), name, "--name")
@@ -61,7 +61,7 @@ def check(
         earlier = gate.of_model(earlier, baseline_name, "--baseline_name")
         comparisons += gate.against_baseline(results, earlier, metric)
     if thresholds:
-        listed = read_document(thresholds, gate.Thresholds, "thresholds").thresholds
+        listed = read_validated(thresholds, gate.Thresholds, "thresholds").thresholds
         comparisons += gate.against_thresholds(results, listed, metric)
     rulings = gate.rule(comparisons, tolerance)
     summary = summarise(rulings, tolerance)

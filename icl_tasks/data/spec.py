@@ -5,7 +5,6 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -18,13 +17,10 @@ from pydantic import (
 
 import task_yamls
 from icl_tasks.data.example import Kind
-from icl_tasks.data.text_file import read_text
+from icl_tasks.data.yaml_file import read_yaml as read_yaml
 from icl_tasks.errors import IclError
 
 BUNDLE = Path(task_yamls.__file__).parent
-
-# Reads every scalar as text, so that the labels `no`, `007` and `null` stay as typed.
-_AS_TEXT = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 class _Section(BaseModel):
@@ -191,16 +187,6 @@ class DatasetSpec(_Section):
             if not listed or not len(set(listed) - {""}) == len(listed) == count:
                 raise ValueError(f"label.values and each options need {count} distinct entries")
         return self
-
-
-def read_yaml(path: Path) -> Any:
-    try:
-        return yaml.load(read_text(path), _AS_TEXT)
-    except yaml.YAMLError as error:
-        raise IclError(
-            f"{path} is not valid YAML: {' '.join(str(error).split())}. "
-            "A template that starts with {{ needs quotes."
-        ) from None
 
 
 def read_spec(path: Path) -> DatasetSpec:

@@ -9,12 +9,12 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from icl_tasks.analysis.intervals import CONFIDENCE, Interval, Metric, interval_of
+from icl_tasks.data.yaml_file import YamlSchema
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.metrics import Spread
 from icl_tasks.results import comparable
 from icl_tasks.results.result import TaskResult
 from icl_tasks.study.changes import Pair, change, margin, mean_change
-from icl_tasks.study.documents import Document
 
 Verdict = Literal["dropped", "missing", "not comparable", "within noise", "new", "ok"]
 FAILING: tuple[Verdict, ...] = ("dropped", "missing", "not comparable")
@@ -34,7 +34,7 @@ class Threshold(BaseModel):
     """Then any shortfall fails, whatever the tolerance and the noise."""
 
 
-class Thresholds(Document):
+class Thresholds(YamlSchema):
     thresholds: Annotated[list[Threshold], Field(min_length=1)]
 
 

@@ -11,12 +11,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
 
 from icl_tasks.data.spec import BUNDLE, dataset_specs
+from icl_tasks.data.yaml_file import YamlSchema, read_validated
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.harness.catalogue import CUSTOM, catalogue, suites
 from icl_tasks.protocol.layout import Method
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.variants import VARIANTS
-from icl_tasks.study.documents import Document, read_document
 
 PRESETS = BUNDLE / "studies"
 DUAL_VARIANTS = ("dual_zsl", "dual_icl", "dual_ft")
@@ -51,7 +51,7 @@ _LISTED = BeforeValidator(_listed)
 _SOME = Field(min_length=1)
 
 
-class Preset(Document):
+class Preset(YamlSchema):
     """Every combination of its lists is a task."""
 
     datasets: Annotated[list[str], _LISTED, _SOME]
@@ -90,7 +90,7 @@ class Job:
 def read_presets(names: Sequence[str], datasets: Sequence[str]) -> list[Preset]:
     """With no name, the main experiment's variants on `datasets`, scored directly."""
     if names:
-        return [read_document(_path(name), Preset, "a study") for name in names]
+        return [read_validated(_path(name), Preset, "a study") for name in names]
     if not datasets:
         raise IclError(f"Name a preset ({', '.join(_shipped())}), a YAML file, or --datasets.")
     (main,) = read_presets(["min2022_main"], ())

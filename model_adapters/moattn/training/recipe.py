@@ -15,7 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from icl_tasks.data.spec import BUNDLE, read_yaml
+from icl_tasks.data.spec import BUNDLE
+from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError, did_you_mean
 
 PRESETS = BUNDLE / "recipes"
