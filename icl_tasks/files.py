@@ -1,26 +1,72 @@
-"""Writing a file so that a reader finds all of it or none."""
+"""Writes a file so that a reader finds all of it or none, and hashes files."""
 
+import hashlib
 import os
+import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from icl_tasks.errors import IclError
+from icl_tasks.errors import IclError, brief
+
+PARTS = ".*.part"
+"""The pattern of what a kill can leave beside a staged path. Nothing reads such a file."""
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
-    """Makes missing folders. A kill can leave a hidden `.part` file, which nothing reads."""
-    part = path.with_name(f".{uuid.uuid4().hex}.part")
+    """Writes all of `content` to `path`, or leaves it as it was. Text is written as UTF-8."""
+    with staged(path) as part:
+        part.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def staged(path: Path, write_error: type[Exception] = OSError) -> Iterator[Path]:
+    """Gives a place for a file or a folder, which becomes `path` once all of it is on disk.
+
+    Missing folders are made. An `OSError`, or a library's own `write_error`, becomes the cause of
+    an `IclError`.
+    """
+    part = _part_beside(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with part.open("xb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
+            yield part
+            for written in filter(Path.is_file, (part, *part.rglob("*"))):
+                with written.open("rb+") as file:
+                    os.fsync(file.fileno())
             part.replace(path)
         finally:
-            part.unlink(missing_ok=True)
-    except OSError as error:
-        raise IclError(
-            f"Cannot write {path}: {error.strerror}. Make room, or choose another folder."
-        ) from None
+            remove(part)
+    except (OSError, write_error) as error:
+        raise unwritable(path, error) from error
+
+
+def remove(path: Path) -> None:
+    """Deletes a file or a folder, if it exists. A kill leaves no half of it under its name."""
+    if path.is_dir():
+        shutil.rmtree(path.rename(_part_beside(path)))
+    else:
+        path.unlink(missing_ok=True)
+
+
+def unwritable(path: Path, error: Exception) -> IclError:
+    """The error to raise when writing `path` has failed."""
+    cause = getattr(error, "strerror", None) or brief(error)
+    return IclError(f"Cannot write {path}: {cause}. Make room, or choose another folder.")
+
+
+def sha256_of(*paths: Path) -> str:
+    """The SHA-256 of the files' bytes, one file after the other."""
+    total = hashlib.sha256()
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: total)
+        except OSError as error:
+            raise IclError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    return total.hexdigest()
+
+
+def _part_beside(path: Path) -> Path:
+    return path.with_name(PARTS.replace("*", uuid.uuid4().hex))  # processes may write at once

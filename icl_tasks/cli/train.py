@@ -59,7 +59,7 @@ def train(
     from model_adapters.moattn.training.machine import find_machine
     from model_adapters.moattn.training.recipe import read_recipe
     from model_adapters.moattn.training.sources import find_sources
-    from model_adapters.moattn.training.study import Study, run_study
+    from model_adapters.moattn.training.study import TwinStudy, train_twins
 
     disable_progress_bar()
     for name in ("lm_eval.models.huggingface", "lm_eval.evaluator"):
@@ -67,8 +67,8 @@ def train(
     changed = parse_pairs("--set", changes or []) | ({"limit": limit} if limit else {})
     sources = find_sources(data, parse_settings({}).data_dir)
     folder = Folder(output_path.expanduser())
-    study = Study(read_recipe(recipe, changed), sources, training_seeds, etas, folder)
-    if results := run_study(study, find_machine(device, batch_size)):
+    study = TwinStudy(read_recipe(recipe, changed), sources, training_seeds, etas, folder)
+    if results := train_twins(study, find_machine(device, batch_size)):
         for table in momentum_tables(results):
             print_table(table)
 

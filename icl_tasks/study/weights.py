@@ -1,6 +1,5 @@
 """Finds out which weights a model's arguments name today, without loading them."""
 
-import hashlib
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
 from icl_tasks.errors import IclError
+from icl_tasks.files import sha256_of
 from icl_tasks.harness.metaicl import find_checkpoint
 from icl_tasks.results.identity import WEIGHT_ARGUMENTS
 from icl_tasks.results.redaction import digest, without_secrets
@@ -27,7 +27,7 @@ _ANCHORS = ("config.json", "adapter_config.json", "tokenizer_config.json", "toke
 
 
 def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
-    """For each argument that names weights or a tokenizer: a Hub commit, or a hash of the files."""
+    """Gives a Hub commit or a files' hash for each argument naming weights or a tokenizer."""
     named = {key: str(arguments[key]) for key in WEIGHT_ARGUMENTS if arguments.get(key)}
     found: dict[str, str | None] = {}
     if (checkpoint := find_checkpoint(arguments)) and checkpoint.is_published:
@@ -43,7 +43,7 @@ def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _base_of_adapter(pretrained: str | None) -> str | None:
-    """transformers takes an adapter's folder for a model, and loads the base that it names."""
+    """The base model that transformers loads if `pretrained` is an adapter's folder."""
     try:
         config = json.loads(Path(pretrained or "", "adapter_config.json").read_bytes())
         return str(config["base_model_name_or_path"] or "") if pretrained else None
@@ -70,18 +70,18 @@ def _is_of_model(file: Path) -> bool:
 
 
 def _sha256(file: Path) -> str:
+    """Hashes a file, unless this process has done so since it last changed."""
     state = file.stat()
     return _hashed(file.resolve(), (state.st_size, state.st_mtime_ns, state.st_ctime_ns))
 
 
 @lru_cache(maxsize=1024)
 def _hashed(file: Path, _stamp: tuple[int, int, int]) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return sha256_of(file)
 
 
 def _commit(repository: str, arguments: Mapping[str, Any]) -> str | None:
-    """That of a small file, fetched as transformers would. Offline, that is the cached commit."""
+    """Finds the commit by fetching a small file as transformers would: offline, from the cache."""
     options: dict[str, Any] = {key: arguments.get(key) for key in ("token", "cache_dir")}
     options["revision"] = str(arguments.get("revision") or "main")
     options["local_files_only"] = bool(arguments.get("local_files_only"))

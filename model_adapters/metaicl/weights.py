@@ -4,7 +4,6 @@ transformers would fill a missing weight with random numbers, and only warn.
 """
 
 import copy
-import hashlib
 import pickle
 import re
 import zipfile
@@ -16,6 +15,7 @@ import torch
 from transformers import GPT2LMHeadModel
 
 from icl_tasks.errors import IclError, brief
+from icl_tasks.files import sha256_of
 
 Weights = dict[str, torch.Tensor]
 
@@ -37,8 +37,7 @@ def load_weights(path: Path, config: Any) -> tuple[Weights, str]:
         weights.setdefault(_HEAD, weights[_EMBEDDING])
     _check_fit(weights, config, path)
     _check_values(weights, config, path)
-    with path.open("rb") as file:
-        return weights, hashlib.file_digest(file, "sha256").hexdigest()
+    return weights, sha256_of(path)
 
 
 def read_state_dict(path: Path) -> Weights:

@@ -18,7 +18,7 @@ from model_adapters.moattn.training.recipe import Recipe
 from model_adapters.moattn.training.sources import END, Source
 from model_adapters.moattn.training.vocabulary import make_tokenizer
 
-Tokens = NDArray[np.integer[Any]]
+TokenIds = NDArray[np.integer[Any]]
 
 SHARED_RUN = 64
 """A held-out window is dropped if the training text has this many of its tokens in a row."""
@@ -28,12 +28,12 @@ _SCAN = 2**20
 
 
 @dataclass(frozen=True)
-class Corpus:
+class TokenisedCorpus:
     """A window is a row of inputs and one more token, so that each input has a target."""
 
     tokenizer: Any
-    training: Tokens
-    held_out: Tokens
+    training: TokenIds
+    held_out: TokenIds
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -41,7 +41,7 @@ class Corpus:
         training = np.memmap(folder / "training.bin", held_out.dtype, mode="r")
         return cls(AutoTokenizer.from_pretrained(folder), training, held_out)
 
-    def batch(self, recipe: Recipe, seed: int, step: int) -> Tokens:
+    def batch(self, recipe: Recipe, seed: int, step: int) -> TokenIds:
         """Each epoch takes every window once, in an order of its own."""
         windows = _windows(self.training, recipe.window)
         places = range(step * recipe.batch, (step + 1) * recipe.batch)
@@ -92,15 +92,15 @@ def _check_length(training: int, held_out: int, recipe: Recipe) -> None:
         )
 
 
-def _windows(tokens: Tokens, length: int) -> Tokens:
+def _windows(tokens: TokenIds, length: int) -> TokenIds:
     return np.lib.stride_tricks.sliding_window_view(tokens, length + 1)[::length]
 
 
-def _thinned(windows: Tokens) -> Tokens:
+def _thinned(windows: TokenIds) -> TokenIds:
     return windows[:: -(-len(windows) // _MOST_HELD_OUT)]
 
 
-def _unseen(windows: Tokens, training: Tokens) -> Tokens:
+def _unseen(windows: TokenIds, training: TokenIds) -> TokenIds:
     """Corpora repeat themselves, so text from another place is not always other text."""
     run = min(SHARED_RUN, windows.shape[1])
     hashes = _run_hashes(windows, run)
@@ -109,7 +109,7 @@ def _unseen(windows: Tokens, training: Tokens) -> Tokens:
     for start in range(0, len(training) - run + 1, _SCAN):
         found = np.sort(_run_hashes(training[start : start + _SCAN + run - 1], run))
         seen |= found[np.searchsorted(found, wanted).clip(max=len(found) - 1)] == wanted
-    fresh: Tokens = windows[~np.isin(hashes, wanted[seen]).any(axis=1)]
+    fresh: TokenIds = windows[~np.isin(hashes, wanted[seen]).any(axis=1)]
     if not len(fresh):
         raise IclError(
             "The corpus repeats itself: every held-out window shares text with the training "
@@ -118,7 +118,7 @@ def _unseen(windows: Tokens, training: Tokens) -> Tokens:
     return fresh
 
 
-def _run_hashes(tokens: Tokens, run: int) -> NDArray[np.uint64]:
+def _run_hashes(tokens: TokenIds, run: int) -> NDArray[np.uint64]:
     """One for each `run` tokens in a row. Each round joins two runs, which may overlap."""
     hashes, covered = tokens.astype(np.uint64), 1
     while covered < run:

@@ -1,8 +1,6 @@
 """The output folder. What is in it is whole, and was made under one set of settings."""
 
 import json
-import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError
 
 from icl_tasks.errors import IclError, brief
-from icl_tasks.files import write_atomically
+from icl_tasks.files import PARTS, remove, unwritable, write_atomically
 
 VERSION = 1
 SETTINGS = "twins.json"
@@ -33,6 +30,8 @@ class Twin:
 
 @dataclass(frozen=True)
 class Folder:
+    """Names the places in the output folder, and guards its settings."""
+
     path: Path
 
     @property
@@ -43,7 +42,7 @@ class Folder:
         return self.path / "initial" / str(seed)
 
     def model(self, twin: Twin) -> Path:
-        """It exists once the training is finished."""
+        """The folder of a trained model, which exists once its training is finished."""
         return self.path / twin.name
 
     def checkpoint(self, twin: Twin) -> Path:
@@ -60,11 +59,14 @@ class Folder:
         except Timeout:
             raise IclError(f"Another run is using {self.path}. Wait for it to end.") from None
         except OSError as error:
-            raise _unwritable(self.path, error) from None
+            raise unwritable(self.path, error) from error
         try:
+            for place in ("", "initial/", "seed-*/**/"):
+                for left_by_a_kill in list(self.path.glob(place + PARTS)):
+                    remove(left_by_a_kill)
             if self._changes(SETTINGS, settings) and not self._has_training():
-                _remove(self.corpus)
-                _remove(self.path / "initial")
+                remove(self.corpus)
+                remove(self.path / "initial")
             self.hold_to(SETTINGS, settings)
             yield
         finally:
@@ -99,7 +101,7 @@ class Folder:
 
 
 def _compared(value: Any) -> Any:
-    """A mapping is of names to contents, and a file may be moved."""
+    """What counts of a setting: of files' names and hashes only the hashes, as files may move."""
     return list(value.values()) if isinstance(value, dict) else value
 
 
@@ -114,35 +116,3 @@ def _read(path: Path) -> dict[str, Any]:
             f"{VERSION}. Use the release of icl-tasks that wrote it, or a new folder."
         )
     return stored
-
-
-@contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A place for a file or a folder, which becomes `path` once all of it is on disk."""
-    part = path.with_name(f".{path.name}.part")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _remove(part)  # left by a kill
-        yield part
-        for written in filter(Path.is_file, (part, *part.rglob("*"))):
-            with written.open("rb+") as file:
-                os.fsync(file.fileno())
-        part.replace(path)
-    except (OSError, SafetensorError) as error:
-        raise _unwritable(path, error) from None
-    finally:
-        _remove(part)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        # Renamed first, so that a kill leaves no half of a folder that passes for a whole.
-        doomed = path.with_name(".removed")
-        shutil.rmtree(doomed, ignore_errors=True)
-        shutil.rmtree(path.rename(doomed))
-    elif path.exists():
-        path.unlink()
-
-
-def _unwritable(path: Path, error: Exception) -> IclError:
-    return IclError(f"Cannot write {path} ({brief(error)}). Make room, or choose another folder.")

@@ -15,8 +15,9 @@ import torch
 from tqdm import tqdm
 
 from icl_tasks.errors import IclError, brief
-from model_adapters.moattn.training.corpus import Corpus, Tokens
-from model_adapters.moattn.training.folder import Twin, staged
+from icl_tasks.files import staged
+from model_adapters.moattn.training.corpus import TokenIds, TokenisedCorpus
+from model_adapters.moattn.training.folder import Twin
 from model_adapters.moattn.training.machine import Machine
 from model_adapters.moattn.training.recipe import Recipe
 
@@ -25,7 +26,7 @@ _TRAINING_PER_SAVING = 20  # saves grow rarer where they are slow
 _STEPS_TO_RECOVER = 20
 
 
-def summed_loss(model: Any, windows: Tokens) -> torch.Tensor:
+def summed_loss(model: Any, windows: TokenIds) -> torch.Tensor:
     """The negative log-likelihood of all but the first token of each window."""
     tokens = torch.from_numpy(windows.astype(np.int64)).to(model.device)
     logits = model(tokens[:, :-1], use_cache=False).logits
@@ -56,7 +57,7 @@ class Learner:
             fused=machine.device.type in ("cpu", "cuda"),
         )
 
-    def step(self, batch: Tokens, seed: int) -> None:
+    def step(self, batch: TokenIds, seed: int) -> None:
         """Every process is given the whole batch."""
         self._gradients.zero_()
         loss = torch.zeros((), device=self.machine.device)
@@ -72,7 +73,7 @@ class Learner:
         self._optimiser.step()
         self.losses.append(loss.item() if norm.isfinite() else math.nan)
 
-    def _backward(self, windows: Tokens, targets: int) -> torch.Tensor:
+    def _backward(self, windows: TokenIds, targets: int) -> torch.Tensor:
         with self.machine.autocast():
             loss = summed_loss(self.model, windows) / targets
         torch.autograd.backward(loss)
@@ -80,11 +81,8 @@ class Learner:
 
     def save(self, path: Path) -> None:
         state = self.model.state_dict(), self._optimiser.state_dict(), self.losses
-        with staged(path) as part:
-            try:
-                torch.save(state, part)
-            except RuntimeError as error:  # how torch reports a full disk
-                raise OSError(error) from None
+        with staged(path, RuntimeError) as part:  # how torch reports a full disk
+            torch.save(state, part)
 
     def restore(self, path: Path) -> None:
         try:
@@ -102,7 +100,7 @@ class Training:
     """What all twins have in common."""
 
     recipe: Recipe
-    corpus: Corpus
+    corpus: TokenisedCorpus
     machine: Machine
 
     def run(self, model: Any, twin: Twin, checkpoint: Path) -> list[float]:

@@ -16,14 +16,15 @@ import icl_tasks
 from icl_tasks.analysis.intervals import score_table
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
+from icl_tasks.files import staged
 from icl_tasks.harness.catalogue import CUSTOM, VERSION, TaskId, find_task
 from icl_tasks.harness.registration import register
 from icl_tasks.harness.setup import Flags, Setup, set_up
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.samples import predictions_of
-from model_adapters.moattn.training.corpus import Corpus, Tokens
-from model_adapters.moattn.training.folder import Folder, Twin, staged
+from model_adapters.moattn.training.corpus import TokenIds, TokenisedCorpus
+from model_adapters.moattn.training.folder import Folder, Twin
 from model_adapters.moattn.training.loop import Training, summed_loss
 from model_adapters.moattn.training.models import load
 from model_adapters.moattn.training.recipe import Recipe
@@ -42,7 +43,7 @@ class Scores:
     """For each task, a table of demonstration seeds by examples."""
 
 
-def task_records(recipe: Recipe, corpus: Corpus) -> Records:
+def task_records(recipe: Recipe, corpus: TokenisedCorpus) -> Records:
     """Loads the tasks and tries their prompts, so that they fail before any training."""
     metadata = {"tokenizer": corpus.tokenizer, "max_length": recipe.window}
     records = {}
@@ -106,7 +107,7 @@ def score(twin: Twin, output: Folder, records: Records, training: Training) -> S
 
 
 @torch.no_grad()
-def held_out_loss(model: Any, windows: Tokens, batch_size: int, length: int) -> float:
+def held_out_loss(model: Any, windows: TokenIds, batch_size: int, length: int) -> float:
     """The mean loss with each window cut into pieces of `length`. The targets never change."""
     total = sum(
         summed_loss(model, windows[row : row + batch_size, start : start + length + 1]).item()

@@ -8,22 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 
 from icl_tasks.analysis.momentum import MomentumResults, write_momentum
 from icl_tasks.errors import IclError
+from icl_tasks.files import sha256_of, staged
 from model_adapters.moattn.training.comparison import compare_accuracy, compare_perplexity
-from model_adapters.moattn.training.corpus import Corpus, write_corpus
-from model_adapters.moattn.training.folder import Folder, Twin, staged
+from model_adapters.moattn.training.corpus import TokenisedCorpus, write_corpus
+from model_adapters.moattn.training.folder import Folder, Twin
 from model_adapters.moattn.training.loop import Training
 from model_adapters.moattn.training.machine import Machine
 from model_adapters.moattn.training.models import check_pretrained, initial_model, starting_model
 from model_adapters.moattn.training.recipe import SCORING, Recipe
 from model_adapters.moattn.training.scoring import LOSSES, Records, Scores, score, task_records
-from model_adapters.moattn.training.sources import Source, digest
+from model_adapters.moattn.training.sources import Source
 
 
 @dataclass(frozen=True)
-class Study:
+class TwinStudy:
     """For each seed, one plain model and one twin for each eta."""
 
     recipe: Recipe
@@ -37,14 +39,14 @@ class Study:
         return [twin for twin in twins if not self.folder.model(twin).exists()]
 
 
-def run_study(study: Study, machine: Machine) -> MomentumResults | None:
+def train_twins(study: TwinStudy, machine: Machine) -> MomentumResults | None:
     """All processes train. The first also prepares and scores, and only it has results."""
     leads = machine.processes.is_main_process
     settings = _settings(study) if leads else {}
     with study.folder.claimed(settings) if leads else nullcontext():
         records = _prepare(study, machine) if leads else {}
         machine.processes.wait_for_everyone()
-        training = Training(study.recipe, Corpus.open(study.folder.corpus), machine)
+        training = Training(study.recipe, TokenisedCorpus.open(study.folder.corpus), machine)
         try:
             for twin in study.untrained():
                 _train(twin, study.folder, training)
@@ -57,7 +59,7 @@ def run_study(study: Study, machine: Machine) -> MomentumResults | None:
             ) from None
 
 
-def _settings(study: Study) -> dict[str, Any]:
+def _settings(study: TwinStudy) -> dict[str, Any]:
     """All that decides the weights, besides seed, eta and machine."""
     recipe = study.recipe
     if recipe.pretrained:
@@ -65,7 +67,8 @@ def _settings(study: Study) -> dict[str, Any]:
     settings = recipe.model_dump(mode="json", exclude=SCORING)
     for key in ("pretrained", "tokenizer"):
         if isinstance(name := settings[key], str) and Path(name).is_dir():
-            settings[key] = {name: digest(Path(name), deep=False)}
+            files = sorted(filter(Path.is_file, Path(name).glob("[!.]*")))
+            settings[key] = {name: sha256_of(*files)}
     names: dict[str, str] = {}
     for source in study.sources:
         if (identity := source.identity()) in names:
@@ -76,12 +79,12 @@ def _settings(study: Study) -> dict[str, Any]:
     return settings | {"data": {name: identity for identity, name in names.items()}}
 
 
-def _prepare(study: Study, machine: Machine) -> Records:
+def _prepare(study: TwinStudy, machine: Machine) -> Records:
     recipe, folder = study.recipe, study.folder
     if not folder.corpus.exists():
         with staged(folder.corpus) as part:
             write_corpus(part, study.sources, recipe)
-    corpus = Corpus.open(folder.corpus)
+    corpus = TokenisedCorpus.open(folder.corpus)
     print(
         f"Each model sees {recipe.tokens:,} tokens, in {recipe.tokens / len(corpus.training):.2g} "
         f"epochs over {len(corpus.training):,}. {corpus.held_out[:, 1:].size:,} are held out.",
@@ -91,12 +94,12 @@ def _prepare(study: Study, machine: Machine) -> Records:
     for twin in study.untrained():
         folder.hold_to("conditions.json", _conditions(recipe, corpus, machine))
         if not folder.initial(twin.seed).exists():
-            with staged(folder.initial(twin.seed)) as part:
+            with staged(folder.initial(twin.seed), SafetensorError) as part:
                 initial_model(recipe, corpus.tokenizer, twin.seed).save_pretrained(part)
     return records
 
 
-def _conditions(recipe: Recipe, corpus: Corpus, machine: Machine) -> dict[str, Any]:
+def _conditions(recipe: Recipe, corpus: TokenisedCorpus, machine: Machine) -> dict[str, Any]:
     """What twins must share, though a finished folder can be scored anywhere."""
     always = {"precision": str(machine.precision), "training_tokens": len(corpus.training)}
     of_draws = {
@@ -111,7 +114,7 @@ def _train(twin: Twin, folder: Folder, training: Training) -> None:
     model = starting_model(folder.initial(twin.seed), twin.eta)
     losses = training.run(model, twin, folder.checkpoint(twin))
     if training.machine.processes.is_main_process:
-        with staged(folder.model(twin)) as part:
+        with staged(folder.model(twin), SafetensorError) as part:
             model.save_pretrained(part)
             training.corpus.tokenizer.save_pretrained(part)
             (part / LOSSES).write_text("".join(f"{loss}\n" for loss in losses))
@@ -119,7 +122,7 @@ def _train(twin: Twin, folder: Folder, training: Training) -> None:
 
 
 def _conclude(
-    study: Study, training: Training, settings: dict[str, Any], records: Records
+    study: TwinStudy, training: Training, settings: dict[str, Any], records: Records
 ) -> MomentumResults:
     def scores(eta: float | None) -> list[Scores]:
         return [score(Twin(seed, eta), study.folder, records, training) for seed in study.seeds]

@@ -161,7 +161,7 @@ def test_a_kill_at_every_write_changes_no_bit(train, finished, tmp_path, steps, 
         for file in filter(Path.is_file, (part, *part.rglob("*"))):
             file.write_bytes(file.read_bytes()[:20])
         shutil.copytree(out, kept)
-        debris.append(part.name)
+        debris.append(target.name)
         raise Killed
 
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
@@ -174,11 +174,11 @@ def test_a_kill_at_every_write_changes_no_bit(train, finished, tmp_path, steps, 
         except Killed:
             shutil.rmtree(out)
             kept.rename(out)
-    assert {".tokens.part", ".plain.checkpoint.part", ".eta-0.5.part"} < set(debris)
+    assert {"tokens", "plain.checkpoint", "eta-0.5"} < set(debris)
     assert len(steps) == 2 * 2 * 6  # each is lost once
     for name in ("plain/model.safetensors", "eta-0.5/model.safetensors", "eta-0.5/losses.txt"):
         assert (out / "seed-0" / name).read_bytes() == (finished[0] / "seed-0" / name).read_bytes()
-    assert not list(out.rglob("*checkpoint*"))
+    assert not [*out.rglob("*checkpoint*"), *out.rglob("*.part")]
 
 
 def test_twins_can_start_from_a_pretrained_model(train, tiny, tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from icl_tasks.errors import IclError
 from model_adapters.moattn.training import corpus, sources
-from model_adapters.moattn.training.corpus import Corpus, write_corpus
+from model_adapters.moattn.training.corpus import TokenisedCorpus, write_corpus
 from model_adapters.moattn.training.passages import cut, split_sources
 from model_adapters.moattn.training.recipe import read_recipe
 from model_adapters.moattn.training.sources import END, find_sources
@@ -34,7 +34,7 @@ def build(folder, *texts):
     for place, text in enumerate(texts):
         (folder / f"{place}.txt").write_text(text)
     write_corpus(folder / "tokens", find_sources([str(folder)], None), RECIPE)
-    return Corpus.open(folder / "tokens")
+    return TokenisedCorpus.open(folder / "tokens")
 
 
 @pytest.fixture(scope="module")
