@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from model_adapters.architectures import last_feed_forward
-from model_adapters.logits import scored_rows
-from model_adapters.prefix_tree import cut_into_passes
-from model_adapters.sequences import Scored
+from model_adapters.engine.logits import scored_rows
+from model_adapters.engine.prefix_tree import cut_into_passes
+from model_adapters.engine.sequences import TokenSequence
 
 
-def needed_flops(model: Any, sequences: Iterable[Scored]) -> float:
+def needed_flops(model: Any, sequences: Iterable[TokenSequence]) -> float:
     """Matrix products only, with each node of the prefix tree once and no masked attention."""
     (tree,) = cut_into_passes(sequences, sys.maxsize, 1)
     config, head = model.config, model.get_output_embeddings().weight.numel()

@@ -10,6 +10,10 @@ MOVED = {
     "icl_tasks.study.report": "icl_tasks.report",
     "icl_tasks.study.report.experiments": "icl_tasks.report.experiments",
     "icl_tasks.study.report.legend": "icl_tasks.report.legend",
+    "model_adapters.dual.anatomy": "model_adapters.architectures",
+    "model_adapters.prefix_scorer": "model_adapters.engine.prefix_scorer",
+    "model_adapters.routing": "model_adapters.engine.routing",
+    "model_adapters.tree_scorer": "model_adapters.engine.tree_scorer",
 }
 
 

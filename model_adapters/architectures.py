@@ -1,19 +1,20 @@
-"""What is known of each architecture. The tests hold each one listed here to stock `hf`.
+"""All that is known of each architecture: how it can share a prefix, and where its parts are.
 
-A tree is exact if tokens meet only in attention and positions come from `position_ids`.
+The tests hold each architecture that is listed here to stock `hf`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 
-from model_adapters.moattn.model import MODELS as MOMENTUM_MODELS
-from model_adapters.patching import replaced
-from model_adapters.tree_attention import Rule, attend
+from icl_tasks.errors import IclError
+from model_adapters.attributes import replaced
 
 TREE = frozenset(
     {
@@ -42,6 +43,7 @@ TREE = frozenset(
         "xglm",
     }
 )
+"""Those that run a prefix tree: tokens meet only in attention, at their `position_ids`."""
 
 PREFIX_ONLY = {
     "bloom": "ALiBi takes positions from the order of the tokens",
@@ -49,12 +51,67 @@ PREFIX_ONLY = {
     "falcon": "it does not use transformers' attention interface",
     "gpt_neo": "it does not use transformers' attention interface",
 }
+"""Those that can only reuse a prefix through their own cache, and why."""
+
+DROPOUTS = {"gpt2": ("embd_pdrop", "attn_pdrop", "resid_pdrop"), "llama": ("attention_dropout",)}
+"""The families that `icl-eval train` builds, and the names of their dropout rates."""
+
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+"""What a model may call its cache."""
+
+BEYOND_SDPA = ("softcap", "s_aux", "position_bias")
+"""Arguments of attention that only a model's eager kernel knows. `s_aux` holds attention sinks."""
 
 _SCALED_LOGITS = ("cohere", "granite")
 
+Outputs = Callable[[Tensor, Any], Tensor]
+"""From the indices of a projection's outputs, and its attention module, to those that may move."""
+
+
+def _all(index: Tensor, _: Any) -> Tensor:
+    return index >= 0
+
+
+def _after_queries(index: Tensor, attention: Any) -> Tensor:
+    return index >= int(attention.config.num_attention_heads * attention.head_dim)
+
+
+def _interleaved(index: Tensor, attention: Any) -> Tensor:
+    """Each head has its query, key and value side by side."""
+    return index // int(attention.head_size) % 3 > 0
+
 
 @dataclass(frozen=True)
-class Limit:
+class Anatomy:
+    """Where an architecture keeps the parts that are recorded or finetuned.
+
+    `attention` names a child of a block, `projections` children of that, and `before_head` modules
+    of the whole model.
+    """
+
+    attention: str = "self_attn"
+    projections: tuple[str, ...] = ("k_proj", "v_proj")
+    keys_and_values: Outputs = _all
+    before_head: tuple[str, ...] = ("model.norm",)
+    """What comes between the last block and the output layer. A model may lack some."""
+
+
+_LIKE_LLAMA = ("llama", "gemma", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
+
+ANATOMIES = dict.fromkeys(_LIKE_LLAMA, Anatomy()) | {
+    "gpt2": Anatomy("attn", ("c_attn",), _after_queries, ("transformer.ln_f",)),
+    "gpt_neox": Anatomy(
+        "attention", ("query_key_value",), _interleaved, ("gpt_neox.final_layer_norm",)
+    ),
+    "gptj": Anatomy("attn", before_head=("transformer.ln_f",)),
+    "opt": Anatomy(before_head=("model.decoder.final_layer_norm", "model.decoder.project_out")),
+    "phi3": Anatomy(projections=("qkv_proj",), keys_and_values=_after_queries),
+    "xglm": Anatomy(before_head=("model.layer_norm",)),
+}
+
+
+@dataclass(frozen=True)
+class LengthLimit:
     """Sharing is exact for sequences of up to `tokens` input tokens, and `reason` says why."""
 
     tokens: int
@@ -62,19 +119,20 @@ class Limit:
 
 
 def listed_type(model: Any) -> str | None:
-    """None for an architecture that is not listed, a subclass, remote code or a PEFT adapter.
+    """The name under which the model is listed in `TREE` or `PREFIX_ONLY`.
 
-    A momentum model has its family's type: its layers follow the tree by themselves.
+    None for any other architecture, a subclass, remote code or a PEFT adapter. A class of our own
+    that follows the tree by itself, as a momentum model does, names its family in `listed_as`.
     """
-    for plain, with_momentum in MOMENTUM_MODELS.items():
-        if type(model) is with_momentum:
-            return str(plain.config_class.model_type)
+    if family := vars(type(model)).get("listed_as"):
+        return str(family)
     name = str(model.config.model_type)
     stock = type(model).__module__.startswith("transformers.models.")
     return name if stock and (name in TREE or name in PREFIX_ONLY) else None
 
 
 def why_never_shared(model: Any) -> str | None:
+    """Why no prefix of this model can be computed apart from what follows it, if so."""
     config = model.config.get_text_config(decoder=True)
     causal = getattr(config, "is_causal", True)
     if getattr(config, "use_bidirectional_attention", False) is True or not causal:
@@ -88,14 +146,14 @@ def why_never_shared(model: Any) -> str | None:
 
 
 def why_no_tree(model: Any) -> str | None:
-    """What a trial would miss, since it shows only in a pass of thousands of tokens."""
+    """Why the model cannot run a tree, where that would show only in a pass of many tokens."""
     if getattr(model.config.get_text_config(decoder=True), "attn_temperature_tuning", False):
         return "it scales queries by their place in the pass"
     return None
 
 
-def length_limit(model: Any) -> Limit | None:
-    """None if sharing is as exact at any length."""
+def length_limit(model: Any) -> LengthLimit | None:
+    """The length beyond which sharing would change a score, if there is one."""
     config, limits = model.config.get_text_config(decoder=True), []
     for rope in _rope_settings(config):
         # These two choose their frequencies from the longest position in the pass.
@@ -105,15 +163,15 @@ def length_limit(model: Any) -> Limit | None:
             length = rope["original_max_position_embeddings"]
         else:
             continue
-        limits.append(Limit(length, f"its rotary frequencies change beyond {length} tokens"))
+        limits.append(LengthLimit(length, f"its rotary frequencies change beyond {length} tokens"))
     if config.model_type == "xglm":
         length = config.max_position_embeddings
-        limits.append(Limit(length, f"its table of positions ends at {length} tokens"))
+        limits.append(LengthLimit(length, f"its table of positions ends at {length} tokens"))
     return min(limits, key=lambda limit: limit.tokens, default=None)
 
 
 def _rope_settings(config: Any) -> list[dict[str, Any]]:
-    """One set for the model, or one for each kind of layer."""
+    """The rotary settings: one set for the model, or one for each kind of layer."""
     settings = getattr(config, "rope_parameters", None) or {}
     return [settings, *(value for value in settings.values() if isinstance(value, dict))]
 
@@ -131,24 +189,79 @@ def last_feed_forward(model: Any) -> list[nn.Module]:
     """Modules of the last block that take each token alone, after its attention."""
     if not listed_type(model) or getattr(model.config, "output_router_logits", False):
         return []
-    blocks = next(module for module in model.modules() if isinstance(module, nn.ModuleList))
-    return [part for name, part in blocks[-1].named_children() if name in ("mlp", "fc1", "fc2")]
+    last = _blocks(model)[-1]
+    return [part for name, part in last.named_children() if name in ("mlp", "fc1", "fc2")]
+
+
+def slow_gelus(model: Any) -> list[nn.Module]:
+    """The modules of GPT-2's activation, which transformers spells out in eight operations."""
+    return [module for module in model.modules() if type(module) is NewGELUActivation]
+
+
+def new_model_settings(family: str, feed_forward: int | None) -> dict[str, Any]:
+    """The settings of a model to be trained that each family of `DROPOUTS` names in its own way."""
+    if family == "gpt2":
+        return {"n_inner": feed_forward, "activation_function": "gelu_pytorch_tanh"}
+    return {"intermediate_size": feed_forward}
+
+
+@dataclass(frozen=True)
+class ModelParts:
+    """One model's modules, first layer first."""
+
+    blocks: list[nn.Module]
+    attentions: list[nn.Module]
+    projections: dict[Any, Tensor]
+    """Those that make keys or values, and for each of their outputs whether it is one."""
+    read_out: nn.Sequential
+    """From a block's output to logits."""
+
+
+def find_parts(model: Any) -> ModelParts:
+    """Finds the modules that interventions act on, or refuses an unknown architecture."""
+    anatomy = ANATOMIES.get(listed_type(model) or "")
+    if anatomy is None:
+        raise IclError(
+            f"Finetuning and activation logs do not know the architecture "
+            f"{model.config.model_type!r} ({type(model).__name__}). They know the stock classes "
+            f"of {', '.join(sorted(ANATOMIES))}. Merge a PEFT adapter into its model first."
+        )
+    blocks = _blocks(model)
+    attentions = [block.get_submodule(anatomy.attention) for block in blocks]
+    projections = {
+        layer: anatomy.keys_and_values(torch.arange(_width(layer)), attention)
+        for attention in attentions
+        for layer in map(attention.get_submodule, anatomy.projections)
+    }
+    modules = dict(model.named_modules())
+    last = [modules[name] for name in anatomy.before_head if name in modules]
+    return ModelParts(
+        blocks, attentions, projections, nn.Sequential(*last, model.get_output_embeddings())
+    )
+
+
+def _width(layer: Any) -> int:
+    return int(getattr(layer, "out_features", None) or layer.nf)  # nf is that of GPT-2's Conv1D
+
+
+def _blocks(model: Any) -> list[nn.Module]:
+    return list(next(module for module in model.modules() if isinstance(module, nn.ModuleList)))
 
 
 @contextmanager
-def attention_routed(model: Any) -> Iterator[None]:
-    """XGLM computes attention in place. This sends it to `attend`, as the others do themselves."""
+def attention_routed(model: Any, attend: Callable[..., Any]) -> Iterator[None]:
+    """Sends XGLM's attention to `attend`. The others get there by transformers' interface."""
     with ExitStack() as stack:
         if listed_type(model) == "xglm":
             for module in (block.self_attn for block in model.model.layers):
                 # accelerate's hooks, which move tensors between devices, call _old_forward.
                 name = "_old_forward" if hasattr(module, "_old_forward") else "forward"
-                stack.enter_context(replaced(module, name, partial(_xglm_attention, module)))
+                stack.enter_context(replaced(module, name, partial(_xglm_forward, attend, module)))
         yield
 
 
-def _xglm_attention(
-    module: Any, states: Tensor, attention_mask: Rule, **_: Any
+def _xglm_forward(
+    attend: Callable[..., Any], module: Any, states: Tensor, attention_mask: Any, **_: Any
 ) -> tuple[Tensor, None]:
     heads = (
         projection(states).unflatten(-1, (module.num_heads, -1)).transpose(1, 2)

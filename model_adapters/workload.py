@@ -8,7 +8,7 @@ from typing import Any
 from lm_eval.api.instance import Instance
 
 from model_adapters.encoding import RequestEncoder
-from model_adapters.sequences import Result, Scored
+from model_adapters.engine.sequences import Likelihood, Patch, TokenSequence
 
 _PLAIN_CHUNK = 2048  # requests that hf's own path tokenises at a time
 
@@ -16,15 +16,21 @@ _PLAIN_CHUNK = 2048  # requests that hf's own path tokenises at a time
 class Workload:
     """The distinct requests, sorted. A key is an index into `copies`, which holds their places.
 
-    A request is tokenised only when its turn comes.
+    `patches` has each request's patch, if any has one. Equal texts under different patches are
+    different requests. A request is tokenised only when its turn comes.
     """
 
-    def __init__(self, lm: Any, requests: Sequence[Instance]) -> None:
+    def __init__(
+        self, lm: Any, requests: Sequence[Instance], patches: Sequence[Patch | None] = ()
+    ) -> None:
         self._lm, self._requests, self._encoder = lm, requests, RequestEncoder(lm)
         self._window: int = lm.max_length
-        pairs = [request.args for request in requests]
-        order = sorted(range(len(pairs)), key=pairs.__getitem__)
-        self.copies = [list(same) for _, same in itertools.groupby(order, key=pairs.__getitem__)]
+        self._patches = patches
+        self.has_patches = any(patch is not None for patch in patches)
+        texts = [request.args for request in requests]
+        identity = (_with_patches(texts, patches) if patches else texts).__getitem__
+        order = sorted(range(len(texts)), key=identity)
+        self.copies = [list(same) for _, same in itertools.groupby(order, key=identity)]
         self.keys = range(len(self.copies))
 
     def request(self, key: int) -> Instance:
@@ -33,20 +39,24 @@ class Workload:
     def instances(self, key: int) -> list[Instance]:
         return [self._requests[index] for index in self.copies[key]]
 
-    def answers(self, results: Iterable[Result]) -> list[tuple[float, bool]]:
-        """In the order of the requests."""
+    def answers(self, results: Iterable[Likelihood]) -> list[tuple[float, bool]]:
+        """The harness's answer for each request, in their order."""
         found = {i: (total, greedy) for key, total, greedy in results for i in self.copies[key]}
         return [found[index] for index in range(len(self._requests))]
 
-    def sequence(self, key: int) -> Scored:
+    def sequence(self, key: int) -> TokenSequence:
+        """Tokenises a request for the engine."""
         before, scored = self._encode(key)
-        return Scored(key, (before + scored)[-(self._window + 1) :], len(scored))  # hf's own cut
+        tokens = (before + scored)[-(self._window + 1) :]  # hf's own cut
+        patch = self._patches[self.copies[key][0]] if self._patches else None
+        return TokenSequence(key, tokens, len(scored), patch)
 
     def most_characters(self) -> int:
+        """The key of the request with the longest text."""
         return max(self.keys, key=lambda key: sum(map(len, self.request(key).args)))
 
-    def plainly(self, keys: Sequence[int]) -> Iterator[Result]:
-        """On `hf`'s own path."""
+    def plainly(self, keys: Sequence[int]) -> Iterator[Likelihood]:
+        """Scores these requests on `hf`'s own path."""
         for start in range(0, len(keys), _PLAIN_CHUNK):
             # hf misplaces a continuation that shares its logits with a longer one.
             by_length: defaultdict[int, dict[int, Any]] = defaultdict(dict)
@@ -55,10 +65,21 @@ class Workload:
                 by_length[len(scored)][key] = (None, before, scored)
             for chunk in by_length.values():
                 answers = self._lm._loglikelihood_tokens(list(chunk.values()), disable_tqdm=True)
-                yield from (Result(key, *found) for key, found in zip(chunk, answers, strict=True))
+                yield from (
+                    Likelihood(key, *found) for key, found in zip(chunk, answers, strict=True)
+                )
 
     def _encode(self, key: int) -> tuple[list[int], list[int]]:
         before, scored = self._encoder(self.request(key))
         for instance in self.instances(key):
             self._encoder.check_agreement(instance, len(before), len(scored))
         return before, scored
+
+
+def _with_patches(texts: Sequence[Any], patches: Sequence[Patch | None]) -> list[Any]:
+    """Puts a number for the patch between context and continuation, where it acts."""
+    numbers = {patch: number for number, patch in enumerate(dict.fromkeys(patches))}
+    return [
+        (context, numbers[patch], continuation)
+        for (context, continuation), patch in zip(texts, patches, strict=True)
+    ]

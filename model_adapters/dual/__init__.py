@@ -1,1 +1,1 @@
-"""What the `icl_dual_*` tasks need of a back end: finetuning, and a log of activations."""
+"""Runs the `icl_dual_*` tasks: chooses a learning rate, finetunes, scores and writes the log."""

@@ -4,9 +4,8 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,13 +15,11 @@ from icl_tasks.analysis.dual.log import Activations, LogWriter, Manifest, refuse
 from icl_tasks.harness.instance import DualInstance, DualRun
 from icl_tasks.protocol.prediction import divisors
 from model_adapters.cache_guard import fingerprint
-from model_adapters.dual.recorder import Probe, Recorded, Recorder
+from model_adapters.engine.sequences import Likelihood
+from model_adapters.engine_lm import EngineLM
+from model_adapters.interventions.recording import QuerySpan, Recorded, Recorder
 from model_adapters.moattn.config import MomentumConfig
-from model_adapters.sequences import Result
 from model_adapters.workload import Workload
-
-if TYPE_CHECKING:
-    from model_adapters.hf_icl import SharedPrefixLM
 
 _log = logging.getLogger(__name__)
 
@@ -35,11 +32,11 @@ class _Query:
     keys: list[int]
 
     @property
-    def probe(self) -> Probe:
+    def span(self) -> QuerySpan:
         request = self.instances[0].request
-        return Probe(len(request.before), len(request.before) + len(request.question.input) - 1)
+        return QuerySpan(len(request.before), len(request.before) + len(request.question.input) - 1)
 
-    def activations(self, recorded: Recorded, results: dict[int, Result]) -> Activations:
+    def activations(self, recorded: Recorded, results: dict[int, Likelihood]) -> Activations:
         first, requests = self.instances[0], [instance.request for instance in self.instances]
         totals = np.array([results[key].loglikelihood for key in self.keys])
         example = first.request.question.example
@@ -51,13 +48,13 @@ class _Query:
 
 
 def manifests_for(
-    lm: "SharedPrefixLM", runs: Sequence[DualRun], root: Path
+    lm: EngineLM, runs: Sequence[DualRun], root: Path, untrained: bool
 ) -> dict[DualRun, Manifest]:
-    """Refuses, before any work, a folder that holds another run."""
+    """Describes each run for its log, and refuses a folder that holds another run."""
     dtype: Any = lm.mixed_precision_dtype or lm.model.dtype
     model: dict[str, Any] = {
         "name": str(lm.model.name_or_path),
-        "untrained": lm.untrained,
+        "untrained": untrained,
         "architecture": lm.model.config.model_type,
         "dtype": str(dtype).removeprefix("torch."),
         "sha256": fingerprint(lm),
@@ -77,38 +74,37 @@ def manifests_for(
 
 
 def score_into_log(
-    lm: "SharedPrefixLM", work: Workload, trained: Sequence[Tensor], writer: LogWriter
-) -> list[Result]:
-    """`work` is of one task and seed. `trained` is for `Recorder`."""
+    lm: EngineLM, work: Workload, trained: Sequence[Tensor], writer: LogWriter
+) -> list[Likelihood]:
+    """Scores the requests of one task and seed, and logs them. `trained` is for `Recorder`."""
     queries, first = _queries(work), work.request(0)
     assert isinstance(first, DualInstance)
     demos = (
         first.run.demonstrations[first.request.seed].positions if first.run.setting == "icl" else ()
     )
-    probes = {query.keys[0]: query.probe for query in queries.values()}
+    spans = {query.keys[0]: query.span for query in queries.values()}
     users = Counter(query.keys[0] for query in queries.values())
     waiting: defaultdict[int, set[int]] = defaultdict(set)
     for example, query in queries.items():
         for key in query.keys:
             waiting[key].add(example)
-    found: dict[int, Recorded] = {}
-    results: dict[int, Result] = {}
-    walk = partial(Recorder, probes=probes, found=found, demos=demos, trained=trained)
-    for result in lm.score(work, first.task_name, walk):
+    results: dict[int, Likelihood] = {}
+    recorder = Recorder(lm.model, spans, demos, trained)
+    for result in lm.score(work, first.task_name, [recorder]):
         results[result.key] = result
         for example in sorted(waiting.pop(result.key)):
             query = queries[example]
             if all(key in results for key in query.keys):
-                writer.add(example, query.activations(found[query.keys[0]], results))
+                writer.add(example, query.activations(recorder.found[query.keys[0]], results))
                 users[query.keys[0]] -= 1
                 if not users[query.keys[0]]:
-                    del found[query.keys[0]]
+                    del recorder.found[query.keys[0]]
     writer.flush()
     return list(results.values())
 
 
 def _queries(work: Workload) -> dict[int, _Query]:
-    """By place in the evaluation set. Examples with the same text share their keys."""
+    """Groups the requests by evaluation example. Examples with the same text share their keys."""
     options: defaultdict[int, dict[int, tuple[Any, int]]] = defaultdict(dict)
     for key in work.keys:
         for instance in work.instances(key):

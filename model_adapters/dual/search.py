@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,17 +10,15 @@ from icl_tasks.errors import IclError
 from icl_tasks.harness.instance import DualRun, dual_requests
 from icl_tasks.protocol.dual import Demonstrations, Question
 from icl_tasks.protocol.prediction import Verdict, divisors
-from model_adapters.dual.finetuning import DivergedError, finetuned
+from model_adapters.engine_lm import EngineLM
+from model_adapters.interventions.finetuning import DivergedError, finetuned
 from model_adapters.workload import Workload
-
-if TYPE_CHECKING:
-    from model_adapters.hf_icl import SharedPrefixLM
 
 _log = logging.getLogger(__name__)
 
 
-def best_rate(lm: "SharedPrefixLM", run: DualRun) -> float:
-    """The most accurate over all seeds. The lower log-loss wins a tie."""
+def best_rate(lm: EngineLM, run: DualRun) -> float:
+    """Finds the rate that is most accurate over all seeds. The lower log-loss wins a tie."""
     held_out = {seed: run.experiment.held_out(seed) for seed in run.demonstrations}
     merits = {}
     for rate in run.rates:
@@ -44,7 +41,7 @@ def best_rate(lm: "SharedPrefixLM", run: DualRun) -> float:
 
 
 def _verdicts(
-    lm: "SharedPrefixLM",
+    lm: EngineLM,
     run: DualRun,
     drawn: Demonstrations,
     rate: float,

@@ -30,7 +30,7 @@ from model_adapters.moattn.momentum import plan_momentum
 
 
 class MomentumModel(PreTrainedModel):
-    """What the families share."""
+    """Makes a family's model one with momentum attention, as its first base class."""
 
     def __init__(self, config: Any) -> None:
         checked_eta(getattr(config, "eta", None))
@@ -40,16 +40,18 @@ class MomentumModel(PreTrainedModel):
 
     @classmethod
     def is_custom_code(cls) -> bool:
-        """For custom code, `initialize_weights` would skip GPT-2's scaling by depth."""
+        """Passes for stock code, or `initialize_weights` would skip GPT-2's scaling by depth."""
         return cls.is_remote_code()
 
 
 class MoAttnGPT2ForCausalLM(MomentumModel, GPT2LMHeadModel):
     config: MoAttnGPT2Config
+    listed_as = "gpt2"
 
 
 class MoAttnLlamaForCausalLM(MomentumModel, LlamaForCausalLM):
     config: MoAttnLlamaConfig
+    listed_as = "llama"
 
 
 MODELS: dict[Any, Any] = {
@@ -84,7 +86,7 @@ def with_momentum(model: PreTrainedModel, eta: float) -> PreTrainedModel:
 
 
 def _switch_attention(model: Any) -> None:
-    """The layers keep their weights, so one seed gives a plain and a momentum model the same."""
+    """Gives each attention layer its momentum class. It keeps the weights that a seed drew."""
     layers = [module for module in model.modules() if type(module) in _LAYERS]
     if len(layers) < model.config.num_hidden_layers:
         raise IclError("Momentum needs the family's own attention layers, and some were replaced.")
@@ -97,7 +99,7 @@ def _switch_attention(model: Any) -> None:
 def _hand_down(
     names: tuple[str, ...], body: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """transformers passes an unknown keyword on to every attention layer."""
+    """Adds the keyword `momentum` to a call, and transformers hands it to each attention layer."""
     given = dict(zip(names, args, strict=False)) | kwargs
     if given.get("input_ids") is None and given.get("inputs_embeds") is None:
         return args, kwargs  # the model refuses this in its own words

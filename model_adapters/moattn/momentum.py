@@ -14,11 +14,11 @@ from transformers import Cache
 from transformers.utils.generic import is_flash_attention_requested
 
 from icl_tasks.errors import IclError
+from model_adapters.engine.attention import walk_of
 from model_adapters.moattn.config import checked_eta
 from model_adapters.moattn.decay import Decay, without_autocast
 from model_adapters.moattn.scan import plan_scan, scanned
 from model_adapters.moattn.tree import TreeSum
-from model_adapters.tree_attention import walk_of
 
 Momentum = Callable[[Tensor, Tensor, int], Tensor]
 """From a layer's new values (batch, token, head, size), those with the cached ones before them

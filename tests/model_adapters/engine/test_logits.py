@@ -3,9 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model_adapters import logits as module
-from model_adapters.logits import OutputLayer, read_logits
-from model_adapters.sequences import Read
+from model_adapters.engine import logits as module
+from model_adapters.engine.logits import OutputLayer, read_logits
+from model_adapters.engine.sequences import Read
 
 
 @given(st.randoms(use_true_random=False), st.integers(1, 40))

@@ -6,17 +6,18 @@ from collections import defaultdict
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model_adapters.prefix_tree import cut_into_passes
-from model_adapters.sequences import Scored
+from model_adapters.engine.prefix_tree import cut_into_passes
+from model_adapters.engine.sequences import TokenSequence
 
 
 @st.composite
 def sequence_sets(draw):
     token_lists = draw(st.lists(st.lists(st.integers(0, 2), min_size=2, max_size=12), max_size=25))
+    patches = st.sampled_from([None, "a", "b"] if draw(st.booleans()) else [None])
     if draw(st.booleans()):
         token_lists.sort()
     return [
-        Scored(key, tokens, draw(st.integers(1, len(tokens) - 1)))
+        TokenSequence(key, tokens, draw(st.integers(1, len(tokens) - 1)), draw(patches))
         for key, tokens in enumerate(token_lists)
     ]
 
@@ -26,7 +27,9 @@ def test_each_scored_token_is_read_once_after_exactly_its_own_prefix(sequences, 
     cache, reads, finished = [], defaultdict(list), []
     for current in cut_into_passes(sequences, size, packs):
         assert len(current.packs) <= packs
-        tokens, seen = iter(current.tokens), []
+        patches = {row: patch for patch, rows in current.patched.items() for row in rows}
+        tokens = ((token, patches.get(row)) for row, token in enumerate(current.tokens))
+        seen = []
         for pack in current.packs:
             assert 0 < len(pack) <= size
             cache = [cache[slot] for slot in pack.kept] + list(itertools.islice(tokens, len(pack)))
@@ -42,17 +45,29 @@ def test_each_scored_token_is_read_once_after_exactly_its_own_prefix(sequences, 
     assert finished == [sequence.key for sequence in sequences]
     for s in sequences:
         ends = range(len(s.tokens) - s.count + 1, len(s.tokens) + 1)
-        assert reads[s.key] == [s.tokens[:end] for end in ends]
+        own = [(token, s.patch if i == s.first_read else None) for i, token in enumerate(s.tokens)]
+        assert reads[s.key] == [[*own[: end - 1], s.tokens[end - 1]] for end in ends]
 
 
 @given(st.sets(st.tuples(*[st.integers(0, 2)] * 6), min_size=1), st.integers(1, 30))
 def test_sorted_sequences_compute_each_node_of_their_tree_once(contexts, size):
-    sequences = [Scored(key, [*context, 9], 1) for key, context in enumerate(sorted(contexts))]
+    sequences = [
+        TokenSequence(key, [*context, 9], 1) for key, context in enumerate(sorted(contexts))
+    ]
     nodes = {context[:end] for context in contexts for end in range(1, 7)}
     assert sum(len(each.tokens) for each in cut_into_passes(sequences, size, 2)) == len(nodes)
 
 
+def test_sequences_share_all_that_comes_before_their_patches():
+    sequences = [
+        TokenSequence(key, [1, 2, 3, 4, option, 9], 2, patch)
+        for key, (patch, option) in enumerate(itertools.product("abc", (5, 6)))
+    ]
+    (only,) = cut_into_passes(sequences, 64, 1)
+    assert only.tokens == [1, 2, 3] + [4, 5, 6] * 3
+
+
 def test_an_endless_stream_never_holds_more_than_a_path_and_a_pack():
-    endless = (Scored(n, [7] * 50 + [n // 10, n, 1, 2], 2) for n in itertools.count())
+    endless = (TokenSequence(n, [7] * 50 + [n // 10, n, 1, 2], 2) for n in itertools.count())
     passes = itertools.islice(cut_into_passes(endless, 16, 3), 200)
     assert max(len(pack.ends) for each in passes for pack in each.packs) <= 53 + 16

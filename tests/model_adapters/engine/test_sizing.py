@@ -8,7 +8,7 @@ import torch
 from helpers.against_hf import assert_same_as_hf, notices, random_pairs
 from helpers.support import as_requests, tiny_model
 from icl_tasks.errors import IclError
-from model_adapters import sizing
+from model_adapters.engine import sizing
 from model_adapters.hf_icl import SharedPrefixLM
 
 REQUESTS = as_requests(random_pairs(random.Random(0), count=300))
@@ -97,7 +97,7 @@ def test_the_cpus_own_refusal_counts_as_out_of_memory():
     def score(size):
         yield torch.empty(2**60 if size.batch > 1 else 1, dtype=torch.uint8)
 
-    assert len(list(sizing.shrinking(score, sizing.Size(8, 2)))) == 1
+    assert len(list(sizing.shrinking(score, sizing.PassSize(8, 2)))) == 1
 
 
 class Waits(torch.overrides.TorchFunctionMode):

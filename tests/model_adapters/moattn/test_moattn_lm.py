@@ -14,13 +14,13 @@ from helpers.against_hf import assert_same_as_hf, notices, random_pairs
 from helpers.support import DEVICE, as_requests, evaluate, save, tiny_model
 from icl_tasks.errors import IclError
 from icl_tasks.harness.tokenizer import view_model
+from model_adapters.engine.sequences import TokenSequence
+from model_adapters.engine.shortcuts import Shortcuts
+from model_adapters.engine.sizing import PassSize
+from model_adapters.engine.tree_scorer import score_tree
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.lm import MoAttnLM
-from model_adapters.sequences import Scored
-from model_adapters.shortcuts import Shortcuts
-from model_adapters.sizing import Size
-from model_adapters.tree_scorer import score_tree
 
 REQUESTS = as_requests(random_pairs(random.Random(0), count=8))
 
@@ -55,7 +55,9 @@ def test_shared_equals_unshared(tokenizer, family, eta, pack_size, batch_size):
     assert Shortcuts(model)._last
 
 
-@pytest.mark.parametrize("size", [Size(3, 2), Size(64, 3), Size(50, 7), Size(512, 16)])
+@pytest.mark.parametrize(
+    "size", [PassSize(3, 2), PassSize(64, 3), PassSize(50, 7), PassSize(512, 16)]
+)
 @torch.no_grad()
 def test_deep_trees_across_chunks_packs_and_passes(size):
     model, rng = (
@@ -70,7 +72,9 @@ def test_deep_trees_across_chunks_packs_and_passes(size):
             stem[: rng.choice([0, len(stem), *rng.choices(range(len(stem)), k=4)])] + grown
         )
     paths = sorted(paths[1:])
-    sequences = [Scored(key, p, rng.randint(1, min(len(p) - 1, 9))) for key, p in enumerate(paths)]
+    sequences = [
+        TokenSequence(key, p, rng.randint(1, min(len(p) - 1, 9))) for key, p in enumerate(paths)
+    ]
     found = {key: score for key, score, _ in score_tree(model, sequences, size)}
     for sequence in sequences:
         ids = torch.tensor([sequence.tokens], device=DEVICE)

@@ -8,28 +8,27 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import NewGELUActivation
 
 from model_adapters import architectures
-from model_adapters.logits import OutputLayer
-from model_adapters.patching import replaced
+from model_adapters.attributes import replaced
+from model_adapters.engine.logits import OutputLayer
 
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
 
 class Shortcuts:
-    """Those that apply to `model`."""
+    """Makes a model's passes cheaper: a fused GELU, and its last layers only on scored rows."""
 
     def __init__(self, model: Any) -> None:
         self._head = architectures.bare_output_layer(model) if model.device.type == "cpu" else None
         self._output_layer = OutputLayer(self._head) if self._head else None
-        self._activations = [m for m in model.modules() if type(m) is NewGELUActivation]
+        self._activations = architectures.slow_gelus(model)
         self._last = architectures.last_feed_forward(model)
 
     @contextmanager
     def for_rows(self, rows: Tensor) -> Iterator[None]:
-        """For one call of the model on one sequence, of whose outputs only `rows` are used."""
+        """Applies them to one call on one sequence, of whose outputs only `rows` are used."""
         forwards: dict[nn.Module, Callable[..., Tensor]] = dict.fromkeys(self._activations, _gelu)
         forwards |= {module: partial(_on_rows, module.forward, rows) for module in self._last}
         if self._head:
@@ -45,7 +44,7 @@ class Shortcuts:
 
 
 def _on_rows(forward: Callable[[Tensor], Tensor], rows: Tensor, states: Tensor) -> Tensor:
-    """No later layer attends to the last one's output, so the other rows can stay zero."""
+    """Runs `forward` on `rows` only. The others stay zero, since no later layer reads them."""
     # Mixtures of experts cannot run on no rows at all.
     rows = rows.to(states.device) if len(rows) else states.new_zeros(1, dtype=torch.long)
     some = forward(states.index_select(-2, rows))
@@ -54,7 +53,7 @@ def _on_rows(forward: Callable[[Tensor], Tensor], rows: Tensor, states: Tensor) 
 
 
 def _gelu(x: Tensor) -> Tensor:
-    """GPT-2's activation, which transformers spells out in eight operations."""
+    """GPT-2's activation, in as few operations as the device allows."""
     if x.device.type != "cpu" or x.dtype != torch.float32:
         return nn.functional.gelu(x, approximate="tanh")
     # (1 + tanh u) / 2 is sigmoid 2u, and a CPU has the faster sigmoid.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from model_adapters.sequences import Read
+from model_adapters.engine.sequences import Read
 
 _BUFFER_BYTES = 2**26
 _VOCABULARY_BLOCK = 1024
@@ -14,7 +14,7 @@ _SOFTMAX_ROWS = {"cpu": 16}  # few enough to stay in its cache
 
 
 class OutputLayer:
-    """For a CPU, where it takes half the time of one large product into new memory."""
+    """Computes logits block by block into one buffer, which on a CPU takes half the time."""
 
     def __init__(self, head: nn.Linear) -> None:
         self._head = head
@@ -34,6 +34,7 @@ class OutputLayer:
 
 
 def scored_rows(reads: Sequence[Read]) -> list[int]:
+    """The rows of a pass whose logits are needed, in order."""
     return sorted({read.row for read in reads})
 
 

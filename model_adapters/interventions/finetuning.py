@@ -17,17 +17,19 @@ from transformers.pytorch_utils import Conv1D
 
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.dual import Demonstrations, Descent, Tokens
-from model_adapters.dual.anatomy import Parts, dissect
-from model_adapters.patching import replaced
+from model_adapters.architectures import ModelParts, find_parts
+from model_adapters.attributes import replaced
 
 _LOSS_SCALE = 64  # keeps float16 gradients from underflowing, and rounds nothing
 _CHECKED_DEMOS = 8
 _DIVERGED = 1.25  # the loss on demonstrations after training on them, over that before
 
-Loss = Callable[[Any, Parts, Tensor], Tensor]
+Loss = Callable[[Any, ModelParts, Tensor], Tensor]
 
 
 class DivergedError(IclError):
+    """The learning rate is too high."""
+
     def __init__(self, rate: float, sign: str) -> None:
         super().__init__(
             f"Finetuning diverged at the learning rate {rate:g}: {sign}. Lower icl_ft_lr, to "
@@ -43,8 +45,8 @@ def finetuned(
     descent: Descent,
     before_step: Callable[[Tokens], None] = lambda _: None,
 ) -> Iterator[None]:
-    """Inside the block, `model` has been trained on the demonstrations."""
-    parts = dissect(model)
+    """Trains `model` on the demonstrations, for the length of the block."""
+    parts = find_parts(model)
     sequences = [drawn.bos.tokens + demo.answered for demo in drawn.demos]
 
     def loss(tokens: Tokens) -> Tensor:
@@ -88,7 +90,7 @@ def _mean_loss(loss: Callable[[Tokens], Tensor], sequences: Sequence[Tokens]) ->
 
 @contextmanager
 def _standing_in(layer: Any, moving: Tensor, rate: float) -> Iterator[list[nn.Parameter]]:
-    """Copies of the layer's weights, each of which descends as soon as it has a gradient."""
+    """Swaps in copies of the layer's weights, each of which descends once it has a gradient."""
     _check_trainable(layer)
     copies = {
         name: nn.Parameter(weight.detach().to(torch.float32, copy=True))
@@ -130,12 +132,12 @@ def _check_trainable(layer: Any) -> None:
         )
 
 
-def _plain_loss(model: Any, _: Parts, tokens: Tensor) -> Tensor:
+def _plain_loss(model: Any, _: ModelParts, tokens: Tensor) -> Tensor:
     return _cross_entropy(model(input_ids=tokens, use_cache=False).logits, tokens)
 
 
-def _layer_causal_loss(model: Any, parts: Parts, tokens: Tensor) -> Tensor:
-    """Deutch et al. 2024: each block learns from its own output, and from no later block's."""
+def _layer_causal_loss(model: Any, parts: ModelParts, tokens: Tensor) -> Tensor:
+    """Deutch et al.'s loss: each block learns from its own output, and from no later block's."""
     outputs: list[Tensor] = []
 
     def keep(_block: nn.Module, _inputs: Any, output: Any) -> None:

@@ -7,7 +7,7 @@ The model keeps no cache and builds no mask. It hands each layer's queries, keys
 import bisect
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -17,16 +17,19 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from model_adapters.patching import replaced
-from model_adapters.prefix_tree import Pass
+from model_adapters.architectures import BEYOND_SDPA
+from model_adapters.attributes import replaced
+from model_adapters.engine.prefix_tree import Pass
 
-Rule = Callable[[Any, Any, Tensor, Tensor], Tensor]
+MaskRule = Callable[[Any, Any, Tensor, Tensor], Tensor]
 """From batch, head, query positions and key positions to whether the query sees the key."""
 
-_NAME = "icl_tree"
-_BEYOND_SDPA = ("softcap", "s_aux", "position_bias")  # s_aux holds attention sinks
+Observer = Callable[[Tensor, Tensor, Mapping[str, Any]], None]
+"""Is shown each layer's queries and keys (1, head, row, size), and attention's other arguments."""
 
-_ACTIVE: ContextVar["TreeAttention"] = ContextVar(_NAME)
+_NAME = "icl_tree"
+
+_ACTIVE: ContextVar["TreeWalk"] = ContextVar(_NAME)
 
 
 class _Step(NamedTuple):
@@ -65,8 +68,8 @@ class _Stack:
         return self._slots
 
 
-class TreeAttention:
-    """The keys and values that one walk of a tree carries from pass to pass."""
+class TreeWalk:
+    """One walk of a prefix tree: the pass that it is in, and what it carries from pass to pass."""
 
     def __init__(self, model: Any) -> None:
         self._config = model.config.get_text_config(decoder=True)
@@ -74,13 +77,14 @@ class TreeAttention:
         self._stacks: defaultdict[int, tuple[_Stack, _Stack]] = defaultdict(
             lambda: (_Stack(), _Stack())
         )
-        self.carried: dict[int, Tensor] = {}
-        """Whatever else a layer keeps from pass to pass, by its index."""
+        self.carried: defaultdict[object, dict[int, Tensor]] = defaultdict(dict)
+        """What else outlives a pass: by its owner, such as momentum or a recorder, and by layer."""
 
     @contextmanager
     def over(self, current: Pass) -> Iterator[None]:
-        """Call the model once inside this, on the tokens of `current`."""
+        """Routes attention to this walk for one call of the model, on the tokens of `current`."""
         self.current = current
+        self.observers: list[Observer] = []
         self._steps = cache(lambda *key: _steps(current, *key))
         self._layer = 0
         token = _ACTIVE.set(self)
@@ -93,12 +97,21 @@ class TreeAttention:
             raise NotImplementedError("the model does not use transformers' attention interface")
 
     def layer(
-        self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, rule: Rule, **more: Any
+        self,
+        module: nn.Module,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        rule: MaskRule,
+        **more: Any,
     ) -> Tensor:
+        """The next layer's attention, pack by pack."""
+        for observe in self.observers:
+            observe(query, key, more)
         keys, values = self._stacks[self._layer]
         self._layer += 1
         kernel = _sdpa
-        if self._eager or any(more.get(name) is not None for name in _BEYOND_SDPA):
+        if self._eager or any(more.get(name) is not None for name in BEYOND_SDPA):
             kernel = sys.modules[type(module).__module__].__dict__.get(
                 "eager_attention_forward", _sdpa
             )
@@ -109,19 +122,19 @@ class TreeAttention:
         return torch.cat(outputs, dim=1)
 
 
-def walk_of(config: Any) -> TreeAttention | None:
+def walk_of(config: Any) -> TreeWalk | None:
     """The walk that the model with this config is in, if any."""
     return _ACTIVE.get() if config._attn_implementation == _NAME else None
 
 
 def attend(module: nn.Module, *arguments: Any, **more: Any) -> tuple[Tensor, None]:
-    """Has the signature of transformers' attention functions, with a `Rule` for the mask."""
+    """The attention function that transformers calls in a walk. Its mask is a `MaskRule`."""
     if "attention_mask" in more:
         arguments += (more.pop("attention_mask"),)
     return _ACTIVE.get().layer(module, *arguments, **more), None
 
 
-def _rule_for_mask(*, mask_function: Rule, **_: Any) -> Rule:
+def _rule_for_mask(*, mask_function: MaskRule, **_: Any) -> MaskRule:
     return mask_function
 
 
@@ -129,7 +142,7 @@ AttentionInterface.register(_NAME, attend)
 AttentionMaskInterface.register(_NAME, _rule_for_mask)
 
 
-def _steps(current: Pass, rule: Rule, device: torch.device, dtype: torch.dtype) -> list[_Step]:
+def _steps(current: Pass, rule: MaskRule, device: torch.device, dtype: torch.dtype) -> list[_Step]:
     def on_device(values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long).to(device, non_blocking=True)
 
@@ -154,7 +167,7 @@ def _displaced(kept: list[int]) -> list[int]:
 def _sdpa(
     _: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **more: Any
 ) -> tuple[Tensor, None]:
-    """Each key head is a batch of its query heads, so that grouped keys are not repeated."""
+    """PyTorch's attention, with each key head as a batch of its queries, so none is repeated."""
     groups = query.shape[1] // key.shape[1]
     output = nn.functional.scaled_dot_product_attention(
         torch.unflatten(query[0], 0, (-1, groups)),

@@ -1,18 +1,27 @@
-"""What every scorer takes and gives."""
+"""What goes into the engine, and what comes out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
+Patch = Callable[[list[int]], AbstractContextManager[object]]
+"""An intervention at one token of a sequence: the last before the scored ones.
+
+Given that token's rows in a pass, it makes a `with` block for the call of the model. It is
+hashable, and sequences share that token and what follows only if their patches are equal.
+"""
+
 
 @dataclass(frozen=True)
-class Scored:
+class TokenSequence:
     """A token sequence whose last `count` tokens are to be scored."""
 
     key: int
     tokens: Sequence[int]
     count: int
+    patch: Patch | None = None
 
     @property
     def length(self) -> int:
@@ -33,7 +42,9 @@ class Read(NamedTuple):
     target: int
 
 
-class Result(NamedTuple):
+class Likelihood(NamedTuple):
+    """The answer for the sequence `key`."""
+
     key: int
     loglikelihood: float
     is_greedy: bool
@@ -50,9 +61,10 @@ class Tally:
             total, all_greedy = self._open.get(read.key, (0.0, True))
             self._open[read.key] = (total + logprob, all_greedy and bool(is_greedy))
 
-    def close(self, keys: Iterable[int]) -> Iterator[Result]:
-        return (Result(key, *self._open.pop(key)) for key in keys)
+    def close(self, keys: Iterable[int]) -> Iterator[Likelihood]:
+        return (Likelihood(key, *self._open.pop(key)) for key in keys)
 
 
 def common_length(a: Sequence[int], b: Sequence[int]) -> int:
+    """The length of the longest common prefix."""
     return sum(takewhile(bool, map(int.__eq__, a, b)))

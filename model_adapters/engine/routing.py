@@ -11,29 +11,31 @@ import torch
 
 from icl_tasks.errors import brief
 from model_adapters import architectures
-from model_adapters.prefix_scorer import call_on_rows, score_after_prefixes
-from model_adapters.sequences import Result, Scored
-from model_adapters.sizing import Size, is_out_of_memory, shrinking
-from model_adapters.tree_scorer import score_tree
+from model_adapters.engine.prefix_scorer import call_on_rows, score_after_prefixes
+from model_adapters.engine.sequences import Likelihood, TokenSequence
+from model_adapters.engine.sizing import PassSize, is_out_of_memory, shrinking
+from model_adapters.engine.tree_scorer import score_tree
 
-Path = Literal["tree", "prefix", "plain"]
-Scorer = Callable[[Any, Iterable[Scored], Size], Iterator[Result]]
+PathName = Literal["tree", "prefix", "plain"]
+ScoreSequences = Callable[[Any, Iterable[TokenSequence], PassSize], Iterator[Likelihood]]
 
-SCORERS: dict[Path, Scorer] = {"tree": score_tree, "prefix": score_after_prefixes}
+SHARING_PATHS: dict[PathName, ScoreSequences] = {"tree": score_tree, "prefix": score_after_prefixes}
 
 TRIAL_TEXT = (
     "Rivers carry gravel down from the hills in spring, and by late summer seven new banks stand "
     "where the ferry used to cross. Nobody minds much, except the pilot, who draws another map."
 )
 
-_TRIAL_SIZE = Size(pack=32, batch=4)
+_TRIAL_SIZE = PassSize(pack=32, batch=4)
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Route:
-    path: Path
+    """The path that a model's requests take."""
+
+    path: PathName
     reason: str = ""
     """Why it is no faster path."""
     tried_length: float = math.inf
@@ -41,7 +43,7 @@ class Route:
 
 
 def listed_route(model: Any) -> Route | None:
-    """None if the model needs a trial."""
+    """The route of a known architecture, or None if the model needs a trial."""
     if reason := architectures.why_never_shared(model):
         return Route("plain", reason)
     name = architectures.listed_type(model)
@@ -62,12 +64,12 @@ def tried_route(model: Any, longest: Sequence[int], text: Sequence[int]) -> Rout
     return route if route.path == "plain" else replace(route, tried_length=len(longest))
 
 
-def _fastest(model: Any, trials: Sequence[Sequence[Scored]], size: Size) -> Route:
+def _fastest(model: Any, trials: Sequence[Sequence[TokenSequence]], size: PassSize) -> Route:
     expected = [[_plain_score(model, sequence) for sequence in trial] for trial in trials]
     reason = architectures.why_no_tree(model) or ""
-    paths: Sequence[Path] = ["prefix"] if reason else ["tree", "prefix"]
+    paths: Sequence[PathName] = ["prefix"] if reason else ["tree", "prefix"]
     for path in paths:
-        faults = map(partial(_fault, SCORERS[path], model, size), trials, expected)
+        faults = map(partial(_fault, SHARING_PATHS[path], model, size), trials, expected)
         if not (fault := next(filter(None, faults), None)):
             _log.info("hf-icl checked its %s path against plain calls of the model.", path)
             return Route(path, reason)
@@ -75,13 +77,13 @@ def _fastest(model: Any, trials: Sequence[Sequence[Scored]], size: Size) -> Rout
     return Route("plain", reason)
 
 
-def _branches(trunk: Sequence[int], text: Sequence[int], length: int) -> list[Scored]:
+def _branches(trunk: Sequence[int], text: Sequence[int], length: int) -> list[TokenSequence]:
     ends = (text[:length], text[::-1][:5], text[3:6])
-    return [Scored(key, [*trunk, *end], len(end)) for key, end in enumerate(ends)]
+    return [TokenSequence(key, [*trunk, *end], len(end)) for key, end in enumerate(ends)]
 
 
 @torch.no_grad()
-def _plain_score(model: Any, sequence: Scored) -> float:
+def _plain_score(model: Any, sequence: TokenSequence) -> float:
     output = call_on_rows(model, [list(sequence.tokens[:-1])], keep=sequence.count)
     logits = output.logits[0, -sequence.count :]
     targets = torch.tensor(sequence.tokens[-sequence.count :], device=logits.device)[:, None]
@@ -89,7 +91,11 @@ def _plain_score(model: Any, sequence: Scored) -> float:
 
 
 def _fault(
-    scorer: Scorer, model: Any, size: Size, trial: Sequence[Scored], expected: Sequence[float]
+    scorer: ScoreSequences,
+    model: Any,
+    size: PassSize,
+    trial: Sequence[TokenSequence],
+    expected: Sequence[float],
 ) -> str | None:
     try:
         results = list(scorer(model, trial, size))
@@ -104,7 +110,7 @@ def _fault(
 
 
 def _tolerance(model: Any, count: int) -> float:
-    """0.001, or what rounding adds up to in half precision."""
+    """The gap that a trial allows: 0.001, or what rounding adds up to in half precision."""
     kind = model.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else model.dtype
     return max(1e-3, 8 * torch.finfo(dtype).eps * math.sqrt(count))

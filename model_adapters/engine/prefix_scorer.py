@@ -12,28 +12,31 @@ from typing import Any
 
 import torch
 
-from model_adapters.logits import read_logits, scored_rows
-from model_adapters.sequences import Read, Result, Scored, Tally, common_length
-from model_adapters.sizing import Size
+from model_adapters.architectures import CACHE_NAMES
+from model_adapters.engine.logits import read_logits, scored_rows
+from model_adapters.engine.sequences import Likelihood, Read, Tally, TokenSequence, common_length
+from model_adapters.engine.sizing import PassSize
 
-_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 _GROUP_TOKENS = 2**21  # bounds the token lists that wait in a group
 _CALL_COST = 256  # in tokens: fewer than this are not worth a call of their own
 
-Row = Sequence[Scored]
+Row = Sequence[TokenSequence]
 """Sequences that differ at most in their last token, and so have one input."""
 
 
-def score_after_prefixes(model: Any, sequences: Iterable[Scored], size: Size) -> Iterator[Result]:
+def score_after_prefixes(
+    model: Any, sequences: Iterable[TokenSequence], size: PassSize
+) -> Iterator[Likelihood]:
+    """Yields each sequence's result once its batch has run."""
     for shared, group in _groups(sequences):
         cache = _prefill(model, group[0].tokens[:shared], size)
         for batch in _batches(group, shared, size):
             yield from _score_batch(model, cache, shared, batch)
 
 
-def _groups(sequences: Iterable[Scored]) -> Iterator[tuple[int, list[Scored]]]:
+def _groups(sequences: Iterable[TokenSequence]) -> Iterator[tuple[int, list[TokenSequence]]]:
     """Runs of sequences, each with the length of a prefix that they share and do not score."""
-    group: list[Scored] = []
+    group: list[TokenSequence] = []
     shared = held = 0
     for sequence in sequences:
         common = common_length(group[0].tokens[:shared], sequence.tokens) if group else 0
@@ -49,8 +52,8 @@ def _groups(sequences: Iterable[Scored]) -> Iterator[tuple[int, list[Scored]]]:
         yield shared, group
 
 
-def _batches(group: Sequence[Scored], shared: int, size: Size) -> Iterator[list[Row]]:
-    rows: defaultdict[tuple[int, ...], list[Scored]] = defaultdict(list)
+def _batches(group: Sequence[TokenSequence], shared: int, size: PassSize) -> Iterator[list[Row]]:
+    rows: defaultdict[tuple[int, ...], list[TokenSequence]] = defaultdict(list)
     for sequence in sorted(group, key=lambda sequence: -sequence.length):
         rows[tuple(sequence.tokens[shared:-1])].append(sequence)
     waiting: list[Row] = list(rows.values())
@@ -62,13 +65,13 @@ def _batches(group: Sequence[Scored], shared: int, size: Size) -> Iterator[list[
 
 
 @torch.no_grad()
-def _prefill(model: Any, tokens: Sequence[int], size: Size) -> dict[str, Any]:
-    """The cache, under the name that the model has for it. Nothing if there are no tokens."""
+def _prefill(model: Any, tokens: Sequence[int], size: PassSize) -> dict[str, Any]:
+    """Runs `tokens`, and returns their cache, if any, under the model's name for it."""
     cache: dict[str, Any] = {}
     for start in range(0, len(tokens), size.tokens):
         part = list(tokens[start : start + size.tokens])
         output = call_on_rows(model, [part], keep=1, use_cache=True, **cache)
-        if not (name := next((name for name in _CACHE_NAMES if name in output), None)):
+        if not (name := next((name for name in CACHE_NAMES if name in output), None)):
             raise NotImplementedError("the model returns no cache")
         cache = {name: output[name]}
     return cache
@@ -77,7 +80,7 @@ def _prefill(model: Any, tokens: Sequence[int], size: Size) -> dict[str, Any]:
 @torch.no_grad()
 def _score_batch(
     model: Any, cache: dict[str, Any], shared: int, batch: Sequence[Row]
-) -> Iterator[Result]:
+) -> Iterator[Likelihood]:
     end, sequences = batch[0][0].length, [sequence for row in batch for sequence in row]
     first = min(sequence.first_read for sequence in sequences)
     copies = copy.deepcopy(cache)
@@ -99,7 +102,7 @@ def _score_batch(
 
 
 def call_on_rows(model: Any, rows: list[list[int]], keep: int, **arguments: Any) -> Any:
-    """Asks for the logits of only the last `keep` positions, where the model knows how."""
+    """Calls the model, for the logits of only the last `keep` positions where it knows how."""
     inner = model.get_base_model() if hasattr(model, "get_base_model") else model
     if "logits_to_keep" in inspect.signature(inner.forward).parameters:
         arguments["logits_to_keep"] = keep

@@ -18,8 +18,8 @@ _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
-class Size:
-    """A pass has `batch` packs of `pack` tokens, or at most `batch` rows of as many in all."""
+class PassSize:
+    """The size of a pass: `batch` packs of `pack` tokens, or up to `batch` rows of as many."""
 
     pack: int
     batch: int
@@ -28,41 +28,41 @@ class Size:
     def tokens(self) -> int:
         return self.pack * self.batch
 
-    def halved(self) -> "Size | None":
+    def halved(self) -> "PassSize | None":
         if self.batch > 1:
-            return Size(self.pack, self.batch // 2)
-        return Size(self.pack // 2, 1) if self.pack > 1 else None
+            return PassSize(self.pack, self.batch // 2)
+        return PassSize(self.pack // 2, 1) if self.pack > 1 else None
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """The user's arguments. None leaves the choice to us."""
+class SizeArguments:
+    """The sizes that the user gave. None leaves the choice to `choose_size`."""
 
     pack: int | None
     batch: int | None
     max_batch: int
 
 
-def choose_size(model: Any, wishes: Wishes, longest: int, *, copies_cache: bool) -> Size:
+def choose_size(model: Any, given: SizeArguments, longest: int, *, copies_cache: bool) -> PassSize:
     """The fastest size for the device, halved until it should fit in its free memory.
 
     `longest` is a request's length in tokens. With `copies_cache`, each row holds keys and values.
     """
     pack, batch = (64, 12) if model.device.type == "cpu" else (512, 16)
-    size = Size(wishes.pack or pack, wishes.batch or min(batch, wishes.max_batch))
-    if wishes.batch:
+    size = PassSize(given.pack or pack, given.batch or min(batch, given.max_batch))
+    if given.batch:
         return size
     budget = _SHARE_OF_FREE_MEMORY * free_memory(model.device)
     while _bytes_needed(model, size, longest, copies_cache) > budget:
         smaller = size.halved()
-        if smaller is None or smaller.pack < (wishes.pack or 16):
+        if smaller is None or smaller.pack < (given.pack or 16):
             break
         size = smaller
     return size
 
 
 def free_memory(device: torch.device) -> int:
-    """In bytes. A device that does not report it is taken to share the host's, as Apple's do."""
+    """The device's free bytes. One that does not say shares the host's memory, as Apple's do."""
     backend = getattr(torch, device.type, None)
     if backend is None or not hasattr(backend, "mem_get_info"):
         return int(psutil.virtual_memory().available)
@@ -70,8 +70,8 @@ def free_memory(device: torch.device) -> int:
     return int(backend.mem_get_info(device)[0] + reusable)
 
 
-def shrinking(do_rest: Callable[[Size], Iterable[_Item]], size: Size) -> Iterator[_Item]:
-    """Each time that memory runs out, calls `do_rest` again with half the size."""
+def shrinking(do_rest: Callable[[PassSize], Iterable[_Item]], size: PassSize) -> Iterator[_Item]:
+    """Yields from `do_rest`, and calls it again with half the size when memory runs out."""
     while True:
         try:
             yield from do_rest(size)
@@ -94,8 +94,8 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or any(w in str(error) for w in words)
 
 
-def _bytes_needed(model: Any, size: Size, longest: int, copies_cache: bool) -> int:
-    """A generous guess, in float32: logits, one layer's activations, masks, keys and values."""
+def _bytes_needed(model: Any, size: PassSize, longest: int, copies_cache: bool) -> int:
+    """Overestimates a pass's logits, one layer's activations, masks, keys and values."""
     config = model.config.get_text_config(decoder=True)
     width, layers = getattr(config, "hidden_size", 4096), getattr(config, "num_hidden_layers", 32)
     per_token = 2 * getattr(config, "vocab_size", 2**17) + 32 * width + longest

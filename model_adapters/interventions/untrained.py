@@ -10,8 +10,11 @@ _SEED = 0
 
 
 @torch.no_grad()
-def forget(model: Any) -> None:
-    """Draws all weights anew, by the architecture's own rule. Each process draws the same."""
+def reinitialise(model: Any) -> None:
+    """Draws all weights anew, by the architecture's own rule. Each process draws the same.
+
+    It is for good, and no `with` block, since to undo it would take a copy of the model.
+    """
     if not any(weight.is_meta or not weight.is_floating_point() for weight in model.parameters()):
         for weight in model.parameters():
             weight.fill_(torch.nan)  # so that one which the rule passes over cannot stay trained

@@ -12,7 +12,7 @@ the path that it kept from the pack before, then its own nodes.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from model_adapters.sequences import Read, Scored, common_length
+from model_adapters.engine.sequences import Patch, Read, TokenSequence, common_length
 
 _STILL_OPEN = 2**62
 
@@ -40,23 +40,27 @@ class Pass:
     reads: list[Read] = field(default_factory=list)
     finished: list[int] = field(default_factory=list)
     """Keys that have no reads in any later pass."""
+    patched: dict[Patch, list[int]] = field(default_factory=dict)
+    """The rows at which each patch acts."""
 
 
-def cut_into_passes(sequences: Iterable[Scored], pack_size: int, packs: int) -> Iterator[Pass]:
+def cut_into_passes(
+    sequences: Iterable[TokenSequence], pack_size: int, packs: int
+) -> Iterator[Pass]:
     """Passes of at most `packs` packs. Memory does not grow with the number of sequences."""
-    walk = _Walk()
+    packer = _Packer()
     for sequence in sequences:
-        walk.back_up_to(sequence)
-        while not walk.advance(sequence, pack_size):
-            if len(walk.current.packs) == packs:
-                yield walk.end_pass(sequence)
-            walk.start_pack()
-        walk.finish(sequence)
-    if walk.current.tokens:
-        yield walk.current
+        packer.back_up_to(sequence)
+        while not packer.advance(sequence, pack_size):
+            if len(packer.current.packs) == packs:
+                yield packer.end_pass(sequence)
+            packer.start_pack()
+        packer.finish(sequence)
+    if packer.current.tokens:
+        yield packer.current
 
 
-class _Walk:
+class _Packer:
     """The path from the root to the latest node, and the pass that is being filled."""
 
     def __init__(self) -> None:
@@ -65,20 +69,25 @@ class _Walk:
         self.slots: list[int] = []
         self.rows: list[int] = []  # in the current pass, of the nodes after the first `computed`
         self.computed = 0  # leading nodes of the path that belong to earlier passes
+        self.patch: tuple[int, Patch] | None = None  # the latest sequence's, with its depth
 
-    def back_up_to(self, sequence: Scored) -> None:
+    def back_up_to(self, sequence: TokenSequence) -> None:
         """Leave the part of the path that `sequence` cannot use."""
         depth = min(common_length(self.tokens, sequence.tokens), sequence.length)
         if sequence.first_read < self.computed:
             # The logits of earlier passes are gone, so a node that is scored again runs again.
             depth = min(depth, sequence.first_read)
+        patch = None if sequence.patch is None else (sequence.first_read, sequence.patch)
+        if patch != self.patch:
+            depth = min(depth, *(at for at, _ in filter(None, (patch, self.patch))))
+            self.patch = patch
         ends = self.current.packs[-1].ends
         for slot in self.slots[depth:]:
             ends[slot] = len(ends)
         self.computed = min(self.computed, depth)
         del self.tokens[depth:], self.slots[depth:], self.rows[depth - self.computed :]
 
-    def advance(self, sequence: Scored, pack_size: int) -> bool:
+    def advance(self, sequence: TokenSequence, pack_size: int) -> bool:
         """Add as much of `sequence` as fits in the pack, and say whether that was all of it."""
         current, pack, start = self.current, self.current.packs[-1], len(self.tokens)
         stop = min(sequence.length, start + pack_size - len(pack))
@@ -86,6 +95,9 @@ class _Walk:
         self.tokens += new
         self.slots += range(len(pack.ends), len(pack.ends) + len(new))
         self.rows += range(len(current.tokens), len(current.tokens) + len(new))
+        if sequence.patch is not None and start <= sequence.first_read < stop:
+            row = len(current.tokens) + sequence.first_read - start
+            current.patched.setdefault(sequence.patch, []).append(row)
         current.tokens += new
         current.positions += range(start, stop)
         pack.ends += [_STILL_OPEN] * len(new)
@@ -95,17 +107,17 @@ class _Walk:
         self.current.packs.append(Pack(kept=self.slots, ends=[_STILL_OPEN] * len(self.slots)))
         self.slots = list(range(len(self.slots)))
 
-    def end_pass(self, unfinished: Scored) -> Pass:
+    def end_pass(self, unfinished: TokenSequence) -> Pass:
         self._read(unfinished)
         full, self.current = self.current, Pass([])
         self.computed, self.rows = len(self.tokens), []
         return full
 
-    def finish(self, sequence: Scored) -> None:
+    def finish(self, sequence: TokenSequence) -> None:
         self._read(sequence)
         self.current.finished.append(sequence.key)
 
-    def _read(self, sequence: Scored) -> None:
+    def _read(self, sequence: TokenSequence) -> None:
         self.current.reads += (
             Read(sequence.key, self.rows[depth - self.computed], sequence.tokens[depth + 1])
             for depth in range(max(sequence.first_read, self.computed), len(self.tokens))
