@@ -19,7 +19,7 @@ _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures")
 
 
 def claim_cache(database: Any, lm: Any) -> None:
-    """Mark an empty cache as belonging to `lm`, an `HFLM`, and refuse one that does not."""
+    """Marks an empty cache as belonging to `lm`, an `HFLM`, and refuses one that does not."""
     ours = {"name": str(lm.model.name_or_path), "sha256": fingerprint(lm)}
     if not database:
         database[_KEY] = ours

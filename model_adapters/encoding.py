@@ -10,7 +10,7 @@ from icl_tasks.harness.piecewise import piecewise
 
 
 class RequestEncoder:
-    """For one call of `lm`, an `HFLM`, whose tokenizer may change between calls."""
+    """Tokenises the requests of one call of `lm`, an `HFLM`, whose tokenizer may change later."""
 
     def __init__(self, lm: Any) -> None:
         self._lm = lm
@@ -43,7 +43,7 @@ class RequestEncoder:
         return before, self._encode(context + continuation)[len(before) :]
 
     def check_agreement(self, request: Instance, before: int, scored: int) -> None:
-        """A task counts tokens without seeing the model, so it may have been told wrong."""
+        """Refuses a request whose task was told of another tokenizer or window than the model's."""
         if not isinstance(request, IclInstance):
             return
         if difference := self._difference(request, scored):

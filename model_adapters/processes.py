@@ -10,7 +10,7 @@ PATIENCE = timedelta(weeks=52)  # hf's own: one process may wait long for anothe
 
 
 def join_cpu_processes(device: object) -> None:
-    """Call it before the first `Accelerator` is made. It does nothing in a single process."""
+    """Joins the launched CPU processes, if there are several. Call it before any `Accelerator`."""
     on_cpu = device == "cpu" or not torch.accelerator.is_available()
     if on_cpu and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         PartialState(cpu=True, timeout=PATIENCE)

@@ -18,10 +18,11 @@ _OTHER_WEIGHTS = ("autogptq", "gptqmodel", "gguf_file", "delta")
 
 
 class MetaIclLM(SharedPrefixLM):
-    """Takes `hf-icl`'s arguments. `pretrained` is the base model, whose weights are never read.
+    """Scores a MetaICL checkpoint, with `hf-icl`'s arguments and three of its own.
 
-    `checkpoint` is a published name or a file. `setting` chooses among the published checkpoints
-    of that name. For a file, `method` and `setting` say which of them it is.
+    `pretrained` is the base model, whose weights are never read. `checkpoint` is a published name
+    or a file. `setting` chooses among the published checkpoints of that name. For a file, `method`
+    and `setting` say which of them it is.
     """
 
     def __init__(

@@ -27,7 +27,7 @@ _RESAVE = "Save the weights alone, with torch.save(model.state_dict(), path)."
 
 
 def load_weights(path: Path, config: Any) -> tuple[Weights, str]:
-    """Exactly the weights of a GPT-2 with `config`, and the file's SHA-256."""
+    """Reads exactly the weights of a GPT-2 with `config`, and gives the file's SHA-256 too."""
     weights = {
         short: weight
         for name, weight in read_state_dict(path).items()
@@ -67,7 +67,7 @@ def read_state_dict(path: Path) -> Weights:
 
 
 def _check_sums(path: Path) -> None:
-    """torch.load skips the zip format's checksums. The legacy format has none."""
+    """Checks the zip format's checksums, which torch.load skips. The legacy format has none."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             recorded = any(entry.CRC for entry in archive.infolist())  # torch can leave them out

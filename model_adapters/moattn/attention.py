@@ -80,6 +80,6 @@ def _kernel(layer: Any, eager: Any) -> Any:
 
 
 def _plus(output: Tensor, sums: Tensor) -> Tensor:
-    """With grouped queries, the heads of a group share their values, and so one sum."""
+    """Adds the sums to attention's output. The heads of a group share values, and so a sum."""
     groups = output.view(*sums.shape[:3], -1, sums.shape[3])
     return (groups + sums.to(output.dtype).unsqueeze(3)).flatten(2).contiguous()

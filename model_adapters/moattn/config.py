@@ -26,7 +26,7 @@ def checked_eta(eta: Any) -> float:
 
 
 class MomentumConfig:
-    """What the families share. Values are checked whenever they are set."""
+    """Adds `eta` to a family's config, and checks values whenever they are set."""
 
     activation_key: ClassVar[str]
     eta: float | None
@@ -47,7 +47,7 @@ class MomentumConfig:
 
     @contextmanager
     def unmarked(self) -> Iterator[None]:
-        """For building the layers."""
+        """Takes the mark off the activation's name while the layers are built."""
         activation = getattr(self, self.activation_key).removesuffix(_MARK)
         with replaced(self, self.activation_key, activation):
             yield
@@ -73,7 +73,7 @@ CONFIGS: dict[Any, Any] = {GPT2Config: MoAttnGPT2Config, LlamaConfig: MoAttnLlam
 
 
 def config_with_eta(config: Any, eta: Any) -> Any:
-    """A copy of a plain or momentum config."""
+    """Copies a plain or momentum config into a momentum config with `eta`."""
     kind: Any = type(config) if isinstance(config, MomentumConfig) else CONFIGS.get(type(config))
     if kind is None:
         raise IclError(

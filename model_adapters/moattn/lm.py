@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 
 class MoAttnLM(SharedPrefixLM):
-    """Takes `hf-icl`'s arguments, and `eta`, which a plain checkpoint needs."""
+    """Scores a momentum model. Takes `hf-icl`'s arguments, and `eta`, which a plain one needs."""
 
     def __init__(self, pretrained: Any = None, *, eta: float | None = None, **kwargs: Any) -> None:
         if pretrained is None:
@@ -32,7 +32,7 @@ class MoAttnLM(SharedPrefixLM):
         super().__init__(pretrained, backend="causal", **kwargs)
 
     def _from_object(self, model: Any) -> Any:
-        """The caller's model is never changed."""
+        """Gives the loaded model, or a copy if it needs another eta. It is never changed."""
         inner = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT's
         trained = inner.config.eta if isinstance(inner, MomentumModel) else None
         eta = self._choose_eta(trained)

@@ -26,7 +26,7 @@ Momentum = Callable[[Tensor, Tensor, int], Tensor]
 
 
 def plan_momentum(body: Any, given: Mapping[str, Any]) -> Momentum:
-    """`given` holds the arguments of a call of `body`, a model without its output layer."""
+    """Prepares the sums for a call of `body`, a model less its output layer, with `given`."""
     embedded = given.get("inputs_embeds")
     inputs = given["input_ids"] if embedded is None else embedded[..., 0]
     mask, cache = given.get("attention_mask"), given.get("cache", given.get("past_key_values"))
@@ -76,7 +76,7 @@ def _attention_unpacks(body: Any, given: Mapping[str, Any], cache: Any) -> bool:
 
 
 def _visible(mask: Tensor | None, queries: Tensor, slots: int) -> Tensor:
-    """(batch, query, slot), where `queries` are the slots of the new tokens."""
+    """Which slots each new token sees, as (batch, query, slot). `queries` are their slots."""
     causal = torch.arange(slots, device=queries.device) <= queries[None, :, None]
     if mask is None:
         return causal

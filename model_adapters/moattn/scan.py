@@ -15,7 +15,7 @@ CHUNK = 32
 
 
 class Scan(NamedTuple):
-    """The weights of all layers. Each has the batch, or 1, as its first dimension."""
+    """The weights of the sum, for all layers. Each has the batch, or 1, as its first dimension."""
 
     within: Tensor
     """(chunk, token, token): from a token to a later one of its chunk."""
@@ -31,7 +31,10 @@ class Scan(NamedTuple):
 
 
 def plan_scan(decay: Decay, real: Tensor, texts: Tensor) -> Scan:
-    """`real` is false for padding, and `texts` numbers the texts that are packed into a row."""
+    """Computes the weights of a scan.
+
+    `real` is false for padding, and `texts` numbers the texts that are packed into a row.
+    """
     spare = (0, -real.shape[1] % CHUNK)
     real, texts = (_in_chunks(nn.functional.pad(x, spare)) for x in (real, texts))
     elapsed = real.flatten(1).cumsum(1).view_as(real)
@@ -65,7 +68,7 @@ def _same(later: Tensor, earlier: Tensor) -> Tensor:
 
 
 class _Linear(torch.autograd.Function):
-    """The sum is linear, so its gradient is the transposed scan, and no activation is kept."""
+    """Applies a scan. Its gradient is the transposed scan, so no activation is kept."""
 
     @staticmethod
     def forward(context: Any, values: Tensor, scan: Scan) -> Tensor:

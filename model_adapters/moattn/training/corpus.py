@@ -29,7 +29,10 @@ _SCAN = 2**20
 
 @dataclass(frozen=True)
 class TokenisedCorpus:
-    """A window is a row of inputs and one more token, so that each input has a target."""
+    """The tokens to train on and the held-out windows, with their tokenizer.
+
+    A window is a row of inputs and one more token, so that each input has a target.
+    """
 
     tokenizer: Any
     training: TokenIds
@@ -42,7 +45,7 @@ class TokenisedCorpus:
         return cls(AutoTokenizer.from_pretrained(folder), training, held_out)
 
     def batch(self, recipe: Recipe, seed: int, step: int) -> TokenIds:
-        """Each epoch takes every window once, in an order of its own."""
+        """The windows of one step. Each epoch takes every window once, in an order of its own."""
         windows = _windows(self.training, recipe.window)
         places = range(step * recipe.batch, (step + 1) * recipe.batch)
         turns = (divmod(place, len(windows)) for place in places)
@@ -55,6 +58,7 @@ def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
 
 
 def write_corpus(folder: Path, sources: Sequence[Source], recipe: Recipe) -> None:
+    """Tokenises the sources into `folder`, for `TokenisedCorpus.open`."""
     tokenizer = make_tokenizer(recipe, sources)
     tokenizer.save_pretrained(folder)
     dtype = np.dtype("<u2" if len(tokenizer) <= 2**16 else "<u4")
@@ -101,7 +105,7 @@ def _thinned(windows: TokenIds) -> TokenIds:
 
 
 def _unseen(windows: TokenIds, training: TokenIds) -> TokenIds:
-    """Corpora repeat themselves, so text from another place is not always other text."""
+    """Drops the windows that share a run of tokens with the training text, as corpora repeat."""
     run = min(SHARED_RUN, windows.shape[1])
     hashes = _run_hashes(windows, run)
     wanted = np.unique(hashes)
@@ -119,7 +123,7 @@ def _unseen(windows: TokenIds, training: TokenIds) -> TokenIds:
 
 
 def _run_hashes(tokens: TokenIds, run: int) -> NDArray[np.uint64]:
-    """One for each `run` tokens in a row. Each round joins two runs, which may overlap."""
+    """Hashes each `run` tokens in a row. Each round joins two runs, which may overlap."""
     hashes, covered = tokens.astype(np.uint64), 1
     while covered < run:
         shift = min(covered, run - covered)

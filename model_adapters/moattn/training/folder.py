@@ -101,7 +101,7 @@ class Folder:
 
 
 def _compared(value: Any) -> Any:
-    """What counts of a setting: of files' names and hashes only the hashes, as files may move."""
+    """What counts of a setting: of names with hashes only the hashes, since files may move."""
     return list(value.values()) if isinstance(value, dict) else value
 
 

@@ -58,7 +58,7 @@ class Learner:
         )
 
     def step(self, batch: TokenIds, seed: int) -> None:
-        """Every process is given the whole batch."""
+        """Takes one step of Adam. Every process is given the whole batch, and runs its share."""
         self._gradients.zero_()
         loss = torch.zeros((), device=self.machine.device)
         for rows in self.machine.passes(len(batch)):
@@ -97,7 +97,7 @@ class Learner:
 
 @dataclass(frozen=True)
 class Training:
-    """What all twins have in common."""
+    """Trains each twin on the same recipe, corpus and machine."""
 
     recipe: Recipe
     corpus: TokenisedCorpus
@@ -122,7 +122,7 @@ class Training:
         return learner.losses
 
     def _check(self, losses: list[float], twin: Twin) -> None:
-        """A loss has diverged if it stays well above both its start and that of a blind guess."""
+        """Refuses a loss that stays well above both its start and that of a blind guess."""
         ceiling = 1.25 * max(losses[0], math.log(len(self.corpus.tokenizer)))
         latest = losses[-1 if len(losses) == self.recipe.steps else -_STEPS_TO_RECOVER :]
         if not math.isfinite(losses[-1]) or min(latest) > ceiling:
@@ -133,7 +133,7 @@ class Training:
 
 
 def _saved(learner: Learner, checkpoint: Path) -> float:
-    """Returns when the next save is due."""
+    """Saves a checkpoint, and returns when the next is due."""
     start = time.monotonic()
     learner.save(checkpoint)
     end = time.monotonic()

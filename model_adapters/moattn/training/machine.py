@@ -12,6 +12,8 @@ from model_adapters.processes import PATIENCE, join_cpu_processes
 
 @dataclass(frozen=True)
 class Machine:
+    """Where this process trains, and how many windows it takes at a time."""
+
     processes: Any
     """accelerate's `PartialState`."""
     device: torch.device
@@ -20,7 +22,7 @@ class Machine:
 
     @property
     def precision(self) -> torch.dtype:
-        """Of the forward pass. Weights, gradients and Adam's state are always float32."""
+        """The forward pass's dtype. Weights, gradients and Adam's state are always float32."""
         if self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
             return torch.bfloat16
         return torch.float32
@@ -35,13 +37,13 @@ class Machine:
         return [own[i : i + self.batch_size] for i in range(0, len(own), self.batch_size)]
 
     def add_up(self, values: torch.Tensor) -> None:
-        """Over the processes, in place."""
+        """Sums `values` over the processes, in place."""
         if self.processes.num_processes > 1:
             torch.distributed.all_reduce(values)
 
 
 def find_machine(device: str | None, batch_size: int) -> Machine:
-    """Without a `device`, the GPU if there is one. Each of several processes takes its own."""
+    """Sets up on `device`, or else on the GPU if there is one. Each process takes its own."""
     if device is not None:
         try:
             torch.ones(1, device=device).item()

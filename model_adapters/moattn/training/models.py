@@ -13,6 +13,7 @@ from model_adapters.moattn.training.recipe import Recipe
 
 
 def initial_model(recipe: Recipe, tokenizer: Any, seed: int) -> Any:
+    """Draws or loads the plain model from which all twins of a seed start."""
     torch.manual_seed(seed)
     if recipe.pretrained:
         return _pretrained(recipe.pretrained, recipe, len(tokenizer))
@@ -77,4 +78,5 @@ def load(folder: Path) -> Any:
 
 
 def starting_model(initial: Path, eta: float | None) -> Any:
+    """Loads the initial model, with momentum if there is an eta."""
     return load(initial) if eta is None else with_momentum(load(initial), eta)

@@ -24,12 +24,12 @@ class Passage(NamedTuple):
 
 
 def passage_size(recipe: Recipe) -> int:
-    """In characters, at most."""
+    """The most characters that a passage has."""
     return _WINDOWS_PER_PASSAGE * recipe.window * _CHARACTERS_PER_TOKEN
 
 
 def split_sources(sources: Sequence[Source], recipe: Recipe) -> list[Iterator[Passage]]:
-    """One passage in 20 is held out, until each source has given its share of 200."""
+    """Cuts each source into passages. One in 20 is held out, up to the source's share of 200."""
     share = math.ceil(_MOST_HELD_OUT / len(sources))
     # Each source starts one place on, or else many one-passage files would give none or all.
     return [
@@ -44,7 +44,7 @@ def _split(texts: Iterator[str], first: int, count: int) -> Iterator[Passage]:
 
 
 def _passages_of(source: Source, recipe: Recipe) -> Iterator[str]:
-    """A source is read no further than the training could use it."""
+    """Yields a source's passages, no further than the training could use them."""
     enough = max(_CHARACTERS_PER_TOKEN * recipe.tokens, _ALWAYS_READ)
     read, blank = 0, True
     for passage in cut(source.pieces(), passage_size(recipe)):

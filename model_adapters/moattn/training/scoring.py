@@ -38,6 +38,8 @@ Records = Mapping[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Scores:
+    """What was measured of one trained model."""
+
     perplexity: Mapping[str, float]
     correct: Mapping[str, Values]
     """For each task, a table of demonstration seeds by examples."""
@@ -77,7 +79,7 @@ def _check_fit(setup: Setup, queries: Sequence[Example]) -> None:
 
 
 def score(twin: Twin, output: Folder, records: Records, training: Training) -> Scores:
-    """Loads the model only if something is missing."""
+    """Measures a twin. The model is loaded only if some measure is not yet stored."""
     recipe, machine, folder = training.recipe, training.machine, output.model(twin)
 
     @cache

@@ -26,7 +26,7 @@ from model_adapters.moattn.training.sources import Source
 
 @dataclass(frozen=True)
 class TwinStudy:
-    """For each seed, one plain model and one twin for each eta."""
+    """What to train: for each seed, one plain model and one twin for each eta."""
 
     recipe: Recipe
     sources: Sequence[Source]
@@ -34,13 +34,13 @@ class TwinStudy:
     etas: Sequence[float]
     folder: Folder
 
-    def untrained(self) -> list[Twin]:
+    def unfinished(self) -> list[Twin]:
         twins = (Twin(seed, eta) for seed in self.seeds for eta in (None, *self.etas))
         return [twin for twin in twins if not self.folder.model(twin).exists()]
 
 
 def train_twins(study: TwinStudy, machine: Machine) -> MomentumResults | None:
-    """All processes train. The first also prepares and scores, and only it has results."""
+    """Trains in all processes. The first also prepares and scores, and only it has results."""
     leads = machine.processes.is_main_process
     settings = _settings(study) if leads else {}
     with study.folder.claimed(settings) if leads else nullcontext():
@@ -48,7 +48,7 @@ def train_twins(study: TwinStudy, machine: Machine) -> MomentumResults | None:
         machine.processes.wait_for_everyone()
         training = Training(study.recipe, TokenisedCorpus.open(study.folder.corpus), machine)
         try:
-            for twin in study.untrained():
+            for twin in study.unfinished():
                 _train(twin, study.folder, training)
             machine.processes.destroy_process_group()
             return _conclude(study, training, settings, records) if leads else None
@@ -91,7 +91,7 @@ def _prepare(study: TwinStudy, machine: Machine) -> Records:
         file=sys.stderr,
     )
     records = task_records(recipe, corpus)
-    for twin in study.untrained():
+    for twin in study.unfinished():
         folder.hold_to("conditions.json", _conditions(recipe, corpus, machine))
         if not folder.initial(twin.seed).exists():
             with staged(folder.initial(twin.seed), SafetensorError) as part:

@@ -18,6 +18,7 @@ _SAMPLED_PASSAGES = 2000
 
 
 def make_tokenizer(recipe: Recipe, sources: Sequence[Source]) -> Any:
+    """Loads the tokenizer that the recipe names, or trains one of the size that it gives."""
     named = recipe.pretrained or recipe.tokenizer
     if isinstance(named, int):
         return _train(named, _sample(sources, recipe))
@@ -34,7 +35,7 @@ def make_tokenizer(recipe: Recipe, sources: Sequence[Source]) -> Any:
 
 
 def _sample(sources: Sequence[Source], recipe: Recipe) -> Iterator[str]:
-    """The start of each source. A vocabulary that knew the held-out text would flatter it."""
+    """Yields the start of each source, less the held-out text, which it would flatter to know."""
     for passages in split_sources(sources, recipe):
         for passage in islice(passages, math.ceil(_SAMPLED_PASSAGES / len(sources))):
             if not passage.held_out:
