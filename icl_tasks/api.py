@@ -3,11 +3,13 @@
 import copy
 import math
 import os
+import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
+from unittest.mock import patch
 
 import lm_eval.evaluator
 from lm_eval.api.model import LM
@@ -51,7 +53,7 @@ def evaluate(
     register()
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
     names = _matching([tasks] if isinstance(tasks, str) else tasks)
-    with _mode_restored(model):
+    with _mode_restored(model), patch("lm_eval.evaluator.get_git_commit_hash", _git_commit):
         lm = model if isinstance(model, LM) else _back_end(model, tokenizer)
         metadata = _describe(lm, tokenizer) | settings
         unseeded: dict[str, Any] = dict.fromkeys(
@@ -128,6 +130,14 @@ def _mode_restored(model: Any) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
+
+
+def _git_commit() -> str | None:
+    """Asks git what the harness does, but keeps its complaint outside a repository off stderr."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        command = ["git", "describe", "--always"]
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True).strip()
+    return None
 
 
 def _numbers(row: Mapping[str, Any]) -> dict[str, float]:

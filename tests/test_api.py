@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from lm_eval.loggers.utils import get_git_commit_hash
 from lm_eval.models.huggingface import HFLM
 from transformers import AutoModelForCausalLM
 
@@ -82,3 +83,16 @@ def test_patterns_and_undefined_statistics(tiny):
 def test_bad_input(model, task, settings, message):
     with pytest.raises(icl_tasks.IclError, match=message):
         icl_tasks.evaluate(model(), task, **settings)
+
+
+def test_dir_lists_the_public_names():
+    assert set(dir(icl_tasks)) >= set(icl_tasks.__all__)
+
+
+def test_git_is_silent_outside_a_repository(tiny, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
+    # The harness's own function, where the other tests have one that remembers its answer.
+    monkeypatch.setattr("lm_eval.evaluator.get_git_commit_hash", get_git_commit_hash)
+    assert icl_tasks.evaluate(tiny, "icl_no_demos_sample", limit=1).raw["git_hash"] is None
+    assert "not a git repository" not in capfd.readouterr().err

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from icl_tasks.cli import check, dual, report, run, train
+from icl_tasks.cli.console import protect_output
 from icl_tasks.errors import IclError
 
 app = typer.Typer(
@@ -52,7 +53,7 @@ def show(
     system_instruction: Annotated[str | None, typer.Option("--system_instruction")] = None,
 ) -> None:
     """Print a task's exact prompt under its first seed, and mark what the variant changed."""
-    from icl_tasks.cli.arguments import parse_pairs, refuse_extras, template_variables
+    from icl_tasks.cli.arguments import parse_pairs, refuse_extras
     from icl_tasks.harness.catalogue import find_task
 
     refuse_extras(context.args)
@@ -66,6 +67,7 @@ def show(
     from icl_tasks.harness.setup import Flags
     from icl_tasks.harness.task import set_up_any
     from icl_tasks.harness.tokenizer import view_model
+    from icl_tasks.study.model import template_variables
 
     render = None
     if apply_chat_template:
@@ -88,6 +90,8 @@ for command in (run, report, check, dual, train):
 
 
 def main() -> None:
+    """Runs `icl-eval`. Bad input ends it with a message and the exit code 1."""
+    protect_output()
     try:
         app()
     except IclError as error:

@@ -1,10 +1,11 @@
-"""`icl-eval run`."""
+"""Reads the flags of `icl-eval run`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from icl_tasks.cli.console import resumable
 from icl_tasks.errors import IclError
 
 Words = list[str] | None
@@ -14,6 +15,7 @@ def add_to(app: typer.Typer) -> None:
     app.command()(run)
 
 
+@resumable()
 def run(
     output_path: Annotated[Path, typer.Option("--output_path", help="The folder of results.")],
     presets: Annotated[
@@ -62,6 +64,7 @@ def run(
     if fewshot_as_multiturn == "true" and not apply_chat_template:
         raise IclError("--fewshot_as_multiturn needs --apply_chat_template.")
 
+    from icl_tasks.cli.arguments import parse_pairs
     from icl_tasks.study import presets as studies
 
     if limit is not None and not studies.is_limit(limit):
@@ -73,25 +76,25 @@ def run(
         _split("--methods", methods),
         _counts(num_fewshot),
         limit,
-        _pairs("--metadata", metadata),
+        parse_pairs("--metadata", metadata or []),
     )
-    flags = {"device": device, "batch_size": batch_size}
-    arguments = _pairs("--model_args", model_args) | {k: v for k, v in flags.items() if v}
+    arguments = parse_pairs("--model_args", model_args or [], device=device, batch_size=batch_size)
 
-    from icl_tasks.cli.progress import carry_out, guarded
+    from icl_tasks.cli.progress import print_run
     from icl_tasks.harness.registration import register
+    from icl_tasks.study.failures import fit_for_logs
+    from icl_tasks.study.model import ChatFlags, ModelSpec
     from icl_tasks.study.planning import Study
-    from icl_tasks.study.subject import Chat, Subject
+    from icl_tasks.study.running import Run
 
     register()
     multiturn = apply_chat_template and fewshot_as_multiturn != "false"
-    chat = Chat(apply_chat_template, multiturn, system_instruction)
-    subject = Subject(model, arguments, chat, name)
-    with guarded({**arguments, "metadata": overrides.metadata}):
+    chat = ChatFlags(apply_chat_template, multiturn, system_instruction)
+    study = Study(ModelSpec(model, arguments, chat, name), output_path)
+    with fit_for_logs({**arguments, "metadata": overrides.metadata}):
         if as_published:
-            chosen = studies.as_published(chosen, subject.model_type)
-        jobs = studies.jobs_of(chosen, overrides)
-        carry_out(Study(subject, output_path), jobs, dry_run=dry_run)
+            chosen = studies.as_published(chosen, study.model.model_type)
+        print_run(Run(study, studies.jobs_of(chosen, overrides)), dry_run=dry_run)
 
 
 def _split(flag: str, values: Words) -> list[str]:
@@ -106,13 +109,3 @@ def _counts(values: Words) -> list[int]:
     if bad := [word for word in words if not word.isdecimal()]:
         raise IclError(f"--num_fewshot takes whole numbers from 0 up, not {bad[0]!r}.")
     return list(map(int, words))
-
-
-def _pairs(flag: str, values: Words) -> dict[str, Any]:
-    from icl_tasks.cli.arguments import parse_pairs
-    from icl_tasks.results.redaction import scrub_unparsed
-
-    try:
-        return parse_pairs(flag, values or [])
-    except IclError as error:
-        raise IclError(scrub_unparsed(str(error))) from None

@@ -1,4 +1,4 @@
-"""`icl-eval train`."""
+"""Reads the flags of `icl-eval train`, and prints its tables."""
 
 import logging
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from icl_tasks.cli.console import resumable
 from icl_tasks.errors import IclError
 
 _Number = TypeVar("_Number", int, float)
@@ -16,6 +17,7 @@ def add_to(app: typer.Typer) -> None:
     app.command()(train)
 
 
+@resumable()
 def train(
     recipe: Annotated[str, typer.Argument(help="small, paper, or a YAML file.")],
     data: Annotated[
@@ -64,7 +66,7 @@ def train(
     disable_progress_bar()
     for name in ("lm_eval.models.huggingface", "lm_eval.evaluator"):
         logging.getLogger(name).setLevel(logging.ERROR)  # they warn of how we call them
-    changed = parse_pairs("--set", changes or []) | ({"limit": limit} if limit else {})
+    changed = parse_pairs("--set", changes or [], limit=limit)
     sources = find_sources(data, parse_settings({}).data_dir)
     folder = Folder(output_path.expanduser())
     study = TwinStudy(read_recipe(recipe, changed), sources, training_seeds, etas, folder)

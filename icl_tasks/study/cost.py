@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from typing import Any
 
 from icl_tasks.results.store import Effort
-from icl_tasks.study.subject import OUR_BACK_ENDS, Subject
+from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec
 
 _SHARE_OF_PEAK = 0.6  # of a large matrix product's rate; see docs/performance.md
 
@@ -17,39 +17,44 @@ Prompts = Sequence[Sequence[tuple[int, ...]]]
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TokenCounts:
+    """The size of a task."""
+
     sent: int
     """In all requests."""
     distinct: int
     """With a prefix that requests share counted once."""
 
     def computed(self, back_end: str) -> int:
+        """The tokens that this back end runs through the model."""
         return self.distinct if back_end in OUR_BACK_ENDS else self.sent
 
 
 @dataclass(frozen=True)
 class Pace:
+    """A model's speed, and in words how it was estimated."""
+
     tokens_per_second: float
     basis: str
 
 
-def count_tokens(first: Prompts, examples: int) -> Tokens:
-    """Each of the other examples is taken to add what the second to the last of `first` did."""
+def count_tokens(first: Prompts, examples: int) -> TokenCounts:
+    """Estimates a task's tokens from its `first` examples, as if the rest were like them."""
     sent = sum(map(len, chain(*first))) * examples / len(first)
     one, all_of_them = _tree_size(first[:1]), _tree_size(first)
     each = (all_of_them - one) / max(len(first) - 1, 1)
-    return Tokens(round(sent), round(one + each * (examples - 1)))
+    return TokenCounts(round(sent), round(one + each * (examples - 1)))
 
 
-def expected_pace(subject: Subject, earlier: Iterable[Effort]) -> Pace | None:
-    """From this model's earlier tasks on this device, or else from arithmetic."""
-    alike = [e for e in earlier if (e.back_end, e.device) == (subject.back_end, subject.device)]
+def expected_pace(model: ModelSpec, earlier: Iterable[Effort]) -> Pace | None:
+    """Estimates the speed from the model's earlier tasks on this device, or else from its size."""
+    alike = [e for e in earlier if (e.back_end, e.device) == (model.back_end, model.device)]
     if alike:
         pace = sum(effort.tokens for effort in alike) / sum(effort.seconds for effort in alike)
         return Pace(pace, f"the pace of this model's {len(alike)} stored tasks")
-    if not subject.has_known_weights or not (weights := _weights_per_token(subject.config)):
+    if not model.has_known_weights or not (weights := _weights_per_token(model.config)):
         return None
-    device, rate = _matrix_rate(subject)
+    device, rate = _matrix_rate(model)
     basis = (
         f"{weights / 1e6:,.1f}M weights a token, at {_SHARE_OF_PEAK:.0%} of the {rate / 1e9:,.0f} "
         f"GFLOP/s that {device} has now; it can be off by a factor of two, and more for tiny models"
@@ -63,7 +68,7 @@ def _tree_size(prompts: Prompts) -> int:
 
 
 def _weights_per_token(config: Any) -> int | None:
-    """Those of the blocks. The model is built without memory."""
+    """Counts the weights outside the embeddings, on a model that is built without memory."""
     import torch
     from transformers import AutoModel
 
@@ -74,14 +79,14 @@ def _weights_per_token(config: Any) -> int | None:
         return None
 
 
-def _matrix_rate(subject: Subject, size: int = 1024) -> tuple[str, float]:
-    """The device, and its operations a second in the best of some matrix products."""
+def _matrix_rate(model: ModelSpec, size: int = 1024) -> tuple[str, float]:
+    """Times some matrix products. Returns the device, and its best operations a second."""
     import torch
 
-    on_cpu = subject.device == "cpu" or not torch.accelerator.is_available()
+    on_cpu = model.device == "cpu" or not torch.accelerator.is_available()
     device = torch.device("cpu") if on_cpu else torch.accelerator.current_accelerator()
-    stated = getattr(torch, str(subject.arguments.get("dtype")), None)
-    dtype = stated or subject.config.dtype or torch.float32
+    stated = getattr(torch, str(model.arguments.get("dtype")), None)
+    dtype = stated or model.config.dtype or torch.float32
     size *= 1 if on_cpu else 4
     matrix, best = torch.ones(size, size, device=device, dtype=dtype), float("inf")
     end = time.perf_counter() + 0.5

@@ -12,15 +12,16 @@ from typing import Any
 from lm_eval.evaluator_utils import get_sample_size
 from lm_eval.tasks import TaskManager
 
-from icl_tasks.errors import IclError, brief
+from icl_tasks.errors import IclError
 from icl_tasks.harness.metaicl import with_base_model
 from icl_tasks.harness.tokenizer import HarnessTokenizer, view_model
-from icl_tasks.results.redaction import digest, scrub
+from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import file_name, model_folder
-from icl_tasks.study.cost import Tokens, count_tokens
-from icl_tasks.study.logs import log_folder
+from icl_tasks.study.activation_logs import log_folder
+from icl_tasks.study.cost import TokenCounts, count_tokens
+from icl_tasks.study.failures import Failure, explain, is_disk_full
+from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec, template_variables
 from icl_tasks.study.presets import Job
-from icl_tasks.study.subject import OUR_BACK_ENDS, Subject
 from icl_tasks.study.weights import identify_weights
 
 _SAMPLE = 8  # examples whose prompts size a task. They are in its key, so this cannot change.
@@ -33,7 +34,7 @@ class Step:
     job: Job
     k: int
     examples: int
-    tokens: Tokens
+    tokens: TokenCounts
     path: Path
     """Where its result belongs."""
     log: Path | None
@@ -45,33 +46,27 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Failure:
-    task: str
-    reason: str
-
-
-@dataclass(frozen=True)
 class Study:
     """A model, and the folder for its results."""
 
-    subject: Subject
+    model: ModelSpec
     output: Path
 
     @property
     def folder(self) -> Path:
-        return model_folder(self.output, self.subject.identity)
+        return model_folder(self.output, self.model.identity)
 
     def explain(self, error: BaseException) -> str:
-        text = str(error) if isinstance(error, IclError) else brief(error)
-        return scrub(text, self.subject.arguments)
+        """Words an error without this model's secrets."""
+        return explain(error, self.model.arguments)
 
     def plan(self, jobs: Sequence[Job]) -> tuple[list[Step], list[Failure]]:
-        """Jobs that come to the same thing make one step."""
+        """Makes each job a step or a failure. Jobs that come to the same thing are one step."""
         known = set(_manager("{}").all_subtasks)
         if unknown := [job.task for job in jobs if job.task not in known]:
             raise IclError(f"There is no task {unknown[0]}. `icl-eval list` shows the tasks.")
-        if any(job.activations for job in jobs) and self.subject.back_end not in OUR_BACK_ENDS:
-            raise IclError(f"{self.subject.back_end} cannot log activations. Use --model hf-icl.")
+        if any(job.activations for job in jobs) and self.model.back_end not in OUR_BACK_ENDS:
+            raise IclError(f"{self.model.back_end} cannot log activations. Use --model hf-icl.")
         self._tokenizer(jobs[0])  # without one, every task would fail alike
         steps: dict[tuple[Path, Path | None], Step] = {}
         failures = []
@@ -80,12 +75,14 @@ class Study:
                 step, _ = self.prepare(job)
                 steps.setdefault((step.path, step.log), step)
             except Exception as error:
+                if is_disk_full(error):
+                    raise
                 failures.append(Failure(job.task, self.explain(error)))
         return list(steps.values()), failures
 
     def prepare(self, job: Job) -> tuple[Step, Any]:
-        """The step, and the harness's task."""
-        metadata = json.dumps({**self.subject.arguments, **job.metadata}, default=str)
+        """Loads a job's data and builds its first prompts. Returns its step and its task."""
+        metadata = json.dumps({**self.model.arguments, **job.metadata}, default=str)
         task: Any = _manager(metadata).load(job.task)["tasks"][job.task]
         if job.k is not None and task.get_config("num_fewshot") != 0:
             task.set_config("num_fewshot", job.k)
@@ -96,22 +93,19 @@ class Study:
         # The record's hashes are of the minimal wording, and a user may edit another.
         record = config["metadata"] | _own_tokenizer(metadata, job) | {"prompts": digest(prompts)}
         k, tokens = config["num_fewshot"], count_tokens(prompts, count)
-        name = file_name(self.subject.back_end, job.task, k, record, range(count))
-        log = log_folder(self.folder, self.subject.back_end, job)
+        name = file_name(self.model.back_end, job.task, k, record, range(count))
+        log = log_folder(self.folder, self.model.back_end, job)
         return Step(job, k, count, tokens, self.folder / name, log), task
 
     def _tokenizer(self, job: Job) -> HarnessTokenizer:
-        return view_model(with_base_model({**self.subject.arguments, **job.metadata})).tokenizer
+        return view_model(with_base_model({**self.model.arguments, **job.metadata})).tokenizer
 
     def _first_prompts(self, task: Any, job: Job, count: int) -> Iterator[list[tuple[int, ...]]]:
-        """The tokens of each example's requests. This also tells the task how to frame them."""
-        tokenizer, arguments = self._tokenizer(job), self.subject.arguments
-        variables = dict(arguments.get("chat_template_args") or {})
-        if arguments.get("enable_thinking") is not None:
-            variables["enable_thinking"] = arguments["enable_thinking"]
-        render = partial(tokenizer.render_chat, **variables)
+        """Tokenises each example's requests. This also tells the task how to frame them."""
+        tokenizer = self._tokenizer(job)
+        render = partial(tokenizer.render_chat, **template_variables(self.model.arguments))
         with redirect_stderr(io.StringIO()):  # its progress bar
-            task.build_all_requests(limit=count, chat_template=render, **vars(self.subject.chat))
+            task.build_all_requests(limit=count, chat_template=render, **vars(self.model.chat))
         for index in range(count):
             texts = ("".join(r.args) for r in task.instances if r.doc_id == index)
             yield [tokenizer.encode(text, special=True) for text in texts]
@@ -123,7 +117,7 @@ def _manager(metadata: str) -> TaskManager:
 
 
 def _own_tokenizer(metadata: str, job: Job) -> Mapping[str, str]:
-    """The record only names a tokenizer from `--metadata`, and the model's identity lacks it."""
+    """Hashes a tokenizer from `--metadata`, which is no part of the model's identity."""
     return {"tokenizer_hash": _tokenizer_hash(metadata)} if job.metadata.get("tokenizer") else {}
 
 

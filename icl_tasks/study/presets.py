@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 def is_limit(limit: float) -> bool:
-    """The harness would read 2.5 as 2."""
+    """Whether `limit` is a count or a fraction. The harness would read 2.5 as 2."""
     return 0 < limit < 1 or (limit >= 1 and float(limit).is_integer())
 
 
@@ -40,7 +40,7 @@ def _checked_limit(limit: float) -> float:
 
 
 def _listed(value: object) -> object:
-    """One value needs no brackets, and nor do several with commas, as on the command line."""
+    """Makes a list of one value, or of several with commas, as on the command line."""
     if not isinstance(value, str):
         return value if isinstance(value, list) else [value]
     words = filter(None, map(str.strip, value.split(",")))
@@ -52,13 +52,13 @@ _SOME = Field(min_length=1)
 
 
 class Preset(YamlSchema):
-    """Every combination of its lists is a task."""
+    """A study's YAML file. Every combination of its lists is a task."""
 
     datasets: Annotated[list[str], _LISTED, _SOME]
     variants: Annotated[list[str], _LISTED, _SOME]
     methods: Annotated[list[Method], _LISTED, _SOME] = Field(["direct"])
     num_fewshot: Annotated[list[Annotated[StrictInt, Field(ge=0)]], _LISTED] = Field([])
-    """If it is empty, each task has its own default."""
+    """The values of k. If there is none, each task has its own default."""
     limit: Annotated[float, Field(strict=True), AfterValidator(_checked_limit)] | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     as_published: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -80,6 +80,8 @@ class Overrides:
 
 @dataclass(frozen=True)
 class Job:
+    """A task that a study asks for, with its k, limit and settings."""
+
     task: str
     k: int | None
     limit: float | None
@@ -88,7 +90,7 @@ class Job:
 
 
 def read_presets(names: Sequence[str], datasets: Sequence[str]) -> list[Preset]:
-    """With no name, the main experiment's variants on `datasets`, scored directly."""
+    """Reads presets by name or path. With none, it gives the main experiment, scored directly."""
     if names:
         return [read_validated(_path(name), Preset, "a study") for name in names]
     if not datasets:
@@ -98,7 +100,7 @@ def read_presets(names: Sequence[str], datasets: Sequence[str]) -> list[Preset]:
 
 
 def as_published(presets: Sequence[Preset], model_type: str | None) -> list[Preset]:
-    """The presets with their papers' settings for this type of model."""
+    """Adds to each preset its paper's settings for this type of model."""
     if not any(preset.as_published for preset in presets):
         raise IclError("This study has no as_published settings. Leave out --as-published.")
     _check_model_types({name for preset in presets for name in preset.as_published}, model_type)
@@ -164,7 +166,7 @@ def _path(name: str) -> Path:
 
 
 def _narrowed(of_presets: Sequence[Sequence[str]], wanted: Sequence[str]) -> list[Sequence[str]]:
-    """A wanted name goes to the presets that have it, or to all if none has."""
+    """Gives each wanted name to the presets that have it, or to all if none has."""
     known = {name for own in of_presets for name in own}
     return [
         [name for name in wanted if name in own or name not in known] if wanted else own

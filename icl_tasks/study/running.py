@@ -1,31 +1,38 @@
-"""Runs the steps that have no result yet, one at a time, and stores each."""
+"""Runs the steps of a study that have no result yet, one at a time, and stores each."""
 
 import gc
+import io
 import logging
+import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext, redirect_stderr, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from lm_eval.evaluator import evaluate
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
-from icl_tasks.results.identity import default_name
 from icl_tasks.results.result import TaskResult
 from icl_tasks.results.samples import predictions_of, task_result
 from icl_tasks.results.store import SUFFIX, Effort, Stored, check_predictions, read_file, write_file
-from icl_tasks.study import logs
-from icl_tasks.study.planning import Failure, Step, Study
-from icl_tasks.study.subject import OUR_BACK_ENDS
-from icl_tasks.study.team import Team
+from icl_tasks.study import activation_logs
+from icl_tasks.study.failures import Failure, is_disk_full, listed
+from icl_tasks.study.model import OUR_BACK_ENDS
+from icl_tasks.study.names import Names
+from icl_tasks.study.planning import Step, Study
+from icl_tasks.study.presets import Job
+from icl_tasks.study.processes import join_processes
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Progress:
+    """How a step ended, and how long the rest should take."""
+
     step: Step
     outcome: TaskResult | Failure | None
     """None if another run or another process stored the result."""
@@ -33,67 +40,136 @@ class Progress:
     seconds_left: float | None
 
 
+class Run:
+    """One pass through a study. Making it plans the jobs, with no weights loaded."""
+
+    def __init__(self, study: Study, jobs: Sequence[Job]) -> None:
+        self.study = study
+        self.processes = join_processes(study.model.device, study.explain)
+        with self.processes.together():
+            self.steps, self.failures = study.plan(jobs)
+        self.task_count = len(self.steps) + len(self.failures)
+        self.missing = self._missing_steps()
+        if len(self.missing) < len(self.steps) and not study.model.has_known_weights:
+            _log.warning(
+                "Stored results are reused, though this model's weights cannot be seen. If they "
+                "have changed, give the model a new --name."
+            )
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.study.model, (stored.result for stored in stored_results(self.study)))
+
+    def execute(self) -> Iterator[Progress]:
+        """Runs and stores the missing steps. A failure joins `failures`, and stops no other."""
+        with self.processes.together():
+            for step in self.steps if self.processes.is_first else ():
+                self.names.reuse(step.path)
+        if not self.missing:
+            return
+        lm = self._load_model()
+        work = [step.tokens.computed(self.study.model.back_end) for step in self.missing]
+        tokens_done, seconds_spent = 0, 0.0
+        gc.freeze()  # so that collecting after each task need not walk through torch
+        try:
+            for index, step in enumerate(self.missing):
+                start = time.perf_counter()
+                outcome = self._attempt(lm, step)
+                gc.collect()  # a task's prompts refer to each other
+                seconds = time.perf_counter() - start
+                if isinstance(outcome, TaskResult):
+                    tokens_done, seconds_spent = tokens_done + work[index], seconds_spent + seconds
+                elif outcome:
+                    self.failures.append(outcome)
+                left = seconds_spent * sum(work[index + 1 :]) / tokens_done if tokens_done else None
+                yield Progress(step, outcome, seconds, left)
+        finally:
+            gc.unfreeze()
+
+    def finish(self) -> None:
+        """Waits for all processes, and then raises if a task has failed."""
+        self.processes.gather(None)  # the launcher ends all when one exits with a failure
+        if self.failures:
+            raise IclError(
+                f"{len(self.failures)} of {self.task_count} tasks failed:\n{listed(self.failures)}"
+            )
+
+    def _missing_steps(self) -> list[Step]:
+        """Asks the first process, since only it writes and the others may not see its folder."""
+        gather, is_first = self.processes.gather, self.processes.is_first
+        if len(set(gather(tuple(step.path.parts[-2:] for step in self.steps)))) > 1:
+            raise IclError(
+                "The processes do not have the same model, data and settings. Compare `icl-eval "
+                "run --dry-run` on each machine."
+            )
+        done = gather([is_first and _is_done(step, warn=True) for step in self.steps])[0]
+        return [step for step, is_done in zip(self.steps, done, strict=True) if not is_done]
+
+    def _load_model(self) -> Any:
+        with self.processes.together():
+            if self.processes.is_first:  # a folder that takes no files should cost no task's work
+                write_atomically(self.study.folder / ".writable", b"")
+                (self.study.folder / ".writable").unlink(missing_ok=True)
+        # Not `together`: loading has collective operations of its own. A process that fails here
+        # exits, and the launcher ends the others.
+        lm = self.study.model.load()
+        self.processes.guard(lm)
+        return lm
+
+    def _attempt(self, lm: Any, step: Step) -> TaskResult | Failure | None:
+        processes, log = self.processes, step.log
+        # Processes that share one model talk inside its layers, where none can report a failure.
+        shares_model = lm.world_size < processes.count
+        with activation_logs.lock(log) if log and processes.is_first else nullcontext():
+            if processes.gather(_is_done(step, warn=False))[0]:
+                return None
+            try:
+                with nullcontext() if shares_model else processes.together():
+                    return self._run(lm, step)
+            except Exception as error:
+                reason = self.study.explain(error)
+                if shares_model or any(processes.gather(is_disk_full(error))):
+                    raise IclError(f"{step.label} failed: {reason}") from error
+                return Failure(step.label, reason)
+
+    def _run(self, lm: Any, planned: Step) -> TaskResult | None:
+        start, model = time.perf_counter(), self.study.model
+        step, task = self.study.prepare(planned.job)
+        if step.path != planned.path:
+            raise IclError("Its data or its tokenizer changed after the study began. Run again.")
+        if step.log:
+            if self.processes.is_first:
+                activation_logs.clear(step.log)
+            lm.barrier()
+        if model.back_end in OUR_BACK_ENDS:
+            lm.activations = step.log and step.log.parents[1]
+        tasks: Any = {"tasks": {step.job.task: task}}
+        # A log file has no use for each task's progress bars.
+        with redirect_stderr(sys.stderr if sys.stderr.isatty() else io.StringIO()):
+            output: Any = evaluate(lm, tasks, limit=step.examples, **vars(model.chat))
+        if not self.processes.is_first:
+            return None
+        result = task_result(output, step.job.task, (self.names.default, model.identity), step.path)
+        result = replace(result, predictions=predictions_of(output["samples"][step.job.task]))
+        check_predictions(result)
+        result = self.names.named(result)
+        effort = Effort(
+            back_end=model.back_end,
+            device=model.device,
+            seconds=time.perf_counter() - start,
+            tokens=step.tokens.computed(model.back_end),
+        )
+        write_file(step.path, Stored(result, time.time(), effort))
+        if step.log:
+            activation_logs.mark_whole(step.log, step.path)
+        return result
+
+
 def stored_results(study: Study) -> Iterator[Stored]:
-    """This model's, of any study. A damaged one is named when a step needs it."""
+    """Reads all of this model's results in the folder, and passes over damaged ones."""
     for path in sorted(study.folder.glob(f"*{SUFFIX}")):
         with suppress(IclError):
             yield read_file(path)
-
-
-def missing_steps(steps: Sequence[Step], team: Team) -> list[Step]:
-    """The first process decides, since only it writes and the others may not see its folder."""
-    if len({tuple(p) for p in team.gather([step.path.parts[-2:] for step in steps])}) > 1:
-        raise IclError(
-            "The processes do not have the same model, data and settings. Compare `icl-eval run "
-            "--dry-run` on each machine."
-        )
-    done = team.gather([team.rank == 0 and _is_done(step, warn=True) for step in steps])[0]
-    return [step for step, is_done in zip(steps, done, strict=True) if not is_done]
-
-
-def settle_name(study: Study) -> str:
-    """A model has one name in a folder: a new one replaces it in the results that are there."""
-    name = study.subject.name
-    for stored in stored_results(study):
-        name = name or stored.result.model
-        if stored.result.model != name:
-            renamed = replace(stored, result=replace(stored.result, model=name))
-            write_file(stored.result.source, renamed)
-    return name or default_name(study.subject.identity)
-
-
-def load_model(study: Study, team: Team) -> Any:
-    with team.together():
-        if team.rank == 0:  # a folder that takes no files should not cost a task's work
-            write_atomically(study.folder / ".writable", b"")
-            (study.folder / ".writable").unlink(missing_ok=True)
-    # Not `together`: loading has collective operations of its own. A process that fails here
-    # exits, and the launcher ends the others.
-    lm = study.subject.load()
-    team.guard(lm)
-    return lm
-
-
-def run_steps(
-    study: Study, name: str, lm: Any, steps: Sequence[Step], team: Team
-) -> Iterator[Progress]:
-    work = [step.tokens.computed(study.subject.back_end) for step in steps]
-    tokens_done, seconds_spent = 0, 0.0
-    gc.freeze()  # so that collecting after each task need not walk through torch
-    try:
-        for index, step in enumerate(steps):
-            start, outcome = time.perf_counter(), None
-            with logs.reserved(step.log) if step.log and team.rank == 0 else nullcontext():
-                if not team.gather(_is_done(step, warn=False))[0]:
-                    outcome = _attempt(study, name, lm, step, team)
-            gc.collect()  # a task's prompts refer to each other
-            seconds = time.perf_counter() - start
-            if isinstance(outcome, TaskResult):
-                tokens_done, seconds_spent = tokens_done + work[index], seconds_spent + seconds
-            left = seconds_spent * sum(work[index + 1 :]) / tokens_done if tokens_done else None
-            yield Progress(step, outcome, seconds, left)
-    finally:
-        gc.unfreeze()
 
 
 def _is_done(step: Step, *, warn: bool) -> bool:
@@ -105,48 +181,4 @@ def _is_done(step: Step, *, warn: bool) -> bool:
         if warn:
             _log.warning("A result is damaged, so its task counts as missing. %s", error)
         return False
-    return step.log is None or logs.is_whole(step.log, step.path)
-
-
-def _attempt(
-    study: Study, name: str, lm: Any, step: Step, team: Team
-) -> TaskResult | Failure | None:
-    # Processes that share one model talk inside its layers, where none can report a failure.
-    shares_model = lm.world_size < team.size
-    try:
-        with nullcontext() if shares_model else team.together():
-            return _run(study, name, lm, step, team)
-    except Exception as error:
-        if shares_model:
-            raise IclError(f"{step.label} failed: {study.explain(error)}") from None
-        return Failure(step.label, study.explain(error))
-
-
-def _run(study: Study, name: str, lm: Any, planned: Step, team: Team) -> TaskResult | None:
-    start, subject = time.perf_counter(), study.subject
-    step, task = study.prepare(planned.job)
-    if step.path != planned.path:
-        raise IclError("Its data or its tokenizer changed after the study began. Run again.")
-    if step.log:
-        if team.rank == 0:
-            logs.clear(step.log)
-        lm.barrier()
-    if subject.back_end in OUR_BACK_ENDS:
-        lm.activations = step.log and step.log.parents[1]
-    tasks: Any = {"tasks": {step.job.task: task}}
-    output: Any = evaluate(lm, tasks, limit=step.examples, **vars(subject.chat))
-    if team.rank != 0:
-        return None
-    result = task_result(output, step.job.task, (name, subject.identity), step.path)
-    result = replace(result, predictions=predictions_of(output["samples"][step.job.task]))
-    check_predictions(result)
-    effort = Effort(
-        back_end=subject.back_end,
-        device=subject.device,
-        seconds=time.perf_counter() - start,
-        tokens=step.tokens.computed(subject.back_end),
-    )
-    write_file(step.path, Stored(result, time.time(), effort))
-    if step.log:
-        logs.claim(step.log, step.path)
-    return result
+    return step.log is None or activation_logs.is_whole(step.log, step.path)

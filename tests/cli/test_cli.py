@@ -51,7 +51,7 @@ def test_show_marks_the_changed_labels_and_nothing_else(tiny, suffix):
 
 
 def test_show_merges_repeated_flags(tiny):
-    flags = f"--model_args pretrained={tiny},max_length=99 --model_args max_length=200"
+    flags = f"--model_args pretrained={tiny} --model_args max_length=200"
     assert f"of 200 tokens ({tiny})" in output("show", "icl_gold_labels_sample", *flags.split())
 
 

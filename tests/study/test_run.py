@@ -1,11 +1,13 @@
 """`icl-eval run`, on a tiny model."""
 
+import errno
 import itertools
 import json
 import multiprocessing
 import os
 import shutil
 import signal
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -24,8 +26,8 @@ from icl_tasks.errors import IclError
 from icl_tasks.report.entries import entries_of
 from icl_tasks.report.scores import scores_csv
 from icl_tasks.results.reading import read_results
-from icl_tasks.study import logs
-from icl_tasks.study.subject import Subject
+from icl_tasks.study import activation_logs
+from icl_tasks.study.model import ModelSpec
 from model_adapters.hf_icl import SharedPrefixLM
 
 SMALL = ("--limit", "4", "--num_fewshot", "2", "--metadata", "icl_seeds=[1,2]")
@@ -37,16 +39,16 @@ THREE = ["icl_no_demos_sample", "icl_gold_labels_sample", "icl_random_labels_sam
 @pytest.fixture
 def study(tiny, tmp_path, monkeypatch):
     """Runs the command into `study.folder`. `study.scored` and `study.loads` are of that call."""
-    score, load = SharedPrefixLM.loglikelihood, Subject.load
+    score, load = SharedPrefixLM.loglikelihood, ModelSpec.load
 
     def scoring(lm, requests):
         study.scored.append(requests[0].task_name)
         study.before_scoring(requests[0].task_name)
         return score(lm, requests)
 
-    def loading(subject):
+    def loading(model):
         study.loads += 1
-        return load(subject)
+        return load(model)
 
     def study(*words, model=tiny):
         study.scored, study.loads = [], 0
@@ -55,7 +57,7 @@ def study(tiny, tmp_path, monkeypatch):
         return CliRunner().invoke(app, words, catch_exceptions=False).output
 
     monkeypatch.setattr(SharedPrefixLM, "loglikelihood", scoring)
-    monkeypatch.setattr(Subject, "load", loading)
+    monkeypatch.setattr(ModelSpec, "load", loading)
     study.folder, study.before_scoring = tmp_path / "runs", lambda task: None
     return study
 
@@ -142,7 +144,8 @@ def test_a_run_killed_while_it_writes_ends_as_an_unbroken_one(study, tmp_path, r
 def test_only_what_decides_a_score_prevents_reuse(study, monkeypatch, change, reused):
     monkeypatch.setattr("icl_tasks.cli.progress.expected_pace", lambda *_: None)
     study(*ONE)
-    assert f"Stored: {int(reused)}." in study(*ONE, *change.split(), "--dry-run")
+    same = ONE[:-2] if "icl_seeds" in change else ONE
+    assert f"Stored: {int(reused)}." in study(*same, *change.split(), "--dry-run")
 
 
 def test_a_checkpoint_overwritten_in_place_is_another_model(study, tmp_path, tokenizer):
@@ -178,13 +181,18 @@ def test_an_edited_manual_template_is_run_again(study, tmp_path):
 
 
 def test_a_new_name_for_a_served_model_is_a_new_model(study, tiny, monkeypatch):
-    monkeypatch.setattr(Subject, "load", lambda _: SharedPrefixLM(tiny, device="cpu"))
+    monkeypatch.setattr(ModelSpec, "load", lambda _: SharedPrefixLM(tiny, device="cpu"))
     served = (*ONE, "--model", "local-completions", "--model_args", "base_url=unused")
     for name, scored in (("step1", 1), ("step2", 1), ("step1", 0)):
         said = study(*served, "--name", name)
         assert len(study.scored) == scored
     assert "weights cannot be seen" in said
     assert [result.model for result in read_results([study.folder])] == ["step1", "step2"]
+
+
+def test_a_missing_folder_is_named(study):
+    with pytest.raises(IclError, match=r"no folder \./nowhere"):
+        study("quick", model="./nowhere")
 
 
 def test_a_model_that_cannot_load_is_an_error_of_one_line(study):
@@ -205,6 +213,33 @@ def test_a_failing_task_loses_no_other_and_tells_no_secret(study):
     study.before_scoring = lambda task: None
     study("quick", *SMALL)
     assert study.scored == [THREE[1]]
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+@pytest.mark.parametrize("preset", ["quick", "dai2023"], ids=["a result", "an activation log"])
+def test_a_full_disk_stops_the_study_at_once(study, monkeypatch, preset, code):
+    def no_room(_):
+        raise OSError(code, os.strerror(code))
+
+    words = (preset, "--datasets", "sample", *SMALL)
+    with monkeypatch.context() as patch:
+        study.before_scoring = lambda _: study.scored[1:] and patch.setattr(os, "fsync", no_room)
+        with pytest.raises(IclError, match=r"Cannot write .*\nThe disk is full.*same command"):
+            study(*words)
+    assert len(study.scored) == 2
+    study.before_scoring = lambda _: None
+    assert "Stored: 1. To run: 2." in study(*words)
+
+
+def test_a_disk_that_fills_while_data_is_fetched_stops_the_plan(study, monkeypatch):
+    def prepare(_, job):
+        study.scored.append(job.task)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("icl_tasks.study.planning.Study.prepare", prepare)
+    with pytest.raises(IclError, match=r"^OSError.*No space left on device\nThe disk is full"):
+        study("quick")
+    assert study.scored == THREE[:1]
 
 
 def test_a_task_that_cannot_be_set_up_fails_alone(study):
@@ -229,21 +264,49 @@ def test_what_another_run_stores_meanwhile_is_not_done_again(study, tmp_path):
     assert contents(study.folder) == contents(other)
 
 
-def test_a_model_has_one_name_in_a_folder(study):
+def test_a_name_goes_to_every_result_of_its_condition(study):
     study(*ONE)
     study(*ONE, "--name", "[red]mine")
     assert study.loads == 0
     study("quick", *SMALL)
     assert [result.model for result in read_results([study.folder])] == ["[red]mine"] * 3
+    assert "The results of next are" in study(*ONE, "--num_fewshot", 1, "--name", "next")
+    assert [result.model for result in read_results([study.folder])] == ["next"] * 4
 
 
-def test_a_chat_is_reused_without_loading_the_model(study, tiny, tmp_path):
+@pytest.mark.parametrize(
+    "other",
+    [
+        "--apply_chat_template",
+        "--system_instruction Classify.",
+        "--metadata icl_score=sum",
+        "--metadata icl_max_length=300",
+        "--metadata icl_seeds=[7,8]",
+    ],
+)
+def test_a_name_stays_with_its_condition(study, chat_model, other):
+    def names_after(*words):
+        study("quick", "--limit", 2, "--num_fewshot", 1, *words, model=chat_model)
+        return Counter(result.model for result in read_results([study.folder]))
+
+    (default,) = names_after()
+    assert names_after(*other.split(), "--name", "other") == {default: 3, "other": 3}
+    assert names_after("--name", "plain") == {"plain": 3, "other": 3}
+    assert names_after(*other.split(), "--limit", 3) == {"plain": 3, "other": 6}
+
+
+@pytest.fixture
+def chat_model(tiny, tmp_path):
     folder = Path(shutil.copytree(tiny, tmp_path / "chat"))
     template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
     template += "{% if add_generation_prompt %}assistant: {% endif %}"
     (folder / "chat_template.jinja").write_text(template)
+    return folder
+
+
+def test_a_chat_is_reused_without_loading_the_model(study, chat_model):
     for flags, loads in (((), 1), ((), 0), (("--fewshot_as_multiturn", "false"), 1)):
-        study(*ONE, "--apply_chat_template", *flags, model=folder)
+        study(*ONE, "--apply_chat_template", *flags, model=chat_model)
         assert study.loads == loads
     records = [result.record for result in read_results([study.folder])]
     assert [record["fewshot_as_multiturn"] for record in records] == [True, False]
@@ -283,7 +346,7 @@ def test_a_dual_task_is_not_done_while_its_log_is_missing(study):
 
     def try_as_a_second_run(_):
         with pytest.raises(Timeout):
-            logs.reserved(root / "sample/icl").acquire(blocking=False)
+            activation_logs.lock(root / "sample/icl").acquire(blocking=False)
 
     study.before_scoring = try_as_a_second_run
     study(*words)
@@ -307,7 +370,6 @@ def test_a_dual_task_is_not_done_while_its_log_is_missing(study):
         ("quick --limit 0", "--limit must be"),
         ("quick --limit 2.5", "--limit must be"),
         ("quick --metadata icl_data=mine.csv", "Add --datasets custom"),
-        ("quick --model_args pretrained=./nowhere", "no folder ./nowhere"),
         ("quick --metadata icl_seed=1", "Did you mean icl_seeds"),
         ("quick --model_args icl_seeds=1", "move it to --metadata"),
         ("quick --model hf_icl", "Did you mean hf-icl"),

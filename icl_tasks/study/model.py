@@ -1,4 +1,4 @@
-"""The model that a study is about, as the command line describes it."""
+"""Describes the model that a study is about, and loads it only when asked."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from icl_tasks.results.identity import model_identity
 from icl_tasks.study.weights import identify_weights
 
 OUR_BACK_ENDS = frozenset(MODELS)
-"""They compute a shared prefix once, and can log activations."""
+"""The back ends that compute a shared prefix once, and can log activations."""
 
 _HARNESS_SEED = 1234
 _HARNESS_DEFAULTS = {"device": "cuda:0", "batch_size": 1}  # hf falls back to the CPU
@@ -25,7 +25,7 @@ _OF_CONFIG = ("subfolder", "trust_remote_code", "token", "cache_dir", "gguf_file
 
 
 @dataclass(frozen=True)
-class Chat:
+class ChatFlags:
     """The harness's flags that frame a prompt, under the names that `evaluate` takes."""
 
     apply_chat_template: bool = False
@@ -34,11 +34,13 @@ class Chat:
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelSpec:
+    """A model as the command line gives it: the back end, its arguments and the chat flags."""
+
     back_end: str
     arguments: Mapping[str, Any] = field(repr=False)
     """`--model_args`, `--device` and `--batch_size`. They may hold keys."""
-    chat: Chat = Chat()
+    chat: ChatFlags = ChatFlags()
     name: str | None = None
     """`--name`."""
 
@@ -63,7 +65,7 @@ class Subject:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """Where the weights cannot be seen, only a new name can say that they have changed."""
+        """All about the model that decides a score. The name stands for unseen weights."""
         named = {"name": self.name} if self.name and not self.has_known_weights else {}
         return model_identity(self.back_end, self.arguments, self._weights | named)
 
@@ -73,7 +75,7 @@ class Subject:
 
     @property
     def has_known_weights(self) -> bool:
-        """False for a model behind a server."""
+        """Whether a hash or a commit stands for the weights, as none does behind a server."""
         known = "pretrained" in self._weights or find_checkpoint(self.arguments)
         return bool(known) and "base_url" not in self.arguments
 
@@ -83,7 +85,7 @@ class Subject:
 
     @cached_property
     def config(self) -> Any:
-        """That of transformers, or None. A served model's is that of its tokenizer."""
+        """The config of transformers, or None. A served model has that of its tokenizer."""
         arguments = with_base_model(self.arguments)
         options = {key: arguments[key] for key in _OF_CONFIG if arguments.get(key)}
         options = {"trust_remote_code": False, **options}
@@ -96,12 +98,13 @@ class Subject:
 
     @property
     def model_type(self) -> str | None:
-        """MetaICL is a type of its own: the paper treats it unlike the GPT-2 that it came from."""
+        """The config's `model_type`, or `metaicl`, which the paper treats unlike its GPT-2."""
         if find_checkpoint(self.arguments):
             return "metaicl"
         return None if self.config is None else str(self.config.model_type)
 
     def load(self) -> Any:
+        """Makes the back end, with the seed and the defaults that `lm_eval` would give it."""
         before, arguments = self._weights, {**_HARNESS_DEFAULTS, **self.arguments}
         set_seed(_HARNESS_SEED)
         try:
@@ -115,3 +118,12 @@ class Subject:
         if identify_weights(self.arguments) != before:
             raise IclError("The model's files changed while it was being loaded. Run again.")
         return lm
+
+
+def template_variables(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Picks the model's arguments that the `hf` back end passes to its chat template."""
+    variables = arguments.get("chat_template_args") or {}
+    if not isinstance(variables, dict):
+        raise IclError(f"chat_template_args must be a JSON object, not {variables!r}.")
+    thinking = arguments.get("enable_thinking")
+    return variables | ({} if thinking is None else {"enable_thinking": thinking})

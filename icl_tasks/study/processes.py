@@ -23,14 +23,22 @@ class _OtherFailedError(IclError):
 
 
 @dataclass(frozen=True)
-class Team:
+class Processes:
+    """All the processes of a run, as the one of this `rank` sees them."""
+
     rank: int
-    size: int
+    count: int
     explain: Callable[[BaseException], str]
+    """Words an error for the other processes."""
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this is the process that prints and stores."""
+        return self.rank == 0
 
     def gather(self, value: T) -> list[T]:
-        """Every process's value, in the order of their ranks."""
-        if self.size == 1:
+        """Collects every process's value, in the order of their ranks."""
+        if self.count == 1:
             return [value]
         from accelerate.utils import gather_object
 
@@ -38,7 +46,7 @@ class Team:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """If the block fails in one process, it fails in all."""
+        """Makes a block that fails in one process fail in all."""
         try:
             yield
         except _OtherFailedError:
@@ -49,8 +57,8 @@ class Team:
         self._check()
 
     def guard(self, lm: Any) -> None:
-        """The harness would leave the others waiting for ever for a process that has failed."""
-        for name in _COLLECTIVES if self.size > 1 else ():
+        """Makes `lm`'s collective operations raise if a process has failed, and not hang."""
+        for name in _COLLECTIVES if self.count > 1 else ():
             setattr(lm, name, self._checked(getattr(lm, name)))
 
     def _checked(self, collective: Callable[..., T]) -> Callable[..., T]:
@@ -67,13 +75,13 @@ class Team:
                 raise _OtherFailedError(f"In process {rank}: {fault}")
 
 
-def join_team(device: str, explain: Callable[[BaseException], str]) -> Team:
-    """Before the model is loaded, so that all can agree that it is not needed."""
+def join_processes(device: str, explain: Callable[[BaseException], str]) -> Processes:
+    """Connects to the other processes, so that all can agree whether the model is needed."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        return Team(0, 1, explain)
+        return Processes(0, 1, explain)
     import torch
     from accelerate import PartialState
 
     on_cpu = device == "cpu" or not torch.accelerator.is_available()
     state: Any = PartialState(cpu=on_cpu, timeout=timedelta(weeks=52))  # as hf waits
-    return Team(state.process_index, state.num_processes, explain)
+    return Processes(state.process_index, state.num_processes, explain)

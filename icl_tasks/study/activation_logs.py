@@ -1,4 +1,4 @@
-"""Where a study keeps the activation logs of its dual tasks, and when one is whole."""
+"""Places the activation logs of a study's dual tasks, and tells when one is whole."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _OWNER = "result.txt"  # names the result that the log was written with
 
 
 def log_folder(model_folder: Path, back_end: str, job: Job) -> Path | None:
-    """`DIR/<dataset>/<setting>`. Jobs with the same k, limit and settings share a `DIR`."""
+    """The job's `DIR/<dataset>/<setting>`, if it logs. A `DIR` has one k, limit and settings."""
     if not job.activations or not (task := dual_catalogue().get(job.task)):
         return None
     k = DUAL_K if job.k is None else job.k
@@ -28,6 +28,7 @@ def log_folder(model_folder: Path, back_end: str, job: Job) -> Path | None:
 
 
 def is_whole(log: Path, result: Path) -> bool:
+    """Whether the log opens, and was written together with the file `result`."""
     try:
         open_log(log)
         return (log / _OWNER).read_bytes() == result.name.encode()
@@ -35,16 +36,17 @@ def is_whole(log: Path, result: Path) -> bool:
         return False
 
 
-def reserved(log: Path) -> BaseFileLock:
-    """A log is many files, so a second run waits, where it would clear what the first writes."""
+def lock(log: Path) -> BaseFileLock:
+    """Makes a second run wait, which would otherwise clear what the first is writing."""
     return FileLock(log.with_name(f".{log.name}.lock"))
 
 
 def clear(log: Path) -> None:
-    """What is there is damaged, unfinished or of other data, and the model would refuse it."""
+    """Deletes a log that is damaged, unfinished or of other data, which the model would refuse."""
     for path in (log / _OWNER, *log.glob("*.safetensors"), log / MANIFEST):
         path.unlink(missing_ok=True)
 
 
-def claim(log: Path, result: Path) -> None:
+def mark_whole(log: Path, result: Path) -> None:
+    """Records that the log is finished, and belongs to the file `result`."""
     write_atomically(log / _OWNER, result.name)
