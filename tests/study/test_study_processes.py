@@ -1,0 +1,56 @@
+"""`icl-eval run` in two processes on the CPU."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from icl_tasks.results.reading import read_results
+
+SCRIPT = """
+import errno, json, os, pathlib, sys
+from icl_tasks.cli.main import app
+from icl_tasks.errors import IclError
+from model_adapters.hf_icl import SharedPrefixLM
+
+rank, score, fsync = os.environ["RANK"], SharedPrefixLM.loglikelihood, os.fsync
+report = {}
+
+def no_room(_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+def scoring(lm, requests):
+    report[fault]["tasks"] += 1
+    if (fault, rank, report[fault]["tasks"]) == ("task", "1", 2):
+        raise RuntimeError("broken")
+    if fault == "disk":
+        os.fsync = no_room
+    return score(lm, requests)
+
+SharedPrefixLM.loglikelihood = scoring
+for fault in ("task", "disk"):
+    report[fault] = {"tasks": 0}
+    words = f"run quick --limit 4 --num_fewshot 1 --device cpu --output_path {fault}".split()
+    try:
+        app([*words, "--model_args", f"pretrained={sys.argv[1]}"], standalone_mode=False)
+    except IclError as error:
+        report[fault]["error"] = str(error)
+pathlib.Path(f"rank{rank}.json").write_text(json.dumps(report))
+"""
+
+
+@pytest.mark.full
+def test_one_process_fails_a_task_for_all_and_a_full_disk_stops_all(tiny, tmp_path):
+    (tmp_path / "run.py").write_text(SCRIPT)
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--standalone"]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    command = [*launch, "--local_addr=127.0.0.1", "run.py", tiny]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=200)
+    for rank in range(2):
+        task, disk = json.loads((tmp_path / f"rank{rank}.json").read_text()).values()
+        assert (task["tasks"], disk["tasks"]) == (3, 1)
+        assert task["error"].startswith("1 of 3 tasks failed")
+        assert "No space left on device" in disk["error"]
+    assert len(read_results([tmp_path / "task"])) == 2
