@@ -1,14 +1,10 @@
-"""`icl-eval dual`."""
+"""`icl-eval dual`: prints and plots the metrics of a folder of activation logs."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    from icl_tasks.analysis.dual import DualResult
 
 
 def add_to(app: typer.Typer) -> None:
@@ -30,29 +26,23 @@ def dual(
 ) -> None:
     """Compare in-context learning with finetuning, from activation logs. No model is needed."""
     from icl_tasks.analysis.dual import analyse
-    from icl_tasks.analysis.dual.tables import dual_tables
-    from icl_tasks.cli.printing import print_table
+    from icl_tasks.files import write_atomically
+    from icl_tasks.report.dual_tables import dual_json, dual_tables
+    from icl_tasks.report.terminal import print_parts
 
     results = analyse(folder)
     if as_json:
         print(json.dumps({result.dataset: result.means for result in results}, indent=1))
     else:
-        for table in dual_tables(results):
-            print_table(table)
+        print_parts(dual_tables(results))
     if output_path or not as_json:
-        written = _write(results, output_path or folder)
+        from icl_tasks.report.dual_figure import by_layer_figure
+        from icl_tasks.report.figures import figure_files
+
+        files = figure_files("by_layer", lambda: by_layer_figure(results))
+        files["dual.json"] = json.dumps(dual_json(results), indent=1).encode()
+        paths = {(output_path or folder) / name: content for name, content in files.items()}
+        for path, content in paths.items():
+            write_atomically(path, content)
         if not as_json:
-            print(f"By layer: {', '.join(map(str, written))}")
-
-
-def _write(results: Sequence["DualResult"], folder: Path) -> list[Path]:
-    from icl_tasks.analysis.dual.figure import by_layer_figure
-    from icl_tasks.analysis.dual.tables import as_json
-    from icl_tasks.files import write_atomically
-    from icl_tasks.report.figures import figure_files
-
-    files = figure_files("by_layer", lambda: by_layer_figure(results))
-    files["dual.json"] = json.dumps(as_json(results), indent=1).encode()
-    for name, content in files.items():
-        write_atomically(folder / name, content)
-    return [folder / name for name in files]
+            print(f"By layer: {', '.join(map(str, paths))}")

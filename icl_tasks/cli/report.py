@@ -1,4 +1,4 @@
-"""`icl-eval report`."""
+"""`icl-eval report`: writes a report of result folders, and prints its summary."""
 
 from pathlib import Path
 from typing import Annotated
@@ -22,9 +22,10 @@ def report(
     """Turn results into a page, tables and figures, with paired effects and a leaderboard."""
     from icl_tasks.report.findings import read_findings
     from icl_tasks.report.folder import PAGE, write_report
-    from icl_tasks.report.terminal import print_summary
+    from icl_tasks.report.sections import printed_parts
+    from icl_tasks.report.terminal import print_parts
 
     findings = read_findings(folders)
     files = write_report(findings, output_path)
-    print_summary(findings)
+    print_parts(printed_parts(findings))
     print(f"Wrote {len(files)} files. Open {output_path / PAGE}")

@@ -53,10 +53,10 @@ def train(
 
     from transformers.utils.logging import disable_progress_bar
 
-    from icl_tasks.analysis.momentum import momentum_tables
     from icl_tasks.cli.arguments import parse_pairs
-    from icl_tasks.cli.printing import print_table
     from icl_tasks.protocol.settings import parse_settings
+    from icl_tasks.report.momentum_tables import momentum_tables
+    from icl_tasks.report.terminal import print_parts
     from model_adapters.moattn.training.folder import Folder
     from model_adapters.moattn.training.machine import find_machine
     from model_adapters.moattn.training.recipe import read_recipe
@@ -71,8 +71,7 @@ def train(
     folder = Folder(output_path.expanduser())
     study = TwinStudy(read_recipe(recipe, changed), sources, training_seeds, etas, folder)
     if results := train_twins(study, find_machine(device, batch_size)):
-        for table in momentum_tables(results):
-            print_table(table)
+        print_parts(momentum_tables(results))
 
 
 def _numbers(flag: str, text: str, kind: Callable[[str], _Number], below: int) -> list[_Number]:

@@ -47,6 +47,10 @@ class Table:
     """Where the line through the drawn intervals stands: zero, or chance."""
 
     @property
+    def columns(self) -> list[tuple[Cell, ...]]:
+        return list(zip(*(row.cells for row in self.rows), strict=True))
+
+    @property
     def extent(self) -> tuple[float, float] | None:
         """Of the drawn intervals and the reference, with a margin."""
         drawn = [row.drawn for row in self.rows if row.drawn]

@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from icl_tasks.analysis.dual import DualResult, analyse, find_logs
-from icl_tasks.analysis.dual.reading import unfinished_datasets
-from icl_tasks.analysis.dual.tables import describe_model
+from icl_tasks.analysis.dual.reading import UnfinishedError
 from icl_tasks.analysis.momentum import MomentumResults, find_momentum, read_momentum
 from icl_tasks.errors import IclError
+from icl_tasks.report.dual_tables import describe_model
 from icl_tasks.report.entries import Entry, Settings, entries_of
 from icl_tasks.report.experiments import EXPERIMENTS, Panel, panels_of
 from icl_tasks.report.leaderboard import Leaderboard, leaderboard_of
@@ -32,8 +32,8 @@ class Findings:
     experiments: Mapping[str, tuple[Panel, ...]]
     profiles: tuple[Profile, ...]
     leaderboard: Leaderboard
-    dual: tuple[list[DualResult], ...] = ()
-    """For each folder of activation logs."""
+    dual: Mapping[str, list[DualResult]] = field(default_factory=dict)
+    """The metrics of each folder of activation logs, by the name of its figure."""
     momentum: tuple[MomentumResults, ...] = ()
     unfinished: tuple[Path, ...] = ()
     """The activation logs that are left out, each of one dataset."""
@@ -41,11 +41,11 @@ class Findings:
 
 def read_findings(folders: Sequence[Path]) -> Findings:
     results = read_results(folders)
-    logs = {root: unfinished_datasets(root) for root in _found(find_logs, folders)}
     # With no other results to report, the analysis gets to say what a log lacks.
-    analysed = (analyse(root, leaving_out=names if results else ()) for root, names in logs.items())
-    dual = tuple(filter(None, analysed))
-    unfinished = tuple(root / name for root, names in logs.items() for name in names)
+    logs = [_analysed(root, skip=bool(results)) for root in _found(find_logs, folders)]
+    finished = (metrics for metrics, _ in logs if metrics)
+    dual = {f"dual_{index}": metrics for index, metrics in enumerate(finished, start=1)}
+    unfinished = tuple(path for _, skipped in logs for path in skipped)
     momentum = tuple(map(read_momentum, _found(find_momentum, folders)))
     if not (results or dual or momentum):
         raise IclError(
@@ -76,7 +76,7 @@ def as_json(findings: Findings) -> str:
         "experiments": {name: list(map(asdict, p)) for name, p in findings.experiments.items()},
         "models": list(map(asdict, findings.profiles)),
         "leaderboard": asdict(findings.leaderboard),
-        "dual": list(map(_dual, findings.dual)),
+        "dual": list(map(_dual, findings.dual.values())),
         "momentum": [found.model_dump(exclude={"settings"}) for found in findings.momentum],
         "scores": list(map(score_row, findings.entries)),
     }
@@ -86,6 +86,18 @@ def as_json(findings: Findings) -> str:
 def _found(find: Callable[[Path], list[Path]], folders: Sequence[Path]) -> list[Path]:
     """Each once, though the folders may overlap."""
     return list({path.resolve(): path for folder in folders for path in find(folder)}.values())
+
+
+def _analysed(root: Path, *, skip: bool) -> tuple[list[DualResult], list[Path]]:
+    """Gives the metrics of a folder of logs, and the unfinished datasets that it skipped."""
+    skipped: list[Path] = []
+    while True:
+        try:
+            return analyse(root, leaving_out=[path.name for path in skipped]), skipped
+        except UnfinishedError as error:
+            if not skip:
+                raise
+            skipped.append(error.dataset_folder)
 
 
 def _dual(results: Sequence[DualResult]) -> dict[str, Any]:

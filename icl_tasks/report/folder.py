@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from icl_tasks.analysis.dual.figure import by_layer_figure
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
-from icl_tasks.report.dai import dual_name
 from icl_tasks.report.drawing import experiment_figure
+from icl_tasks.report.dual_figure import by_layer_figure
 from icl_tasks.report.experiments import EXPERIMENTS
 from icl_tasks.report.figures import CREATOR, figure_files
 from icl_tasks.report.findings import FORMAT, Findings, as_json
@@ -45,8 +44,8 @@ def report_files(findings: Findings) -> dict[str, bytes | str]:
     figures: dict[str, bytes] = {}
     for name, panels in findings.experiments.items():
         figures |= figure_files(name, partial(experiment_figure, name, panels))
-    for index, results in enumerate(findings.dual):
-        figures |= figure_files(dual_name(index), partial(by_layer_figure, results))
+    for name, results in findings.dual.items():
+        figures |= figure_files(name, partial(by_layer_figure, results))
     sections = sections_of(findings)
     return {
         **figures,

@@ -62,6 +62,11 @@ MARKS: Mapping[str, Mark] = {
 }
 
 
+def mark_labels(marks: Marks) -> list[str]:
+    """Names each caveat, with its number of datasets if there are several."""
+    return [MARKS[key].label + f" ({len(on)})" * (len(on) > 1) for key, on in marks.items()]
+
+
 def marks_of(entry: Entry) -> list[str]:
     result, record = entry.result, entry.record
     predicted, actual = entry.top_class_shares or (0, 0)

@@ -11,7 +11,7 @@ from icl_tasks.report import document, legend, sections
 from icl_tasks.report.document import Section
 from icl_tasks.report.figures import CREATOR
 from icl_tasks.report.findings import Findings
-from icl_tasks.report.marks import MARKS, Marks
+from icl_tasks.report.marks import MARKS, mark_labels
 from icl_tasks.report.series import Arm
 
 # An underscore inside a word is not markup, and task names are full of them. GitHub makes links of
@@ -30,14 +30,6 @@ def as_markdown(findings: Findings, laid_out: Sequence[Section]) -> str:
     environment.filters["text"] = lambda text: _MARKUP.sub(r"\\\g<0>", text)
     page = _render(environment, "report.md.j2", findings, laid_out)
     return re.sub(r"\n{3,}", "\n\n", page).strip() + "\n"
-
-
-def mark_labels(marks: Marks) -> list[str]:
-    return [_mark_label(key, datasets) for key, datasets in marks.items()]
-
-
-def _mark_label(key: str, datasets: Sequence[str]) -> str:
-    return MARKS[key].label + (f" ({len(datasets)})" if len(datasets) > 1 else "")
 
 
 def _environment(*, autoescape: bool) -> Environment:

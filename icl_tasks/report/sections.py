@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from icl_tasks.report.dai import dual_section, momentum_section
 from icl_tasks.report.document import (
     UNDEFINED,
     Cell,
@@ -24,6 +23,7 @@ from icl_tasks.report.document import (
     score_cell,
     verdict,
 )
+from icl_tasks.report.dual_tables import dual_section
 from icl_tasks.report.effect_tables import effects_section, label_tables
 from icl_tasks.report.entries import METRIC, Entry, printable, written
 from icl_tasks.report.experiments import EXPERIMENTS, Panel
@@ -31,14 +31,17 @@ from icl_tasks.report.findings import Findings
 from icl_tasks.report.leaderboard import Board, Leaderboard, Place
 from icl_tasks.report.legend import arm_name
 from icl_tasks.report.marks import MARKS, gathered
+from icl_tasks.report.momentum_tables import momentum_section
 from icl_tasks.report.series import Arm
+
+_MOST_PRINTED_SCORES = 40
 
 
 def sections_of(findings: Findings) -> list[Section]:
     """Those that have something to say."""
     sections = [
-        summary_section(findings),
-        leaderboard_section(findings.leaderboard),
+        _summary(findings),
+        _leaderboard(findings.leaderboard),
         *(_experiment(name, panels) for name, panels in findings.experiments.items()),
         *([effects_section(findings.profiles)] if findings.profiles else []),
         dual_section(findings.dual, findings.unfinished),
@@ -47,6 +50,19 @@ def sections_of(findings: Findings) -> list[Section]:
         _notes(findings),
     ]
     return [section for section in sections if section.parts]
+
+
+def printed_parts(findings: Findings) -> list[Part]:
+    """Chooses what `icl-eval report` prints."""
+    parts: list[Part] = [overview(findings) + ".\n"]
+    if (summary := _summary(findings)).parts:
+        parts += [summary.lead + "\n", *summary.parts]
+    elif len(findings.entries) <= _MOST_PRINTED_SCORES:
+        parts += _scores(findings.entries).parts
+    if boards := _leaderboard(findings.leaderboard).parts:
+        parts += ["Leaderboard, by the score with gold labels.\n", *boards]
+    dual = dual_section(findings.dual, findings.unfinished)
+    return [*parts, *dual.parts, *momentum_section(findings.momentum).parts]
 
 
 def overview(findings: Findings) -> str:
@@ -61,7 +77,7 @@ def overview(findings: Findings) -> str:
     return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
-def summary_section(findings: Findings) -> Section:
+def _summary(findings: Findings) -> Section:
     lead = (
         "Scores in points with gold and with random labels in the demonstrations, and their paired "
         "difference with its 95% interval."
@@ -74,7 +90,7 @@ def summary_section(findings: Findings) -> Section:
     return Section("summary", "Do the labels matter?", lead, parts)
 
 
-def score_table(title: str, entries: Sequence[Entry]) -> Table:
+def _score_table(title: str, entries: Sequence[Entry]) -> Table:
     """Names the settings only if they tell rows apart."""
     shared = set.intersection(*({*entry.settings, *entry.own} for entry in entries))
     seeded = [e for e in entries if e.record.variant != "no_demos"] or entries
@@ -83,7 +99,7 @@ def score_table(title: str, entries: Sequence[Entry]) -> Table:
     return Table(title, ("Task", "k", "Examples", "Macro-F1", "Accuracy", "k_used"), rows)
 
 
-def leaderboard_section(leaderboard: Leaderboard) -> Section:
+def _leaderboard(leaderboard: Leaderboard) -> Section:
     parts: list[Part] = [*map(_board, leaderboard.boards)]
     rows = [
         Row((Cell(found.model, heading(found.kind, found.method)), Cell(found.reason)))
@@ -162,7 +178,7 @@ def _scope_notes(shown: Panel | Board, other_ks: Sequence[int]) -> Iterator[str]
 
 def _scores(entries: Sequence[Entry]) -> Section:
     by_model = itertools.groupby(entries, lambda entry: entry.model)
-    folds = [Fold(model, [score_table(model, list(found))]) for model, found in by_model]
+    folds = [Fold(model, [_score_table(model, list(found))]) for model, found in by_model]
     lead = "Every result that was read, in points, with its 95% interval."
     return Section("scores", "All scores", lead, folds)
 

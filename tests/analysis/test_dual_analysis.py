@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,12 +13,10 @@ from typer.testing import CliRunner
 
 from helpers.activation_logs import MODEL, SETTINGS, noise, write
 from icl_tasks.analysis.dual import analyse, find_logs
-from icl_tasks.analysis.dual.figure import by_layer_figure
 from icl_tasks.analysis.dual.form import after_descent, linear_attention, split_head
 from icl_tasks.analysis.dual.log import Activations
 from icl_tasks.analysis.dual.metrics import by_layer
 from icl_tasks.analysis.dual.reading import open_log
-from icl_tasks.analysis.dual.tables import dual_tables
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 
@@ -165,23 +162,6 @@ def test_the_hidden_files_of_a_copy_from_macos_are_no_shards(logs):
 def test_a_path_around_the_logs_leads_to_them(part, logs):
     with pytest.raises(IclError, match=re.escape(f"Did you mean {logs}?")):
         analyse((logs / part).resolve())
-
-
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-def test_the_tables_tell_of_half_precision(dtype, tmp_path):
-    for setting in ("zsl", "icl", "ft"):
-        write(tmp_path, setting, model=MODEL | {"dtype": dtype})
-    assert ("add dtype=float32" in dual_tables(analyse(tmp_path))[0].note) == (dtype != "float32")
-
-
-def test_the_plot_draws_no_line_at_zero_for_an_undefined_metric(tmp_path):
-    for setting in ("zsl", "icl", "ft"):
-        write(tmp_path, setting)
-    (result,) = analyse(tmp_path)
-    undefined = dict.fromkeys(("kendall", "kendall_random"), (None, None))
-    first, _, last = by_layer_figure([replace(result, by_layer=result.by_layer | undefined)]).axes
-    assert [text.get_text() for text in (*first.texts, *last.texts)] == ["undefined"]
-    assert all(np.isnan(line.get_ydata()).all() for line in last.lines)
 
 
 @pytest.mark.parametrize(

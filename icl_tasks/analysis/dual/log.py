@@ -74,13 +74,13 @@ class Manifest(BaseModel):
     """Places in the shuffled evaluation set."""
     settings: dict[str, Any]
     learning_rate: float | None = None
-    """In `ft`, the one that was used."""
+    """The rate that `ft` used."""
 
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.model_dump(), sort_keys=True).encode()).hexdigest()
 
     def facts(self) -> dict[str, Any]:
-        """Flat, under the names by which an error calls them."""
+        """Flattens the manifest, under the names by which an error calls its fields."""
         model = {f"the model's {key}": value for key, value in self.model.items()}
         return model | self.settings | self.model_dump(exclude={"model", "settings"})
 
@@ -103,7 +103,7 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
-    """In words, for two sets of `Manifest.facts`."""
+    """Names the first key in which two sets of `Manifest.facts` differ."""
     for key in {**one, **other}:
         if one.get(key) != other.get(key):
             values = f" ({one.get(key)!r} and {other.get(key)!r})"
@@ -116,12 +116,12 @@ def part_folder(root: Path, manifest: Manifest) -> Path:
 
 
 def shards_in(folder: Path) -> list[Path]:
-    """Not hidden files, such as the `._` one that macOS puts beside each file of a copy."""
+    """Lists the shards, but not the hidden `._` file that macOS puts beside each in a copy."""
     return sorted(folder.glob("[!.]*.safetensors"))
 
 
 def refuse_another_run(root: Path, manifest: Manifest) -> None:
-    """The same run may write again. A rate that is still to be searched is not compared."""
+    """Refuses a folder that another run has written. A rate still to be searched may differ."""
     folder = part_folder(root, manifest)
     if not (folder / MANIFEST).exists():
         if shards_in(folder):

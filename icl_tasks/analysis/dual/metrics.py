@@ -44,7 +44,10 @@ def defined_mean(values: Values, axis: int | tuple[int, ...]) -> Values:
 
 
 def _update(before: Values, after: Values, rounding: float = _ROUNDING) -> Values:
-    """A layer counts whole or not at all: to drop its least changed heads would bias the mean."""
+    """Gives the change, or NaN in a layer where it is only rounding.
+
+    A layer counts whole or not at all: to drop its least changed heads would bias the mean.
+    """
     change = after - before
     moved = _length(change) > rounding * _length(before)
     return np.where(moved.any(tuple(range(1, moved.ndim)), keepdims=True), change, np.nan)
@@ -67,7 +70,7 @@ def _divide(a: Values, b: Any) -> Values:
 
 
 def _kendall(a: NDArray[Any], b: NDArray[Any]) -> Values:
-    """Tau-b, which allows for ties: in the first layer, a template's words have many."""
+    """Gives each layer's tau-b. It allows for ties, of which the first layer has many."""
     if a.shape[1] < 2:
         return np.full(len(a), np.nan)
     return np.array([kendalltau(x, y).statistic for x, y in zip(a, b, strict=True)])

@@ -26,8 +26,12 @@ _OF_DEMONSTRATIONS = {"seeds", "icl_seeds", "demonstrations", "icl_dual_labels"}
 _SAME_FOR_ALL_DATASETS = ("icl_dual_labels", "icl_ft_method", "icl_score")
 
 
-class _UnfinishedError(IclError):
-    pass
+class UnfinishedError(IclError):
+    """A dataset lacks a setting or some examples, as when a task failed or is still running."""
+
+    def __init__(self, dataset_folder: Path, message: str) -> None:
+        super().__init__(message)
+        self.dataset_folder = dataset_folder
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Log:
     folder: Path
     manifest: Manifest
     places: Mapping[tuple[int, int], tuple[Path, int]]
-    """By seed and example: the shard, and the checksum that it promises."""
+    """The shard of each seed and example, and the checksum that it promises."""
 
     def read(self, seed: int, example: int) -> Activations:
         shard, checksum = self.places[seed, example]
@@ -69,21 +73,9 @@ def find_logs(folder: Path) -> list[Path]:
     return sorted({path.parents[2] for path in manifests})
 
 
-def unfinished_datasets(root: Path) -> list[str]:
-    """Those that lack a setting or some examples, as when a task failed or is still running."""
-    found = []
-    for folder in _dataset_folders(root):
-        try:
-            for setting in _SETTINGS:
-                open_log(folder / setting)
-        except _UnfinishedError:
-            found.append(folder.name)
-    return found
-
-
 def open_logs(root: Path, leaving_out: Collection[str] = ()) -> list[Logs]:
-    """By dataset."""
-    datasets = _dataset_folders(root)
+    """Opens the three logs of each dataset, and checks that all are of one run."""
+    datasets = sorted({part.parent for s in _SETTINGS for part in root.glob(f"*/{s}/")})
     if not datasets:
         above = (up for up in root.absolute().parents[:3] if any(up.glob(f"*/icl/{MANIFEST}")))
         near = [*find_logs(root), *above]
@@ -100,12 +92,13 @@ def open_logs(root: Path, leaving_out: Collection[str] = ()) -> list[Logs]:
 
 
 def open_log(folder: Path) -> Log:
-    """`folder` is `DIR/<dataset>/<setting>`. Only the shards' headers are read."""
+    """Opens the log in `DIR/<dataset>/<setting>`. It reads only the shards' headers."""
     task = f"icl_dual_{folder.name}_{folder.parent.name}"
     if not (folder / MANIFEST).exists():
-        raise _UnfinishedError(
+        raise UnfinishedError(
+            folder.parent,
             f"{folder / MANIFEST} is missing, and the metrics need all three settings. Run {task} "
-            f"with activations={folder.parents[1]}."
+            f"with activations={folder.parents[1]}.",
         )
     manifest = read_manifest(folder / MANIFEST)
     if manifest.setting != folder.name:
@@ -118,15 +111,12 @@ def open_log(folder: Path) -> Log:
     places = dict(place for path in shards_in(folder) for place in _index(path, manifest))
     expected = [(seed, example) for seed in manifest.seeds for example in manifest.examples]
     if missing := sum(place not in places for place in expected):
-        raise _UnfinishedError(
+        raise UnfinishedError(
+            folder.parent,
             f"{folder} is incomplete: it lacks {missing:,} of {len(expected):,} examples. Wait for "
-            f"the run to end, gather the shards of all machines, or run {task} again."
+            f"the run to end, gather the shards of all machines, or run {task} again.",
         )
     return Log(folder, manifest, places)
-
-
-def _dataset_folders(root: Path) -> list[Path]:
-    return sorted({part.parent for s in _SETTINGS for part in root.glob(f"*/{s}/")})
 
 
 def _index(shard: Path, manifest: Manifest) -> list[tuple[tuple[int, int], tuple[Path, int]]]:
@@ -161,7 +151,7 @@ def _check_one_run(one: Log, other: Log, may_differ: set[str]) -> None:
 
 
 def _check_one_study(one: Log, other: Log) -> None:
-    """Seeds, rates and examples go by dataset, as in the paper. The rest must not."""
+    """Refuses datasets of unlike runs. Seeds, rates and examples may differ, as in the paper."""
     facts = (
         {f"the model's {key}": value for key, value in log.manifest.model.items()}
         | {key: log.manifest.settings.get(key) for key in _SAME_FOR_ALL_DATASETS}

@@ -13,8 +13,8 @@ from helpers.dual_runs import LIMIT, RATE, assert_untouched, demonstrations_of, 
 from helpers.support import tiny_model
 from icl_tasks.analysis.dual import analyse
 from icl_tasks.analysis.dual.reading import open_logs
-from icl_tasks.analysis.dual.tables import describe_model
 from icl_tasks.errors import IclError
+from icl_tasks.report.dual_tables import describe_model
 from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.interventions import recording

@@ -16,14 +16,13 @@ import icl_tasks
 from helpers.support import save, tiny_model
 from icl_tasks.analysis.intervals import interval
 from icl_tasks.analysis.momentum import (
-    MomentumResults,
     find_momentum,
-    momentum_tables,
     read_momentum,
 )
 from icl_tasks.cli.main import app
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
+from icl_tasks.report.momentum_tables import momentum_tables
 from model_adapters.moattn.training import loop, scoring
 from model_adapters.moattn.training.comparison import compare_accuracy
 from model_adapters.moattn.training.machine import Machine
@@ -117,8 +116,8 @@ def test_the_tables_hold_the_scores_of_the_saved_models(finished):
         first, *_, last = np.loadtxt(model / "losses.txt")
         assert getattr(rows["training"], side)[1] == pytest.approx(math.exp(last))
         assert getattr(rows["held-out, 64"], side)[1] < 0.8 * math.exp(first)
-    for table in momentum_tables(results):
-        assert all(" ".join(row).strip() in " ".join(printed.split()) for row in table.rows)
+    for row in (row for table in momentum_tables(results) for row in table.rows):
+        assert " ".join(cell.text for cell in row.cells) in " ".join(printed.split())
 
 
 def test_a_second_run_only_prints(train, finished, folder, steps, monkeypatch):
@@ -274,18 +273,6 @@ def test_the_average_gains_precision_from_other_examples_only():
         first, _, average = compare_accuracy(plain, {0.5: momentum}, datasets)
         assert np.mean(average.interval) == pytest.approx(0.25)
         assert np.ptp(first.interval) / np.ptp(average.interval) == pytest.approx(narrowing, 0.01)
-
-
-def test_cells_give_the_mean_and_the_spread_over_seeds():
-    row = {"measure": "mr", "eta": 0.5, "plain": [0.5, 0.6], "momentum": [0.52, 0.66]}
-    alone = row | {"plain": [20], "momentum": [19.5]}
-    results = MomentumResults(
-        seeds=[0, 1], settings={}, perplexity=[alone], accuracy=[row | {"interval": [-0.01, 0.09]}]
-    )
-    assert [table.rows[0][2:] for table in momentum_tables(results)] == [
-        ("20.00", "19.50", "-0.50"),
-        ("55.0 ± 7.1", "59.0 ± 9.9", "+4.0 ± 2.8", "-1.0 to +9.0"),
-    ]
 
 
 @pytest.mark.parametrize(

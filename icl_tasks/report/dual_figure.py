@@ -1,4 +1,4 @@
-"""The dual metrics by layer: a row for each dataset, a column for each kind of metric."""
+"""Draws the dual metrics by layer: a row for each dataset, a column for each kind of metric."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from icl_tasks.analysis.dual.summary import DualResult
-from icl_tasks.analysis.dual.tables import describe_model
 from icl_tasks.analysis.intervals import Interval
+from icl_tasks.report.dual_tables import describe_model
 
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#888888"
 _PANELS = {
@@ -52,7 +52,7 @@ def by_layer_figure(results: Sequence[DualResult]) -> Figure:
 
 
 def _draw(axes: Axes, layers: Sequence[Interval | None], label: str, colour: str) -> None:
-    """An undefined value leaves a gap."""
+    """Draws one metric with its band. An undefined value leaves a gap."""
     known = [(own.mean, own.low, own.high) if own else (None,) * 3 for own in layers]
     means, lows, highs = np.array(known, dtype=float).T
     numbers = np.arange(1, len(layers) + 1)

@@ -1,0 +1,67 @@
+"""The tables and the figure of the dual metrics and of the twins, and how tables are printed."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from helpers.activation_logs import MODEL, write
+from icl_tasks.analysis.dual import analyse, reading
+from icl_tasks.analysis.momentum import MomentumResults
+from icl_tasks.report.dual_figure import by_layer_figure
+from icl_tasks.report.dual_tables import dual_tables
+from icl_tasks.report.findings import read_findings
+from icl_tasks.report.momentum_tables import momentum_tables
+from icl_tasks.report.terminal import print_parts
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_the_tables_tell_of_half_precision(dtype, tmp_path):
+    for setting in ("zsl", "icl", "ft"):
+        write(tmp_path, setting, model=MODEL | {"dtype": dtype})
+    (note,) = dual_tables(analyse(tmp_path))[0].notes
+    assert ("add dtype=float32" in note) == (dtype != "float32")
+
+
+def test_the_plot_draws_no_line_at_zero_for_an_undefined_metric(tmp_path):
+    for setting in ("zsl", "icl", "ft"):
+        write(tmp_path, setting)
+    (result,) = analyse(tmp_path)
+    undefined = dict.fromkeys(("kendall", "kendall_random"), (None, None))
+    first, _, last = by_layer_figure([replace(result, by_layer=result.by_layer | undefined)]).axes
+    assert [text.get_text() for text in (*first.texts, *last.texts)] == ["undefined"]
+    assert all(np.isnan(line.get_ydata()).all() for line in last.lines)
+
+
+def test_cells_give_the_mean_and_the_spread_over_seeds():
+    row = {"measure": "mr", "eta": 0.5, "plain": [0.5, 0.6], "momentum": [0.52, 0.66]}
+    alone = row | {"plain": [20], "momentum": [19.5]}
+    results = MomentumResults(
+        seeds=[0, 1], settings={}, perplexity=[alone], accuracy=[row | {"interval": [-0.01, 0.09]}]
+    )
+    rows = [table.rows[0].cells[2:] for table in momentum_tables(results)]
+    assert [tuple(cell.text for cell in row) for row in rows] == [
+        ("20.00", "19.50", "-0.50"),
+        ("55.0 ± 7.1", "59.0 ± 9.9", "+4.0 ± 2.8", "-1.0 to +9.0"),
+    ]
+
+
+@pytest.mark.parametrize("width", [30, 50, 80])
+def test_a_narrow_terminal_cuts_no_number_and_no_name(width, tmp_path, monkeypatch, capsys):
+    for setting in ("zsl", "icl", "ft"):
+        write(tmp_path, setting)
+    tables = dual_tables(analyse(tmp_path))
+    monkeypatch.setenv("COLUMNS", str(width))
+    for table in tables:
+        print_parts([table])
+        printed = capsys.readouterr().out
+        assert all(c.text in printed and c.detail in printed for c in table.rows[0].cells)
+
+
+def test_a_report_opens_each_log_once(tmp_path, monkeypatch):
+    for setting in ("zsl", "icl", "ft"):
+        write(tmp_path, setting)
+    opened, open_log = [], reading.open_log
+    monkeypatch.setattr(reading, "open_log", lambda path: opened.append(path) or open_log(path))
+    assert list(read_findings([tmp_path]).dual) == ["dual_1"]
+    assert [path.name for path in opened] == ["zsl", "icl", "ft"]
