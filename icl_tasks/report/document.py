@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from icl_tasks.analysis.intervals import Interval
-from icl_tasks.report.entries import Kind
-from icl_tasks.report.marks import Marks
+from icl_tasks.data.example import Kind
+from icl_tasks.report.caveats import Caveats
 
 KINDS: Mapping[Kind, str] = {
     "classification": "Classification",
@@ -27,18 +27,20 @@ class Cell:
     text: str
     detail: str = ""
     style: Style = "text"
-    marks: Marks = field(default_factory=dict)
+    caveats: Caveats = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Row:
     cells: tuple[Cell, ...]
     drawn: Interval | None = None
-    """The page draws it beside the cells."""
+    """The interval that the page draws beside the cells."""
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
+    """A table, for any of the formats that a report is shown in."""
+
     title: str
     headers: tuple[str, ...]
     rows: Sequence[Row]
@@ -52,7 +54,7 @@ class Table:
 
     @property
     def extent(self) -> tuple[float, float] | None:
-        """Of the drawn intervals and the reference, with a margin."""
+        """The range of the drawn intervals and the reference, with a margin."""
         drawn = [row.drawn for row in self.rows if row.drawn]
         ends = [end for found in drawn for end in (found.low, found.mean, found.high)]
         known = [end for end in (*ends, self.reference) if end is not None]
@@ -99,7 +101,7 @@ class Section:
     parts: Sequence["Part"]
 
 
-Part = Table | Fold | Definitions | Chart | Picture | str
+Part = ReportTable | Fold | Definitions | Chart | Picture | str
 
 
 def points(value: float | None, sign: str = "") -> str:
@@ -122,9 +124,11 @@ def difference_cell(found: Interval) -> Cell:
     return Cell(points(found.mean, "+"), bounds(found, "+"), "number")
 
 
-def verdict(found: Interval, marks: Marks, above: str = "gain", below: str = "loss") -> Cell:
+def reading_cell(
+    found: Interval, caveats: Caveats, above: str = "gain", below: str = "loss"
+) -> Cell:
     if found.low is None:
-        cause = "needs --log_samples" if "no_predictions" in marks else "too few examples"
+        cause = "needs --log_samples" if "no_predictions" in caveats else "too few examples"
         return Cell("no interval", cause, "neither")
     if not found.excludes_zero:
         return Cell("not distinguishable", style="neither")
@@ -140,12 +144,12 @@ def heading(kind: Kind, *more: str) -> str:
 
 
 def scope(datasets: Mapping[str, int]) -> str:
-    """The dataset, or how many there are."""
+    """Names the dataset, or counts them."""
     return next(iter(datasets)) if len(datasets) == 1 else counted(len(datasets), "dataset")
 
 
 def coverage(datasets: Mapping[str, int], left_out: Iterable[str]) -> str:
-    """Sentences that name what an average is over, and what it is not over."""
+    """Says which datasets an average is over, and which it is not over."""
     sizes = set(datasets.values())
     if len(sizes) == 1:
         each = " of each" if len(datasets) > 1 else ""

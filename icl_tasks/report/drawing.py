@@ -19,10 +19,11 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
+from icl_tasks.report.caveats import CAVEATS, Caveats
 from icl_tasks.report.document import KINDS, MEASURES, coverage, scope
 from icl_tasks.report.experiments import Bar, Cluster, Panel
-from icl_tasks.report.legend import LOOKS, ceiling, name_pieces, variants_drawn
-from icl_tasks.report.marks import MARKS, Marks
+from icl_tasks.report.legend import LOOKS, ceiling, variants_drawn
+from icl_tasks.report.names import name_pieces
 from icl_tasks.report.series import NO_DEMOS
 
 _WIDTH, _MARGIN, _TITLE, _PLOT, _LINE = 6.75, 0.45, 0.27, 1.15, 0.115
@@ -138,7 +139,7 @@ def _draw_bars(axes: Axes, strip: _Strip) -> None:
     _draw_intervals(axes, placed, _INK)
     owners = (cluster for cluster in clusters for _ in cluster.bars)
     for cluster, (x, bar) in zip(owners, placed, strict=True):
-        _write_above(axes, x, bar, _symbols(cluster.own_marks(bar)), _INK)
+        _write_above(axes, x, bar, _symbols(cluster.own_caveats(bar)), _INK)
 
 
 def _draw_lines(axes: Axes, strip: _Strip) -> None:
@@ -152,13 +153,13 @@ def _draw_lines(axes: Axes, strip: _Strip) -> None:
         axes.plot(places, heights, zorder=3, **_line(variant))
         _draw_intervals(axes, placed, LOOKS[variant].colour)
         for x, bar in placed:
-            _write_above(axes, x, bar, _symbols(cluster.own_marks(bar)), LOOKS[variant].colour)
+            _write_above(axes, x, bar, _symbols(cluster.own_caveats(bar)), LOOKS[variant].colour)
     for slot, k in itertools.product(range(len(clusters)), ks):
         _write_below(axes, slot + offsets[k], str(k), lines_down=0, size=5)
 
 
 def _write_below(axes: Axes, x: float, text: str, lines_down: int, size: float) -> None:
-    """Ticks would do, but take most of a report's time."""
+    """Writes under the axis. Ticks would do, but take most of a report's time."""
     down = ScaledTranslation(0, -0.04 - lines_down * _LINE, axes.figure.dpi_scale_trans)
     place = axes.get_xaxis_transform() + down
     axes.text(x, 0, text, transform=place, ha="center", va="top", fontsize=size)
@@ -191,11 +192,11 @@ def _label(cluster: Cluster, width: int, *, with_method: bool) -> str:
     lines = [part for line in lines for part in textwrap.wrap(line, width + 1)]
     lines = lines if len(lines) <= 6 else [*lines[:3], "…", *lines[-2:]]
     lines += [cluster.method] if with_method else []
-    return "\n".join(lines) + f" {_symbols(cluster.shared_marks)}".rstrip()
+    return "\n".join(lines) + f" {_symbols(cluster.shared_caveats)}".rstrip()
 
 
-def _symbols(marks: Marks) -> str:
-    return "".join(MARKS[key].symbol for key in marks)
+def _symbols(caveats: Caveats) -> str:
+    return "".join(CAVEATS[key].symbol for key in caveats)
 
 
 def _handles(name: str, panels: Sequence[Panel]) -> list[Artist]:
@@ -210,13 +211,13 @@ def _handles(name: str, panels: Sequence[Panel]) -> list[Artist]:
 
 
 def _footnote(panels: Sequence[Panel]) -> str:
-    """The figure leaves the report, so it says by itself what was averaged."""
-    present = {key for panel in panels for cluster in panel.clusters for key in cluster.marks}
-    labels = {key: mark.label for key, mark in MARKS.items()} | _SPELT_OUT
-    marks = [f"{MARKS[key].symbol} {label}" for key, label in labels.items() if key in present]
+    """Says what was averaged, since a figure is read without its report."""
+    present = {key for panel in panels for cluster in panel.clusters for key in cluster.caveats}
+    labels = {key: caveat.label for key, caveat in CAVEATS.items()} | _SPELT_OUT
+    caveats = [f"{CAVEATS[key].symbol} {label}" for key, label in labels.items() if key in present]
     parts = ["Small numbers are k."] if panels[0].k is None else []
     parts.append("Vertical lines are 95% intervals.")
-    parts += [f"On at least one dataset: {'; '.join(marks)}."] if marks else []
+    parts += [f"On at least one dataset: {'; '.join(caveats)}."] if caveats else []
     sentences = [" ".join(parts)]
     for panel in panels:
         if len(panel.datasets) <= _NAMED_DATASETS:

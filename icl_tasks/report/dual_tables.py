@@ -8,8 +8,17 @@ from typing import Any
 
 from icl_tasks.analysis.dual.summary import DualResult
 from icl_tasks.analysis.intervals import Interval
-from icl_tasks.report.document import UNDEFINED, Cell, Fold, Picture, Row, Section, Table, number
-from icl_tasks.report.entries import printable
+from icl_tasks.report.document import (
+    UNDEFINED,
+    Cell,
+    Fold,
+    Picture,
+    ReportTable,
+    Row,
+    Section,
+    number,
+)
+from icl_tasks.report.names import printable
 
 VERSION = 1
 
@@ -51,14 +60,14 @@ def dual_section(logs: Mapping[str, Sequence[DualResult]], unfinished: Sequence[
     return Section("dual", "In-context learning against finetuning", lead, [*folds, *notes])
 
 
-def dual_tables(results: Sequence[DualResult]) -> list[Table]:
+def dual_tables(results: Sequence[DualResult]) -> list[ReportTable]:
     """Tabulates what was run, and then the metrics in the paper's four tables."""
     tables = [_what_ran(results)]
     for title, (columns, note) in _TABLES.items():
         rows = [_row(r.dataset, (r.overall[key] for key in columns)) for r in results]
         if len(results) > 1:
             rows.append(_row("Mean", (_mean([r.means[key] for r in results]) for key in columns)))
-        tables.append(Table(title, ("Dataset", *columns.values()), rows, [note]))
+        tables.append(ReportTable(title, ("Dataset", *columns.values()), rows, [note]))
     return tables
 
 
@@ -92,7 +101,7 @@ def describe_model(results: Sequence[DualResult]) -> str:
     return printable(", ".join([name, *(control for control, on in controls.items() if on)]))
 
 
-def _what_ran(results: Sequence[DualResult]) -> Table:
+def _what_ran(results: Sequence[DualResult]) -> ReportTable:
     rows = [
         Row(
             (
@@ -114,7 +123,7 @@ def _what_ran(results: Sequence[DualResult]) -> Table:
             f" The model ran in {dtype}, whose rounding pulls the metrics towards those of noise: "
             "add dtype=float32 to --model_args."
         )
-    return Table(describe_model(results), headers, rows, [printable(note)])
+    return ReportTable(describe_model(results), headers, rows, [printable(note)])
 
 
 def _row(name: str, values: Iterable[Interval | None]) -> Row:

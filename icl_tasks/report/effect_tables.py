@@ -1,30 +1,31 @@
-"""The effects in words and tables."""
+"""Puts the effects into words and tables."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from icl_tasks.analysis.effects import CONTRASTS
+from icl_tasks.report.caveats import Caveats
 from icl_tasks.report.document import (
     UNDEFINED,
     Cell,
     Definitions,
     Fold,
     Part,
+    ReportTable,
     Row,
     Section,
-    Table,
     counted,
     coverage,
     difference_cell,
     heading,
     number,
     points,
+    reading_cell,
     scope,
-    verdict,
 )
-from icl_tasks.report.entries import METRIC, natural
-from icl_tasks.report.marks import Marks
-from icl_tasks.report.profiles import SENSITIVITY, Basis, Measured, Profile, Ratio
+from icl_tasks.report.model_effects import SENSITIVITY, Basis, Gler, MeasuredEffect, ModelEffects
+from icl_tasks.report.names import natural_key
+from icl_tasks.report.runs import METRIC
 
 _GLER = "GLER"
 _TITLES = {name: found.title for name, found in CONTRASTS.items()} | {SENSITIVITY: "Sensitivity"}
@@ -45,34 +46,34 @@ _READINGS = {
 }
 
 
-def label_tables(profiles: Sequence[Profile]) -> Iterator[Table]:
-    """Gold against random labels. Each series is shown at the k that has the most datasets."""
+def label_tables(models: Sequence[ModelEffects]) -> Iterator[ReportTable]:
+    """Sets gold against random labels, for each series at the k that has the most datasets."""
     for kind in METRIC:
         by_series = defaultdict(list)
-        for profile in profiles:
-            if profile.kind == kind and "labels" in profile.effects:
-                by_series[profile.model, profile.method].append(profile)
+        for model in models:
+            if model.kind == kind and "labels" in model.effects:
+                by_series[model.model, model.method].append(model)
         fullest = (
-            max(found, key=lambda profile: len(profile.effects["labels"].basis.datasets))
+            max(found, key=lambda model: len(model.effects["labels"].basis.datasets))
             for found in by_series.values()
         )
-        if shown := sorted(fullest, key=lambda profile: natural(profile.model)):
+        if shown := sorted(fullest, key=lambda model: natural_key(model.model)):
             headers = ("Model", "Gold", "Random", "Difference", "Reading")
-            rows = [_label_row(profile) for profile in shown]
-            yield Table(heading(kind), headers, rows, [_label_note(shown)], reference=0)
+            rows = [_label_row(model) for model in shown]
+            yield ReportTable(heading(kind), headers, rows, [_label_note(shown)], reference=0)
 
 
-def effects_section(profiles: Sequence[Profile]) -> Section:
-    models = sorted({profile.model for profile in profiles}, key=natural)
-    present = {name for p in profiles for name in (*p.effects, *([_GLER] if p.gler else []))}
+def effects_section(models: Sequence[ModelEffects]) -> Section:
+    names = sorted({model.model for model in models}, key=natural_key)
+    present = {name for p in models for name in (*p.effects, *([_GLER] if p.gler else []))}
     terms = [
         (_TITLES.get(name, name), f"{_FORMULAS[name]}. {meaning}.")
         for name, meaning in _MEANINGS.items()
         if name in present
     ]
     folds = (
-        Fold(model, [*_parts([p for p in profiles if p.model == model])], opened=len(models) == 1)
-        for model in models
+        Fold(name, [*_parts([m for m in models if m.model == name])], opened=len(names) == 1)
+        for name in names
     )
     lead = (
         "Each effect is a paired difference on the same seeds and examples, in points, with its "
@@ -82,59 +83,57 @@ def effects_section(profiles: Sequence[Profile]) -> Section:
     return Section("effects", "Effects by model", lead, [Definitions(terms), *folds])
 
 
-def _label_note(shown: Sequence[Profile]) -> str:
-    first, *others = (profile.effects["labels"].basis.datasets for profile in shown)
+def _label_note(shown: Sequence[ModelEffects]) -> str:
+    first, *others = (model.effects["labels"].basis.datasets for model in shown)
     if all(datasets == first for datasets in others):
         return coverage(first, ())
     return "The rows differ in datasets or examples, so do not compare one row with another."
 
 
-def _label_row(profile: Profile) -> Row:
-    found, basis = profile.effects["labels"].effect.average, profile.effects["labels"].basis
-    about = f"{profile.method}, k = {profile.k}, {scope(basis.datasets)}"
+def _label_row(model: ModelEffects) -> Row:
+    found, basis = model.effects["labels"].effect.average, model.effects["labels"].basis
+    about = f"{model.method}, k = {model.k}, {scope(basis.datasets)}"
     cells = (
-        Cell(profile.model, about + (", one seed" * (profile.seeds == 1)), marks=basis.marks),
+        Cell(model.model, about + (", one seed" * (model.seeds == 1)), caveats=basis.caveats),
         *(number(points(basis.scores[variant])) for variant in ("gold_labels", "random_labels")),
         difference_cell(found),
-        verdict(found, basis.marks, "gold is higher", "random is higher"),
+        reading_cell(found, basis.caveats, "gold is higher", "random is higher"),
     )
     return Row(cells, found)
 
 
-def _parts(of_model: Sequence[Profile]) -> Iterator[Part]:
-    """The profiles with one effect, as at other values of k, would bury the full ones."""
+def _parts(of_model: Sequence[ModelEffects]) -> Iterator[Part]:
+    """Shows one model's effects. Those at other values of k are few, and are folded away."""
     firsts = {(p.kind, p.method): p for p in reversed(of_model)}.values()
-    others = [profile for profile in of_model if all(profile is not first for first in firsts)]
-    for profile in sorted(firsts, key=of_model.index):
-        yield from _profile_parts(profile)
+    others = [model for model in of_model if all(model is not first for first in firsts)]
+    for model in sorted(firsts, key=of_model.index):
+        yield from _effect_parts(model)
     if others:
-        yield Fold("Other values of k", [part for p in others for part in _profile_parts(p)])
+        yield Fold("Other values of k", [part for p in others for part in _effect_parts(p)])
 
 
-def _profile_parts(profile: Profile) -> Iterator[Part]:
-    rows = [_effect_row(name, measured) for name, measured in profile.effects.items()]
-    bases = {_TITLES[name]: measured.basis for name, measured in profile.effects.items()}
-    if profile.gler:
-        rows.append(_gler_row(profile.gler))
-        bases[_GLER] = profile.gler.basis
-    title = heading(
-        profile.kind, profile.method, f"k = {profile.k}", counted(profile.seeds, "seed")
-    )
-    notes = [*_departures(profile), *_coverage(bases)]
-    if profile.seeds == 1:
+def _effect_parts(model: ModelEffects) -> Iterator[Part]:
+    rows = [_effect_row(name, measured) for name, measured in model.effects.items()]
+    bases = {_TITLES[name]: measured.basis for name, measured in model.effects.items()}
+    if model.gler:
+        rows.append(_gler_row(model.gler))
+        bases[_GLER] = model.gler.basis
+    title = heading(model.kind, model.method, f"k = {model.k}", counted(model.seeds, "seed"))
+    notes = [*_departures(model), *_coverage(bases)]
+    if model.seeds == 1:
         notes.append("With one seed, the intervals hold for that draw of demonstrations alone.")
-    yield Table(title, ("Effect", "Points", "Reading"), rows, notes, reference=0)
+    yield ReportTable(title, ("Effect", "Points", "Reading"), rows, notes, reference=0)
     if any(len(basis.datasets) > 1 for basis in bases.values()):
-        yield Fold("By dataset", [_by_dataset(profile, title)])
+        yield Fold("By dataset", [_by_dataset(model, title)])
 
 
-def _effect_row(name: str, measured: Measured) -> Row:
+def _effect_row(name: str, measured: MeasuredEffect) -> Row:
     found, basis = measured.effect.average, measured.basis
-    reading = verdict(found, basis.marks, *_READINGS.get(name, ()))
+    reading = reading_cell(found, basis.caveats, *_READINGS.get(name, ()))
     return Row((_effect_cell(name, basis), difference_cell(found), reading), found)
 
 
-def _gler_row(ratio: Ratio) -> Row:
+def _gler_row(ratio: Gler) -> Row:
     value = UNDEFINED if ratio.value is None else f"{ratio.value:z.2f}"
     if ratio.value is None:
         reading = Cell("undefined", "gold labels do not beat no demonstrations", "neither")
@@ -142,17 +141,17 @@ def _gler_row(ratio: Ratio) -> Row:
         reading = Cell("unreliable", "the gain itself may be zero", "neither")
     else:
         share = f"{ratio.value:.0%} of the gain"
-        reading = verdict(ratio.labels, ratio.basis.marks, share, "random labels gain more")
+        reading = reading_cell(ratio.labels, ratio.basis.caveats, share, "random labels gain more")
     return Row((_effect_cell(_GLER, ratio.basis), Cell(value, "a ratio", "number"), reading))
 
 
 def _effect_cell(name: str, basis: Basis) -> Cell:
     formula = "" if name == _GLER else f"{_FORMULAS[name]}; "
-    return Cell(_TITLES.get(name, name), formula + scope(basis.datasets), marks=basis.marks)
+    return Cell(_TITLES.get(name, name), formula + scope(basis.datasets), caveats=basis.caveats)
 
 
-def _departures(profile: Profile) -> Iterator[str]:
-    for name, measured in profile.effects.items():
+def _departures(model: ModelEffects) -> Iterator[str]:
+    for name, measured in model.effects.items():
         found = measured.effect
         apart = (f"{d} ({points(found.by_dataset[d].mean, '+')})" for d in found.departures)
         if named := ", ".join(apart):
@@ -169,17 +168,22 @@ def _coverage(bases: Mapping[str, Basis]) -> list[str]:
     return [f"{'; '.join(titles)}. {sentences}" for sentences, titles in alike.items()]
 
 
-def _by_dataset(profile: Profile, title: str) -> Table:
-    effects = profile.effects
+def _by_dataset(model: ModelEffects, title: str) -> ReportTable:
+    effects = model.effects
     datasets = sorted({name for found in effects.values() for name in found.basis.datasets})
     rows = [
-        Row((Cell(name, marks=_marks_on(name, effects)), *(_on(name, m) for m in effects.values())))
+        Row(
+            (
+                Cell(name, caveats=_caveats_on(name, effects)),
+                *(_on(name, m) for m in effects.values()),
+            )
+        )
         for name in datasets
     ]
-    return Table(title, ("Dataset", *(_TITLES[name] for name in effects)), rows)
+    return ReportTable(title, ("Dataset", *(_TITLES[name] for name in effects)), rows)
 
 
-def _on(dataset: str, measured: Measured) -> Cell:
+def _on(dataset: str, measured: MeasuredEffect) -> Cell:
     if (found := measured.effect.by_dataset.get(dataset)) is None:
         return number("")
     cell = difference_cell(found)
@@ -187,6 +191,6 @@ def _on(dataset: str, measured: Measured) -> Cell:
     return Cell(cell.text + departs, cell.detail, "number")
 
 
-def _marks_on(dataset: str, effects: Mapping[str, Measured]) -> Marks:
-    found = (item for measured in effects.values() for item in measured.basis.marks.items())
+def _caveats_on(dataset: str, effects: Mapping[str, MeasuredEffect]) -> Caveats:
+    found = (item for measured in effects.values() for item in measured.basis.caveats.items())
     return {key: (dataset,) for key, datasets in found if dataset in datasets}

@@ -1,4 +1,4 @@
-"""Min et al.'s experiments, and the bars that the results at hand give for each."""
+"""Lists the report's figures, and works out the bars that the results at hand give for each."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,15 @@ from statistics import fmean
 
 from icl_tasks.analysis.effects import PERCENT_CORRECT, average
 from icl_tasks.analysis.intervals import Interval
-from icl_tasks.report.entries import METRIC, Entry, Kind, Sample
-from icl_tasks.report.marks import Marks, gathered
-from icl_tasks.report.overlap import (
-    best_overlap,
+from icl_tasks.data.example import Kind
+from icl_tasks.report.caveats import Caveats, gather_caveats
+from icl_tasks.report.common_data import (
+    best_common_data,
     by_preference,
     left_out,
     partition,
 )
+from icl_tasks.report.runs import METRIC, Run, Subset
 from icl_tasks.report.series import NO_DEMOS, Arm, Series
 
 BASELINES = (NO_DEMOS, "gold_labels", "random_labels")
@@ -21,30 +22,36 @@ OVER_K = "k"
 
 
 @dataclass(frozen=True)
-class Experiment:
+class FigureSpec:
+    """The variants that one figure sets side by side, and the question that it answers."""
+
     title: str
     question: str
     variants: tuple[str, ...]
-    """In the order of the bars."""
+    """The bars, in order."""
     needs: tuple[str, ...]
-    """It is drawn where any of these is present."""
+    """The variants of which one must have results for the figure to be drawn."""
 
 
-def _ablation(title: str, question: str, *variants: str) -> Experiment:
-    return Experiment(title, question, BASELINES + variants, variants)
+Experiment = FigureSpec
+"""The name under which a row of `EXPERIMENTS` was first documented."""
 
 
-EXPERIMENTS: Mapping[str, Experiment] = {
-    "main": Experiment(
+def _ablation(title: str, question: str, *variants: str) -> FigureSpec:
+    return FigureSpec(title, question, BASELINES + variants, variants)
+
+
+EXPERIMENTS: Mapping[str, FigureSpec] = {
+    "main": FigureSpec(
         "Gold and random labels", "Do the labels have to be right?", BASELINES, BASELINES
     ),
-    "correct_share": Experiment(
+    "correct_share": FigureSpec(
         "Share of correct labels",
         "Does the score fall as more labels are wrong?",
         (NO_DEMOS, *PERCENT_CORRECT),
         tuple(PERCENT_CORRECT)[1:],
     ),
-    OVER_K: Experiment(
+    OVER_K: FigureSpec(
         "Number of demonstrations",
         "Do more demonstrations help, and do labels then matter more?",
         BASELINES,
@@ -61,7 +68,7 @@ EXPERIMENTS: Mapping[str, Experiment] = {
     "label_space": _ablation(
         "Label space", "Do the labels have to be the task's own words?", "random_words"
     ),
-    "format": Experiment(
+    "format": FigureSpec(
         "Format",
         "Does the model need pairs of input and label, even meaningless ones?",
         (*BASELINES, "ood_inputs", "no_inputs", "random_words", "no_labels"),
@@ -80,7 +87,7 @@ class Bar:
     variant: str
     k: int
     score: Interval
-    marks: Marks
+    caveats: Caveats
 
 
 @dataclass(frozen=True)
@@ -90,18 +97,18 @@ class Cluster:
     model: str
     method: str
     bars: tuple[Bar, ...]
-    marks: Marks
+    caveats: Caveats
     left_out: tuple[Arm, ...]
-    """What it has, but at another k or not on all of the panel's datasets."""
+    """What the series has, but at another k or not on all of the panel's datasets."""
 
     @property
-    def shared_marks(self) -> Marks:
-        """Those that all its bars have."""
-        marks = self.marks.items()
-        return {key: on for key, on in marks if all(key in bar.marks for bar in self.bars)}
+    def shared_caveats(self) -> Caveats:
+        """The caveats that all its bars have."""
+        caveats = self.caveats.items()
+        return {key: on for key, on in caveats if all(key in bar.caveats for bar in self.bars)}
 
-    def own_marks(self, bar: Bar) -> Marks:
-        return {key: on for key, on in bar.marks.items() if key not in self.shared_marks}
+    def own_caveats(self, bar: Bar) -> Caveats:
+        return {key: on for key, on in bar.caveats.items() if key not in self.shared_caveats}
 
 
 @dataclass(frozen=True)
@@ -110,16 +117,16 @@ class Panel:
 
     kind: Kind
     k: int | None
-    """None where the bars differ in k."""
+    """The k of all bars, or None in the figure over k."""
     datasets: Mapping[str, int]
-    """With the number of examples of each."""
+    """The number of examples of each dataset."""
     chance: float | None
     clusters: tuple[Cluster, ...]
     left_out: tuple[str, ...]
 
 
 def panels_of(name: str, all_series: Sequence[Series]) -> tuple[Panel, ...]:
-    """A series that shares few datasets with the others gets a panel of its own."""
+    """Lays a figure out. A series that shares few datasets with the others gets its own panel."""
     return tuple(
         panel
         for kind in METRIC
@@ -127,10 +134,10 @@ def panels_of(name: str, all_series: Sequence[Series]) -> tuple[Panel, ...]:
     )
 
 
-def chance_of(entries: Sequence[Entry]) -> float | None:
-    """Averaged over datasets, as the scores are."""
-    known = {entry.sample.dataset: entry.chance for entry in entries if entry.chance is not None}
-    everywhere = known.keys() == {entry.sample.dataset for entry in entries}
+def chance_of(runs: Sequence[Run]) -> float | None:
+    """Averages the score of uniform guessing over datasets, if all of them state it."""
+    known = {run.subset.dataset: run.chance for run in runs if run.chance is not None}
+    everywhere = known.keys() == {run.subset.dataset for run in runs}
     return fmean(known.values()) if everywhere else None
 
 
@@ -138,59 +145,57 @@ def _panels(name: str, of_kind: Sequence[Series]) -> Iterator[Panel]:
     experiment = EXPERIMENTS[name]
     ks = [None] if name == OVER_K else by_preference(k for s in of_kind for k in s.ks)
     groups = {k: {s: _drawable(experiment, s, k) for s in of_kind} for k in ks}
-    for k, overlap in partition(groups):
-        yield _panel(experiment, k, overlap.members, overlap.chosen)
+    for k, common in partition(groups):
+        yield _panel(experiment, k, common.members, common.chosen)
 
 
-def _drawable(experiment: Experiment, series: Series, k: int | None) -> frozenset[Sample]:
-    """The samples that the series would use if it were drawn alone."""
+def _drawable(experiment: FigureSpec, series: Series, k: int | None) -> frozenset[Subset]:
+    """Finds the subsets that the series would use if it were drawn alone."""
 
     def suffices(arms: tuple[Arm, ...]) -> bool:
         ks = {arm.k for arm in arms if arm.variant in experiment.needs}
         return len(ks) >= (2 if k is None else 1)
 
-    overlap = best_overlap(_arms(experiment, series, k), suffices)
-    return overlap.samples if overlap and k in (None, *series.ks) else frozenset()
+    common = best_common_data(_arms(experiment, series, k), suffices)
+    return common.subsets if common and k in (None, *series.ks) else frozenset()
 
 
-def _arms(
-    experiment: Experiment, series: Series, k: int | None
-) -> dict[Arm, Mapping[Sample, Entry]]:
+def _arms(experiment: FigureSpec, series: Series, k: int | None) -> dict[Arm, Mapping[Subset, Run]]:
     ks = series.ks if k is None else [k]
     return {arm: of for k in ks for arm, of in series.at(k, experiment.variants).items()}
 
 
 def _panel(
-    experiment: Experiment,
+    experiment: FigureSpec,
     k: int | None,
     members: Sequence[Series],
-    samples: Sequence[Sample],
+    subsets: Sequence[Subset],
 ) -> Panel:
     arms = [arm for series in members for arm in _arms(experiment, series, k).values()]
-    entries = [arm[sample] for arm in arms for sample in samples if sample in arm]
+    runs = [arm[subset] for arm in arms for subset in subsets if subset in arm]
     return Panel(
-        entries[0].kind,
+        runs[0].kind,
         k,
-        {sample.dataset: sample.examples for sample in samples},
-        chance_of(entries),
-        tuple(_cluster(experiment, series, k, samples) for series in members),
-        left_out(arms, samples),
+        {subset.dataset: subset.examples for subset in subsets},
+        chance_of(runs),
+        tuple(_cluster(experiment, series, k, subsets) for series in members),
+        left_out(arms, subsets),
     )
 
 
 def _cluster(
-    experiment: Experiment, series: Series, k: int | None, samples: Sequence[Sample]
+    experiment: FigureSpec, series: Series, k: int | None, subsets: Sequence[Subset]
 ) -> Cluster:
     arms = _arms(experiment, series, k)
-    drawn = {arm: [of[s] for s in samples] for arm, of in arms.items() if of.keys() >= {*samples}}
+    drawn = {arm: [of[s] for s in subsets] for arm, of in arms.items() if of.keys() >= {*subsets}}
     bars = (
-        Bar(*arm, average([entry.score for entry in entries]), gathered(entries))
-        for arm, entries in drawn.items()
+        Bar(*arm, average([run.score for run in runs]), gather_caveats(runs))
+        for arm, runs in drawn.items()
     )
     others = (
         arm
         for arm in _arms(experiment, series, None)
         if arm not in drawn and (arm in arms or arm.variant in experiment.needs)
     )
-    marks = gathered(entry for entries in drawn.values() for entry in entries)
-    return Cluster(series.name, series.key.method, tuple(bars), marks, tuple(others))
+    caveats = gather_caveats(run for runs in drawn.values() for run in runs)
+    return Cluster(series.name, series.key.method, tuple(bars), caveats, tuple(others))

@@ -1,4 +1,4 @@
-"""All that a report says, as numbers, and `report.json`."""
+"""Works out all that a report says, as numbers, and writes them as `report.json`."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,10 +11,10 @@ from icl_tasks.analysis.dual.reading import UnfinishedError
 from icl_tasks.analysis.momentum import MomentumResults, find_momentum, read_momentum
 from icl_tasks.errors import IclError
 from icl_tasks.report.dual_tables import describe_model
-from icl_tasks.report.entries import Entry, Settings, entries_of
 from icl_tasks.report.experiments import EXPERIMENTS, Panel, panels_of
 from icl_tasks.report.leaderboard import Leaderboard, leaderboard_of
-from icl_tasks.report.profiles import Profile, profiles_of
+from icl_tasks.report.model_effects import ModelEffects, effects_of
+from icl_tasks.report.runs import Run, SettingPairs, runs_of
 from icl_tasks.report.scores import score_row
 from icl_tasks.report.series import series_of, usual_settings
 from icl_tasks.results.reading import read_results
@@ -26,11 +26,11 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Findings:
-    entries: Sequence[Entry]
-    settings: Settings
-    """Those of every model whose name does not say otherwise."""
+    runs: Sequence[Run]
+    settings: SettingPairs
+    """The settings of every model whose name does not say otherwise."""
     experiments: Mapping[str, tuple[Panel, ...]]
-    profiles: tuple[Profile, ...]
+    models: tuple[ModelEffects, ...]
     leaderboard: Leaderboard
     dual: Mapping[str, list[DualResult]] = field(default_factory=dict)
     """The metrics of each folder of activation logs, by the name of its figure."""
@@ -56,14 +56,14 @@ def read_findings(folders: Sequence[Path]) -> Findings:
 
 
 def findings_of(results: Iterable[TaskResult]) -> Findings:
-    entries = entries_of(results)
-    series = series_of(entries)
+    runs = runs_of(results)
+    series = series_of(runs)
     experiments = {name: panels for name in EXPERIMENTS if (panels := panels_of(name, series))}
     return Findings(
-        entries,
-        usual_settings(entries),
+        runs,
+        usual_settings(runs),
         experiments,
-        profiles_of(series),
+        effects_of(series),
         leaderboard_of(series),
     )
 
@@ -73,18 +73,24 @@ def as_json(findings: Findings) -> str:
         "format": FORMAT,
         "version": VERSION,
         "settings": dict(findings.settings),
-        "experiments": {name: list(map(asdict, p)) for name, p in findings.experiments.items()},
-        "models": list(map(asdict, findings.profiles)),
-        "leaderboard": asdict(findings.leaderboard),
+        "experiments": {name: list(map(_fields, p)) for name, p in findings.experiments.items()},
+        "models": list(map(_fields, findings.models)),
+        "leaderboard": _fields(findings.leaderboard),
         "dual": list(map(_dual, findings.dual.values())),
         "momentum": [found.model_dump(exclude={"settings"}) for found in findings.momentum],
-        "scores": list(map(score_row, findings.entries)),
+        "scores": list(map(score_row, findings.runs)),
     }
     return json.dumps(_rounded(content), indent=1, allow_nan=False) + "\n"
 
 
+def _fields(finding: Any) -> dict[str, Any]:
+    """Turns a dataclass into a dict. The stored files call caveats `marks`."""
+    stored = {"caveats": "marks"}
+    return asdict(finding, dict_factory=lambda pairs: {stored.get(k, k): v for k, v in pairs})
+
+
 def _found(find: Callable[[Path], list[Path]], folders: Sequence[Path]) -> list[Path]:
-    """Each once, though the folders may overlap."""
+    """Finds each path once, though the folders may overlap."""
     return list({path.resolve(): path for folder in folders for path in find(folder)}.values())
 
 
@@ -101,7 +107,7 @@ def _analysed(root: Path, *, skip: bool) -> tuple[list[DualResult], list[Path]]:
 
 
 def _dual(results: Sequence[DualResult]) -> dict[str, Any]:
-    """`icl-eval dual` writes the layers and the settings."""
+    """Gives a log's overall metrics. `icl-eval dual` writes the layers and the settings."""
     datasets = {
         result.dataset: {key: found and asdict(found) for key, found in result.overall.items()}
         for result in results
@@ -110,7 +116,7 @@ def _dual(results: Sequence[DualResult]) -> dict[str, Any]:
 
 
 def _rounded(value: Any) -> Any:
-    """The last digits differ between machines."""
+    """Rounds all floats, since their last digits differ between machines."""
     if isinstance(value, dict):
         return {key: _rounded(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -24,7 +24,7 @@ _SIGNATURES = {".csv": '"model","task","k","dataset"', ".json": f'"format": "{FO
 
 
 def write_report(findings: Findings, folder: Path) -> list[str]:
-    """Returns the names of the files."""
+    """Writes the report, deletes what is left of an earlier one, and returns the files' names."""
     files = report_files(findings)
     try:
         _refuse_to_overwrite(folder, files)
@@ -49,7 +49,7 @@ def report_files(findings: Findings) -> dict[str, bytes | str]:
     sections = sections_of(findings)
     return {
         **figures,
-        **({"scores.csv": scores_csv(findings.entries)} if findings.entries else {}),
+        **({"scores.csv": scores_csv(findings.runs)} if findings.runs else {}),
         "report.json": as_json(findings),
         "report.md": as_markdown(findings, sections),
         PAGE: as_html(findings, sections, figures),
@@ -66,7 +66,7 @@ def _refuse_to_overwrite(folder: Path, files: Mapping[str, object]) -> None:
 
 
 def _earlier(folder: Path) -> list[Path]:
-    """The files that one report may have and the next may not."""
+    """Finds our files that one report may have and the next may not."""
     figures = (path for path in (folder / "figures").glob("*") if _FIGURE.fullmatch(path.name))
     return [path for path in (*figures, folder / "scores.csv") if _is_ours(path)]
 

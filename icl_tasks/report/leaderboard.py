@@ -8,10 +8,12 @@ from statistics import fmean
 
 from icl_tasks.analysis.effects import average, effect
 from icl_tasks.analysis.intervals import Interval
-from icl_tasks.report.entries import Entry, Kind, Sample, Settings, printable
+from icl_tasks.data.example import Kind
+from icl_tasks.report.caveats import Caveats, comparison_caveats
+from icl_tasks.report.common_data import CommonData, by_preference, left_out, partition
 from icl_tasks.report.experiments import chance_of
-from icl_tasks.report.marks import Marks, of_comparison
-from icl_tasks.report.overlap import Overlap, by_preference, left_out, partition
+from icl_tasks.report.names import printable
+from icl_tasks.report.runs import Run, SettingPairs, Subset
 from icl_tasks.report.series import Arm, Series
 from icl_tasks.results.comparable import differences
 
@@ -26,7 +28,7 @@ class Place:
     gap: Interval | None
     """This model minus the first, paired. None for the first."""
     k_used: float | None
-    marks: Marks
+    caveats: Caveats
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,8 @@ def leaderboard_of(all_series: Sequence[Series]) -> Leaderboard:
     for (kind, method), found in itertools.groupby(all_series, lambda series: series.key[:2]):
         rivals = list(found)
         parts = list(partition(_alike(rivals), at_least=2))
-        boards += [_board(k, overlap) for (_, k), overlap in parts]
-        ranked = [series for _, overlap in parts for series in overlap.members]
+        boards += [_board(k, common) for (_, k), common in parts]
+        ranked = [series for _, common in parts for series in common.members]
         unranked += [
             Unranked(series.name, kind, method, _reason(series, ranked or rivals))
             for series in rivals
@@ -75,55 +77,55 @@ def leaderboard_of(all_series: Sequence[Series]) -> Leaderboard:
 
 def _alike(
     rivals: Sequence[Series],
-) -> dict[tuple[Settings, int], dict[Series, Mapping[Sample, Entry]]]:
-    groups: dict[tuple[Settings, int], dict[Series, Mapping[Sample, Entry]]] = defaultdict(dict)
+) -> dict[tuple[SettingPairs, int], dict[Series, Mapping[Subset, Run]]]:
+    groups: dict[tuple[SettingPairs, int], dict[Series, Mapping[Subset, Run]]] = defaultdict(dict)
     for k in by_preference(k for series in rivals for k in series.ks):
         for series in rivals:
             groups[series.key.settings, k][series] = series.arms.get(Arm(RANKED, k), {})
     return groups
 
 
-def _board(k: int, overlap: Overlap[Series]) -> Board:
-    samples, arms = overlap.chosen, {s: s.arms[Arm(RANKED, k)] for s in overlap.members}
-    runs = {series.name: [arm[sample] for sample in samples] for series, arm in arms.items()}
-    means = {name: round(fmean(e.score.mean for e in run), 12) for name, run in runs.items()}
+def _board(k: int, common: CommonData[Series]) -> Board:
+    subsets, arms = common.chosen, {s: s.arms[Arm(RANKED, k)] for s in common.members}
+    by_model = {series.name: [arm[subset] for subset in subsets] for series, arm in arms.items()}
+    means = {name: round(fmean(e.score.mean for e in runs), 12) for name, runs in by_model.items()}
     order = sorted(means, key=lambda name: -means[name])
     ranks = {name: 1 + sum(other > means[name] for other in means.values()) for name in order}
-    places = tuple(_place(ranks[name], name, runs[name], runs[order[0]]) for name in order)
+    places = tuple(_place(ranks[name], name, by_model[name], by_model[order[0]]) for name in order)
     other_ks = sorted({a.k for s in arms for a in s.arms if a.variant == RANKED} - {k})
-    key = overlap.members[0].key
+    key = common.members[0].key
     return Board(
         *(key.kind, key.method, k),
-        {sample.dataset: sample.examples for sample in samples},
-        chance_of([entry for run in runs.values() for entry in run]),
+        {subset.dataset: subset.examples for subset in subsets},
+        chance_of([run for runs in by_model.values() for run in runs]),
         places,
-        left_out(arms.values(), samples),
+        left_out(arms.values(), subsets),
         tuple(other_ks),
     )
 
 
-def _place(rank: int, name: str, run: Sequence[Entry], first: Sequence[Entry]) -> Place:
+def _place(rank: int, name: str, runs: Sequence[Run], first: Sequence[Run]) -> Place:
     pairs = {
-        ours.sample.dataset: {"ours": ours.score, "first": theirs.score}
-        for ours, theirs in zip(run, first, strict=True)
+        ours.subset.dataset: {"ours": ours.score, "first": theirs.score}
+        for ours, theirs in zip(runs, first, strict=True)
     }
-    gap = None if run is first else effect({"ours": 1, "first": -1}, pairs).average
-    used = [entry.result.scores["k_used"] for entry in run if "k_used" in entry.result.scores]
-    score = average([entry.score for entry in run])
-    k_used = fmean(used) if len(used) == len(run) else None
-    return Place(rank, name, score, gap, k_used, of_comparison(run, first))
+    gap = None if runs is first else effect({"ours": 1, "first": -1}, pairs).average
+    used = [run.result.scores["k_used"] for run in runs if "k_used" in run.result.scores]
+    score = average([run.score for run in runs])
+    k_used = fmean(used) if len(used) == len(runs) else None
+    return Place(rank, name, score, gap, k_used, comparison_caveats(runs, first))
 
 
 def _reason(series: Series, rivals: Sequence[Series]) -> str:
-    """How it differs from the rival that comes nearest."""
-    if not (ours := _ranked_entries(series)):
+    """Says how a series differs from the rival that comes nearest."""
+    if not (ours := _ranked_runs(series)):
         return f"it has no {RANKED} result"
     causes = [
         (differences(mine.result, theirs.result), rival.name)
         for rival in rivals
         if rival is not series
-        for theirs, mine in itertools.product(_ranked_entries(rival), ours)
-        if mine.sample.dataset == theirs.sample.dataset
+        for theirs, mine in itertools.product(_ranked_runs(rival), ours)
+        if mine.subset.dataset == theirs.subset.dataset
     ]
     if not causes:
         return f"no other model has a {RANKED} result on its datasets"
@@ -133,5 +135,5 @@ def _reason(series: Series, rivals: Sequence[Series]) -> str:
     return f"{printable('; '.join(found))} for {rival}"
 
 
-def _ranked_entries(series: Series) -> list[Entry]:
+def _ranked_runs(series: Series) -> list[Run]:
     return [e for arm, of in series.arms.items() if arm.variant == RANKED for e in of.values()]

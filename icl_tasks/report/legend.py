@@ -1,7 +1,6 @@
 """The name, colour and place of each bar, which the page and the figure files share."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -39,13 +38,6 @@ LOOKS: Mapping[str, Look] = {
 def arm_name(arm: Arm, *, with_k: bool) -> str:
     name = LOOKS[arm.variant].name
     return f"{name}, k = {arm.k}" if with_k and arm.variant != NO_DEMOS else name
-
-
-def name_pieces(name: str, longest: int = 0) -> list[str]:
-    """A line may break between them. A word over `longest` also breaks before a capital."""
-    words = re.split(r"(?<=[/ =_-])|(?=[@+#])", name)
-    humps = r"(?<=[a-z]{4})(?=[A-Z][a-z])"
-    return [piece for w in words for piece in (re.split(humps, w) if len(w) > longest else [w])]
 
 
 def variants_drawn(name: str, panels: Iterable[Panel]) -> list[str]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from statistics import fmean, stdev
 
 from icl_tasks.analysis.momentum import Comparison, MomentumResults
-from icl_tasks.report.document import UNDEFINED, Cell, Row, Section, Table, number, points
-from icl_tasks.report.entries import printable
+from icl_tasks.report.document import UNDEFINED, Cell, ReportTable, Row, Section, number, points
+from icl_tasks.report.names import printable
 
 _SPREAD = "± is the standard deviation over training seeds."
 _ONE_SEED = "There is one training seed, so the spread over seeds is unknown."
@@ -26,15 +26,15 @@ def momentum_section(trainings: Sequence[MomentumResults]) -> Section:
     return Section("momentum", "Momentum attention", lead, tables)
 
 
-def momentum_tables(results: MomentumResults) -> list[Table]:
+def momentum_tables(results: MomentumResults) -> list[ReportTable]:
     """Tabulates perplexity and in-context accuracy, where they were measured."""
     headers = ("eta", "Plain", "Momentum", "Difference")
     spread = _SPREAD if len(results.seeds) > 1 else _ONE_SEED
     perplexity = [Row(_cells(row, scale=1, digits=2)) for row in results.perplexity]
     accuracy = [Row((*_cells(row, scale=100, digits=1), _range(row))) for row in results.accuracy]
     tables = (
-        Table("Perplexity (lower is better)", ("Text", *headers), perplexity, [spread]),
-        Table(
+        ReportTable("Perplexity (lower is better)", ("Text", *headers), perplexity, [spread]),
+        ReportTable(
             "In-context accuracy, %",
             ("Task", *headers, "95% interval"),
             accuracy,

@@ -8,10 +8,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from icl_tasks.report import document, legend, sections
+from icl_tasks.report.caveats import CAVEATS, caveat_labels
 from icl_tasks.report.document import Section
 from icl_tasks.report.figures import CREATOR
 from icl_tasks.report.findings import Findings
-from icl_tasks.report.marks import MARKS, mark_labels
+from icl_tasks.report.names import name_pieces
 from icl_tasks.report.series import Arm
 
 # An underscore inside a word is not markup, and task names are full of them. GitHub makes links of
@@ -54,16 +55,16 @@ def _render(
         "experiments": findings.experiments,
         "overview": sections.overview(findings),
         "sections": laid_out,
-        "MARKS": MARKS,
+        "CAVEATS": CAVEATS,
         "LOOKS": legend.LOOKS,
         "Arm": Arm,
     }
     functions = (
         legend.arm_name,
         legend.ceiling,
-        legend.name_pieces,
+        name_pieces,
         legend.variants_drawn,
-        mark_labels,
+        caveat_labels,
     )
     shared |= {f.__name__: f for f in (*functions, sections.panel_notes, sections.panel_title)}
     environment.globals.update(shared)
@@ -71,6 +72,6 @@ def _render(
 
 
 def _percent(value: float, extent: tuple[float, float]) -> str:
-    """Where `value` lies in `extent`, for CSS."""
+    """Says where `value` lies in `extent`, for CSS."""
     low, high = extent
     return f"{100 * min(max((value - low) / (high - low), 0), 1):.1f}%"

@@ -1,4 +1,4 @@
-"""The table of all scores, and `scores.csv`."""
+"""Writes `scores.csv`, whose rows are also in `report.json`."""
 
 import csv
 import io
@@ -6,8 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from icl_tasks.report.entries import SEEDS, Entry, printable, written
-from icl_tasks.report.marks import marks_of
+from icl_tasks.report.caveats import caveats_of
+from icl_tasks.report.names import printable
+from icl_tasks.report.runs import SEEDS, Run, settings_text
 
 VERSION = 1
 
@@ -15,34 +16,34 @@ VERSION = 1
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@＝＋－＠])')  # noqa: RUF001
 
 
-def score_row(entry: Entry) -> dict[str, Any]:
-    """An undefined value is None."""
-    result, record = entry.result, entry.record
-    settings = tuple(pair for pair in (*entry.settings, *entry.own) if pair[0] != SEEDS)
+def score_row(run: Run) -> dict[str, Any]:
+    """Gives one run's row. An undefined value is None."""
+    result, record = run.result, run.record
+    settings = tuple(pair for pair in (*run.settings, *run.model_settings) if pair[0] != SEEDS)
     hashes = ("pool_sha256", "evaluation_sha256", "samples_sha256")
     return {
-        "model": entry.model,
+        "model": run.model,
         "task": printable(result.task),
         "k": result.k,
-        "dataset": entry.sample.dataset,
+        "dataset": run.subset.dataset,
         "variant": printable(record.variant or f"dual_{record.setting}"),
         "method": printable(record.method),
         "examples": result.example_count,
-        **_metric(entry, "acc"),
-        **_metric(entry, "macro_f1"),
+        **_metric(run, "acc"),
+        **_metric(run, "macro_f1"),
         **{name: result.scores.get(name) for name in ("log_loss", "k_used", "inputs_cut")},
-        "top_class_share": entry.top_class_shares and entry.top_class_shares[0],
-        "marks": " ".join(marks_of(entry)),
+        "top_class_share": run.top_class_shares and run.top_class_shares[0],
+        "marks": " ".join(caveats_of(run)),
         "seeds": " ".join(map(str, record.icl_seeds)),
-        "settings": written(settings),
-        **dict(zip(hashes, entry.sample.hashes, strict=True)),
+        "settings": settings_text(settings),
+        **dict(zip(hashes, run.subset.hashes, strict=True)),
         "corpus_sha256": record.corpus_sha256,
         "template_sha256": record.template_sha256,
     }
 
 
-def scores_csv(entries: Sequence[Entry]) -> str:
-    rows = [score_row(entry) | {"format_version": VERSION} for entry in entries]
+def scores_csv(runs: Sequence[Run]) -> str:
+    rows = [score_row(run) | {"format_version": VERSION} for run in runs]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
@@ -52,15 +53,15 @@ def scores_csv(entries: Sequence[Entry]) -> str:
     return text.getvalue()
 
 
-def _metric(entry: Entry, name: str) -> dict[str, float | None]:
-    found, scores = entry.intervals.get(name), entry.result.scores
+def _metric(run: Run, name: str) -> dict[str, float | None]:
+    found, scores = run.intervals.get(name), run.result.scores
     return {
         name: scores.get(name),
         f"{name}_low": found.low if found else None,
         f"{name}_high": found.high if found else None,
         f"{name}_stderr": scores.get(f"{name}_stderr"),
         f"{name}_sd": scores.get(f"{name}_sd"),
-        f"{name}_chance": entry.record.chance.get(name),
+        f"{name}_chance": run.record.chance.get(name),
     }
 
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from icl_tasks.report.caveats import CAVEATS, gather_caveats
 from icl_tasks.report.document import (
     UNDEFINED,
     Cell,
@@ -11,42 +12,42 @@ from icl_tasks.report.document import (
     Definitions,
     Fold,
     Part,
+    ReportTable,
     Row,
     Section,
-    Table,
     counted,
     coverage,
     difference_cell,
     heading,
     number,
     points,
+    reading_cell,
     score_cell,
-    verdict,
 )
 from icl_tasks.report.dual_tables import dual_section
 from icl_tasks.report.effect_tables import effects_section, label_tables
-from icl_tasks.report.entries import METRIC, Entry, printable, written
 from icl_tasks.report.experiments import EXPERIMENTS, Panel
 from icl_tasks.report.findings import Findings
 from icl_tasks.report.leaderboard import Board, Leaderboard, Place
 from icl_tasks.report.legend import arm_name
-from icl_tasks.report.marks import MARKS, gathered
 from icl_tasks.report.momentum_tables import momentum_section
+from icl_tasks.report.names import printable
+from icl_tasks.report.runs import METRIC, Run, settings_text
 from icl_tasks.report.series import Arm
 
 _MOST_PRINTED_SCORES = 40
 
 
 def sections_of(findings: Findings) -> list[Section]:
-    """Those that have something to say."""
+    """Gives the sections that have something to say, in the page's order."""
     sections = [
         _summary(findings),
         _leaderboard(findings.leaderboard),
         *(_experiment(name, panels) for name, panels in findings.experiments.items()),
-        *([effects_section(findings.profiles)] if findings.profiles else []),
+        *([effects_section(findings.models)] if findings.models else []),
         dual_section(findings.dual, findings.unfinished),
         momentum_section(findings.momentum),
-        _scores(findings.entries),
+        _scores(findings.runs),
         _notes(findings),
     ]
     return [section for section in sections if section.parts]
@@ -57,8 +58,8 @@ def printed_parts(findings: Findings) -> list[Part]:
     parts: list[Part] = [overview(findings) + ".\n"]
     if (summary := _summary(findings)).parts:
         parts += [summary.lead + "\n", *summary.parts]
-    elif len(findings.entries) <= _MOST_PRINTED_SCORES:
-        parts += _scores(findings.entries).parts
+    elif len(findings.runs) <= _MOST_PRINTED_SCORES:
+        parts += _scores(findings.runs).parts
     if boards := _leaderboard(findings.leaderboard).parts:
         parts += ["Leaderboard, by the score with gold labels.\n", *boards]
     dual = dual_section(findings.dual, findings.unfinished)
@@ -66,11 +67,11 @@ def printed_parts(findings: Findings) -> list[Part]:
 
 
 def overview(findings: Findings) -> str:
-    entries = findings.entries
+    runs = findings.runs
     counts = {
-        "model": len({entry.model for entry in entries}),
-        "dataset": len({entry.sample.dataset for entry in entries}),
-        "result": len(entries),
+        "model": len({run.model for run in runs}),
+        "dataset": len({run.subset.dataset for run in runs}),
+        "result": len(runs),
         "activation log": len(findings.dual),
         "momentum experiment": len(findings.momentum),
     }
@@ -82,21 +83,21 @@ def _summary(findings: Findings) -> Section:
         "Scores in points with gold and with random labels in the demonstrations, and their paired "
         "difference with its 95% interval."
     )
-    parts: list[Part] = [*label_tables(findings.profiles)]
-    if parts and any(entry.sample.dataset == "sample" for entry in findings.entries):
+    parts: list[Part] = [*label_tables(findings.models)]
+    if parts and any(run.subset.dataset == "sample" for run in findings.runs):
         parts.append(
             "sample is model-written and model-labelled. It shows the tool, not a finding."
         )
     return Section("summary", "Do the labels matter?", lead, parts)
 
 
-def _score_table(title: str, entries: Sequence[Entry]) -> Table:
-    """Names the settings only if they tell rows apart."""
-    shared = set.intersection(*({*entry.settings, *entry.own} for entry in entries))
-    seeded = [e for e in entries if e.record.variant != "no_demos"] or entries
-    shared |= set.intersection(*({*entry.settings} for entry in seeded))
-    rows = [_score_row(entry, shared) for entry in entries]
-    return Table(title, ("Task", "k", "Examples", "Macro-F1", "Accuracy", "k_used"), rows)
+def _score_table(title: str, runs: Sequence[Run]) -> ReportTable:
+    """Tabulates one model's scores. It names the settings only if they tell rows apart."""
+    shared = set.intersection(*({*run.settings, *run.model_settings} for run in runs))
+    seeded = [e for e in runs if e.record.variant != "no_demos"] or runs
+    shared |= set.intersection(*({*run.settings} for run in seeded))
+    rows = [_score_row(run, shared) for run in runs]
+    return ReportTable(title, ("Task", "k", "Examples", "Macro-F1", "Accuracy", "k_used"), rows)
 
 
 def _leaderboard(leaderboard: Leaderboard) -> Section:
@@ -106,7 +107,7 @@ def _leaderboard(leaderboard: Leaderboard) -> Section:
         for found in leaderboard.unranked
     ]
     if rows:
-        parts.append(Table("Left out of the leaderboard", ("Model", "Why"), rows))
+        parts.append(ReportTable("Left out of the leaderboard", ("Model", "Why"), rows))
     lead = (
         "Scores with gold labels. A table holds only runs with the same data, examples, seeds, k "
         "and icl_* settings; tokenizer and window may differ. The gap to the first is paired, and "
@@ -115,8 +116,8 @@ def _leaderboard(leaderboard: Leaderboard) -> Section:
     return Section("leaderboard", "Leaderboard", lead, parts)
 
 
-def _board(board: Board) -> Table:
-    return Table(
+def _board(board: Board) -> ReportTable:
+    return ReportTable(
         heading(board.kind, board.method, f"k = {board.k}"),
         ("Model", "Score", "k_used", "Gap to first", "Reading"),
         [_place_row(place, board.places[0]) for place in board.places],
@@ -129,8 +130,8 @@ def _place_row(place: Place, first: Place) -> Row:
     gap, reading = number(""), Cell("")
     if place.gap:
         gap = difference_cell(place.gap)
-        reading = verdict(place.gap, {**first.marks, **place.marks}, below="lower")
-    name = Cell(f"{place.rank}. {place.model}", marks=place.marks)
+        reading = reading_cell(place.gap, {**first.caveats, **place.caveats}, below="lower")
+    name = Cell(f"{place.rank}. {place.model}", caveats=place.caveats)
     return Row((name, score_cell(place.score), _k_used(place.k_used), gap, reading), place.score)
 
 
@@ -140,18 +141,20 @@ def _experiment(name: str, panels: Sequence[Panel]) -> Section:
     return Section(name, experiment.title, experiment.question, [Chart(name), numbers])
 
 
-def _panel_table(panel: Panel) -> Table:
+def _panel_table(panel: Panel) -> ReportTable:
     arms = {Arm(b.variant, b.k): None for cluster in panel.clusters for b in cluster.bars}
     rows = []
     for cluster in panel.clusters:
         cells = {
-            Arm(bar.variant, bar.k): replace(score_cell(bar.score), marks=cluster.own_marks(bar))
+            Arm(bar.variant, bar.k): replace(
+                score_cell(bar.score), caveats=cluster.own_caveats(bar)
+            )
             for bar in cluster.bars
         }
-        name = Cell(cluster.model, cluster.method, marks=cluster.shared_marks)
+        name = Cell(cluster.model, cluster.method, caveats=cluster.shared_caveats)
         rows.append(Row((name, *(cells.get(arm, number("")) for arm in arms))))
     headers = ("Model", *(arm_name(arm, with_k=panel.k is None) for arm in arms))
-    return Table(panel_title(panel), headers, rows)
+    return ReportTable(panel_title(panel), headers, rows)
 
 
 def panel_title(panel: Panel) -> str:
@@ -176,23 +179,23 @@ def _scope_notes(shown: Panel | Board, other_ks: Sequence[int]) -> Iterator[str]
         yield f"Results at k = {', '.join(map(str, other_ks))} are left out."
 
 
-def _scores(entries: Sequence[Entry]) -> Section:
-    by_model = itertools.groupby(entries, lambda entry: entry.model)
+def _scores(runs: Sequence[Run]) -> Section:
+    by_model = itertools.groupby(runs, lambda run: run.model)
     folds = [Fold(model, [_score_table(model, list(found))]) for model, found in by_model]
     lead = "Every result that was read, in points, with its 95% interval."
     return Section("scores", "All scores", lead, folds)
 
 
-def _score_row(entry: Entry, shared: set[tuple[str, str]]) -> Row:
-    result = entry.result
-    apart = [pair for pair in (*entry.settings, *entry.own) if pair not in shared]
-    if entry.record.variant == "no_demos":
+def _score_row(run: Run, shared: set[tuple[str, str]]) -> Row:
+    result = run.result
+    apart = [pair for pair in (*run.settings, *run.model_settings) if pair not in shared]
+    if run.record.variant == "no_demos":
         apart = [pair for pair in apart if pair[0] != "icl_seeds"]
-    if entry.sample.dataset != entry.record.dataset:
-        apart.insert(0, ("dataset", entry.sample.dataset))
-    scores = (entry.intervals.get(metric) for metric in METRIC.values())
+    if run.subset.dataset != run.record.dataset:
+        apart.insert(0, ("dataset", run.subset.dataset))
+    scores = (run.intervals.get(metric) for metric in METRIC.values())
     cells = (
-        Cell(printable(result.task), written(tuple(apart)), marks=gathered([entry])),
+        Cell(printable(result.task), settings_text(tuple(apart)), caveats=gather_caveats([run])),
         *(number(f"{count:,}") for count in (result.k, result.example_count)),
         *(score_cell(found) if found else number("") for found in scores),
         _k_used(result.scores.get("k_used")),
@@ -205,9 +208,11 @@ def _k_used(value: float | None) -> Cell:
 
 
 def _notes(findings: Findings) -> Section:
-    present = {*gathered(findings.entries)}
+    present = {*gather_caveats(findings.runs)}
     present |= {"unequal_k_used"} if "fewer_demos" in present else set()
-    terms = [(mark.label, f"{mark.meaning}.") for key, mark in MARKS.items() if key in present]
+    terms = [
+        (caveat.label, f"{caveat.meaning}.") for key, caveat in CAVEATS.items() if key in present
+    ]
     terms += [("(2) after a mark", "It applies to that many datasets.")] if terms else []
     terms += [
         (
@@ -222,7 +227,7 @@ def _notes(findings: Findings) -> Section:
         ("chance", "The expected score of guessing uniformly, on the whole evaluation set."),
     ]
     if findings.settings:
-        terms.append(("settings", f"Unless a name says otherwise: {written(findings.settings)}."))
-    return Section(
-        "notes", "How to read this", "", [Definitions(terms)] if findings.entries else []
-    )
+        terms.append(
+            ("settings", f"Unless a name says otherwise: {settings_text(findings.settings)}.")
+        )
+    return Section("notes", "How to read this", "", [Definitions(terms)] if findings.runs else [])

@@ -5,17 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from icl_tasks.report.entries import SEEDS, Entry, Kind, Sample, Settings, natural, written
+from icl_tasks.data.example import Kind
+from icl_tasks.report.names import natural_key
+from icl_tasks.report.runs import SEEDS, Run, SettingPairs, Subset, settings_text
 
 NO_DEMOS = "no_demos"
 
 
-class Key(NamedTuple):
+class SeriesKey(NamedTuple):
     kind: Kind
     method: str
     model: str
-    settings: Settings
-    own: Settings
+    settings: SettingPairs
+    model_settings: SettingPairs
 
 
 class Arm(NamedTuple):
@@ -30,69 +32,71 @@ class Series:
     """One model under one set of settings, with one method, on one kind of dataset."""
 
     name: str
-    """The model's, with the settings that set it apart."""
-    key: Key
-    arms: Mapping[Arm, Mapping[Sample, Entry]]
+    """The model's name, with the settings that set it apart."""
+    key: SeriesKey
+    arms: Mapping[Arm, Mapping[Subset, Run]]
 
     @property
     def ks(self) -> list[int]:
         return sorted({arm.k for arm in self.arms if arm.variant != NO_DEMOS}) or [0]
 
-    def at(self, k: int, variants: Iterable[str]) -> dict[Arm, Mapping[Sample, Entry]]:
+    def at(self, k: int, variants: Iterable[str]) -> dict[Arm, Mapping[Subset, Run]]:
         """Those of `variants` that have results. `no_demos` goes with any k."""
         wanted = (Arm(variant, 0 if variant == NO_DEMOS else k) for variant in variants)
         return {arm: self.arms[arm] for arm in wanted if arm in self.arms}
 
 
-def usual_settings(entries: Sequence[Entry]) -> Settings:
+def usual_settings(runs: Sequence[Run]) -> SettingPairs:
     """The settings of most results. A series' name says where it departs from them."""
-    studied = [entry for entry in entries if entry.record.variant]
-    seeded = [entry for entry in studied if entry.record.variant != NO_DEMOS]
-    counts = Counter(entry.settings for entry in seeded or studied)
+    studied = [run for run in runs if run.record.variant]
+    seeded = [run for run in studied if run.record.variant != NO_DEMOS]
+    counts = Counter(run.settings for run in seeded or studied)
     return max(counts, key=counts.__getitem__, default=())
 
 
-def series_of(entries: Sequence[Entry]) -> list[Series]:
-    entries = [entry for entry in entries if entry.record.variant]
-    seeded = {_key(entry) for entry in entries if entry.record.variant != NO_DEMOS}
-    with_seeds, materials = defaultdict(list), defaultdict(set)
+def series_of(runs: Sequence[Run]) -> list[Series]:
+    runs = [run for run in runs if run.record.variant]
+    seeded = {_key(run) for run in runs if run.record.variant != NO_DEMOS}
+    with_seeds, by_text = defaultdict(list), defaultdict(set)
     for key in seeded:
         with_seeds[_seedless(key)].append(key)
-    for entry in entries:
-        if entry.sample.material:
-            materials[replace(entry.sample, material="")].add(entry.sample)
+    for run in runs:
+        if run.subset.corpus_or_template:
+            by_text[replace(run.subset, corpus_or_template="")].add(run.subset)
 
-    filed: dict[Key, dict[Arm, dict[Sample, Entry]]] = defaultdict(lambda: defaultdict(dict))
-    for entry in sorted(entries, key=lambda entry: entry.result.predictions is None):
-        arm, keys = Arm(str(entry.record.variant), entry.result.k), [_key(entry)]
+    filed: dict[SeriesKey, dict[Arm, dict[Subset, Run]]] = defaultdict(lambda: defaultdict(dict))
+    for run in sorted(runs, key=lambda run: run.result.predictions is None):
+        arm, keys = Arm(str(run.record.variant), run.result.k), [_key(run)]
         if arm.variant == NO_DEMOS:  # it goes with any seeds
             keys = with_seeds[_seedless(keys[0])] or [_seedless(keys[0])]
         for key in keys:
             # Likewise, a variant that reads no corpus or template goes with any.
-            for sample in materials.get(entry.sample) or [entry.sample]:
-                filed[key][arm].setdefault(sample, entry)
-    names = dict(_names(list(filed), usual_settings(entries)))
-    order = sorted(filed, key=lambda key: (key.kind, key.method != "direct", natural(names[key])))
+            for subset in by_text.get(run.subset) or [run.subset]:
+                filed[key][arm].setdefault(subset, run)
+    names = dict(_names(list(filed), usual_settings(runs)))
+    order = sorted(
+        filed, key=lambda key: (key.kind, key.method != "direct", natural_key(names[key]))
+    )
     return [Series(names[key], key, dict(filed[key])) for key in order]
 
 
-def _key(entry: Entry) -> Key:
-    return Key(entry.kind, entry.record.method, entry.model, entry.settings, entry.own)
+def _key(run: Run) -> SeriesKey:
+    return SeriesKey(run.kind, run.record.method, run.model, run.settings, run.model_settings)
 
 
-def _seedless(key: Key) -> Key:
+def _seedless(key: SeriesKey) -> SeriesKey:
     return key._replace(settings=tuple(pair for pair in key.settings if pair[0] != SEEDS))
 
 
-def _names(keys: Sequence[Key], usual: Settings) -> Iterator[tuple[Key, str]]:
+def _names(keys: Sequence[SeriesKey], usual: SettingPairs) -> Iterator[tuple[SeriesKey, str]]:
     for key in keys:
-        of_model = [other.own for other in keys if other.model == key.model]
-        apart = _apart(key.settings, [usual]) + _apart(key.own, of_model)
+        of_model = [other.model_settings for other in keys if other.model == key.model]
+        apart = _apart(key.settings, [usual]) + _apart(key.model_settings, of_model)
         shown = tuple(pair for pair in apart if pair not in {(SEEDS, "unset"), ("repeat", "unset")})
-        yield key, f"{key.model} ({written(shown)})" if shown else key.model
+        yield key, f"{key.model} ({settings_text(shown)})" if shown else key.model
 
 
-def _apart(settings: Settings, others: Sequence[Settings]) -> Settings:
-    """Our value of each key on which any of `others` disagrees."""
+def _apart(settings: SettingPairs, others: Sequence[SettingPairs]) -> SettingPairs:
+    """Gives our value of each key on which any of `others` disagrees."""
     keys = {key for other in others for key, _ in set(settings) ^ set(other)}
     return tuple((key, dict(settings).get(key, "unset")) for key in sorted(keys))

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from icl_tasks.report.document import Cell, Fold, Part, Table
-from icl_tasks.report.marks import MARKS, mark_labels
+from icl_tasks.report.caveats import CAVEATS, caveat_labels
+from icl_tasks.report.document import Cell, Fold, Part, ReportTable
 
 _COLOURS = {"above": "green", "below": "red"}
 _NARROWEST_TEXT = 14
@@ -19,20 +19,20 @@ def print_parts(parts: Sequence[Part]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     present: set[str] = set()
     for part in parts:
-        if isinstance(part, Table):
+        if isinstance(part, ReportTable):
             console.print(part.title, style="bold")
             _print_cells(part, console.width)
             console.print("".join(f"{note}\n" for note in part.notes), style="dim")
-            present.update(key for cells in part.columns for cell in cells for key in cell.marks)
+            present.update(key for cells in part.columns for cell in cells for key in cell.caveats)
         elif isinstance(part, Fold):
             print_parts(part.parts)
         elif isinstance(part, str):
             console.print(part)
-    for key in filter(present.__contains__, MARKS):
-        console.print(f"{MARKS[key].label}: {MARKS[key].meaning}.")
+    for key in filter(present.__contains__, CAVEATS):
+        console.print(f"{CAVEATS[key].label}: {CAVEATS[key].meaning}.")
 
 
-def _print_cells(table: Table, room: int) -> None:
+def _print_cells(table: ReportTable, room: int) -> None:
     """Prints the header and the rows. Text wraps, but a number overflows rather than break."""
     grid = RichTable(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False, show_edge=False)
     needed = 0
@@ -51,5 +51,5 @@ def _print_cells(table: Table, room: int) -> None:
 
 def _text(cell: Cell) -> Text:
     lines = ((cell.text, _COLOURS.get(cell.style, "")), (cell.detail, "dim"))
-    marks = (", ".join(mark_labels(cell.marks)), "yellow")
-    return Text("\n").join(Text(text, style) for text, style in (*lines, marks) if text)
+    caveats = (", ".join(caveat_labels(cell.caveats)), "yellow")
+    return Text("\n").join(Text(text, style) for text, style in (*lines, caveats) if text)

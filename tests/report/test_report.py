@@ -119,9 +119,9 @@ def test_a_folder_of_the_harness(run, tmp_path):
     for samples_file in (tmp_path / "runs").rglob("samples_*"):
         samples_file.unlink()
     bare = read_findings([tmp_path / "runs"])
-    assert {e.result.task: e.score.mean for e in bare.entries} == expected
+    assert {e.result.task: e.score.mean for e in bare.runs} == expected
     gain = profile["effects"]["demonstrations"]["effect"]["average"]["mean"]
-    found = bare.profiles[0].effects["demonstrations"].effect.average
+    found = bare.models[0].effects["demonstrations"].effect.average
     assert (found.mean, found.low) == (pytest.approx(gain, abs=1e-8), None)
 
 

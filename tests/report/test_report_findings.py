@@ -37,11 +37,11 @@ def heights(panel):
 
 
 def rows_of(results):
-    return list(csv.DictReader(scores_csv(findings_of(results).entries).splitlines()))
+    return list(csv.DictReader(scores_csv(findings_of(results).runs).splitlines()))
 
 
 def test_each_effect_is_its_difference():
-    (profile,) = findings_of(study(ALL)).profiles
+    (profile,) = findings_of(study(ALL)).models
     assert means(profile) == {
         **{"demonstrations": 30, "labels": 20, "manual_labels": 18, "sensitivity": 40},
         **{"inputs": 4, "label_space": 16, "format_inputs": 2, "format_labels": 10},
@@ -77,7 +77,7 @@ def test_all_bars_average_over_the_same_datasets():
     (panel,) = findings.experiments["main"]
     assert heights(panel) == {"a": [50, 80, 60], "b": [50, 80, 60]}
     assert "On sst2 (100 examples). Left out: mr." in text_of(results)
-    assert [means(profile)["labels"] for profile in findings.profiles] == [10, 20]
+    assert [means(profile)["labels"] for profile in findings.models] == [10, 20]
 
 
 def test_a_model_with_other_datasets_gets_its_own_panel():
@@ -102,7 +102,7 @@ def test_a_bar_that_lacks_the_examples_is_named():
 )
 def test_other_settings_are_another_series(change, name):
     results = [*study(datasets=["sst2", "mr"]), *study({**GOLD, "random_labels": 0.2}, **change)]
-    found = {profile.model: means(profile)["labels"] for profile in findings_of(results).profiles}
+    found = {profile.model: means(profile)["labels"] for profile in findings_of(results).models}
     assert found.pop(name) == 60
     assert list(found.values()) == [20]
 
@@ -112,18 +112,18 @@ def test_other_settings_are_another_series(change, name):
     [{"n": 50}, {"k": 8}, {"icl_seeds": [1]}, {"pool_sha256": "x"}, {"samples_sha256": "x"}],
 )
 def test_unlike_runs_are_never_paired(change):
-    profiles = findings_of([result(), result("random_labels", **change)]).profiles
+    profiles = findings_of([result(), result("random_labels", **change)]).models
     assert {name for profile in profiles for name in profile.effects} == {"task_recognition"}
 
 
 def test_no_demos_goes_with_any_seeds_and_any_k():
-    profiles = findings_of([*study(), result(right=0.9, k=4, icl_seeds=[7, 8])]).profiles
+    profiles = findings_of([*study(), result(right=0.9, k=4, icl_seeds=[7, 8])]).models
     assert sorted(means(profile)["demonstrations"] for profile in profiles) == [30, 40]
 
 
 def test_of_two_limits_the_larger_is_used_and_the_other_named():
     results = [*study(), *study(dict.fromkeys(BASELINES, 0.2), n=50)]
-    (profile,) = findings_of(results).profiles
+    (profile,) = findings_of(results).models
     assert means(profile)["labels"] == 20
     assert profile.effects["labels"].basis.left_out == ("sst2 on 50 examples",)
     assert sorted(row["examples"] for row in rows_of(results)) == ["100"] * 3 + ["50"] * 3
@@ -168,7 +168,7 @@ def test_the_leaderboard_ranks_like_runs_and_says_what_it_left_out():
     ]
     leaderboard = findings_of(results).leaderboard
     (board,) = leaderboard.boards
-    assert [(p.rank, p.model, list(p.marks)) for p in board.places] == [
+    assert [(p.rank, p.model, list(p.caveats)) for p in board.places] == [
         (1, "best", []),
         (2, "close", ["trained_on"]),
         (3, "weak", ["unequal_k_used"]),
@@ -202,14 +202,14 @@ def test_equal_scores_share_a_rank():
 )
 def test_marks_on_an_effect(change, marks):
     other = result("random_labels", dataset=change.get("dataset", "sst2"))
-    (profile,) = findings_of([result(**change), other]).profiles
-    assert list(profile.effects["labels"].basis.marks) == marks
+    (profile,) = findings_of([result(**change), other]).models
+    assert list(profile.effects["labels"].basis.caveats) == marks
 
 
 def test_an_effect_says_when_both_sides_lost_demonstrations():
-    (profile,) = findings_of(study(k=32, k_used=12)).profiles
+    (profile,) = findings_of(study(k=32, k_used=12)).models
     for name in ("labels", "demonstrations"):
-        assert list(profile.effects[name].basis.marks) == ["fewer_demos"]
+        assert list(profile.effects[name].basis.caveats) == ["fewer_demos"]
 
 
 def test_a_mark_stands_by_the_bar_that_has_it():
@@ -304,7 +304,7 @@ def test_a_name_is_no_formula(name):
 
 
 def test_no_formula_starts_where_a_spreadsheet_splits_at_semicolons():
-    text = scores_csv(findings_of([result(model="a;=1+1", tokenizer="a; @b")]).entries)
+    text = scores_csv(findings_of([result(model="a;=1+1", tokenizer="a; @b")]).runs)
     assert [piece[0] for piece in text.split(";")[1:]] == ["'", "'"]
 
 

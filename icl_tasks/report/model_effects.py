@@ -1,0 +1,136 @@
+"""Measures each model's effects: what every part of its demonstrations is worth."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from icl_tasks.analysis.effects import (
+    CHANCE,
+    CONTRASTS,
+    PERCENT_CORRECT,
+    Effect,
+    Score,
+    Weights,
+    effect,
+    gler,
+    slope_weights,
+)
+from icl_tasks.analysis.intervals import Interval
+from icl_tasks.data.example import Kind
+from icl_tasks.report.caveats import Caveats, comparison_caveats
+from icl_tasks.report.common_data import best_common_data, by_preference, left_out
+from icl_tasks.report.experiments import BASELINES, chance_of
+from icl_tasks.report.runs import Run, Subset
+from icl_tasks.report.series import Arm, Series
+
+SENSITIVITY = "sensitivity"
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The results that a statistic was made from."""
+
+    datasets: Mapping[str, int]
+    """The number of examples of each dataset."""
+    scores: Mapping[str, float]
+    """Each variant's mean over them."""
+    caveats: Caveats
+    left_out: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class MeasuredEffect:
+    effect: Effect
+    basis: Basis
+
+
+@dataclass(frozen=True)
+class Gler:
+    """The share of the gain that needs correct labels. It means little unless `gain` is clear."""
+
+    value: float | None
+    labels: Interval
+    """The numerator. Where it spans zero, so does the ratio."""
+    gain: Interval
+    basis: Basis
+
+
+@dataclass(frozen=True)
+class ModelEffects:
+    """The effects that one series has the results for, at one k."""
+
+    model: str
+    method: str
+    kind: Kind
+    k: int
+    seeds: int
+    effects: Mapping[str, MeasuredEffect]
+    gler: Gler | None
+
+
+@dataclass(frozen=True)
+class _Paired:
+    """Variants on the subsets that all of them have."""
+
+    arms: Mapping[Arm, Mapping[Subset, Run]]
+    subsets: Sequence[Subset]
+
+    def effect(self, weights: Weights) -> Effect:
+        return effect(weights, {subset.dataset: self.scores(subset) for subset in self.subsets})
+
+    def scores(self, subset: Subset) -> dict[str, Score]:
+        runs = {arm.variant: of[subset] for arm, of in self.arms.items()}
+        scores = {variant: run.score for variant, run in runs.items()}
+        chance = chance_of(list(runs.values()))
+        return scores if chance is None else scores | {CHANCE: Score(chance)}
+
+    def basis(self) -> Basis:
+        used = {arm.variant: [of[s] for s in self.subsets] for arm, of in self.arms.items()}
+        return Basis(
+            {subset.dataset: subset.examples for subset in self.subsets},
+            {variant: fmean(e.score.mean for e in runs) for variant, runs in used.items()},
+            comparison_caveats(run for runs in used.values() for run in runs),
+            left_out(self.arms.values(), self.subsets),
+        )
+
+
+def effects_of(all_series: Sequence[Series]) -> tuple[ModelEffects, ...]:
+    models = (_model_effects(series, k) for series in all_series for k in by_preference(series.ks))
+    return tuple(model for model in models if model.effects)
+
+
+def _model_effects(series: Series, k: int) -> ModelEffects:
+    effects = dict(_contrasts(series, k)) | dict(_sensitivity(series, k))
+    runs = (run for arm in series.arms.values() for run in arm.values())
+    seeds = max(len(run.record.icl_seeds) for run in runs)
+    key = series.key
+    return ModelEffects(series.name, key.method, key.kind, k, seeds, effects, _gler(series, k))
+
+
+def _contrasts(series: Series, k: int) -> Iterator[tuple[str, MeasuredEffect]]:
+    for name, contrast in CONTRASTS.items():
+        paired = _paired(series, k, [variant for variant in contrast.weights if variant != CHANCE])
+        if paired and all(paired.scores(s).keys() >= {*contrast.weights} for s in paired.subsets):
+            yield name, MeasuredEffect(paired.effect(contrast.weights), paired.basis())
+
+
+def _sensitivity(series: Series, k: int) -> Iterator[tuple[str, MeasuredEffect]]:
+    common = best_common_data(series.at(k, PERCENT_CORRECT), lambda arms: len(arms) > 1)
+    variants = [arm.variant for arm in common.members] if common else []
+    if (weights := slope_weights(variants, k)) and (paired := _paired(series, k, variants)):
+        yield SENSITIVITY, MeasuredEffect(paired.effect(weights), paired.basis())
+
+
+def _gler(series: Series, k: int) -> Gler | None:
+    if (paired := _paired(series, k, BASELINES)) is None:
+        return None
+    basis = paired.basis()
+    no_demos, gold, random = (basis.scores[variant] for variant in BASELINES)
+    labels, gain = (paired.effect(CONTRASTS[name].weights) for name in ("labels", "demonstrations"))
+    return Gler(gler(gold, random, no_demos), labels.average, gain.average, basis)
+
+
+def _paired(series: Series, k: int, variants: Sequence[str]) -> _Paired | None:
+    arms = series.at(k, variants)
+    common = best_common_data(arms, lambda members: len(members) == len(variants))
+    return _Paired(arms, common.chosen) if common else None

@@ -1,0 +1,200 @@
+"""Prepares each stored result for a report: its examples, its settings and its intervals."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, FiniteFloat, ValidationError
+
+from icl_tasks.analysis.effects import Score, average
+from icl_tasks.analysis.intervals import Interval, Metric, score_table
+from icl_tasks.data.example import Kind
+from icl_tasks.errors import IclError
+from icl_tasks.report.names import printable
+from icl_tasks.results.comparable import WINDOW, settings_of, shown
+from icl_tasks.results.redaction import digest
+from icl_tasks.results.result import TaskResult
+
+SettingPairs = tuple[tuple[str, str], ...]
+"""Settings as sorted pairs of a key and its value as text."""
+
+METRIC: Mapping[Kind, Metric] = {"classification": "macro_f1", "multiple_choice": "acc"}
+SEEDS = "icl_seeds"
+
+_LONGEST_VALUE = 48
+
+
+class Record(BaseModel):
+    """What a report reads of a task's record."""
+
+    dataset: str
+    method: str = "direct"
+    variant: str | None = None
+    """None for the tasks of Dai et al., which have a `setting`."""
+    setting: str | None = None
+    icl_seeds: tuple[int, ...] = ()
+    classes: int | None = None
+    chance: dict[str, FiniteFloat] = {}
+    pool_sha256: str = ""
+    evaluation_sha256: str = ""
+    samples_sha256: str = ""
+    corpus_sha256: str = ""
+    template_sha256: str = ""
+    data_as_published: bool | None = None
+    metaicl_training_overlap: bool | None = False
+    """None where nothing says what a checkpoint was trained on."""
+    metaicl_scoring_matches: bool | None = None
+
+
+@dataclass(frozen=True, order=True)
+class Subset:
+    """Some examples of a dataset. Results are paired only within one."""
+
+    dataset: str
+    examples: int
+    hashes: tuple[str, ...]
+    corpus_or_template: str = ""
+    """The hash of a corpus or of a user's template, which only some variants read."""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One model's result on one task, with all that a report asks of it worked out once."""
+
+    result: TaskResult
+    record: Record
+    model: str
+    subset: Subset
+    settings: SettingPairs
+    """The settings that must be equal between models."""
+    model_settings: SettingPairs
+    """The settings that may differ between models, but not between one model's variants."""
+
+    @property
+    def kind(self) -> Kind:
+        return "classification" if "macro_f1" in self.result.scores else "multiple_choice"
+
+    @property
+    def chance(self) -> float | None:
+        return self.record.chance.get(METRIC[self.kind])
+
+    @cached_property
+    def score(self) -> Score:
+        """The score in the headline metric of its kind of dataset."""
+        return self._score(METRIC[self.kind])
+
+    @cached_property
+    def intervals(self) -> Mapping[str, Interval]:
+        scores = {"acc": self._score("acc"), METRIC[self.kind]: self.score}
+        return {metric: average([score]) for metric, score in scores.items()}
+
+    @cached_property
+    def top_class_shares(self) -> tuple[float, float] | None:
+        """Of the most frequent class among a seed's predictions, and among the answers."""
+        if self.kind != "classification" or (found := self.result.predictions) is None:
+            return None
+        return _top_share(found.predicted), _top_share(found.answers)
+
+    def _score(self, metric: Metric) -> Score:
+        stated = self.result.scores[metric]
+        if self.result.predictions is None:
+            return Score(stated)
+        table = score_table(self.result.predictions, metric)
+        if abs(table.mean() - stated) > 1e-6:
+            fault = f"its predictions give {metric} {table.mean():.4f}, not {stated:.4f}"
+            raise _damaged(self.result, fault)
+        return Score(stated, table)
+
+
+def runs_of(results: Iterable[TaskResult]) -> list[Run]:
+    """Prepares the results, in an order that depends on neither times nor paths."""
+    runs = sorted(map(_run, results), key=_order)
+    return list(_repeats_numbered(_own_datasets_named(runs)))
+
+
+def settings_text(settings: SettingPairs) -> str:
+    return ", ".join(f"{key}={value}" for key, value in settings)
+
+
+def _run(result: TaskResult) -> Run:
+    record = _checked(result)
+    chosen, found = record.samples_sha256, result.predictions
+    if not chosen and found and found.examples[-1] != result.example_count - 1:
+        chosen = digest(list(found.examples))
+    hashes = (record.pool_sha256, record.evaluation_sha256, chosen)
+    corpus_or_template = record.corpus_sha256 or record.template_sha256
+    subset = Subset(printable(record.dataset), result.example_count, hashes, corpus_or_template)
+    own = {key: result.record.get(key) for key in (WINDOW, "adds_special_tokens")}
+    own["chat_template_sha256"] = result.record.get("chat_template_sha256")
+    own["tokenizer"] = PurePath(str(result.record.get("tokenizer", ""))).name or None
+    name = printable(result.model)
+    return Run(result, record, name, subset, _as_text(settings_of(result)), _as_text(own))
+
+
+def _checked(result: TaskResult) -> Record:
+    try:
+        record = Record.model_validate(result.record)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _damaged(result, f"{first['loc'][0]} in its record: {first['msg']}") from None
+    # Without macro-F1, a classification task would be averaged with the multiple-choice ones.
+    for metric in ("acc", "macro_f1") if record.classes else ("acc",):
+        if metric not in result.scores:
+            raise _damaged(result, f"it has no {metric}")
+    if not (record.variant or record.setting):
+        raise _damaged(result, "its record names no variant")
+    if result.k < 0:
+        raise _damaged(result, f"its k is {result.k}")
+    if result.predictions and len(result.predictions.answers) != max(len(record.icl_seeds), 1):
+        raise _damaged(result, "its predictions do not have one row for each of its seeds")
+    return record
+
+
+def _damaged(result: TaskResult, fault: str) -> IclError:
+    return IclError(f"{result.source} is damaged: {fault}. Remove it, or run {result.task} again.")
+
+
+def _as_text(settings: Mapping[str, Any]) -> SettingPairs:
+    def brief(text: str) -> str:
+        return text if len(text) <= _LONGEST_VALUE else f"{text[:24]}…#{digest(text)[:8]}"
+
+    return tuple(
+        (printable(key), brief(printable(shown(key, value))))
+        for key, value in sorted(settings.items())
+        if value is not None
+    )
+
+
+def _order(run: Run) -> tuple[Any, ...]:
+    result = run.result
+    what = (run.model, result.task, result.k, run.subset, run.settings, run.model_settings)
+    return *what, result.predictions is None, sorted(result.scores.items())
+
+
+def _own_datasets_named(runs: list[Run]) -> Iterator[Run]:
+    """Tells users' files apart by a hash, if there are several: all are called `custom`."""
+    files = {run.subset.hashes[:2] for run in runs if run.subset.dataset == "custom"}
+    for run in runs:
+        if len(files) > 1 and run.subset.dataset == "custom":
+            name = f"custom#{digest(run.subset.hashes[:2])[:6]}"
+            run = replace(run, subset=replace(run.subset, dataset=name))
+        yield run
+
+
+def _repeats_numbered(runs: Iterable[Run]) -> Iterator[Run]:
+    """Numbers the results that nothing else tells apart, such as a renamed task's."""
+    seen: Counter[object] = Counter()
+    for run in runs:
+        task = (run.record.variant, run.record.setting, run.record.method, run.result.k)
+        seen[what := (run.model, task, run.subset, run.settings, run.model_settings)] += 1
+        repeat = (("repeat", str(seen[what])),) if seen[what] > 1 else ()
+        yield replace(run, model_settings=run.model_settings + repeat)
+
+
+def _top_share(table: Any) -> float:
+    tops = [np.unique(row, return_counts=True)[1].max() for row in table]
+    return float(np.mean(tops) / table.shape[1])
