@@ -10,7 +10,7 @@ from icl_tasks.results.comparable import K_USED_TOLERANCE, unequal_k_used
 ONE_CLASS_SHARE = 0.95
 
 Caveats = Mapping[str, tuple[str, ...]]
-"""For each key of `MARKS` that applies, the datasets that it applies to."""
+"""For each key of `CAVEATS` that applies, the datasets that it applies to."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ CAVEATS: Mapping[str, Caveat] = {
         "training unknown", "¶", "Nothing says what the MetaICL checkpoint was trained on"
     ),
     "other_method": Caveat(
-        "trained for the other method",
+        "trained for another method",
         "¤",
-        "A direct MetaICL checkpoint was scored by channel, or the reverse",
+        "The MetaICL checkpoint was scored by another method than it was trained for",
     ),
     "not_as_published": Caveat(
         "not as published",

@@ -21,23 +21,25 @@ from matplotlib.transforms import ScaledTranslation
 
 from icl_tasks.report.caveats import CAVEATS, Caveats
 from icl_tasks.report.document import KINDS, MEASURES, coverage, scope
-from icl_tasks.report.experiments import Bar, Cluster, Panel
-from icl_tasks.report.legend import LOOKS, ceiling, variants_drawn
+from icl_tasks.report.experiments import Bar, Cluster, FigureSpec, Panel, ceiling, legend_of
+from icl_tasks.report.legend import Look
 from icl_tasks.report.names import name_pieces
-from icl_tasks.report.series import NO_DEMOS
 
 _WIDTH, _MARGIN, _TITLE, _PLOT, _LINE = 6.75, 0.45, 0.27, 1.15, 0.115
 _WIDEST_BAR = 0.35
 _CHARACTERS_PER_INCH = 19
 _CLUSTERS_PER_ROW, _KS_PER_ROW, _FEW = 10, 50, 4
 _NAMED_DATASETS = 6
+_LEGEND_CHARACTERS = 105
 _SPELT_OUT = {
     "one_class": "the model nearly always predicts one class",
     "fewer_demos": "not all k demonstrations fit the window",
 }
 _INK = "#222222"
 _CHANCE: Mapping[str, Any] = {"color": _INK, "linewidth": 0.7, "linestyle": (0, (4, 2))}
-_MARKERS = {NO_DEMOS: "D", "gold_labels": "o", "random_labels": "s"}
+_MARKERS = {"gold_labels": "o", "random_labels": "s"}
+
+Legend = Mapping[str, Look]
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,11 @@ class _Strip:
         return _TITLE + _PLOT + lines * _LINE + 0.05
 
 
-def experiment_figure(name: str, panels: Sequence[Panel]) -> Figure:
-    rows, handles, footnote = _rows(panels), _handles(name, panels), _footnote(panels)
-    legend_rows = math.ceil(len(handles) / 5)
+def experiment_figure(spec: FigureSpec, panels: Sequence[Panel]) -> Figure:
+    looks = legend_of(spec, panels)
+    rows, handles, footnote = _rows(panels), _handles(looks, panels), _footnote(panels)
+    longest = max(len(look.name) for look in looks.values())
+    legend_rows = math.ceil(len(handles) / min(5, max(_LEGEND_CHARACTERS // longest, 1)))
     heights = [max(strip.height for strip in row) for row in rows]
     top = sum(heights) + (footnote.count("\n") + 1) * _LINE + 0.08
     height = top + 0.05 + 0.16 * legend_rows
@@ -78,7 +82,7 @@ def experiment_figure(name: str, panels: Sequence[Panel]) -> Figure:
             left, width = strip.left + _MARGIN, strip.width - _MARGIN - 0.06
             bottom = top - _TITLE - _PLOT
             axes = figure.add_axes((left / _WIDTH, bottom / height, width / _WIDTH, _PLOT / height))
-            _draw(axes, strip)
+            _draw(axes, strip, looks)
             axes.set_ylim(0, 100 * ceiling([p for p in panels if p.kind == strip.panel.kind]))
         top -= row_height
     figure.legend(handles=handles, loc="upper center", ncols=math.ceil(len(handles) / legend_rows))
@@ -106,9 +110,9 @@ def _ks(panel: Panel) -> list[int]:
     return sorted({bar.k for cluster in panel.clusters for bar in cluster.bars})
 
 
-def _draw(axes: Axes, strip: _Strip) -> None:
+def _draw(axes: Axes, strip: _Strip, looks: Legend) -> None:
     panel = strip.panel
-    (_draw_lines if panel.k is None else _draw_bars)(axes, strip)
+    (_draw_lines if panel.k is None else _draw_bars)(axes, strip, looks)
     if panel.chance is not None:
         axes.axhline(100 * panel.chance, zorder=2.5, **_CHANCE)
     about = [scope(panel.datasets), *([f"k = {panel.k}"] if panel.k else [])]
@@ -123,7 +127,7 @@ def _draw(axes: Axes, strip: _Strip) -> None:
     axes.grid(axis="y")
 
 
-def _draw_bars(axes: Axes, strip: _Strip) -> None:
+def _draw_bars(axes: Axes, strip: _Strip, looks: Legend) -> None:
     clusters = strip.clusters
     widest = _WIDEST_BAR * strip.slots / (strip.width - _MARGIN)
     width = min(0.82 / max(len(cluster.bars) for cluster in clusters), 0.2, widest)
@@ -134,7 +138,7 @@ def _draw_bars(axes: Axes, strip: _Strip) -> None:
     ]
     boxes = [(x - width / 2, x + width / 2, 100 * bar.score.mean) for x, bar in placed]
     corners = [[(left, 0), (left, top), (right, top), (right, 0)] for left, right, top in boxes]
-    colours = [LOOKS[bar.variant].colour for _, bar in placed]
+    colours = [looks[bar.variant].colour for _, bar in placed]
     axes.add_collection(PolyCollection(corners, facecolors=colours, edgecolors="w", linewidths=0.4))
     _draw_intervals(axes, placed, _INK)
     owners = (cluster for cluster in clusters for _ in cluster.bars)
@@ -142,18 +146,18 @@ def _draw_bars(axes: Axes, strip: _Strip) -> None:
         _write_above(axes, x, bar, _symbols(cluster.own_caveats(bar)), _INK)
 
 
-def _draw_lines(axes: Axes, strip: _Strip) -> None:
+def _draw_lines(axes: Axes, strip: _Strip, looks: Legend) -> None:
     panel, clusters = strip.panel, strip.clusters
     ks = _ks(panel)
     offsets = {k: 0.86 * ((index + 0.5) / len(ks) - 0.5) for index, k in enumerate(ks)}
-    for (slot, cluster), variant in itertools.product(enumerate(clusters), _MARKERS):
+    for (slot, cluster), variant in itertools.product(enumerate(clusters), looks):
         nudge = {"gold_labels": -0.07, "random_labels": 0.07}.get(variant, 0) / len(ks)
         placed = [(slot + offsets[b.k] + nudge, b) for b in cluster.bars if b.variant == variant]
         places, heights = [x for x, _ in placed], [100 * bar.score.mean for _, bar in placed]
-        axes.plot(places, heights, zorder=3, **_line(variant))
-        _draw_intervals(axes, placed, LOOKS[variant].colour)
+        axes.plot(places, heights, zorder=3, **_line(variant, looks))
+        _draw_intervals(axes, placed, looks[variant].colour)
         for x, bar in placed:
-            _write_above(axes, x, bar, _symbols(cluster.own_caveats(bar)), LOOKS[variant].colour)
+            _write_above(axes, x, bar, _symbols(cluster.own_caveats(bar)), looks[variant].colour)
     for slot, k in itertools.product(range(len(clusters)), ks):
         _write_below(axes, slot + offsets[k], str(k), lines_down=0, size=5)
 
@@ -179,9 +183,9 @@ def _draw_intervals(axes: Axes, placed: Sequence[tuple[float, Bar]], colour: str
         axes.vlines(places, lows, highs, color=colour, linewidth=0.7, zorder=3)
 
 
-def _line(variant: str) -> dict[str, Any]:
-    colour = LOOKS[variant].colour
-    return {"color": colour, "marker": _MARKERS[variant], "markersize": 3, "linewidth": 1}
+def _line(variant: str, looks: Legend) -> dict[str, Any]:
+    marker = _MARKERS.get(variant, "D")
+    return {"color": looks[variant].colour, "marker": marker, "markersize": 3, "linewidth": 1}
 
 
 def _label(cluster: Cluster, width: int, *, with_method: bool) -> str:
@@ -199,12 +203,12 @@ def _symbols(caveats: Caveats) -> str:
     return "".join(CAVEATS[key].symbol for key in caveats)
 
 
-def _handles(name: str, panels: Sequence[Panel]) -> list[Artist]:
+def _handles(looks: Legend, panels: Sequence[Panel]) -> list[Artist]:
     handles: list[Artist] = [
-        Line2D([], [], label=LOOKS[variant].name, **_line(variant))
+        Line2D([], [], label=look.name, **_line(variant, looks))
         if panels[0].k is None
-        else Patch(facecolor=LOOKS[variant].colour, label=LOOKS[variant].name)
-        for variant in variants_drawn(name, panels)
+        else Patch(facecolor=look.colour, label=look.name)
+        for variant, look in looks.items()
     ]
     known = any(panel.chance is not None for panel in panels)
     return [*handles, *([Line2D([], [], label="Chance", **_CHANCE)] if known else [])]

@@ -1,10 +1,11 @@
 """Puts the effects into words and tables."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from icl_tasks.analysis.effects import CONTRASTS
-from icl_tasks.report.caveats import Caveats
+from icl_tasks.analysis.effects import CHANCE
+from icl_tasks.analysis.intervals import Interval
 from icl_tasks.report.document import (
     UNDEFINED,
     Cell,
@@ -27,20 +28,24 @@ from icl_tasks.report.model_effects import SENSITIVITY, Basis, Gler, MeasuredEff
 from icl_tasks.report.names import natural_key
 from icl_tasks.report.runs import METRIC
 
-_GLER = "GLER"
-_TITLES = {name: found.title for name, found in CONTRASTS.items()} | {SENSITIVITY: "Sensitivity"}
-_FORMULAS = {name: f"{found.first} - {found.second}" for name, found in CONTRASTS.items()} | {
-    SENSITIVITY: "slope on the share of correct labels",
-    _GLER: "(gold_labels - random_labels) / (gold_labels - no_demos)",
-}
-_MEANINGS = {name: found.meaning for name, found in CONTRASTS.items()} | {
-    SENSITIVITY: "Points gained from all labels wrong to all right, by least squares",
-    _GLER: "The share of the gain that needs correct labels; undefined unless there is a gain",
-}
-_AGAINST_CHANCE = ("above chance", "below chance")
+
+class _Wording(NamedTuple):
+    title: str
+    formula: str
+    meaning: str
+
+
+_GLER = _Wording(
+    "GLER",
+    "(gold_labels - random_labels) / (gold_labels - no_demos)",
+    "The share of the gain that needs correct labels; undefined unless there is a gain",
+)
+_SENSITIVITY = _Wording(
+    "Sensitivity",
+    "slope on the share of correct labels",
+    "Points gained from all labels wrong to all right, by least squares",
+)
 _READINGS = {
-    "task_recognition": _AGAINST_CHANCE,
-    "task_learning": _AGAINST_CHANCE,
     "recognition_over_learning": ("recognition is higher", "learning is higher"),
     SENSITIVITY: ("rises", "falls"),
 }
@@ -65,12 +70,9 @@ def label_tables(models: Sequence[ModelEffects]) -> Iterator[ReportTable]:
 
 def effects_section(models: Sequence[ModelEffects]) -> Section:
     names = sorted({model.model for model in models}, key=natural_key)
-    present = {name for p in models for name in (*p.effects, *([_GLER] if p.gler else []))}
-    terms = [
-        (_TITLES.get(name, name), f"{_FORMULAS[name]}. {meaning}.")
-        for name, meaning in _MEANINGS.items()
-        if name in present
-    ]
+    present = [_wording(measured) for model in models for measured in model.effects.values()]
+    present += [_GLER for model in models if model.gler]
+    terms = [(w.title, f"{w.formula}. {w.meaning}.") for w in dict.fromkeys(present)]
     folds = (
         Fold(name, [*_parts([m for m in models if m.model == name])], opened=len(names) == 1)
         for name in names
@@ -81,6 +83,12 @@ def effects_section(models: Sequence[ModelEffects]) -> Section:
         "Bonferroni's correction for the number of datasets."
     )
     return Section("effects", "Effects by model", lead, [Definitions(terms), *folds])
+
+
+def _wording(measured: MeasuredEffect) -> _Wording:
+    if (contrast := measured.contrast) is None:
+        return _SENSITIVITY
+    return _Wording(contrast.title, f"{contrast.first} - {contrast.second}", contrast.meaning)
 
 
 def _label_note(shown: Sequence[ModelEffects]) -> str:
@@ -114,23 +122,46 @@ def _parts(of_model: Sequence[ModelEffects]) -> Iterator[Part]:
 
 def _effect_parts(model: ModelEffects) -> Iterator[Part]:
     rows = [_effect_row(name, measured) for name, measured in model.effects.items()]
-    bases = {_TITLES[name]: measured.basis for name, measured in model.effects.items()}
+    bases = [(_wording(measured).title, measured.basis) for measured in model.effects.values()]
     if model.gler:
         rows.append(_gler_row(model.gler))
-        bases[_GLER] = model.gler.basis
+        bases.append((_GLER.title, model.gler.basis))
     title = heading(model.kind, model.method, f"k = {model.k}", counted(model.seeds, "seed"))
     notes = [*_departures(model), *_coverage(bases)]
     if model.seeds == 1:
         notes.append("With one seed, the intervals hold for that draw of demonstrations alone.")
     yield ReportTable(title, ("Effect", "Points", "Reading"), rows, notes, reference=0)
-    if any(len(basis.datasets) > 1 for basis in bases.values()):
+    if any(len(basis.datasets) > 1 for _, basis in bases):
         yield Fold("By dataset", [_by_dataset(model, title)])
 
 
 def _effect_row(name: str, measured: MeasuredEffect) -> Row:
-    found, basis = measured.effect.average, measured.basis
-    reading = reading_cell(found, basis.caveats, *_READINGS.get(name, ()))
-    return Row((_effect_cell(name, basis), difference_cell(found), reading), found)
+    found, basis, wording = measured.effect.average, measured.basis, _wording(measured)
+    if measured.contrast and measured.contrast.second == CHANCE:
+        reading = _against_chance(measured)
+    else:
+        reading = reading_cell(found, basis.caveats, *_READINGS.get(name, ()))
+    about = f"{wording.formula}; {scope(basis.datasets)}"
+    cells = Cell(wording.title, about, caveats=basis.caveats), difference_cell(found), reading
+    return Row(cells, found)
+
+
+def _against_chance(measured: MeasuredEffect) -> Cell:
+    """Reads an effect against chance, unless datasets with one predicted class decide it.
+
+    Always to answer one class differs from guessing by arithmetic, whatever the model knows.
+    """
+    basis, others = measured.basis, measured.without_one_class
+
+    def read(found: Interval) -> Cell:
+        return reading_cell(found, basis.caveats, "above chance", "below chance")
+
+    reading, constant = read(measured.effect.average), basis.caveats.get("one_class")
+    if not constant or (others and read(others) == reading):
+        return reading
+    where = f"on {len(constant)} of {len(basis.datasets)} datasets"
+    detail = f"{where}; elsewhere {read(others).text}" if others else ""
+    return Cell("answers one class", detail, "neither")
 
 
 def _gler_row(ratio: Gler) -> Row:
@@ -142,26 +173,23 @@ def _gler_row(ratio: Gler) -> Row:
     else:
         share = f"{ratio.value:.0%} of the gain"
         reading = reading_cell(ratio.labels, ratio.basis.caveats, share, "random labels gain more")
-    return Row((_effect_cell(_GLER, ratio.basis), Cell(value, "a ratio", "number"), reading))
-
-
-def _effect_cell(name: str, basis: Basis) -> Cell:
-    formula = "" if name == _GLER else f"{_FORMULAS[name]}; "
-    return Cell(_TITLES.get(name, name), formula + scope(basis.datasets), caveats=basis.caveats)
+    name = Cell(_GLER.title, scope(ratio.basis.datasets), caveats=ratio.basis.caveats)
+    return Row((name, Cell(value, "a ratio", "number"), reading))
 
 
 def _departures(model: ModelEffects) -> Iterator[str]:
-    for name, measured in model.effects.items():
-        found = measured.effect
-        apart = (f"{d} ({points(found.by_dataset[d].mean, '+')})" for d in found.departures)
+    for measured in model.effects.values():
+        found, constant = measured.effect, measured.basis.caveats.get("one_class", ())
+        means = {name: points(found.by_dataset[name].mean, "+") for name in found.departures}
+        apart = (f"{d} ({mean}{', one class' * (d in constant)})" for d, mean in means.items())
         if named := ", ".join(apart):
             mean = points(found.average.mean, "+")
-            yield f"{_TITLES[name]}: departing from the mean of {mean}: {named}."
+            yield f"{_wording(measured).title}: departing from the mean of {mean}: {named}."
 
 
-def _coverage(bases: Mapping[str, Basis]) -> list[str]:
+def _coverage(bases: Sequence[tuple[str, Basis]]) -> list[str]:
     alike = defaultdict(list)
-    for title, basis in bases.items():
+    for title, basis in bases:
         alike[coverage(basis.datasets, basis.left_out)].append(title)
     if len(alike) == 1:
         return list(alike)
@@ -169,18 +197,13 @@ def _coverage(bases: Mapping[str, Basis]) -> list[str]:
 
 
 def _by_dataset(model: ModelEffects, title: str) -> ReportTable:
-    effects = model.effects
-    datasets = sorted({name for found in effects.values() for name in found.basis.datasets})
-    rows = [
-        Row(
-            (
-                Cell(name, caveats=_caveats_on(name, effects)),
-                *(_on(name, m) for m in effects.values()),
-            )
-        )
-        for name in datasets
-    ]
-    return ReportTable(title, ("Dataset", *(_TITLES[name] for name in effects)), rows)
+    effects = model.effects.values()
+    caveats = [item for measured in effects for item in measured.basis.caveats.items()]
+    rows = []
+    for name in sorted({name for measured in effects for name in measured.basis.datasets}):
+        first = Cell(name, caveats={key: (name,) for key, on in caveats if name in on})
+        rows.append(Row((first, *(_on(name, measured) for measured in effects))))
+    return ReportTable(title, ("Dataset", *(_wording(m).title for m in effects)), rows)
 
 
 def _on(dataset: str, measured: MeasuredEffect) -> Cell:
@@ -189,8 +212,3 @@ def _on(dataset: str, measured: MeasuredEffect) -> Cell:
     cell = difference_cell(found)
     departs = " (departs)" if dataset in measured.effect.departures else ""
     return Cell(cell.text + departs, cell.detail, "number")
-
-
-def _caveats_on(dataset: str, effects: Mapping[str, MeasuredEffect]) -> Caveats:
-    found = (item for measured in effects.values() for item in measured.basis.caveats.items())
-    return {key: (dataset,) for key, datasets in found if dataset in datasets}

@@ -1,5 +1,7 @@
 """Lists the report's figures, and works out the bars that the results at hand give for each."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -14,11 +16,13 @@ from icl_tasks.report.common_data import (
     left_out,
     partition,
 )
-from icl_tasks.report.runs import METRIC, Run, Subset
-from icl_tasks.report.series import NO_DEMOS, Arm, Series
+from icl_tasks.report.legend import Look, label_of, looks_of
+from icl_tasks.report.names import printable
+from icl_tasks.report.runs import METRIC, Run, Subset, variant_row
+from icl_tasks.report.series import Arm, Series
+from icl_tasks.results.redaction import digest
 
-BASELINES = (NO_DEMOS, "gold_labels", "random_labels")
-OVER_K = "k"
+BASELINES = ("no_demos", "gold_labels", "random_labels")
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class FigureSpec:
     """The bars, in order."""
     needs: tuple[str, ...]
     """The variants of which one must have results for the figure to be drawn."""
+    over_k: bool = False
 
 
 Experiment = FigureSpec
@@ -48,14 +53,15 @@ EXPERIMENTS: Mapping[str, FigureSpec] = {
     "correct_share": FigureSpec(
         "Share of correct labels",
         "Does the score fall as more labels are wrong?",
-        (NO_DEMOS, *PERCENT_CORRECT),
+        ("no_demos", *PERCENT_CORRECT),
         tuple(PERCENT_CORRECT)[1:],
     ),
-    OVER_K: FigureSpec(
+    "k": FigureSpec(
         "Number of demonstrations",
         "Do more demonstrations help, and do labels then matter more?",
         BASELINES,
         BASELINES[1:],
+        over_k=True,
     ),
     "templates": _ablation(
         "Manual templates",
@@ -88,6 +94,10 @@ class Bar:
     k: int
     score: Interval
     caveats: Caveats
+
+    @property
+    def arm(self) -> Arm:
+        return Arm(self.variant, self.k)
 
 
 @dataclass(frozen=True)
@@ -125,12 +135,19 @@ class Panel:
     left_out: tuple[str, ...]
 
 
-def panels_of(name: str, all_series: Sequence[Series]) -> tuple[Panel, ...]:
+def figure_specs(all_series: Sequence[Series]) -> dict[str, FigureSpec]:
+    """Gives `EXPERIMENTS`, and a figure of its own to each variant that none of them draws."""
+    present = {arm.variant for series in all_series for arm in series.arms}
+    others = present.difference(*(spec.variants for spec in EXPERIMENTS.values()))
+    return {**EXPERIMENTS, **{_figure_name(v): _beside_baseline(v) for v in sorted(others)}}
+
+
+def panels_of(spec: FigureSpec, all_series: Sequence[Series]) -> tuple[Panel, ...]:
     """Lays a figure out. A series that shares few datasets with the others gets its own panel."""
     return tuple(
         panel
         for kind in METRIC
-        for panel in _panels(name, [series for series in all_series if series.key.kind == kind])
+        for panel in _panels(spec, [series for series in all_series if series.key.kind == kind])
     )
 
 
@@ -141,52 +158,71 @@ def chance_of(runs: Sequence[Run]) -> float | None:
     return fmean(known.values()) if everywhere else None
 
 
-def _panels(name: str, of_kind: Sequence[Series]) -> Iterator[Panel]:
-    experiment = EXPERIMENTS[name]
-    ks = [None] if name == OVER_K else by_preference(k for s in of_kind for k in s.ks)
-    groups = {k: {s: _drawable(experiment, s, k) for s in of_kind} for k in ks}
+def ceiling(panels: Sequence[Panel]) -> float:
+    """Gives the top of the axis: a multiple of ten points that clears every interval and chance."""
+    scores = [bar.score for panel in panels for cluster in panel.clusters for bar in cluster.bars]
+    tops = [score.high or score.mean for score in scores] + [p.chance or 0 for p in panels]
+    return min(max(math.ceil(10 * max(tops) + 0.1), 1), 10) / 10
+
+
+def legend_of(spec: FigureSpec, panels: Sequence[Panel]) -> dict[str, Look]:
+    """Gives the label and colour of each variant that is drawn, in the order of the bars."""
+    drawn = {bar.variant for panel in panels for cluster in panel.clusters for bar in cluster.bars}
+    return looks_of(variant for variant in spec.variants if variant in drawn)
+
+
+def _figure_name(variant: str) -> str:
+    """Names a file safely. A hash keeps apart the names that lose characters, or their case."""
+    safe = re.sub("[^a-z0-9_]", "", variant.lower())[:40]
+    return f"variant_{safe}" + f"-{digest(variant)[:8]}" * (safe != variant)
+
+
+def _beside_baseline(variant: str) -> FigureSpec:
+    row = variant_row(variant)
+    bars = dict.fromkeys((*BASELINES, row.baseline or variant, variant))
+    return FigureSpec(label_of(variant), f"{printable(row.summary)}.", tuple(bars), (variant,))
+
+
+def _panels(spec: FigureSpec, of_kind: Sequence[Series]) -> Iterator[Panel]:
+    ks = [None] if spec.over_k else by_preference(k for s in of_kind for k in s.ks)
+    groups = {k: {s: _drawable(spec, s, k) for s in of_kind} for k in ks}
     for k, common in partition(groups):
-        yield _panel(experiment, k, common.members, common.chosen)
+        yield _panel(spec, k, common.members, common.chosen)
 
 
-def _drawable(experiment: FigureSpec, series: Series, k: int | None) -> frozenset[Subset]:
+def _drawable(spec: FigureSpec, series: Series, k: int | None) -> frozenset[Subset]:
     """Finds the subsets that the series would use if it were drawn alone."""
 
     def suffices(arms: tuple[Arm, ...]) -> bool:
-        ks = {arm.k for arm in arms if arm.variant in experiment.needs}
+        ks = {arm.k for arm in arms if arm.variant in spec.needs}
         return len(ks) >= (2 if k is None else 1)
 
-    common = best_common_data(_arms(experiment, series, k), suffices)
+    common = best_common_data(_arms(spec, series, k), suffices)
     return common.subsets if common and k in (None, *series.ks) else frozenset()
 
 
-def _arms(experiment: FigureSpec, series: Series, k: int | None) -> dict[Arm, Mapping[Subset, Run]]:
+def _arms(spec: FigureSpec, series: Series, k: int | None) -> dict[Arm, Mapping[Subset, Run]]:
     ks = series.ks if k is None else [k]
-    return {arm: of for k in ks for arm, of in series.at(k, experiment.variants).items()}
+    return {arm: of for k in ks for arm, of in series.at(k, spec.variants).items()}
 
 
 def _panel(
-    experiment: FigureSpec,
-    k: int | None,
-    members: Sequence[Series],
-    subsets: Sequence[Subset],
+    spec: FigureSpec, k: int | None, members: Sequence[Series], subsets: Sequence[Subset]
 ) -> Panel:
-    arms = [arm for series in members for arm in _arms(experiment, series, k).values()]
+    arms = [arm for series in members for arm in _arms(spec, series, k).values()]
     runs = [arm[subset] for arm in arms for subset in subsets if subset in arm]
     return Panel(
         runs[0].kind,
         k,
         {subset.dataset: subset.examples for subset in subsets},
         chance_of(runs),
-        tuple(_cluster(experiment, series, k, subsets) for series in members),
+        tuple(_cluster(spec, series, k, subsets) for series in members),
         left_out(arms, subsets),
     )
 
 
-def _cluster(
-    experiment: FigureSpec, series: Series, k: int | None, subsets: Sequence[Subset]
-) -> Cluster:
-    arms = _arms(experiment, series, k)
+def _cluster(spec: FigureSpec, series: Series, k: int | None, subsets: Sequence[Subset]) -> Cluster:
+    arms = _arms(spec, series, k)
     drawn = {arm: [of[s] for s in subsets] for arm, of in arms.items() if of.keys() >= {*subsets}}
     bars = (
         Bar(*arm, average([run.score for run in runs]), gather_caveats(runs))
@@ -194,8 +230,8 @@ def _cluster(
     )
     others = (
         arm
-        for arm in _arms(experiment, series, None)
-        if arm not in drawn and (arm in arms or arm.variant in experiment.needs)
+        for arm in _arms(spec, series, None)
+        if arm not in drawn and (arm in arms or arm.variant in spec.needs)
     )
     caveats = gather_caveats(run for runs in drawn.values() for run in runs)
     return Cluster(series.name, series.key.method, tuple(bars), caveats, tuple(others))

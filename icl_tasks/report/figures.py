@@ -28,13 +28,18 @@ _STYLE = {
 }
 
 
+def creator_of(name: str) -> str:
+    """Signs a figure with its name, by which a later report tells it from a renamed copy."""
+    return f"{CREATOR} [{name}]"
+
+
 def figure_files(name: str, draw: Callable[[], Figure]) -> dict[str, bytes]:
     files = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG file still has the text
-        figure = draw()
+        figure, signed = draw(), {"Creator": creator_of(name)}
         for suffix, undated in _METADATA.items():
             content = io.BytesIO()
-            figure.savefig(content, format=suffix, metadata={"Creator": CREATOR, **undated})
+            figure.savefig(content, format=suffix, metadata={**signed, **undated})
             files[f"figures/{name}.{suffix}"] = content.getvalue()
     return files

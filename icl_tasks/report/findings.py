@@ -11,7 +11,7 @@ from icl_tasks.analysis.dual.reading import UnfinishedError
 from icl_tasks.analysis.momentum import MomentumResults, find_momentum, read_momentum
 from icl_tasks.errors import IclError
 from icl_tasks.report.dual_tables import describe_model
-from icl_tasks.report.experiments import EXPERIMENTS, Panel, panels_of
+from icl_tasks.report.experiments import FigureSpec, Panel, figure_specs, panels_of
 from icl_tasks.report.leaderboard import Leaderboard, leaderboard_of
 from icl_tasks.report.model_effects import ModelEffects, effects_of
 from icl_tasks.report.runs import Run, SettingPairs, runs_of
@@ -29,7 +29,9 @@ class Findings:
     runs: Sequence[Run]
     settings: SettingPairs
     """The settings of every model whose name does not say otherwise."""
+    specs: Mapping[str, FigureSpec]
     experiments: Mapping[str, tuple[Panel, ...]]
+    """The panels of each figure in `specs` that has results."""
     models: tuple[ModelEffects, ...]
     leaderboard: Leaderboard
     dual: Mapping[str, list[DualResult]] = field(default_factory=dict)
@@ -58,14 +60,10 @@ def read_findings(folders: Sequence[Path]) -> Findings:
 def findings_of(results: Iterable[TaskResult]) -> Findings:
     runs = runs_of(results)
     series = series_of(runs)
-    experiments = {name: panels for name in EXPERIMENTS if (panels := panels_of(name, series))}
-    return Findings(
-        runs,
-        usual_settings(runs),
-        experiments,
-        effects_of(series),
-        leaderboard_of(series),
-    )
+    specs = figure_specs(series)
+    drawn = {name: panels for name, spec in specs.items() if (panels := panels_of(spec, series))}
+    settings = usual_settings(runs)
+    return Findings(runs, settings, specs, drawn, effects_of(series), leaderboard_of(series))
 
 
 def as_json(findings: Findings) -> str:

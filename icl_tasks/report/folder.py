@@ -10,7 +10,7 @@ from icl_tasks.files import write_atomically
 from icl_tasks.report.drawing import experiment_figure
 from icl_tasks.report.dual_figure import by_layer_figure
 from icl_tasks.report.experiments import EXPERIMENTS
-from icl_tasks.report.figures import CREATOR, figure_files
+from icl_tasks.report.figures import CREATOR, creator_of, figure_files
 from icl_tasks.report.findings import FORMAT, Findings, as_json
 from icl_tasks.report.pages import as_html, as_markdown
 from icl_tasks.report.scores import scores_csv
@@ -18,7 +18,6 @@ from icl_tasks.report.sections import sections_of
 
 PAGE = "index.html"
 
-_FIGURE = re.compile(rf"({'|'.join(EXPERIMENTS)}|dual_[1-9]\d*)\.(pdf|svg)")
 # A file tells by itself whether it is ours, so no list of files can be lost or go stale.
 _SIGNATURES = {".csv": '"model","task","k","dataset"', ".json": f'"format": "{FORMAT}"'}
 
@@ -43,7 +42,7 @@ def write_report(findings: Findings, folder: Path) -> list[str]:
 def report_files(findings: Findings) -> dict[str, bytes | str]:
     figures: dict[str, bytes] = {}
     for name, panels in findings.experiments.items():
-        figures |= figure_files(name, partial(experiment_figure, name, panels))
+        figures |= figure_files(name, partial(experiment_figure, findings.specs[name], panels))
     for name, results in findings.dual.items():
         figures |= figure_files(name, partial(by_layer_figure, results))
     sections = sections_of(findings)
@@ -66,10 +65,13 @@ def _refuse_to_overwrite(folder: Path, files: Mapping[str, object]) -> None:
 
 
 def _earlier(folder: Path) -> list[Path]:
-    """Finds our files that one report may have and the next may not."""
-    figures = (path for path in (folder / "figures").glob("*") if _FIGURE.fullmatch(path.name))
-    return [path for path in (*figures, folder / "scores.csv") if _is_ours(path)]
+    """Finds our files that one report may have and the next may not, but no renamed copy."""
+    fixed = re.compile(rf"({'|'.join(EXPERIMENTS)}|dual_[1-9]\d*)\.(pdf|svg)")
+    creators = {path: CREATOR for path in folder.glob("figures/*") if fixed.fullmatch(path.name)}
+    creators |= {path: creator_of(path.stem) for path in folder.glob("figures/variant_*")}
+    creators[folder / "scores.csv"] = CREATOR
+    return [path for path, creator in creators.items() if _is_ours(path, creator)]
 
 
-def _is_ours(path: Path) -> bool:
-    return path.is_file() and _SIGNATURES.get(path.suffix, CREATOR).encode() in path.read_bytes()
+def _is_ours(path: Path, creator: str = CREATOR) -> bool:
+    return path.is_file() and _SIGNATURES.get(path.suffix, creator).encode() in path.read_bytes()

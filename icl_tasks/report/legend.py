@@ -1,52 +1,54 @@
-"""The name, colour and place of each bar, which the page and the figure files share."""
+"""Gives each variant its label and colour, which the page and the figure files share."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from icl_tasks.report.experiments import EXPERIMENTS, Panel
-from icl_tasks.report.series import NO_DEMOS, Arm
+from icl_tasks.report.names import printable
+from icl_tasks.report.runs import variant_row
+from icl_tasks.report.series import Arm
 
 
 class Look(NamedTuple):
-    name: str
-    colour: str
+    """How a variant is drawn. By default it has the label of its row, and a spare colour."""
+
+    name: str = ""
+    colour: str = ""
 
 
 # Okabe and Ito's hues. A variant that takes something from another is a lighter shade of it, and
 # the shares of correct labels darken in order, so they also read in grey.
 LOOKS: Mapping[str, Look] = {
-    NO_DEMOS: Look("No demonstrations", "#9aa0a6"),
-    "gold_labels": Look("Gold labels", "#e69f00"),
-    "random_labels": Look("Random labels", "#0072b2"),
-    "correct75": Look("75% correct", "#d9772b"),
-    "correct50": Look("50% correct", "#b8544f"),
-    "correct25": Look("25% correct", "#8a4470"),
-    "correct0": Look("0% correct", "#4f3d80"),
-    "manual_gold_labels": Look("Gold labels, manual", "#f6d98b"),
-    "manual_random_labels": Look("Random labels, manual", "#8ccbf0"),
-    "ood_inputs": Look("Unrelated inputs", "#009e73"),
-    "no_inputs": Look("No inputs", "#b3e5d3"),
-    "random_words": Look("Random words", "#882255"),
-    "no_labels": Look("No labels", "#e3aecb"),
-    "prior_labels": Look("Labels by frequency", "#8ccbf0"),
-    "permuted_labels": Look("Permuted labels", "#882255"),
-    "abstract_labels": Look("Abstract labels", "#009e73"),
+    "no_demos": Look(colour="#9aa0a6"),
+    "gold_labels": Look(colour="#e69f00"),
+    "random_labels": Look(colour="#0072b2"),
+    "correct75": Look(colour="#d9772b"),
+    "correct50": Look(colour="#b8544f"),
+    "correct25": Look(colour="#8a4470"),
+    "correct0": Look(colour="#4f3d80"),
+    "manual_gold_labels": Look(colour="#f6d98b"),
+    "manual_random_labels": Look(colour="#8ccbf0"),
+    "ood_inputs": Look(colour="#009e73"),
+    "no_inputs": Look(colour="#b3e5d3"),
+    "random_words": Look(colour="#882255"),
+    "no_labels": Look(colour="#e3aecb"),
+    "prior_labels": Look(colour="#8ccbf0"),
+    "permuted_labels": Look(colour="#882255"),
+    "abstract_labels": Look(colour="#009e73"),
 }
+_SPARE_COLOURS = ("#cc79a7", "#d55e00", "#44aa99", "#999933", "#332288")
+
+
+def label_of(variant: str) -> str:
+    return printable(LOOKS.get(variant, Look()).name or variant_row(variant).label or variant)
+
+
+def looks_of(variants: Iterable[str]) -> dict[str, Look]:
+    """Labels and colours the variants of one figure."""
+    spare = itertools.cycle(_SPARE_COLOURS)
+    return {v: Look(label_of(v), LOOKS.get(v, Look()).colour or next(spare)) for v in variants}
 
 
 def arm_name(arm: Arm, *, with_k: bool) -> str:
-    name = LOOKS[arm.variant].name
-    return f"{name}, k = {arm.k}" if with_k and arm.variant != NO_DEMOS else name
-
-
-def variants_drawn(name: str, panels: Iterable[Panel]) -> list[str]:
-    drawn = {bar.variant for panel in panels for cluster in panel.clusters for bar in cluster.bars}
-    return [variant for variant in EXPERIMENTS[name].variants if variant in drawn]
-
-
-def ceiling(panels: Sequence[Panel]) -> float:
-    """The top of the axis: a multiple of ten points that clears every interval and chance."""
-    scores = [bar.score for panel in panels for cluster in panel.clusters for bar in cluster.bars]
-    tops = [score.high or score.mean for score in scores] + [p.chance or 0 for p in panels]
-    return min(max(math.ceil(10 * max(tops) + 0.1), 1), 10) / 10
+    with_k = with_k and variant_row(arm.variant).uses_demos
+    return label_of(arm.variant) + f", k = {arm.k}" * with_k

@@ -8,6 +8,7 @@ from icl_tasks.analysis.effects import (
     CHANCE,
     CONTRASTS,
     PERCENT_CORRECT,
+    Contrast,
     Effect,
     Score,
     Weights,
@@ -20,7 +21,9 @@ from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, comparison_caveats
 from icl_tasks.report.common_data import best_common_data, by_preference, left_out
 from icl_tasks.report.experiments import BASELINES, chance_of
-from icl_tasks.report.runs import Run, Subset
+from icl_tasks.report.legend import label_of
+from icl_tasks.report.names import printable
+from icl_tasks.report.runs import Run, Subset, variant_row
 from icl_tasks.report.series import Arm, Series
 
 SENSITIVITY = "sensitivity"
@@ -40,8 +43,14 @@ class Basis:
 
 @dataclass(frozen=True)
 class MeasuredEffect:
+    """An effect, with what it is of and what it was made from."""
+
     effect: Effect
     basis: Basis
+    contrast: Contrast | None = None
+    """The two variants that it compares. The sensitivity has none."""
+    without_one_class: Interval | None = None
+    """An effect against chance, on the datasets where the model does not answer one class."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,13 @@ class _Paired:
 
     arms: Mapping[Arm, Mapping[Subset, Run]]
     subsets: Sequence[Subset]
+
+    def measure(self, contrast: Contrast) -> MeasuredEffect:
+        basis, others = self.basis(), None
+        if CHANCE in contrast.weights and (constant := basis.caveats.get("one_class")):
+            rest = [subset for subset in self.subsets if subset.dataset not in constant]
+            others = _Paired(self.arms, rest).effect(contrast.weights).average if rest else None
+        return MeasuredEffect(self.effect(contrast.weights), basis, contrast, others)
 
     def effect(self, weights: Weights) -> Effect:
         return effect(weights, {subset.dataset: self.scores(subset) for subset in self.subsets})
@@ -108,10 +124,20 @@ def _model_effects(series: Series, k: int) -> ModelEffects:
 
 
 def _contrasts(series: Series, k: int) -> Iterator[tuple[str, MeasuredEffect]]:
-    for name, contrast in CONTRASTS.items():
+    for name, contrast in {**CONTRASTS, **dict(_against_baselines(series))}.items():
         paired = _paired(series, k, [variant for variant in contrast.weights if variant != CHANCE])
         if paired and all(paired.scores(s).keys() >= {*contrast.weights} for s in paired.subsets):
-            yield name, MeasuredEffect(paired.effect(contrast.weights), paired.basis())
+            yield name, paired.measure(contrast)
+
+
+def _against_baselines(series: Series) -> Iterator[tuple[str, Contrast]]:
+    """Sets each variant that no other effect measures against its baseline."""
+    measured = {*PERCENT_CORRECT, *(v for contrast in CONTRASTS.values() for v in contrast.weights)}
+    for variant in sorted({arm.variant for arm in series.arms} - measured):
+        row = variant_row(variant)
+        if row.baseline and row.baseline != variant:
+            contrast = Contrast(label_of(variant), printable(row.summary), variant, row.baseline)
+            yield f"{variant}_vs_{row.baseline}", contrast
 
 
 def _sensitivity(series: Series, k: int) -> Iterator[tuple[str, MeasuredEffect]]:

@@ -3,17 +3,17 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from icl_tasks.report import document, legend, sections
+from icl_tasks.report import document, sections
 from icl_tasks.report.caveats import CAVEATS, caveat_labels
 from icl_tasks.report.document import Section
+from icl_tasks.report.experiments import ceiling, legend_of
 from icl_tasks.report.figures import CREATOR
 from icl_tasks.report.findings import Findings
+from icl_tasks.report.legend import arm_name
 from icl_tasks.report.names import name_pieces
-from icl_tasks.report.series import Arm
 
 # An underscore inside a word is not markup, and task names are full of them. GitHub makes links of
 # bare addresses and mentions of @names.
@@ -50,25 +50,11 @@ def _environment(*, autoescape: bool) -> Environment:
 def _render(
     environment: Environment, template: str, findings: Findings, laid_out: Sequence[Section]
 ) -> str:
-    shared: dict[str, Any] = {
-        "creator": CREATOR,
-        "experiments": findings.experiments,
-        "overview": sections.overview(findings),
-        "sections": laid_out,
-        "CAVEATS": CAVEATS,
-        "LOOKS": legend.LOOKS,
-        "Arm": Arm,
-    }
-    functions = (
-        legend.arm_name,
-        legend.ceiling,
-        name_pieces,
-        legend.variants_drawn,
-        caveat_labels,
-    )
-    shared |= {f.__name__: f for f in (*functions, sections.panel_notes, sections.panel_title)}
-    environment.globals.update(shared)
-    return environment.get_template(template).render()
+    titles = (sections.overview, sections.panel_notes, sections.panel_title)
+    functions = (*titles, arm_name, caveat_labels, ceiling, legend_of, name_pieces)
+    environment.globals |= {function.__name__: function for function in functions}
+    environment.globals |= {"CREATOR": CREATOR, "CAVEATS": CAVEATS}
+    return environment.get_template(template).render(findings=findings, sections=laid_out)
 
 
 def _percent(value: float, extent: tuple[float, float]) -> str:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from icl_tasks.analysis.effects import Score, average
+from icl_tasks.analysis.effects import CHANCE, Score, average
 from icl_tasks.analysis.intervals import Interval, Metric, score_table
 from icl_tasks.data.example import Kind
 from icl_tasks.errors import IclError
+from icl_tasks.protocol.variants import VARIANTS, Variant
 from icl_tasks.report.names import printable
 from icl_tasks.results.comparable import WINDOW, settings_of, shown
 from icl_tasks.results.redaction import digest
@@ -78,6 +79,18 @@ class Run:
     def kind(self) -> Kind:
         return "classification" if "macro_f1" in self.result.scores else "multiple_choice"
 
+    @cached_property
+    def variant(self) -> str:
+        """The variant's name as text, which is empty for the tasks of Dai et al."""
+        name = printable(self.record.variant or "")
+        return f"{name} (a variant)" if name == CHANCE else name
+
+    @property
+    def uses_demos(self) -> bool:
+        """Whether k and the seeds matter to it. Of an unknown variant, only the result tells."""
+        known = VARIANTS.get(self.variant)
+        return self.result.k > 0 or (known.uses_demos if known else len(self.record.icl_seeds) > 1)
+
     @property
     def chance(self) -> float | None:
         return self.record.chance.get(METRIC[self.kind])
@@ -114,6 +127,11 @@ def runs_of(results: Iterable[TaskResult]) -> list[Run]:
     """Prepares the results, in an order that depends on neither times nor paths."""
     runs = sorted(map(_run, results), key=_order)
     return list(_repeats_numbered(_own_datasets_named(runs)))
+
+
+def variant_row(name: str) -> Variant:
+    """Looks a variant up. One that only the results name gets the defaults of a new row."""
+    return VARIANTS.get(name) or Variant("A variant that is not installed here")
 
 
 def settings_text(settings: SettingPairs) -> str:

@@ -26,14 +26,13 @@ from icl_tasks.report.document import (
 )
 from icl_tasks.report.dual_tables import dual_section
 from icl_tasks.report.effect_tables import effects_section, label_tables
-from icl_tasks.report.experiments import EXPERIMENTS, Panel
+from icl_tasks.report.experiments import Panel
 from icl_tasks.report.findings import Findings
 from icl_tasks.report.leaderboard import Board, Leaderboard, Place
 from icl_tasks.report.legend import arm_name
 from icl_tasks.report.momentum_tables import momentum_section
 from icl_tasks.report.names import printable
-from icl_tasks.report.runs import METRIC, Run, settings_text
-from icl_tasks.report.series import Arm
+from icl_tasks.report.runs import METRIC, SEEDS, Run, settings_text
 
 _MOST_PRINTED_SCORES = 40
 
@@ -43,7 +42,7 @@ def sections_of(findings: Findings) -> list[Section]:
     sections = [
         _summary(findings),
         _leaderboard(findings.leaderboard),
-        *(_experiment(name, panels) for name, panels in findings.experiments.items()),
+        *(_experiment(name, findings) for name in findings.experiments),
         *([effects_section(findings.models)] if findings.models else []),
         dual_section(findings.dual, findings.unfinished),
         momentum_section(findings.momentum),
@@ -94,7 +93,7 @@ def _summary(findings: Findings) -> Section:
 def _score_table(title: str, runs: Sequence[Run]) -> ReportTable:
     """Tabulates one model's scores. It names the settings only if they tell rows apart."""
     shared = set.intersection(*({*run.settings, *run.model_settings} for run in runs))
-    seeded = [e for e in runs if e.record.variant != "no_demos"] or runs
+    seeded = [run for run in runs if run.uses_demos or not run.variant] or runs
     shared |= set.intersection(*({*run.settings} for run in seeded))
     rows = [_score_row(run, shared) for run in runs]
     return ReportTable(title, ("Task", "k", "Examples", "Macro-F1", "Accuracy", "k_used"), rows)
@@ -135,20 +134,18 @@ def _place_row(place: Place, first: Place) -> Row:
     return Row((name, score_cell(place.score), _k_used(place.k_used), gap, reading), place.score)
 
 
-def _experiment(name: str, panels: Sequence[Panel]) -> Section:
+def _experiment(name: str, findings: Findings) -> Section:
+    spec, panels = findings.specs[name], findings.experiments[name]
     numbers = Fold("The numbers", [_panel_table(panel) for panel in panels])
-    experiment = EXPERIMENTS[name]
-    return Section(name, experiment.title, experiment.question, [Chart(name), numbers])
+    return Section(name, spec.title, spec.question, [Chart(name), numbers])
 
 
 def _panel_table(panel: Panel) -> ReportTable:
-    arms = {Arm(b.variant, b.k): None for cluster in panel.clusters for b in cluster.bars}
+    arms = {bar.arm: None for cluster in panel.clusters for bar in cluster.bars}
     rows = []
     for cluster in panel.clusters:
         cells = {
-            Arm(bar.variant, bar.k): replace(
-                score_cell(bar.score), caveats=cluster.own_caveats(bar)
-            )
+            bar.arm: replace(score_cell(bar.score), caveats=cluster.own_caveats(bar))
             for bar in cluster.bars
         }
         name = Cell(cluster.model, cluster.method, caveats=cluster.shared_caveats)
@@ -189,8 +186,8 @@ def _scores(runs: Sequence[Run]) -> Section:
 def _score_row(run: Run, shared: set[tuple[str, str]]) -> Row:
     result = run.result
     apart = [pair for pair in (*run.settings, *run.model_settings) if pair not in shared]
-    if run.record.variant == "no_demos":
-        apart = [pair for pair in apart if pair[0] != "icl_seeds"]
+    if run.variant and not run.uses_demos:
+        apart = [pair for pair in apart if pair[0] != SEEDS]
     if run.subset.dataset != run.record.dataset:
         apart.insert(0, ("dataset", run.subset.dataset))
     scores = (run.intervals.get(metric) for metric in METRIC.values())
@@ -210,10 +207,8 @@ def _k_used(value: float | None) -> Cell:
 def _notes(findings: Findings) -> Section:
     present = {*gather_caveats(findings.runs)}
     present |= {"unequal_k_used"} if "fewer_demos" in present else set()
-    terms = [
-        (caveat.label, f"{caveat.meaning}.") for key, caveat in CAVEATS.items() if key in present
-    ]
-    terms += [("(2) after a mark", "It applies to that many datasets.")] if terms else []
+    terms = [(c.label, f"{c.meaning}.") for key, c in CAVEATS.items() if key in present]
+    terms += [("(2) after a caveat", "It applies to that many datasets.")] if terms else []
     terms += [
         (
             "95% interval",
@@ -226,8 +221,6 @@ def _notes(findings: Findings) -> Section:
         ),
         ("chance", "The expected score of guessing uniformly, on the whole evaluation set."),
     ]
-    if findings.settings:
-        terms.append(
-            ("settings", f"Unless a name says otherwise: {settings_text(findings.settings)}.")
-        )
+    if usual := settings_text(findings.settings):
+        terms.append(("settings", f"Unless a name says otherwise: {usual}."))
     return Section("notes", "How to read this", "", [Definitions(terms)] if findings.runs else [])

@@ -1,15 +1,19 @@
 """Sorts results into series: the ones that may be paired and averaged with each other."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from icl_tasks.data.example import Kind
-from icl_tasks.report.names import natural_key
+from icl_tasks.report.names import natural_key, printable
 from icl_tasks.report.runs import SEEDS, Run, SettingPairs, Subset, settings_text
 
-NO_DEMOS = "no_demos"
+_OF_DEMOS = {SEEDS, "icl_select"}
+"""The settings that cannot change a run without demonstrations."""
+_UNSET_BY_CHOICE = {"icl_max_input_tokens"}
+"""The settings that have a value by default. Any other is at its default where it is unset."""
 
 
 class SeriesKey(NamedTuple):
@@ -35,64 +39,72 @@ class Series:
     """The model's name, with the settings that set it apart."""
     key: SeriesKey
     arms: Mapping[Arm, Mapping[Subset, Run]]
+    without_demos: frozenset[str]
+    """The variants that go with any k, since they show no demonstrations."""
 
     @property
     def ks(self) -> list[int]:
-        return sorted({arm.k for arm in self.arms if arm.variant != NO_DEMOS}) or [0]
+        return sorted({k for v, k in self.arms if k or v not in self.without_demos}) or [0]
 
     def at(self, k: int, variants: Iterable[str]) -> dict[Arm, Mapping[Subset, Run]]:
-        """Those of `variants` that have results. `no_demos` goes with any k."""
-        wanted = (Arm(variant, 0 if variant == NO_DEMOS else k) for variant in variants)
+        """Gives the runs that `variants` have at k."""
+        any_k = {v for v in self.without_demos if (v, k) not in self.arms}
+        wanted = (Arm(variant, 0 if variant in any_k else k) for variant in variants)
         return {arm: self.arms[arm] for arm in wanted if arm in self.arms}
 
 
 def usual_settings(runs: Sequence[Run]) -> SettingPairs:
-    """The settings of most results. A series' name says where it departs from them."""
-    studied = [run for run in runs if run.record.variant]
-    seeded = [run for run in studied if run.record.variant != NO_DEMOS]
-    counts = Counter(run.settings for run in seeded or studied)
-    return max(counts, key=counts.__getitem__, default=())
+    """Finds the settings of most runs. A series' name says where it departs from them.
+
+    A setting that some runs leave at its default is not among them, so the others name it.
+    """
+    studied = [run for run in runs if run.variant]
+    counts = Counter(run.settings for run in [r for r in studied if r.uses_demos] or studied)
+    return tuple(
+        (key, value)
+        for key, value in max(counts, key=counts.__getitem__, default=())
+        if key in _UNSET_BY_CHOICE or all(key in dict(settings) for settings in counts)
+    )
 
 
 def series_of(runs: Sequence[Run]) -> list[Series]:
-    runs = [run for run in runs if run.record.variant]
-    seeded = {_key(run) for run in runs if run.record.variant != NO_DEMOS}
-    with_seeds, by_text = defaultdict(list), defaultdict(set)
-    for key in seeded:
-        with_seeds[_seedless(key)].append(key)
+    """Files each run under its series. A run goes with any value of what it does not read."""
+    runs = [run for run in runs if run.variant]
+    with_demos, with_text = defaultdict(list), defaultdict(set)
+    for key in {_key(run) for run in runs if run.uses_demos}:
+        with_demos[_without_demos(key)].append(key)
     for run in runs:
         if run.subset.corpus_or_template:
-            by_text[replace(run.subset, corpus_or_template="")].add(run.subset)
+            with_text[replace(run.subset, corpus_or_template="")].add(run.subset)
 
     filed: dict[SeriesKey, dict[Arm, dict[Subset, Run]]] = defaultdict(lambda: defaultdict(dict))
     for run in sorted(runs, key=lambda run: run.result.predictions is None):
-        arm, keys = Arm(str(run.record.variant), run.result.k), [_key(run)]
-        if arm.variant == NO_DEMOS:  # it goes with any seeds
-            keys = with_seeds[_seedless(keys[0])] or [_seedless(keys[0])]
-        for key in keys:
-            # Likewise, a variant that reads no corpus or template goes with any.
-            for subset in by_text.get(run.subset) or [run.subset]:
-                filed[key][arm].setdefault(subset, run)
+        arm, key = Arm(run.variant, run.result.k), _key(run)
+        keys = [key] if run.uses_demos else with_demos[_without_demos(key)] or [_without_demos(key)]
+        for key, subset in itertools.product(keys, with_text.get(run.subset) or [run.subset]):
+            filed[key][arm].setdefault(subset, run)
     names = dict(_names(list(filed), usual_settings(runs)))
-    order = sorted(
-        filed, key=lambda key: (key.kind, key.method != "direct", natural_key(names[key]))
-    )
-    return [Series(names[key], key, dict(filed[key])) for key in order]
+    by_name = sorted(filed, key=lambda key: natural_key(names[key]))
+    order = sorted(by_name, key=lambda key: (key.kind, key.method != "direct", key.method))
+    without_demos = frozenset(run.variant for run in runs if not run.uses_demos)
+    return [Series(names[key], key, dict(filed[key]), without_demos) for key in order]
 
 
 def _key(run: Run) -> SeriesKey:
-    return SeriesKey(run.kind, run.record.method, run.model, run.settings, run.model_settings)
+    return SeriesKey(
+        run.kind, printable(run.record.method), run.model, run.settings, run.model_settings
+    )
 
 
-def _seedless(key: SeriesKey) -> SeriesKey:
-    return key._replace(settings=tuple(pair for pair in key.settings if pair[0] != SEEDS))
+def _without_demos(key: SeriesKey) -> SeriesKey:
+    return key._replace(settings=tuple(pair for pair in key.settings if pair[0] not in _OF_DEMOS))
 
 
 def _names(keys: Sequence[SeriesKey], usual: SettingPairs) -> Iterator[tuple[SeriesKey, str]]:
     for key in keys:
         of_model = [other.model_settings for other in keys if other.model == key.model]
         apart = _apart(key.settings, [usual]) + _apart(key.model_settings, of_model)
-        shown = tuple(pair for pair in apart if pair not in {(SEEDS, "unset"), ("repeat", "unset")})
+        shown = tuple((k, v) for k, v in apart if v != "unset" or k not in {*_OF_DEMOS, "repeat"})
         yield key, f"{key.model} ({settings_text(shown)})" if shown else key.model
 
 

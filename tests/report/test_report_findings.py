@@ -10,12 +10,14 @@ import pytest
 from helpers.made_up import BASELINES, result, study, unlogged
 from icl_tasks.errors import IclError
 from icl_tasks.report.drawing import experiment_figure
+from icl_tasks.report.experiments import EXPERIMENTS
 from icl_tasks.report.findings import findings_of
 from icl_tasks.report.pages import as_markdown
 from icl_tasks.report.scores import scores_csv
 from icl_tasks.report.sections import sections_of
 
 GOLD = {"gold_labels": 0.8}
+IN_PART = "answers one class (on 1 of 2 datasets; elsewhere {})"
 ALL = BASELINES | {
     **{"ood_inputs": 0.56, "random_words": 0.44, "no_inputs": 0.54, "no_labels": 0.34},
     **{"abstract_labels": 0.74, "correct50": 0.6, "correct0": 0.4},
@@ -215,7 +217,7 @@ def test_an_effect_says_when_both_sides_lost_demonstrations():
 def test_a_mark_stands_by_the_bar_that_has_it():
     results = study(BASELINES | {"gold_labels": None}, data_as_published=False)
     (panel,) = findings_of(results).experiments["main"]
-    texts = experiment_figure("main", [panel]).axes[0].texts
+    texts = experiment_figure(EXPERIMENTS["main"], [panel]).axes[0].texts
     assert {text.get_text(): text.get_position()[0] for text in texts} == {"*": 0, "m ≠": 0}
     assert re.search(r"\| 33.3 \([^|]*\) `one class` \| 60.0", text_of(results))
 
@@ -265,6 +267,33 @@ def test_the_words_follow_the_interval():
     assert "| not distinguishable |" in level
     assert "gold is higher" not in level
     assert "| n/a (a ratio) | undefined" in level
+
+
+def recognition(**right):
+    """The reading of random labels against chance, with a dataset for each share of `right`."""
+    text = text_of([result("random_labels", share, name) for name, share in right.items()])
+    return re.search(r"\| Task recognition \(.*\| (.*) \|", text)[1]
+
+
+@pytest.mark.parametrize(
+    ("right", "reading"),
+    [
+        ({"a": 0.3}, "below chance"),
+        ({"a": None}, "answers one class"),
+        ({"a": None, "b": None}, "answers one class"),
+        ({"a": None, "b": 0.5}, IN_PART.format("not distinguishable")),
+        ({"a": None, "b": 0.66}, IN_PART.format("above chance")),
+        ({"a": None, "b": 0.3}, "below chance"),
+        ({"a": None, "b": 0.9}, "above chance"),
+    ],
+)
+def test_a_constant_predictor_decides_no_reading_against_chance(right, reading):
+    assert recognition(**right) == reading
+
+
+def test_a_constant_predictor_is_not_above_a_low_chance_either():
+    text = text_of([result("abstract_labels", None, chance={"macro_f1": 0.1})])
+    assert re.search(r"Task learning .*\+23.3 .*\| answers one class \|", text)
 
 
 def test_a_departing_dataset_is_named():
