@@ -16,6 +16,7 @@ URL_VARIABLE = "ICL_METAICL_URL"
 
 
 def locate(checkpoint: Checkpoint) -> Path:
+    """The checkpoint's file. A published one is downloaded unless it is cached."""
     if not checkpoint.is_published:
         return Path(checkpoint.name).expanduser()
     base = (os.environ.get(URL_VARIABLE) or PUBLISHED_URL).rstrip("/")

@@ -1,13 +1,13 @@
 """A server on this machine that serves one file, and misbehaves on request."""
 
 import threading
-import zlib
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
-from model_adapters import download as module
+CHUNK = 2**16
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -18,13 +18,11 @@ class Handler(BaseHTTPRequestHandler):
         how = server.script.pop(0) if server.script else server.always
         server.seen.append((self.path, self.headers["Range"]))
         body, status = how.get("body", server.body), how.get("status", 200)
-        headers = {"ETag": f'"{zlib.crc32(body)}"'}
+        headers, body = {}, body if status == 200 else b"No such luck"
         if self.headers["Range"] and status == 200 and how.get("ranges", True):
-            start = how.get("start", int(self.headers["Range"][6:-1]))
+            start = int(self.headers["Range"][6:-1])
             headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
             body, status = body[start:], 206
-            if not body:
-                status, headers = 416, {"Content-Type": "text/html"}
         self.send_response(status)
         for key, value in (
             headers | {"Content-Length": len(body)} | how.get("headers", {})
@@ -40,7 +38,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def serve(monkeypatch, body):
-    monkeypatch.setattr(module, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(file_download, "time", SimpleNamespace(sleep=id))
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", CHUNK)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:

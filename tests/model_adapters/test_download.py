@@ -7,13 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from huggingface_hub import constants
 
-from helpers.file_server import serve
+from helpers.file_server import CHUNK, serve
 from icl_tasks.errors import IclError
-from model_adapters import download as module
 from model_adapters.download import download
 
-CHUNK = module._CHUNK
-BODY, OTHER = (random.Random(seed).randbytes(5 * CHUNK + 7) for seed in (0, 1))
+BODY = random.Random(0).randbytes(5 * CHUNK + 7)
 
 
 @pytest.fixture
@@ -52,59 +50,28 @@ def test_dropped_connections_resume_for_as_long_as_they_gain(server, get):
     assert starts(server) == [0, 1, 2, 3, 4, 5]
 
 
-def test_a_later_run_resumes(server, get, target):
-    server.script, server.always = [{"cut": 2 * CHUNK}], {"status": 503}
-    with pytest.raises(IclError, match=r"HTTP 503.*Run again to resume"):
-        get()
-    assert not target.exists()
-    server.always = {}
+def test_a_server_without_ranges_is_read_from_the_start(server, get):
+    server.script, server.always = [{"cut": 2 * CHUNK}], {"ranges": False}
     assert get() == BODY
-    assert starts(server)[-1] == 2
 
 
-@pytest.mark.parametrize(
-    ("later", "expected"),
-    [
-        ({"ranges": False}, BODY),
-        ({"start": 3}, BODY),
-        ({"body": OTHER}, OTHER),
-        ({"body": OTHER[:9]}, OTHER[:9]),
-    ],
-    ids=["ignores Range", "wrong range", "changed", "shrank"],
-)
-def test_bytes_that_cannot_be_continued_are_dropped(server, get, later, expected):
-    server.script, server.always = [{"cut": 2 * CHUNK}], later
-    assert get() == expected
-
-
-@pytest.mark.parametrize("tag", [None, 'W/"weak"'])
-def test_a_file_of_unknown_version_starts_afresh(server, get, tag):
-    server.script = [{"cut": CHUNK, "headers": {"ETag": tag}}]
-    server.always = {"body": OTHER, "headers": {"ETag": tag}}
-    assert get() == OTHER
-    assert starts(server) == [0, 0]
-
-
-def test_a_date_serves_as_a_version(server, get):
-    dated = {"ETag": None, "Last-Modified": "Fri, 29 Oct 2021 00:00:00 GMT"}
-    server.always = {"cut": 3 * CHUNK, "headers": dated}
+def test_what_a_killed_run_left_is_not_continued(get, target):
+    target.parent.mkdir()
+    target.with_suffix(".pt.part").write_bytes(b"of an older file")
     assert get() == BODY
-    assert starts(server) == [0, 3]
 
 
 @pytest.mark.parametrize(
     ("how", "message"),
-    [
-        ({"status": 404}, "HTTP 404"),
-        ({"headers": {"Content-Type": "text/html; charset=utf-8"}}, "HTML page"),
-        ({"cut": CHUNK, "ranges": False}, "could not be downloaded"),
-    ],
+    [({"status": 404}, "404"), ({"status": 503}, "503"), ({"cut": 9}, "peer closed")],
 )
-def test_a_failure_caches_nothing(server, get, target, how, message):
+def test_a_failure_caches_nothing_and_the_next_run_succeeds(server, get, target, how, message):
     server.always = how
-    with pytest.raises(IclError, match=message):
+    with pytest.raises(IclError, match=f"could not be downloaded.*{message}"):
         get()
-    assert not target.exists()
+    assert not left(target)
+    server.always = {}
+    assert get() == BODY
 
 
 def test_a_file_that_fails_the_check_is_discarded(get, target):
