@@ -34,9 +34,11 @@ Expected = Mapping[str, Hint]
 
 @dataclass(frozen=True)
 class Header:
+    """One line, split at one delimiter, that may be the header."""
+
     delimiter: str
     line: int
-    """Counted from 0."""
+    """The number of its line, from 0."""
     cells: list[str]
 
     @cached_property
@@ -54,26 +56,35 @@ class Header:
 
     @cached_property
     def width(self) -> int:
-        """Without the nameless columns at the end."""
+        """The number of columns, without the nameless ones at the end."""
         return max(place for place, name in enumerate(self.cells, start=1) if name)
+
+    def shares_a_cell(self, other: "Header") -> bool:
+        """Whether two different lines of one shape agree in some column."""
+        differs = self.shape == other.shape and self.keys != other.keys
+        return differs and any(a and a == b for a, b in zip(self.keys, other.keys, strict=True))
 
 
 def find_header(source: str, text: str, expected: Expected) -> Header:
-    """The first line with two telling names, else the best named of those of the usual shape."""
+    """The line that best names the columns, of those that have no examples above them."""
     candidates = _candidates(text)
     if not candidates:
         raise IclError(
             f"{source} has no header with two or more columns. It needs a first row such as "
             "text,label, with commas, semicolons or tabs between the columns."
         )
-    for header in candidates:
-        hints = [expected[key] for key in set(header.keys) if key in expected]
-        if len(hints) > 1 and sum(hints) >= Hint.SURE:
-            return header
     shapes = Counter(header.shape for header in candidates)
     usual = [header for header in candidates if 2 * shapes[header.shape] >= max(shapes.values())]
-    best = max(usual, key=lambda header: (_weight(header, usual, expected), shapes[header.shape]))
-    if any(other.shape == best.shape and other.line < best.line for other in usual):
+    named = [header for header in candidates if _are_telling(_hints(header, [], expected))]
+    if named and named[0].line <= usual[0].line:
+        return named[0]
+
+    def rank(header: Header) -> tuple[int, bool, int]:
+        hints = _hints(header, candidates, expected)
+        return sum(hints), _are_telling(hints), shapes[header.shape]
+
+    best = max((h for h in usual + named if not _follows_examples(h, usual)), key=rank)
+    if best.line > usual[0].line and _hints(best, candidates, expected).count(Hint.SURE) < 2:
         _log.warning(
             "%s: line %d, %s, is read as the header, and what is above it as a title.",
             source,
@@ -95,11 +106,20 @@ def _split(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _weight(header: Header, candidates: Sequence[Header], expected: Expected) -> int:
-    """A name that other rows have in the same column is a class, such as `answer`."""
-    others = [c.keys for c in candidates if c.shape == header.shape and c.keys != header.keys]
-    return sum(
-        expected[key]
-        for place, key in enumerate(header.keys)
-        if key in expected and all(keys[place] != key for keys in others)
-    )
+def _are_telling(hints: Sequence[Hint]) -> bool:
+    return len(hints) > 1 and sum(hints) >= Hint.SURE
+
+
+def _follows_examples(header: Header, rows: Sequence[Header]) -> bool:
+    """Whether most rows above the line share a cell, such as their label, with a row below it."""
+    above = [row for row in rows if row.line < header.line]
+    below = [row for row in rows if row.line > header.line]
+    examples = {row.line for row in above if any(map(row.shares_a_cell, below))}
+    return len(examples) > max(1, len({row.line for row in above}) / 2)
+
+
+def _hints(header: Header, rows: Sequence[Header], expected: Expected) -> list[Hint]:
+    """The hints of a line's names. One that other `rows` have in its column is a class."""
+    others = [row.keys for row in rows if row.shape == header.shape and row.keys != header.keys]
+    names = {key for n, key in enumerate(header.keys) if all(keys[n] != key for keys in others)}
+    return [expected[name] for name in names if name in expected]
