@@ -15,7 +15,10 @@ def input_key(example: Example) -> str:
 def check_classes(
     dataset: Dataset, sources: tuple[str, str], *, whole_pool: bool, fix: str
 ) -> None:
-    """`sources` name the two splits. A `whole_pool` is no sample, so it should show the classes."""
+    """Refuses a single class or disjoint labels, and warns of labels that the pool lacks.
+
+    `sources` name the two splits. A `whole_pool` is no sample, so it should show the classes.
+    """
     if not dataset.classification:
         return
     pool, evaluation = ({e.answer for e in split} for split in (dataset.pool, dataset.evaluation))

@@ -23,7 +23,7 @@ _ROW_NUMBERS = {"", "id", "idx", "index", "unnamed:_0", "_index_level_0_"}
 
 
 @dataclass(frozen=True)
-class Named:
+class ColumnNames:
     """The columns that the user named, if any."""
 
     text: str | None = None
@@ -40,9 +40,12 @@ class Named:
         )
 
 
+Named = ColumnNames
+
+
 @dataclass(frozen=True)
 class Columns:
-    """Places in the table."""
+    """The place in a table of the column for each role."""
 
     text: int
     label: int
@@ -51,19 +54,19 @@ class Columns:
     """Columns that a guess passed over."""
 
     def names(self, table: Table) -> dict[str, str]:
-        """By role."""
+        """The name of the column for each role."""
         places = {role: getattr(self, role) for role in _NAMES}
         return {role: table.names[place] for role, place in places.items() if place is not None}
 
 
-def find_columns(table: Table, named: Named) -> Columns:
+def find_columns(table: Table, named: ColumnNames) -> Columns:
     given = {role: name for role in _NAMES if (name := getattr(named, role))}
     found = {role: _by_name(table, role, name) for role, name in given.items()}
     if len(set(found.values())) < len(found):
         raise IclError(f"One column of {table.source} is named twice in {given}. Name each once.")
     free = [i for i, name in enumerate(table.names) if column_key(name) not in _ROW_NUMBERS]
     for role in (role for role in _NAMES if role not in given):
-        place = _by_custom(table, role, [i for i in free if i not in found.values()])
+        place = _by_usual_name(table, role, [i for i in free if i not in found.values()])
         if place is not None:
             found[role] = place
     left = [i for i in free if i not in found.values()]
@@ -76,7 +79,7 @@ def find_columns(table: Table, named: Named) -> Columns:
     return Columns(found["text"], found["label"], found.get("options"), unused)
 
 
-def find_columns_like(table: Table, named: Named, pool_names: Mapping[str, str]) -> Columns:
+def find_columns_like(table: Table, named: ColumnNames, pool_names: Mapping[str, str]) -> Columns:
     """An evaluation table's columns: those of the pool where it has them, else a guess."""
     keys = set(map(column_key, table.names))
     shared = {role: name for role, name in pool_names.items() if column_key(name) in keys}
@@ -92,7 +95,7 @@ def _by_name(table: Table, role: str, name: str) -> int:
     return places[0]
 
 
-def _by_custom(table: Table, role: str, free: Sequence[int]) -> int | None:
+def _by_usual_name(table: Table, role: str, free: Sequence[int]) -> int | None:
     for names in _NAMES[role]:
         places = [i for i in free if column_key(table.names[i]) in names]
         if len(places) > 1:

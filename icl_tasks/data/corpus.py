@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from icl_tasks.data.hub import last_changes, read_split
 from icl_tasks.data.spec import HubSource
+from icl_tasks.data.table import MAX_CELL, too_long
 from icl_tasks.data.text_file import read_text
 
 _WIKITEXT = HubSource(hub="Salesforce/wikitext", config="wikitext-2-raw-v1")
@@ -46,11 +47,20 @@ class Corpus:
         return hashlib.sha256("\n".join(self.sentences).encode()).hexdigest()
 
 
-def load_corpus(file: Path | None, data_dir: Path | None) -> Corpus:
-    """A file with one sentence a line, or else WikiText-2."""
+def load_corpus(file: Path | None, data_dir: Path | None, encoding: str | None = None) -> Corpus:
+    """Reads a file with one sentence a line, or else WikiText-2."""
     if file is not None:
-        return _distinct(str(file), read_text(file).split("\n"))
+        return _own_corpus(file, encoding, last_changes(file))
     return _wikitext(data_dir, data_dir and last_changes(data_dir / _WIKITEXT.hub))
+
+
+@lru_cache(maxsize=1)
+def _own_corpus(file: Path, encoding: str | None, _cache_key: object) -> Corpus:
+    lines = read_text(file, encoding).split("\n")
+    for number, line in enumerate(lines, start=1):
+        if len(line) > MAX_CELL:
+            raise too_long(f"{file}, line {number}", line)
+    return _distinct(str(file), lines)
 
 
 @lru_cache(maxsize=1)

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from icl_tasks.data import hub
 from icl_tasks.data.checks import check_classes, input_key, warn_of_overlap
-from icl_tasks.data.columns import Columns, Named, find_columns, find_columns_like
+from icl_tasks.data.columns import ColumnNames, Columns, find_columns, find_columns_like
 from icl_tasks.data.dataset import cut_80_20
 from icl_tasks.data.example import Dataset, Example, Wording, fingerprint
+from icl_tasks.data.false_rows import refuse_false_rows
 from icl_tasks.data.files import SUFFIXES, read_table
 from icl_tasks.data.labels import (
     find_classes,
@@ -21,7 +22,6 @@ from icl_tasks.data.labels import (
     resolve_answers,
 )
 from icl_tasks.data.spec import HubSource
-from icl_tasks.data.strays import refuse_strays
 from icl_tasks.data.table import Table, column_key
 from icl_tasks.data.wording import generic_wording
 from icl_tasks.errors import IclError
@@ -34,12 +34,13 @@ _EVALUATION_SPLITS = ("validation", "dev", "test")
 
 @dataclass(frozen=True)
 class OwnData:
-    """Each of `data` and `eval_data` is a path, or a Hub id as `owner/name[:config]`."""
+    """Where a user's data is. `data` and `eval_data` are paths, or `owner/name[:config]`."""
 
     data: str
     eval_data: str | None
-    columns: Named
+    columns: ColumnNames
     data_dir: Path | None
+    encoding: str | None = None
 
 
 def load_custom(own: OwnData, wording: Wording = "minimal") -> Dataset:
@@ -123,7 +124,7 @@ def _tables(own: OwnData) -> list[Table]:
     def read(name: str, *wanted: Sequence[str]) -> list[Table]:
         source = _hub_source(name)
         if source is None:
-            return [read_table(Path(name).expanduser(), own.columns.header_keys())]
+            return [read_table(Path(name).expanduser(), own.columns.header_keys(), own.encoding)]
         present = hub.split_names(source, own.data_dir)
         chosen = [next((s for s in names if s in present), None) for names in wanted]
         splits = present if len(present) == 1 else list(filter(None, chosen))
@@ -146,7 +147,7 @@ def _examples(tables: Sequence[Table], found: Sequence[Columns]) -> list[list[Ex
     listed = [None if c.options is None else read_options(table, c.options) for table, c in pairs]
     if not any(listed):
         for table, columns in pairs:
-            refuse_strays(table, columns.label)
+            refuse_false_rows(table, columns.label)
         classes = find_classes(list(zip(tables, labels, strict=True)))
         return [
             [

@@ -27,7 +27,18 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class _Access:
+    """How a dataset's files are read. As a cache key, it changes when they do."""
+
+    data_dir: Path | None
+    encoding: str | None
+    last_changes: object
+
+
+@dataclass(frozen=True)
 class _Loaded:
+    """A dataset in the minimal wording, with its rows and how it differs from the published."""
+
     dataset: Dataset
     pool: Sequence[Worded]
     evaluation: Sequence[Worded]
@@ -35,13 +46,20 @@ class _Loaded:
     dropped: int
 
 
-def load_dataset(spec: DatasetSpec, data_dir: Path | None, wording: Wording = "minimal") -> Dataset:
+def load_dataset(
+    spec: DatasetSpec,
+    data_dir: Path | None,
+    wording: Wording = "minimal",
+    encoding: str | None = None,
+) -> Dataset:
+    """The dataset in one wording. `encoding` is that of a user's files, never of shipped ones."""
     local = []
     if isinstance(spec.source, FileSource):
         local = [spec.path.parent / file for file in spec.source.files.values()]
     elif isinstance(spec.source, HubSource) and data_dir:
         local = [data_dir / spec.source.hub]
-    return _in_wording(spec, data_dir, wording, hub.last_changes(*local))
+    access = _Access(data_dir, None if spec.shipped else encoding, hub.last_changes(*local))
+    return _in_wording(spec, access, wording)
 
 
 def cut_80_20(items: Sequence[T]) -> tuple[list[T], list[T]]:
@@ -51,8 +69,8 @@ def cut_80_20(items: Sequence[T]) -> tuple[list[T], list[T]]:
 
 
 @lru_cache(maxsize=128)
-def _in_wording(spec: DatasetSpec, data_dir: Path | None, wording: Wording, key: object) -> Dataset:
-    loaded = _best_source(spec, data_dir, key)
+def _in_wording(spec: DatasetSpec, access: _Access, wording: Wording) -> Dataset:
+    loaded = _best_source(spec, access)
     dataset, splits = loaded.dataset, (loaded.pool, loaded.evaluation)
     if wording == "minimal":
         return dataset
@@ -60,7 +78,7 @@ def _in_wording(spec: DatasetSpec, data_dir: Path | None, wording: Wording, key:
     if wording == "manual_channel":
         template = spec.manual and spec.manual.channel
         if template is None:
-            return _in_wording(spec, data_dir, "manual", key)
+            return _in_wording(spec, access, "manual")
     if template is None:
         return generic_wording(dataset, wording)
     pool, evaluation = ([reworded_example(spec, template, w) for w in split] for split in splits)
@@ -70,13 +88,13 @@ def _in_wording(spec: DatasetSpec, data_dir: Path | None, wording: Wording, key:
 
 
 @lru_cache(maxsize=64)
-def _best_source(spec: DatasetSpec, data_dir: Path | None, _cache_key: object) -> _Loaded:
+def _best_source(spec: DatasetSpec, access: _Access) -> _Loaded:
     """The first source that gives the published rows, else the first that gives any."""
     check_templates(spec)
-    if isinstance(spec.source, HubSource) and data_dir is None:
-        loaded = _download(spec, spec.source.hub)
+    if isinstance(spec.source, HubSource) and access.data_dir is None:
+        loaded = _download(spec, spec.source.hub, access)
     else:
-        loaded = _load(spec, spec.source, data_dir)
+        loaded = _load(spec, spec.source, access)
     if not spec.shipped:
         _check_own(spec, loaded)
     if loaded.differences:
@@ -104,11 +122,11 @@ def _check_own(spec: DatasetSpec, loaded: _Loaded) -> None:
         )
 
 
-def _download(spec: DatasetSpec, repository: str) -> _Loaded:
+def _download(spec: DatasetSpec, repository: str, access: _Access) -> _Loaded:
     failures, differing = [], []
     for source in (spec.first_choice or spec.source, *spec.fallbacks):
         try:
-            loaded = _load(spec, source, None)
+            loaded = _load(spec, source, access)
         except hub.UnreachableError as error:
             failures += error.failures
         except Exception as error:  # a source that has changed may fail in any way
@@ -124,9 +142,9 @@ def _download(spec: DatasetSpec, repository: str) -> _Loaded:
     return differing[0]
 
 
-def _load(spec: DatasetSpec, source: Source, data_dir: Path | None) -> _Loaded:
+def _load(spec: DatasetSpec, source: Source, access: _Access) -> _Loaded:
     splits = dict.fromkeys((spec.splits.pool, spec.splits.evaluation))
-    tables = [_read_split(spec, source, split, data_dir) for split in splits]
+    tables = [_read_split(spec, source, split, access) for split in splits]
     worded = [list(minimal_examples(spec, table)) for table in tables]
     pool, evaluation = worded if len(worded) == 2 else cut_80_20(worded[0])
     if not pool or not evaluation:
@@ -151,14 +169,14 @@ def _load(spec: DatasetSpec, source: Source, data_dir: Path | None) -> _Loaded:
     return _Loaded(dataset, pool, evaluation, differences, dropped)
 
 
-def _read_split(spec: DatasetSpec, source: Source, split: str, data_dir: Path | None) -> Table:
+def _read_split(spec: DatasetSpec, source: Source, split: str, access: _Access) -> Table:
     if isinstance(source, HubSource):
-        return hub.read_split(source, split, data_dir)
+        return hub.read_split(source, split, access.data_dir)
     if not isinstance(source, FileSource):
         return from_records(source.url, enumerate(read_release(source, split), start=1))
     if split not in source.files:
         raise IclError(f"{spec.path} has no file for split {split!r}. Add it to source.files.")
-    return read_table(spec.path.parent / source.files[split], _header_keys(spec))
+    return read_table(spec.path.parent / source.files[split], _header_keys(spec), access.encoding)
 
 
 def _header_keys(spec: DatasetSpec) -> Expected:

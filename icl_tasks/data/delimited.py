@@ -42,7 +42,7 @@ def _is_unquoted(body: str, width: int) -> bool:
 
 
 def _are_whole_rows(lines: Sequence[str], width: int) -> bool:
-    """A row may end in spare tabs, or leave out the last columns if most rows do."""
+    """Whether each line is a row. It may end in spare tabs, or be short if most rows are."""
     tabs = Counter(line.count("\t") for line in lines if "\t" in line and '"' not in line)
     fewest = min(width - 1, max(tabs, key=tabs.__getitem__, default=width))
     return all(line.count("\t") >= fewest and line.rstrip().count("\t") < width for line in lines)
@@ -98,7 +98,7 @@ def _read_rows(source: str, body: str, header: Header, *, quoted: bool) -> Table
 
 
 def _repeats_header(where: str, cells: Sequence[str], header: Header) -> bool:
-    """As a row does where two files were joined."""
+    """Whether a row repeats the header, as where two files were joined."""
     keys, own = tuple(map(column_key, cells)), header.keys[: header.width]
     if keys != own and sorted(keys) == sorted(own):
         raise IclError(

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 Wording = Literal["minimal", "manual", "manual_channel", "dual"]
 Kind = Literal["classification", "multiple_choice"]
-"""In classification, all examples have the same options."""
+"""The kind of a dataset. In classification, all examples have the same options."""
 
 
 @dataclass(frozen=True, slots=True)

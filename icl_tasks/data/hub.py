@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from icl_tasks.data.spec import HubSource
-from icl_tasks.data.table import MAX_BYTES, Table, check_size, from_arrow
+from icl_tasks.data.table import Table, check_bytes, check_size, from_arrow
 from icl_tasks.errors import IclError, brief
 
 _TRY_SAMPLE = "The bundled `sample` dataset needs no download: try icl_random_labels_sample."
@@ -24,7 +24,7 @@ class UnreachableError(IclError):
 
 
 def read_split(source: HubSource, split: str, data_dir: Path | None) -> Table:
-    """With a `data_dir`, the Hub is never asked."""
+    """Reads one split from its copy in `data_dir`, or from the Hub if there is no `data_dir`."""
     import datasets
     import pyarrow
 
@@ -48,7 +48,7 @@ def read_split(source: HubSource, split: str, data_dir: Path | None) -> Table:
 
 
 def split_names(source: HubSource, data_dir: Path | None) -> list[str]:
-    """The splits of a dataset that we know nothing of. One that is too large is refused here."""
+    """Lists the splits of a user's dataset, and refuses one that is too large."""
     import datasets
 
     with _explained(source, data_dir):
@@ -56,8 +56,7 @@ def split_names(source: HubSource, data_dir: Path | None) -> list[str]:
         builder = datasets.load_dataset_builder(path, source.config)
         for name, split in (builder.info.splits or {}).items():
             check_size(f"{source.hub}, split {name},", split.num_examples or 0)
-            if (split.num_bytes or 0) > MAX_BYTES:
-                raise IclError(f"{source.hub} holds more than 1 GB. Save a sample of it as a file.")
+            check_bytes(f"{source.hub}, split {name},", split.num_bytes or 0)
         return [str(name) for name in builder.config.data_files or builder.info.splits or ()]
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from icl_tasks.data.table import Table, as_text, has_surrogate
+from icl_tasks.data.table import MAX_CELL, Table, as_text, has_surrogate, too_long
 from icl_tasks.errors import IclError
 
 MAX_OPTIONS = 1000
@@ -22,6 +22,8 @@ _WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """The options of one row."""
+
     texts: tuple[str, ...]
     keys: tuple[str, ...] = ()
     """The row's own names for them, as in `{"text": [...], "label": ["A", "B"]}`."""
@@ -39,6 +41,8 @@ def read_cells(table: Table, place: int, role: str) -> list[str]:
                 f"Column {name!r} needs one plain value a row."
             )
         texts.append(as_text(classes.get(cell) if classes else cell))
+        if len(texts[-1]) > MAX_CELL:
+            raise too_long(table.where(index), texts[-1])
         if not texts[-1].strip():
             raise IclError(
                 f"{table.where(index)}, has no {role} in column {name!r}. "
@@ -75,7 +79,10 @@ def find_classes(labelled: Sequence[tuple[Table, Sequence[str]]]) -> tuple[str, 
 
 
 def _folded(label: str) -> str:
-    """A data frame writes 1 as 1.0 once its column has had a gap. But 1.1 and 1.10 may be codes."""
+    """A label without case, spaces, a full stop, or the .0 that a data frame adds to a number.
+
+    1.1 and 1.10 stay apart, since they may be codes.
+    """
     folded = "".join(unicodedata.normalize("NFKC", label).casefold().split())
     return _WHOLE_NUMBER.sub(r"\1", folded.removesuffix("."))
 
@@ -94,7 +101,7 @@ def _refuse_free_answers(labelled: Sequence[tuple[Table, Sequence[str]]]) -> Non
 
 
 def read_options(table: Table, place: int) -> list[Options] | None:
-    """None if no row has any, which is how MetaICL's files say that there are none."""
+    """Each row's options, or None if the column is empty throughout, as in MetaICL's files."""
     cells = table.columns[place]
     if all(cell in (None, "", []) for cell in cells):
         return None
@@ -103,11 +110,13 @@ def read_options(table: Table, place: int) -> list[Options] | None:
         if index and cell == cells[index - 1]:
             rows.append(rows[-1])
             continue
+        if len(written := str(cell)) > MAX_CELL:
+            raise too_long(table.where(index), written)
         options = _options(cell)
         readable = all(options.texts) and not has_surrogate("".join(options.texts))
         if not readable or not 2 <= len(set(options.texts)) <= MAX_OPTIONS:
             raise IclError(
-                f"{table.where(index)}, has {str(cell)[:60]!r} as its options. Write 2 to "
+                f"{table.where(index)}, has {written[:60]!r} as its options. Write 2 to "
                 f'{MAX_OPTIONS:,} different texts, none empty or cut, as ["a", "b"] or a|b.'
             )
         rows.append(options)

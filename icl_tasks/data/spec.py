@@ -79,7 +79,7 @@ Source = Annotated[
 
 
 class Splits(_Section):
-    """If both name the same split, it is cut 80/20 as Min et al. cut it."""
+    """The splits to draw from and to score. One split for both is cut 80/20, as by Min et al."""
 
     pool: str
     evaluation: str
@@ -119,7 +119,7 @@ class DualTemplate(Template):
     """The wording of the `icl_dual_*` tasks, in which a space joins input and option."""
 
     seed: int | None = Field(None, ge=0, lt=2**32)
-    """Of the demonstrations, unless the user sets one."""
+    """The seed of the demonstrations, unless the user sets one."""
 
 
 class Fingerprint(_Section):
@@ -142,7 +142,7 @@ class DatasetSpec(_Section):
     citation: str = ""
     licence: str = ""
     source: Source
-    """For a Hub dataset, also the name of its offline copy."""
+    """Where the rows are. A Hub dataset's name is also that of its offline copy."""
     first_choice: Source | None = None
     """Replaces `source` online, where that repository needs a loading script."""
     fallbacks: tuple[Source, ...] = ()
@@ -155,7 +155,7 @@ class DatasetSpec(_Section):
     manual: ManualTemplate | None = None
     dual: DualTemplate | None = None
     backslash_n_as_space: bool = False
-    """The paper's clean-up of a backslash followed by `n`. It is set where rows can have one."""
+    """Whether a backslash followed by `n` becomes a space, as in the paper's clean-up."""
     ood_corpus: Path | None = None
     published: Published | None = None
 
@@ -169,7 +169,7 @@ class DatasetSpec(_Section):
 
     @property
     def shipped(self) -> bool:
-        """If so, its rows are the papers', faults and all."""
+        """Whether it comes with the package. Its rows are then the papers', faults and all."""
         return self.path.resolve().parent == BUNDLE.resolve()
 
     @model_validator(mode="after")

@@ -9,6 +9,8 @@ from icl_tasks.errors import IclError
 
 MAX_ROWS = 2_000_000
 MAX_BYTES = 10**9
+MAX_CELL = 250_000
+"""The most characters in one text that can reach a prompt."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -21,11 +23,11 @@ class Table:
     names: Sequence[str]
     columns: Sequence[Sequence[Any]]
     row_numbers: Sequence[int]
-    """As the user's editor or spreadsheet counts them."""
+    """Each row's number, as the user's editor or spreadsheet counts."""
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """For columns whose integers stand for names."""
+    """The names that a column's integers stand for, by column."""
     delimiter: str | None = None
-    """Of a CSV or TSV file."""
+    """What separates the cells, if the source is CSV or TSV."""
     joins: Sequence[int] = ()
     """The index of each row that stands just above a repeat of the header."""
 
@@ -37,7 +39,7 @@ class Table:
 
 
 def from_records(source: str, records: Iterable[tuple[int, Mapping[str, Any]]]) -> Table:
-    """From numbered rows, which need not all have the same keys."""
+    """Builds a table from numbered rows, which need not all have the same keys."""
     columns: dict[str, list[Any]] = {}
     numbers: list[int] = []
     for number, record in records:
@@ -52,7 +54,7 @@ def from_records(source: str, records: Iterable[tuple[int, Mapping[str, Any]]]) 
 
 
 def from_arrow(source: str, rows: Any, features: Mapping[str, Any]) -> Table:
-    """From a `pyarrow.Table`, and the `datasets` features that may name its classes."""
+    """Builds a table from a `pyarrow.Table` and the `datasets` features that name its classes."""
     named = {name: kind.names for name, kind in features.items() if hasattr(kind, "names")}
     columns = [column.to_pylist() for column in rows.columns]
     return Table(source, rows.column_names, columns, range(1, len(rows) + 1), named)
@@ -63,6 +65,21 @@ def check_size(source: str, rows: int, columns: int = 1) -> None:
         raise IclError(f"{source} has more than {MAX_ROWS:,} rows. Use a sample of it.")
     if columns > 1000:
         raise IclError(f"{source} has more than 1,000 columns. Keep the text and the label.")
+
+
+def check_bytes(source: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise IclError(
+            f"{source} holds more than the limit of {MAX_BYTES / 1e9:g} GB. Use a sample of it."
+        )
+
+
+def too_long(where: str, text: str) -> IclError:
+    """The error for a text above `MAX_CELL`, on which a tokenizer would spend minutes."""
+    return IclError(
+        f"{where}, has a text of {len(text):,} characters, and the limit is {MAX_CELL:,}. "
+        "Shorten it or remove it, and check that it is not several rows run together."
+    )
 
 
 def as_text(cell: Any) -> str:

@@ -1,67 +1,98 @@
-"""Reads a user's text file in the encodings that editors and spreadsheets save."""
+"""Turns a user's file into text, in the encoding that they name or that chardet guesses."""
 
 import codecs
+import io
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from icl_tasks.errors import IclError
 
 _log = logging.getLogger(__name__)
 
-_BYTE_ORDER_MARKS = (  # UTF-32 first: its little-endian mark starts with UTF-16's
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-CONTROL_CHARACTER = re.compile(r"[\x00-\x08]")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_PIECE = 2**17
+_NOT_TEXT = re.compile(r"[\x00-\x08\ud800-\udfff]")  # a surrogate marks a byte that did not decode
+_NOT_ASCII = re.compile(r"[^\x00-\x7f].{0,30}")
+# With few accents to go by, chardet rates several Latin encodings within this of each other.
+_TIE = 0.05
 
 
-def read_text(path: Path) -> str:
-    """The file's text with `\\n` line ends: Unicode by its mark, else UTF-8, else Windows-1252."""
+def read_text(path: Path, encoding: str | None = None, setting: str | None = "icl_encoding") -> str:
+    """The file's text, with `\\n` line ends. Messages offer `setting` to name the encoding."""
     try:
-        data = path.read_bytes()
+        file = io.BytesIO(path.read_bytes())
     except OSError as error:
         raise IclError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    text = "".join(decode(path, file, encoding, setting))
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")  # each joined file brings a mark
+
+
+def decode(path: Path, file: BinaryIO, encoding: str | None, setting: str | None) -> Iterator[str]:
+    """The text of an open file, a bounded piece at a time. What is not text is refused."""
+    used = encoding or _guess(file)
+    fix = "save the file as UTF-8" + (f", or name its encoding with {setting}" if setting else "")
     try:
-        text = data.decode(encoding_of(path, data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        text = io.TextIOWrapper(file, used, errors="surrogateescape")
+    except (LookupError, ValueError):
         raise IclError(
-            f"{path}, line {line}, is not {error.encoding} text. Save the file as UTF-8."
+            f"{setting} is {used!r}, which is no encoding. Give a name that Python knows, such as "
+            "utf-8, windows-1251 or shift_jis."
         ) from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if control := CONTROL_CHARACTER.search(text):
+    # A named encoding applies to all of a task's files, and one of them may be UTF-8.
+    doubtful = "utf" not in codecs.lookup(used).name and (not encoding or _is_utf8(file))
+    file.seek(0)
+    line = 1
+    try:
+        while piece := text.read(_PIECE):
+            if bad := _NOT_TEXT.search(piece):
+                fault = f"is not {used} text"
+                if bad[0].isascii():
+                    fault = f"has the control character {bad[0]!r}, so it is not a plain text file"
+                raise IclError(f"{path}, line {_line(line, bad)}, {fault}. Correct that, or {fix}.")
+            if doubtful and (sample := _NOT_ASCII.search(piece)):
+                doubtful = False
+                _log.warning(
+                    "%s is read as %s, so line %d has %r. If that is garbled, %s.",
+                    *(path, used, _line(line, sample), sample[0]),
+                    f"leave out {setting}: the file is valid UTF-8" if encoding else fix,
+                )
+            line += piece.count("\n")
+            yield piece
+    except UnicodeError:
         raise IclError(
-            f"{path}, line {_line(control)}, has the control character {control[0]!r}, so it is "
-            "not a plain text file. Remove the character, or save the file as UTF-8 text."
-        )
-    return text.replace("\n\ufeff", "\n")  # each of several joined files brings its mark
+            f"{path}, line {line} or later, is not {used} text. Correct that, or {fix}."
+        ) from None
 
 
-def encoding_of(path: Path, data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Windows-1252 is valid UTF-8 here and there by chance, as at the end of „groß“.
-    text = data.decode("utf-8", errors="ignore")
-    valid = len(text) - len(text.encode("ascii", errors="ignore"))
-    invalid = len(data.decode("utf-8", errors="replace")) - len(text)
-    if valid > invalid or not invalid:
+def _guess(file: BinaryIO) -> str:
+    """UTF-8 if all of the file is that, else what chardet makes of it."""
+    if _is_utf8(file):
         return "utf-8"
-    if doubtful := _NOT_ASCII.search(text):
-        _log.warning(
-            "%s is read as Windows-1252, but line %d could be UTF-8 (%r). "
-            "If the file mixes the two, save all of it as UTF-8.",
-            path,
-            _line(doubtful),
-            doubtful[0],
-        )
-    return "windows-1252"
+    import chardet
+
+    # chardet takes up to 20 s for a megabyte of accented text, so it stops a piece after the
+    # first byte that is not UTF-8. Its own limit counts from the start, and would miss that byte.
+    size = file.tell() + _PIECE
+    file.seek(0)
+    guesses = chardet.detect_all(
+        file.read(size), ignore_threshold=True, max_bytes=size, chunk_size=512
+    )
+    close = guesses[0]["confidence"] - _TIE
+    names = [(g["encoding"] or "utf-8").lower() for g in guesses if g["confidence"] > close]
+    return "windows-1252" if "windows-1252" in names else names[0]
 
 
-def _line(match: re.Match[str]) -> int:
-    return match.string.count("\n", 0, match.start()) + 1
+def _is_utf8(file: BinaryIO) -> bool:
+    """Whether the file is valid UTF-8. It is read up to the piece that shows that it is not."""
+    try:
+        for _ in codecs.iterdecode(iter(lambda: file.read(_PIECE), b""), "utf-8"):
+            pass
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _line(first: int, match: re.Match[str]) -> int:
+    return first + match.string.count("\n", 0, match.start())

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from icl_tasks.data.example import Dataset, Example, Wording
 from icl_tasks.data.spec import DatasetSpec, Template
-from icl_tasks.data.table import Table, as_text, column_key
+from icl_tasks.data.table import MAX_CELL, Table, as_text, column_key, too_long
 from icl_tasks.data.templates import compiled, expression, lacking_text
 from icl_tasks.errors import IclError, brief
 
 Row = dict[str, Any]
-T = TypeVar("T")
+T = TypeVar("T", bound=Example | None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Worded:
 def minimal_examples(spec: DatasetSpec, table: Table) -> Iterator[Worded]:
     make = partial(_minimal, spec, _class_names(spec, table), not spec.shipped)
     for index in range(len(table)):
-        if example := _explained(spec, table, index, make):
+        if example := _from_row(spec, table, index, make):
             yield Worded(example, table, index)
 
 
@@ -42,11 +42,11 @@ def reworded_example(spec: DatasetSpec, template: Template, worded: Worded) -> E
         text = compiled(template.input).render(row).strip()
         return Example(text, options, options[plain.options.index(plain.answer)])
 
-    return _explained(spec, worded.table, worded.index, reword)
+    return _from_row(spec, worded.table, worded.index, reword)
 
 
 def generic_wording(dataset: Dataset, wording: Wording) -> Dataset:
-    """For a dataset that has no template of its own for `wording`."""
+    """Adds words such as `Input:` and `Label:`, for a dataset that has no such template."""
     asked, after, told = "Input: ", "", "Label: "
     if wording == "dual":
         after, told = " Label:", ""
@@ -132,7 +132,7 @@ def _without_backslash_n(example: Example) -> Example:
 
 @cache
 def _keys(names: tuple[str, ...]) -> list[tuple[str, int]]:
-    """A column answers to its own name and to its `column_key`, unless another does too."""
+    """Each column's place, by its name and by its `column_key`, unless another shares that."""
     keys = [column_key(name) for name in names]
     return [
         (spelling[place], place)
@@ -142,12 +142,17 @@ def _keys(names: tuple[str, ...]) -> list[tuple[str, int]]:
     ]
 
 
-def _explained(spec: DatasetSpec, table: Table, index: int, make: Callable[[Row], T]) -> T:
+def _from_row(spec: DatasetSpec, table: Table, index: int, make: Callable[[Row], T]) -> T:
+    """Makes an example of one row, and names the row if that fails."""
     cells = ((key, table.columns[place][index]) for key, place in _keys(tuple(table.names)))
     try:
-        return make({key: cell for key, cell in cells if cell is not None})
+        example = make({key: cell for key, cell in cells if cell is not None})
     except Exception as error:  # a template can fail in any way that Python can
         raise IclError(
             f"{table.where(index)}, does not fit {spec.path.name} ({brief(error)}). The columns "
             f"are {list(table.names)}. Correct the row or the YAML file."
         ) from None
+    for text in (example.input, *example.options) if example is not None else ():
+        if len(text) > MAX_CELL:
+            raise too_long(table.where(index), text)
+    return example

@@ -43,7 +43,7 @@ def read_yaml(path: Path, *, typed: bool = False) -> Any:
     """The file's content. Unless `typed`, scalars are text, so `no` and `007` stay as written."""
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise IclError(f"{path} {_TOO_LARGE}. Check the path, or shorten the file.")
-    text, loader = read_text(path), _Typed if typed else _AS_TEXT
+    text, loader = read_text(path, setting=None), _Typed if typed else _AS_TEXT
     try:
         _check_nesting(path, text, loader)
         _check_nodes(path, yaml.compose(text, loader))

@@ -61,7 +61,8 @@ def test_a_corpus_file_as_people_save_it(tmp_path, content):
     [
         (None, "Cannot read .*corpus.txt"),
         (b"", "has 0 distinct sentences, fewer than k = 16"),
-        (CLEAN.encode() + b"\xe9\n", "line 4, is not utf-8"),
+        (CLEAN.encode() * 50 + b"\xe9\n", "line 151, is not utf-8"),
+        pytest.param(b"One\n" + b"a" * 250_001, "line 2, .*limit is 250,000", id="long"),
         ("One\nTwo\n".encode("utf-16-le"), "not a plain text file"),
     ],
 )

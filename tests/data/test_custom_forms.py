@@ -135,6 +135,37 @@ def test_a_row_with_usual_names_is_not_the_header(tmp_path, header, rows):
     assert everything(read(put(tmp_path, "a.tsv", delimited(rows, header, "\t")))) == sorted(rows)
 
 
+@pytest.mark.parametrize("place", [0, 1, 2, 3, 20])
+@pytest.mark.parametrize(
+    ("header", "classes", "row"),
+    [
+        (("utterance", "label"), ("question", "answer"), ("comment", "answer")),
+        (("word", "label"), ("input", "output"), ("text", "output")),
+        (("input", "kind"), ("target", "other"), ("body", "target")),
+    ],
+)
+def test_an_example_made_of_usual_names_is_kept(tmp_path, caplog, header, classes, row, place):
+    rows = items(classes)
+    rows.insert(place, row)
+    assert everything(read(put(tmp_path, "a.csv", delimited(rows, header)))) == sorted(rows)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "row", [("text", "label"), ("see\ntext,label\nabove", "pos"), ("input; output; text", "pos")]
+)
+def test_nothing_below_examples_is_the_header(tmp_path, row):
+    rows = [*items(stop=9), row, *items(start=9)]
+    path = put(tmp_path, "a.csv", delimited(rows, ("tweet", "sentiment")))
+    assert everything(read(path)) == sorted(rows)
+
+
+def test_several_lines_of_title_may_have_the_shape_of_rows(tmp_path):
+    rows = items("01")
+    content = "Author,Kim\nVersion,1\nRows,40\n" + delimited(rows, ("review", "sentiment"))
+    assert everything(read(put(tmp_path, "a.csv", content))) == sorted(rows)
+
+
 def test_a_title_that_could_be_the_header_is_reported(tmp_path, caplog):
     read(put(tmp_path, "a.csv", FORMS["title_with_a_name.csv"]))
     assert "line 2, ['tweet', 'label'], is read as the header" in caplog.text
@@ -145,7 +176,7 @@ def test_windows_1252_that_is_partly_valid_utf_8(tmp_path, caplog, text):
     rows = [(text, "pos"), *items()]
     path = put(tmp_path, "a.csv", delimited(rows).encode("windows-1252"))
     assert everything(read(path)) == sorted(rows)
-    assert "line 2 could be UTF-8" in caplog.text
+    assert "read as windows-1252" in caplog.text
 
 
 def test_unused_parquet_columns_may_have_any_type(tmp_path):

@@ -68,7 +68,7 @@ TITLED = "Tickets, May\n\ntext,label\na,x\nb,y\n"
         ("a.csv", delimited([(n, n % 199) for n in range(200)]), "row 3, .*198 of 200 rows"),
         ("a.csv", "text,label\na,x\nLabel,Text\ny,b\n", "row 3, repeats the header in another"),
         ("a.csv", "text,label\ra,x\rb\x02,y\r", r"line 3, has the control character '\\x02'"),
-        ("a.csv", "text,label\né,x\nü,y\n".encode() + b"\xe9,x\n", "line 4, is not utf-8"),
+        ("a.csv", "text,label\né,x\n".encode("utf-8-sig") + b"\xe9,x\n", "line 3, is not utf-8"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "\\ud83d"}', "row 2, has half a char"),
         ("a.csv", OPTIONS + 'a,"[""u"", ""\\ud83d""]",u\n', "row 2, has .* as its options"),
     ],
@@ -102,10 +102,10 @@ def test_too_many_rows(tmp_path, monkeypatch, name):
 
 
 def test_too_many_bytes_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "read_text", lambda _: pytest.fail("the file was read"))
+    monkeypatch.setattr(files, "read_text", lambda *_: pytest.fail("the file was read"))
     with (tmp_path / "a.csv").open("wb") as file:
         file.truncate(10**9 + 1)
-    with pytest.raises(IclError, match="more than 1 GB"):
+    with pytest.raises(IclError, match="limit of 1 GB"):
         read(str(tmp_path / "a.csv"))
 
 

@@ -6,7 +6,7 @@ import json
 
 import pandas as pd
 
-from icl_tasks.data.columns import Named
+from icl_tasks.data.columns import ColumnNames
 from icl_tasks.data.custom import OwnData, load_custom
 
 TASK = "icl_gold_labels_custom"
@@ -41,8 +41,8 @@ def put(folder, name, content):
     return str(folder / name)
 
 
-def read(path, eval_data=None, **columns):
-    return load_custom(OwnData(path, eval_data, Named(**columns), None))
+def read(path, eval_data=None, encoding=None, **columns):
+    return load_custom(OwnData(path, eval_data, ColumnNames(**columns), None, encoding))
 
 
 def everything(dataset):

@@ -33,7 +33,7 @@ _Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Recipe(BaseModel):
-    """Either `pretrained`, or the six keys after it."""
+    """How twins are trained and scored. The model is `pretrained`, or the six keys after it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -68,11 +68,11 @@ class Recipe(BaseModel):
 
     @property
     def lengths(self) -> tuple[int, ...]:
-        """At which held-out perplexity is measured."""
+        """The lengths at which held-out perplexity is measured."""
         return self.window // 4, self.window // 2, self.window
 
     def rate_at(self, step: int) -> float:
-        """Steps count from 0. The rate rises to its peak, then falls in a line towards 0."""
+        """The learning rate at a step, from 0. It rises to its peak, then falls in a line to 0."""
         rising = round(self.warmup * self.steps)
         if step < rising:
             return self.learning_rate * (step + 1) / rising
@@ -81,7 +81,7 @@ class Recipe(BaseModel):
     @field_validator("tasks", mode="before")
     @classmethod
     def _as_list(cls, tasks: Any) -> Any:
-        """`--set` leaves `a` and `[a,b]` as text."""
+        """Splits `a` or `[a,b]`, which `--set` leaves as text."""
         return re.findall(r"[^][,\s]+", tasks) if isinstance(tasks, str) else tasks
 
     @model_validator(mode="after")
@@ -99,7 +99,7 @@ class Recipe(BaseModel):
 
 
 def read_recipe(name: str, changes: Mapping[str, Any]) -> Recipe:
-    """`name` is a preset or a YAML file. A change of `pretrained` replaces the file's model."""
+    """Reads a preset or a YAML file, with changes. One of `pretrained` replaces its model."""
     path = _find(name)
     fields = read_yaml(path)
     if not isinstance(fields, dict):

@@ -6,21 +6,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from icl_tasks.data.text_file import CONTROL_CHARACTER, encoding_of
+from icl_tasks.data.text_file import decode
 from icl_tasks.errors import IclError, brief
 from model_adapters.moattn.training.folder import SETTINGS
 
 END = "\0"
 """Follows each document. No text file holds it."""
 
-_PIECE = 2**20
-_NOT_ASCII = bytes(range(128, 256))
+_BLOCK = 2**20
 _HUB_ID = re.compile(r"(\w[\w.-]*/[\w.-]+)(?::([^:]*))?(?::([^:]+))?")
 _NOT_PROSE = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".gz", ".zst", ".zip"}
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A plain text file, read as one document."""
+
     path: Path
 
     def __str__(self) -> str:
@@ -30,30 +31,10 @@ class TextFile:
         return digest(self.path)
 
     def pieces(self) -> Iterator[str]:
-        line, encoding = 1, self._encoding()
-        try:
-            with self.path.open(encoding=encoding) as file:
-                while piece := file.read(_PIECE):
-                    if control := CONTROL_CHARACTER.search(piece):
-                        line += piece.count("\n", 0, control.start())
-                        raise IclError(
-                            f"{self}, line {line}, has the control character {control[0]!r}, so it "
-                            "is not a plain text file. Remove the character, or save the file as "
-                            "UTF-8 text."
-                        )
-                    line += piece.count("\n")
-                    yield piece.replace("\ufeff", "")  # each of several joined files brings one
-        except UnicodeError:
-            raise IclError(
-                f"{self} is not {encoding} text, at line {line} or later. Save it as UTF-8."
-            ) from None
-        yield END
-
-    def _encoding(self) -> str:
         with self.path.open("rb") as file:
-            head = file.read(_PIECE)
-        # The cut may fall inside a character.
-        return encoding_of(self.path, head.rstrip(_NOT_ASCII) if len(head) == _PIECE else head)
+            for piece in decode(self.path, file, None, None):
+                yield piece.replace("\ufeff", "")  # each of several joined files brings one
+        yield END
 
 
 @dataclass(frozen=True)
@@ -72,7 +53,7 @@ class HubText:
         return f"{self} {digest(self.copy)}" if self.copy else str(self)
 
     def pieces(self) -> Iterator[str]:
-        """A row that ends in a line break is a line, as in WikiText. Any other is a document."""
+        """Streams the rows. One that ends in a line break is a line, any other a document."""
         import datasets
 
         try:
@@ -103,7 +84,7 @@ Source = TextFile | HubText
 
 
 def find_sources(names: Sequence[str], data_dir: Path | None) -> list[Source]:
-    """Each name is a text file, a folder of `.txt` files, or `owner/name[:config[:split]]`."""
+    """Resolves each name: a text file, a folder of `.txt`, or `owner/name[:config[:split]]`."""
     return [source for name in names for source in _find(name, data_dir)]
 
 
@@ -131,14 +112,14 @@ def _find(name: str, data_dir: Path | None) -> Sequence[Source]:
 
 
 def digest(path: Path, *, deep: bool = True) -> str:
-    """Of the bytes of a file, or of the files in a folder and, if `deep`, in its subfolders."""
+    """The SHA-256 of a file, or of the files in a folder and, if `deep`, in its subfolders."""
     total = hashlib.sha256()
     for member in _files(path) if path.is_dir() else [path]:
         if not deep and path not in (member, member.parent):
             continue
         try:
             with member.open("rb") as file:
-                while block := file.read(_PIECE):
+                while block := file.read(_BLOCK):
                     total.update(block)
         except OSError as error:
             raise IclError(f"Cannot read {member}: {error.strerror}. Check the path.") from None
@@ -146,7 +127,7 @@ def digest(path: Path, *, deep: bool = True) -> str:
 
 
 def _files(folder: Path) -> list[Path]:
-    """All but the hidden ones, and those of a subfolder that `icl-eval train` wrote."""
+    """The files under a folder, except hidden ones and what `icl-eval train` wrote there."""
     names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     outputs = {name.parent for name in names if name.name == SETTINGS} - {Path()}
     return [

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from icl_tasks.data import text_file
 from icl_tasks.errors import IclError
-from model_adapters.moattn.training import corpus, sources
+from model_adapters.moattn.training import corpus
 from model_adapters.moattn.training.corpus import TokenisedCorpus, write_corpus
 from model_adapters.moattn.training.passages import cut, split_sources
 from model_adapters.moattn.training.recipe import read_recipe
@@ -50,13 +51,20 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
 
 
 def test_a_character_across_the_first_piece_leaves_the_file_utf8(tmp_path):
-    text = "a" * (sources._PIECE - 1) + "é"
+    text = "a" * (text_file._PIECE - 1) + "é"
     (tmp_path / "a.txt").write_text(text, "utf-8")
     assert read(tmp_path / "a.txt") == text + END
 
 
+def test_a_file_is_read_by_its_accents_however_late_they_come(tmp_path, caplog):
+    text = "Plain words.\n" * 100_000 + "Поезд ушёл без нас, и мы ждали до утра.\n"
+    (tmp_path / "a.txt").write_text(text, "windows-1251")
+    assert read(tmp_path / "a.txt") == text + END
+    assert "read as windows-1251" in caplog.text
+
+
 def test_one_huge_line_is_never_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_PIECE", 2**14)
+    monkeypatch.setattr(text_file, "_PIECE", 2**14)
     (tmp_path / "a.txt").write_text("word " * 10**6)
     (passages,) = split_sources(find_sources([str(tmp_path)], None), RECIPE)
     tracemalloc.start()
@@ -93,7 +101,7 @@ def test_a_dataset_copy_gives_lines_and_documents(tmp_path):
         ("a.txt", None, "There is no file"),
         ("a.jsonl", b"{}", "not running text"),
         ("a.txt", b"\x89PNG\r\n\x1a\n\x00\x01", "line 3, .* not a plain text file"),
-        ("a.txt", "é é é".encode() + b"\xff", "Save it as UTF-8"),
+        ("a.txt", "é ".encode() * 400 + b"\xff", "line 1, is not utf-8"),
     ],
 )
 def test_what_is_not_text_is_refused(tmp_path, name, content, message):

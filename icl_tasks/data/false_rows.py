@@ -6,8 +6,8 @@ from icl_tasks.data.table import Table
 from icl_tasks.errors import IclError
 
 
-def refuse_strays(table: Table, label_place: int) -> None:
-    """For classification, once every row is known to have a label."""
+def refuse_false_rows(table: Table, label_place: int) -> None:
+    """Refuses titles and shifted rows in a classification table whose rows all have a label."""
     if table.delimiter is None:
         return
     labels = [label.strip() for label in table.columns[label_place]]
@@ -18,7 +18,7 @@ def refuse_strays(table: Table, label_place: int) -> None:
 
 
 def _refuse_titles(table: Table, labels: Sequence[str]) -> None:
-    """The title of a joined file passes for an example if it contains the delimiter."""
+    """Refuses the title of a joined file, which passes for an example if it has the delimiter."""
     joins = set(table.joins)
     elsewhere = {label for index, label in enumerate(labels) if index not in joins}
     for index in table.joins:
@@ -31,7 +31,7 @@ def _refuse_titles(table: Table, labels: Sequence[str]) -> None:
 
 
 def _refuse_spills(table: Table, labels: Sequence[str], classes: set[str], place: int) -> None:
-    """An unquoted delimiter pushes the label to the right, and leaves a piece of text as one.
+    """Refuses a row in which an unquoted delimiter has pushed the label into column `place`.
 
     A column that holds classes beside sound labels too, such as a second opinion, is no sign of it.
     """
