@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from icl_tasks.analysis.effects import PERCENT_CORRECT, average
+from icl_tasks.analysis.effects import PERCENT_CORRECT
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, gather_caveats
@@ -225,8 +225,7 @@ def _cluster(spec: FigureSpec, series: Series, k: int | None, subsets: Sequence[
     arms = _arms(spec, series, k)
     drawn = {arm: [of[s] for s in subsets] for arm, of in arms.items() if of.keys() >= {*subsets}}
     bars = (
-        Bar(*arm, average([run.score for run in runs]), gather_caveats(runs))
-        for arm, runs in drawn.items()
+        Bar(*arm, series.mean(tuple(runs)), gather_caveats(runs)) for arm, runs in drawn.items()
     )
     others = (
         arm

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ from icl_tasks.results.result import TaskResult
 
 FORMAT = "icl-tasks report"
 VERSION = 1
+
+_STORED_AS = {"caveats": "marks"}
 
 
 @dataclass(frozen=True)
@@ -71,20 +73,14 @@ def as_json(findings: Findings) -> str:
         "format": FORMAT,
         "version": VERSION,
         "settings": dict(findings.settings),
-        "experiments": {name: list(map(_fields, p)) for name, p in findings.experiments.items()},
-        "models": list(map(_fields, findings.models)),
-        "leaderboard": _fields(findings.leaderboard),
+        "experiments": findings.experiments,
+        "models": findings.models,
+        "leaderboard": findings.leaderboard,
         "dual": list(map(_dual, findings.dual.values())),
         "momentum": [found.model_dump(exclude={"settings"}) for found in findings.momentum],
         "scores": list(map(score_row, findings.runs)),
     }
-    return json.dumps(_rounded(content), indent=1, allow_nan=False) + "\n"
-
-
-def _fields(finding: Any) -> dict[str, Any]:
-    """Turns a dataclass into a dict. The stored files call caveats `marks`."""
-    stored = {"caveats": "marks"}
-    return asdict(finding, dict_factory=lambda pairs: {stored.get(k, k): v for k, v in pairs})
+    return json.dumps(_plain(content), indent=1, allow_nan=False) + "\n"
 
 
 def _found(find: Callable[[Path], list[Path]], folders: Sequence[Path]) -> list[Path]:
@@ -106,17 +102,18 @@ def _analysed(root: Path, *, skip: bool) -> tuple[list[DualResult], list[Path]]:
 
 def _dual(results: Sequence[DualResult]) -> dict[str, Any]:
     """Gives a log's overall metrics. `icl-eval dual` writes the layers and the settings."""
-    datasets = {
-        result.dataset: {key: found and asdict(found) for key, found in result.overall.items()}
-        for result in results
-    }
+    datasets = {result.dataset: result.overall for result in results}
     return {"model": describe_model(results), "datasets": datasets}
 
 
-def _rounded(value: Any) -> Any:
-    """Rounds all floats, since their last digits differ between machines."""
+def _plain(value: Any) -> Any:
+    """Turns findings into JSON's types. Floats are rounded: last digits differ between machines."""
+    if isinstance(value, float):
+        return round(value, 9) + 0.0
     if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_rounded, value))
-    return round(value, 9) + 0.0 if isinstance(value, float) else value
+        return list(map(_plain, value))
+    if is_dataclass(value):
+        return {_STORED_AS.get(key, key): _plain(item) for key, item in vars(value).items()}
+    return value

@@ -102,7 +102,8 @@ class Run:
 
     @cached_property
     def intervals(self) -> Mapping[str, Interval]:
-        scores = {"acc": self._score("acc"), METRIC[self.kind]: self.score}
+        scores = {METRIC[self.kind]: self.score}
+        scores["acc"] = scores.get("acc") or self._score("acc")
         return {metric: average([score]) for metric, score in scores.items()}
 
     @cached_property

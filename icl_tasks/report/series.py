@@ -3,9 +3,11 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from icl_tasks.analysis.effects import average
+from icl_tasks.analysis.intervals import Interval
 from icl_tasks.data.example import Kind
 from icl_tasks.report.names import natural_key, printable
 from icl_tasks.report.runs import SEEDS, Run, SettingPairs, Subset, settings_text
@@ -41,6 +43,7 @@ class Series:
     arms: Mapping[Arm, Mapping[Subset, Run]]
     without_demos: frozenset[str]
     """The variants that go with any k, since they show no demonstrations."""
+    _means: dict[tuple[Run, ...], Interval] = field(default_factory=dict)
 
     @property
     def ks(self) -> list[int]:
@@ -51,6 +54,12 @@ class Series:
         any_k = {v for v in self.without_demos if (v, k) not in self.arms}
         wanted = (Arm(variant, 0 if variant in any_k else k) for variant in variants)
         return {arm: self.arms[arm] for arm in wanted if arm in self.arms}
+
+    def mean(self, runs: tuple[Run, ...]) -> Interval:
+        """Averages some of its runs, once: the baselines stand in every figure."""
+        if runs not in self._means:
+            self._means[runs] = average([run.score for run in runs])
+        return self._means[runs]
 
 
 def usual_settings(runs: Sequence[Run]) -> SettingPairs:
