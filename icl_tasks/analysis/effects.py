@@ -10,8 +10,17 @@ from statistics import fmean
 
 import numpy as np
 
-from icl_tasks.analysis.intervals import CONFIDENCE, Interval, combined, floored_spread, interval_of
-from icl_tasks.protocol.metrics import Spread, Values
+from icl_tasks.analysis.intervals import (
+    CONFIDENCE,
+    SCORE,
+    Interval,
+    Uncertainty,
+    combined,
+    interval_of,
+    scale_of_sum,
+    uncertainty,
+)
+from icl_tasks.protocol.metrics import Values
 
 CHANCE = "chance"
 """Stands where a variant would, for the score of uniform guessing."""
@@ -23,11 +32,14 @@ Weights = Mapping[str, float]
 
 
 @dataclass(frozen=True)
-class Score:
-    """One variant on one dataset. `table` is None if the predictions were not kept."""
+class ScoreTable:
+    """One variant's score on one dataset, and its table of seeds by examples if that was kept."""
 
     mean: float
     table: Values | None = None
+
+
+Score = ScoreTable
 
 
 @dataclass(frozen=True)
@@ -97,11 +109,11 @@ CONTRASTS: Mapping[str, Contrast] = {
 }
 
 
-def effect(weights: Weights, datasets: Mapping[str, Mapping[str, Score]]) -> Effect:
-    """`datasets` holds each variant's score on each dataset, for the same seeds and examples."""
-    spreads = {name: _weighted(weights, scores) for name, scores in datasets.items()}
-    by_dataset = {name: interval_of(found) for name, found in spreads.items()}
-    return Effect(interval_of(combined(list(spreads.values()))), by_dataset, _departures(spreads))
+def effect(weights: Weights, datasets: Mapping[str, Mapping[str, ScoreTable]]) -> Effect:
+    """Takes a weighted sum of variants' scores, which are paired by seed and example."""
+    sums = {name: _weighted(weights, scores) for name, scores in datasets.items()}
+    by_dataset = {name: interval_of(found) for name, found in sums.items()}
+    return Effect(interval_of(combined(list(sums.values()))), by_dataset, _departures(sums))
 
 
 def slope_weights(variants: list[str], k: int) -> Weights | None:
@@ -119,36 +131,37 @@ def gler(gold: float, random: float, no_demos: float) -> float | None:
     return (gold - random) / gain if gain > 1e-12 else None  # equal means can differ by rounding
 
 
-def average(scores: list[Score]) -> Interval:
-    """Of one variant over datasets. The interval ends at 0 and 1, as a score does."""
-    spreads = [floored_spread(score.table) for score in scores if score.table is not None]
-    if len(spreads) < len(scores):
+def average(scores: list[ScoreTable]) -> Interval:
+    """Averages one variant's score over datasets."""
+    terms = [uncertainty(score.table, SCORE) for score in scores if score.table is not None]
+    if len(terms) < len(scores):
         return Interval(fmean(score.mean for score in scores), None, None)
-    found = interval_of(combined(spreads))
-    if found.low is None or found.high is None:
-        return found
-    return Interval(found.mean, max(found.low, 0.0), min(found.high, 1.0))
+    return interval_of(combined(terms))
 
 
-def _weighted(weights: Weights, scores: Mapping[str, Score]) -> Spread:
-    if any(scores[name].table is None for name in weights if name != CHANCE):
-        total = sum(weight * scores[name].mean for name, weight in weights.items())
-        return Spread(np.array([total]), None, 0)
-    terms = ((weight, scores[name]) for name, weight in weights.items())
-    table = np.asarray(sum(w * (s.mean if s.table is None else s.table) for w, s in terms))
+def _weighted(weights: Weights, scores: Mapping[str, ScoreTable]) -> Uncertainty:
+    terms = [(weight, scores[name].table) for name, weight in weights.items() if name != CHANCE]
+    tables = [weight * table for weight, table in terms if table is not None]
+    if len(tables) < len(terms):
+        return Uncertainty.unknown(sum(w * scores[name].mean for name, w in weights.items()))
     # Weights such as a slope's cancel only to rounding, which must not read as an effect.
-    return floored_spread(table.round(12))
+    table = np.asarray(sum(tables)).round(12)
+    found = uncertainty(table, scale_of_sum([(weight, SCORE) for weight, _ in terms]))
+    return found.plus(weights[CHANCE] * scores[CHANCE].mean) if CHANCE in weights else found
 
 
-def _departures(spreads: Mapping[str, Spread]) -> dict[str, Interval]:
-    """Bonferroni's correction: where no dataset departs, any is named in at most 5% of studies."""
-    count = len(spreads)
+def _departures(sums: Mapping[str, Uncertainty]) -> dict[str, Interval]:
+    """Finds the datasets whose effect differs from the mean over datasets.
+
+    With Bonferroni's correction: where none differs, any is named in at most 5% of studies.
+    """
+    count = len(sums)
     if count < 2:
         return {}
     tests = count if count > 2 else 1  # two datasets depart together or not at all
     confidence = 1 - (1 - CONFIDENCE) / tests
     gaps = {
-        name: interval_of(combined(list(spreads.values()), weights.tolist()), confidence)
-        for name, weights in zip(spreads, np.eye(count) - 1 / count, strict=True)
+        name: interval_of(combined(list(sums.values()), weights.tolist()), confidence)
+        for name, weights in zip(sums, np.eye(count) - 1 / count, strict=True)
     }
     return {name: gap for name, gap in gaps.items() if gap.excludes_zero}

@@ -1,18 +1,38 @@
-"""Confidence intervals for tables of seeds by examples, and for averages of such tables."""
+"""The one confidence interval, for reports, the gate, the dual metrics and the twins.
+
+A table of seeds by examples gives an `Uncertainty`. These add up over datasets, and `interval_of`
+turns one into bounds. docs/intervals.md has the method and the measured coverage.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Protocol, Self
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from icl_tasks.protocol.metrics import Labels, Spread, Values, jackknifed_f1, spread
 
 Metric = Literal["acc", "macro_f1"]
 
 CONFIDENCE = 0.95
+
+
+class Scale(NamedTuple):
+    """What a mean is of, and the least and the most that it can be."""
+
+    kind: Literal["score", "contrast", "measurement"]
+    """A score counts right answers, and a contrast sets scores against each other."""
+    least: float
+    most: float
+
+
+SCORE = Scale("score", 0, 1)
+DIFFERENCE = Scale("contrast", -1, 1)
+CORRELATION = Scale("measurement", -1, 1)
+UNBOUNDED = Scale("measurement", -math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -29,11 +49,24 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class FlooredSpread(Spread):
-    """A few seeds can agree by chance, and the usual interval then shrinks to nothing."""
+class Uncertainty(Spread):
+    """All that the interval of a mean is made from."""
 
-    floor: float
-    """The variance that the examples alone give, with the seeds taken as fixed."""
+    with_seeds_fixed: float = 0
+    """The variance that the examples alone give."""
+    trials: float = 1
+    """How many independent examples the table is worth."""
+    scale: Scale = UNBOUNDED
+
+    @classmethod
+    def unknown(cls, mean: float) -> Self:
+        """Stands for a mean that can get no bounds."""
+        return cls(np.array([mean]), None, 0)
+
+    def plus(self, constant: float) -> Self:
+        kind, least, most = self.scale
+        scale = Scale(kind, least + constant, most + constant)
+        return replace(self, by_seed=self.by_seed + constant, scale=scale)
 
 
 class Outcomes(Protocol):
@@ -46,19 +79,8 @@ class Outcomes(Protocol):
     def predicted(self) -> Labels: ...
 
 
-def interval(table: Values, confidence: float = CONFIDENCE) -> Interval:
-    """Of the mean of a table of seeds by examples. With one seed it is conditional on that seed."""
-    return interval_of(floored_spread(np.asarray(table, dtype=np.float64)), confidence)
-
-
-def floored_spread(table: Values) -> FlooredSpread:
-    found, examples = spread(table), table.shape[1]
-    floor = float(table.mean(axis=0).var(ddof=1)) / examples if examples > 1 else 0.0
-    return FlooredSpread(found.by_seed, found.from_examples, found.example_freedom, floor)
-
-
 def score_table(outcomes: Outcomes, metric: Metric) -> Values:
-    """Each example's part in the metric. The mean of a row is that seed's score."""
+    """Gives each example's part in the metric. The mean of a row is that seed's score."""
     if metric == "acc":
         return np.asarray(outcomes.answers == outcomes.predicted, dtype=np.float64)
     by_seed, pseudo = jackknifed_f1(outcomes.answers, outcomes.predicted)
@@ -66,41 +88,105 @@ def score_table(outcomes: Outcomes, metric: Metric) -> Values:
     return np.asarray(pseudo + (by_seed - pseudo.mean(axis=1))[:, None])
 
 
-def combined(spreads: Sequence[Spread], weights: Sequence[float] | None = None) -> Spread:
-    """A weighted sum over datasets, by default their mean.
+def interval(table: Values, confidence: float = CONFIDENCE, scale: Scale = UNBOUNDED) -> Interval:
+    """Bounds the mean of a table of seeds by examples. With one seed, given that seed."""
+    return interval_of(uncertainty(np.asarray(table, dtype=np.float64), scale), confidence)
+
+
+def uncertainty(table: Values, scale: Scale) -> Uncertainty:
+    """Splits the variance of a table's mean between its seeds and its examples."""
+    found, (seeds, examples) = spread(table), table.shape
+    if found.from_examples is None:
+        return Uncertainty.unknown(float(table.mean()))
+    centred = (table.sum(axis=0) - found.by_seed.sum()) / seeds
+    fixed = float(centred @ centred) / (examples * (examples - 1))
+    # Kish's effective size: further seeds count as far as they disagree about examples. As if one
+    # more example had split no seeds, so that a stray cell or two do not multiply it.
+    gain = (seeds - 1) * (fixed - found.from_examples) / (fixed + examples**-2)
+    return Uncertainty(
+        found.by_seed, found.from_examples, examples - 1, fixed, examples * (1 + gain), scale
+    )
+
+
+def combined(terms: Sequence[Uncertainty], weights: Sequence[float] | None = None) -> Uncertainty:
+    """Takes a weighted sum over datasets, by default their mean. The terms are of one kind.
 
     Datasets have examples of their own, but share the seeds: one seed draws the same random
     labels in each. So seed means are combined first, and their variance is taken after.
     """
-    weights = [1 / len(spreads)] * len(spreads) if weights is None else weights
-    terms = list(zip(weights, spreads, strict=True))
-    by_seed = np.asarray(sum(weight * term.by_seed for weight, term in terms))
-    parts = [w**2 * term.from_examples for w, term in terms if term.from_examples is not None]
-    if len(parts) < len(terms):
-        return Spread(by_seed, None, 0)
-    freedom = _satterthwaite([max(part, 0) for part in parts], [s.example_freedom for s in spreads])
-    floors = [w**2 * term.floor for w, term in terms if isinstance(term, FlooredSpread)]
-    if len(floors) < len(terms):
-        return Spread(by_seed, sum(parts), freedom)
-    if math.isinf(freedom):  # no part is above zero, so only the floor needs any
-        freedom = _satterthwaite(floors, [s.example_freedom for s in spreads])
-    return FlooredSpread(by_seed, sum(parts), freedom, sum(floors))
+    weights = [1 / len(terms)] * len(terms) if weights is None else weights
+    pairs = list(zip(weights, terms, strict=True))
+    by_seed = np.asarray(sum(w * term.by_seed for w, term in pairs))
+    parts = [w**2 * term.from_examples for w, term in pairs if term.from_examples is not None]
+    if len(parts) < len(pairs):
+        return Uncertainty.unknown(float(by_seed.mean()))
+    fixed = [w**2 * term.with_seeds_fixed for w, term in pairs]
+    variances = [max(part, 0) for part in parts] if max(parts) > 0 else fixed
+    return Uncertainty(
+        by_seed,
+        sum(parts),
+        _satterthwaite(variances, [term.example_freedom for term in terms]),
+        sum(fixed),
+        sum(map(abs, weights)) / max(abs(w) / term.trials for w, term in pairs),
+        scale_of_sum([(w, term.scale) for w, term in pairs]),
+    )
 
 
-def interval_of(found: Spread, confidence: float = CONFIDENCE) -> Interval:
-    """Student's t, with Satterthwaite's degrees of freedom."""
-    mean, parts = float(found.by_seed.mean()), found.variance_parts()
+def mean_over_tasks(differences: Iterable[tuple[Hashable, Values]]) -> Uncertainty:
+    """Averages tables of paired differences, each given with the dataset that it is of.
+
+    Tasks of one dataset share its examples, so their tables are averaged before any variance.
+    """
+    by_dataset = defaultdict(list)
+    for dataset, table in differences:
+        by_dataset[dataset].append(table)
+    groups = by_dataset.values()
+    terms = [uncertainty(np.asarray(sum(tables)) / len(tables), DIFFERENCE) for tables in groups]
+    return combined(terms, [len(tables) / sum(map(len, groups)) for tables in groups])
+
+
+def scale_of_sum(terms: Sequence[tuple[float, Scale]]) -> Scale:
+    """Gives the scale of a weighted sum. Scores that are set against each other are a contrast."""
+    least = sum(w * (scale.least if w > 0 else scale.most) for w, scale in terms)
+    most = sum(w * (scale.most if w > 0 else scale.least) for w, scale in terms)
+    kind = terms[0][1].kind
+    opposed = kind == "score" and any(w < 0 for w, _ in terms)
+    return Scale("contrast" if opposed else kind, round(least, 12), round(most, 12))
+
+
+def interval_of(found: Uncertainty, confidence: float = CONFIDENCE) -> Interval:
+    """Gives Student's interval, mended where few seeds, few errors or the scale's ends spoil it."""
+    mean, parts = float(found.by_seed.sum()) / len(found.by_seed), found.variance_parts()
     if parts is None:
         return Interval(mean, None, None)
+    (kind, least, most), quantile = found.scale, (1 + confidence) / 2
     freedom = _satterthwaite(parts, (len(found.by_seed) - 1, found.example_freedom))
-    half = float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(sum(parts))
-    if isinstance(found, FlooredSpread):
-        # One-sided: at the two-sided bound, 95% intervals would cover more than 98%.
-        one_sided = float(stdtrit(found.example_freedom, confidence))
-        half = max(half, one_sided * math.sqrt(found.floor))
-    return Interval(mean, mean - half, mean + half)
+    half = max(
+        float(stdtrit(freedom, quantile)) * math.sqrt(sum(parts)),
+        # Seeds can agree by chance. One-sided, or 95% intervals would cover more than 98%.
+        float(stdtrit(found.example_freedom, confidence)) * math.sqrt(found.with_seeds_fixed),
+    )
+    low, high = mean - half, mean + half
+    if kind == "score" and least < mean < most:
+        low, high = (least + end for end in _wilson(mean - least, half, found, quantile))
+    if kind != "measurement":
+        # A kind of example this rare can be missing from the sample, and may score anything.
+        unseen = 1 - (1 - quantile) ** (1 / found.trials)
+        low = min(low, mean - unseen * (mean - least))
+        high = max(high, mean + unseen * (most - mean))
+    return Interval(*(float(min(max(value, least), most)) for value in (mean, low, high)))
+
+
+def _wilson(share: float, half: float, found: Uncertainty, quantile: float) -> tuple[float, float]:
+    """Leans `share` ± `half` towards the middle. For one seed's accuracy, this is Wilson's."""
+    normal, examples = float(ndtri(quantile)), found.example_freedom + 1
+    half *= normal / float(stdtrit(examples - 1, quantile)) * math.sqrt(1 - 1 / examples)
+    pull = min(half**2 / (share * (1 - share)), normal**2 / examples)
+    half = math.hypot(half, pull / 2)
+    return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)
 
 
 def _satterthwaite(variances: Sequence[float], freedoms: Sequence[float]) -> float:
+    """Gives the degrees of freedom of a sum of variances."""
     noise = sum(v**2 / freedom for v, freedom in zip(variances, freedoms, strict=True) if v)
-    return sum(variances) ** 2 / noise if noise else math.inf
+    return sum(variances) ** 2 / noise if noise else sum(freedoms)

@@ -8,10 +8,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
-from icl_tasks.analysis.intervals import CONFIDENCE, Interval, Metric, interval_of
+from icl_tasks.analysis.intervals import CONFIDENCE, Interval, Metric, Uncertainty, interval_of
 from icl_tasks.data.yaml_file import YamlSchema
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.metrics import Spread
 from icl_tasks.results import comparable
 from icl_tasks.results.result import TaskResult
 from icl_tasks.study.changes import Pair, change, margin, mean_change
@@ -48,7 +47,7 @@ class Comparison:
     against: Literal["baseline", "threshold"]
     metric: str | None = None
     score: float | None = None
-    change: Spread | None = None
+    change: Uncertainty | None = None
     exact: bool = False
     fault: Verdict | None = None
     """Why there is no `change`."""

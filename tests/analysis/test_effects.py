@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from icl_tasks.analysis.effects import CHANCE, CONTRASTS, Score, effect, gler, slope_weights
+from icl_tasks.analysis.effects import (
+    CHANCE,
+    CONTRASTS,
+    ScoreTable,
+    average,
+    effect,
+    gler,
+    slope_weights,
+)
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.protocol.variants import VARIANTS
 
@@ -11,7 +19,7 @@ GAP = {"a": 1, "b": -1}
 
 
 def score(table):
-    return Score(float(table.mean()), table)
+    return ScoreTable(float(table.mean()), table)
 
 
 def datasets(rng, gaps):
@@ -52,12 +60,12 @@ def test_departures_allow_for_the_number_of_datasets():
 
 
 def test_without_predictions_there_is_a_mean_and_no_interval():
-    found = effect(GAP, {"d": {"a": score(np.ones((5, 9))), "b": Score(0.25)}})
+    found = effect(GAP, {"d": {"a": score(np.ones((5, 9))), "b": ScoreTable(0.25)}})
     assert found.average == Interval(0.75, None, None)
 
 
 def test_chance_needs_no_predictions():
-    scores = {"random_labels": score(np.eye(4)), CHANCE: Score(0.2)}
+    scores = {"random_labels": score(np.eye(4)), CHANCE: ScoreTable(0.2)}
     found = effect(CONTRASTS["task_recognition"].weights, {"d": scores}).average
     assert found.mean == pytest.approx(0.05)
     assert found.low is not None
@@ -74,7 +82,17 @@ def test_sensitivity_is_the_slope_on_the_shares_that_k_allows():
 def test_rounding_is_no_effect():
     weights = slope_weights(["gold_labels", "correct75", "correct0"], k=7)
     same = dict.fromkeys(weights, score(np.full((5, 20), 0.7)))
-    assert effect(weights, {"d": same}).average == Interval(0, 0, 0)
+    found = effect(weights, {"d": same}).average
+    assert found.low < found.mean == 0 < found.high
+
+
+def test_a_slope_may_pass_one_and_a_gain_over_chance_ends_where_the_score_does():
+    right, wrong = score(np.ones((5, 20))), score(np.zeros((5, 20)))
+    scores = {"gold_labels": right, "correct50": wrong, CHANCE: ScoreTable(0.25)}
+    slope = effect(slope_weights(["gold_labels", "correct50"], k=16), {"d": scores}).average
+    assert 1 < slope.low < slope.mean == slope.high == 2
+    gain = effect({"gold_labels": 1, CHANCE: -1}, {"d": scores}).average
+    assert (gain.low, gain.high) == pytest.approx((average([right]).low - 0.25, 0.75))
 
 
 def test_gler_is_undefined_unless_gold_beats_no_demonstrations():

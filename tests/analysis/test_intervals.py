@@ -1,66 +1,87 @@
 """The intervals against SciPy, a table worked by hand, and simulation."""
 
 from collections import Counter
+from statistics import fmean
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from icl_tasks.analysis.effects import Score, average, effect
+from icl_tasks.analysis.effects import ScoreTable, average, effect
 from icl_tasks.analysis.intervals import (
+    CORRELATION,
+    DIFFERENCE,
+    SCORE,
+    UNBOUNDED,
     Interval,
     combined,
     interval,
     interval_of,
+    mean_over_tasks,
     score_table,
+    uncertainty,
 )
-from icl_tasks.protocol.metrics import macro_f1, spread
+from icl_tasks.protocol.metrics import macro_f1, standard_error
 from icl_tasks.results.result import Predictions
 
-STUDIES = 600
+CLASSES = np.array([0.6, 0.3, 0.1])
 GAP = {"first": 1, "second": -1}
 
 
 def paired(first, second, metric):
     tables = {"first": score_table(first, metric), "second": score_table(second, metric)}
-    return {name: Score(table.mean(), table) for name, table in tables.items()}
+    return {name: ScoreTable(table.mean(), table) for name, table in tables.items()}
 
 
 def difference(first, second, metric):
     return effect(GAP, {"one": paired(first, second, metric)}).average
 
 
-def null_pair(rng, seed_effects, examples=100):
+def null_pair(rng, seed_effects, examples=100, skill=0.4):
     """Two variants that are equally good, on three unbalanced classes.
 
     Examples differ in ease, and in which variant they suit.
     """
     seeds = seed_effects.shape[1]
-    answers = np.tile(rng.choice(3, examples, p=[0.6, 0.3, 0.1]), (seeds, 1))
+    answers = np.tile(rng.choice(3, examples, p=CLASSES), (seeds, 1))
     suits, noise = rng.normal(0, 0.5, (2, 1, examples)), rng.normal(size=(2, seeds, examples))
-    right = 0.4 + rng.normal(size=examples) + suits + seed_effects + noise > 0
+    right = skill + rng.normal(size=examples) + suits + seed_effects + noise > 0
     wrong = (answers + rng.integers(1, 3, right.shape)) % 3
     return [Predictions((), answers, side) for side in np.where(right, answers, wrong)]
 
 
-def coverage(seed_spread, studies, seeds=5):
-    """Half of a seed's variance is common to the three datasets."""
-    rng, covered = np.random.default_rng(0), Counter()
+def true_scores(seed_spread, skill):
+    """What `null_pair` scores on endless examples, averaged over all seeds."""
+    seed_effects = seed_spread * stats.norm.ppf((np.arange(1000) + 0.5) / 1000)
+    right = stats.norm.cdf((skill + seed_effects[:, None]) / 1.5)
+    predicted = CLASSES * right + (1 - CLASSES) * (1 - right) / 2
+    return {"acc": right.mean(), "macro_f1": (2 * CLASSES * right / (CLASSES + predicted)).mean()}
+
+
+def coverage(seed_spread, studies, seeds=5, skill=0.4):
+    """The share of intervals that hold the truth. Half of a seed's variance is common to all."""
+    rng, covered, truth = np.random.default_rng(0), Counter(), true_scores(seed_spread, skill)
     for _ in range(studies):
         effects = (rng.normal(size=(2, seeds, 1)) + rng.normal(size=(3, 2, seeds, 1))) / 2**0.5
-        pairs = [null_pair(rng, seed_spread * own) for own in effects]
-        for metric in ("acc", "macro_f1"):
-            found = effect(GAP, {name: paired(*pair, metric) for name, pair in enumerate(pairs)})
-            for alone in found.by_dataset.values():
-                covered[metric, "one dataset"] += (not alone.excludes_zero) / 3
-            covered[metric, "mean of three"] += not found.average.excludes_zero
-    return {case: round(count / studies, 3) for case, count in covered.items()}
+        pairs = [null_pair(rng, seed_spread * own, skill=skill) for own in effects]
+        for metric, true in truth.items():
+            datasets = {name: paired(*pair, metric) for name, pair in enumerate(pairs)}
+            gaps, scores = effect(GAP, datasets), [own["first"] for own in datasets.values()]
+            for case, target, intervals in (
+                ("score", true, [average([score]) for score in scores]),
+                ("mean score", true, [average(scores)]),
+                ("difference", 0, gaps.by_dataset.values()),
+                ("mean difference", 0, [gaps.average]),
+            ):
+                covered[case, metric] += fmean(i.low <= target <= i.high for i in intervals)
+    return {case: round(count / studies, 3) for case, count in sorted(covered.items())}
 
 
-@pytest.mark.parametrize("seed_spread", [0, 0.4])
-def test_intervals_cover_an_effect_of_zero(seed_spread):
-    shares = coverage(seed_spread, STUDIES)
-    print(seed_spread, shares)
+@pytest.mark.parametrize(
+    ("seeds", "spread", "studies"), [(5, 0, 600), (5, 0.4, 600), (3, 0.4, 1000)]
+)
+def test_intervals_cover_the_true_score_and_an_effect_of_zero(seeds, spread, studies):
+    shares = coverage(spread, studies, seeds)
     assert all(0.92 <= share <= 0.98 for share in shares.values()), shares
 
 
@@ -82,7 +103,7 @@ def test_coverage_holds_for_one_seed_against_several(seeds, seed_spread):
 @pytest.mark.parametrize("confidence", [0.95, 0.8])
 def test_with_one_seed_it_is_the_paired_t_interval(confidence):
     first, second = np.random.default_rng(0).integers(2, size=(2, 1, 30))
-    found = interval(first - second, confidence)
+    found = interval(first - second, confidence, DIFFERENCE)
     expected = stats.ttest_rel(first[0], second[0]).confidence_interval(confidence)
     assert (found.low, found.high) == pytest.approx(expected)
 
@@ -103,7 +124,7 @@ def test_a_difference_in_macro_f1_is_that_of_the_reported_scores():
 
 def test_a_seed_that_is_lucky_everywhere_does_not_average_out():
     table = np.repeat([[0.2], [0.4], [0.9]], 10, axis=1)
-    alone, mean = interval(table), interval_of(combined([spread(table)] * 8))
+    alone, mean = interval(table), interval_of(combined([uncertainty(table, UNBOUNDED)] * 8))
     assert (mean.low, mean.high) == pytest.approx((alone.low, alone.high))
 
 
@@ -111,10 +132,10 @@ def test_seeds_that_agree_by_chance_leave_the_noise_of_the_examples():
     table = np.zeros((3, 90))
     table[:, :45] = np.tile(np.eye(3) - np.roll(np.eye(3), 1, axis=0), 15)
     table[:, 45] = 1  # every seed gains one example, among many that flip either way
-    assert interval_of(spread(table)).high == pytest.approx(1 / 90)
+    assert standard_error(table) == pytest.approx(0)
     bound = stats.ttest_1samp(table.mean(axis=0), 0, alternative="less").confidence_interval().high
     assert interval(table).high == pytest.approx(bound)
-    scores = {"first": Score(table.mean(), table), "second": Score(0, 0 * table)}
+    scores = {"first": ScoreTable(table.mean(), table), "second": ScoreTable(0, 0 * table)}
     mean_of_four = effect(GAP, dict.fromkeys("abcd", scores)).average
     half = stats.t.ppf(0.95, 4 * 89) * stats.sem(table.mean(axis=0)) / 2
     assert mean_of_four.high == pytest.approx(1 / 90 + half)
@@ -122,12 +143,67 @@ def test_seeds_that_agree_by_chance_leave_the_noise_of_the_examples():
 
 def test_the_interval_of_a_score_ends_at_zero_and_one():
     table = np.repeat([[0.0], [1.0]], 5, axis=1)
-    assert average([Score(0.5, table)]) == Interval(0.5, 0, 1)
+    assert average([ScoreTable(0.5, table)]) == Interval(0.5, 0, 1)
 
 
-def test_tables_too_small_or_too_even():
+@pytest.mark.parametrize(("right", "of"), [(1, 3), (1, 20), (20, 60), (98, 100)])
+def test_one_seed_s_accuracy_gets_wilson_s_interval(right, of):
+    found = interval((np.arange(of) < right)[None], scale=SCORE)
+    wilson = stats.binomtest(right, of).proportion_ci(method="wilson")
+    assert (found.low, found.high) == pytest.approx(wilson, abs=0.02 if of == 3 else 1e-9)
+
+
+@pytest.mark.parametrize("seeds", [1, 5])
+def test_examples_that_all_agree_leave_room_for_one_that_does_not(seeds):
+    unseen = stats.binomtest(0, 20).proportion_ci().high  # Clopper and Pearson's
+    ones = np.ones((seeds, 20))
+    for table, scale, bounds in (
+        (ones, SCORE, (1 - unseen, 1)),
+        (0 * ones, SCORE, (0, unseen)),
+        (0 * ones, DIFFERENCE, (-unseen, unseen)),
+        (ones, DIFFERENCE, (1 - 2 * unseen, 1)),
+        (ones / 2, CORRELATION, (0.5, 0.5)),
+    ):
+        found = interval(table, scale=scale)
+        assert (found.low, found.high) == pytest.approx(bounds)
+
+
+def test_one_stray_cell_does_not_shrink_the_interval_of_runs_that_never_differ():
+    table = np.zeros((5, 50))
+    never = interval(table, scale=DIFFERENCE)
+    table[0, 0] = 1
+    assert interval(table, scale=DIFFERENCE).high > 0.85 * never.high
+
+
+def test_no_bound_leaves_its_scale():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        shape = (2, rng.integers(1, 4), rng.integers(2, 9))
+        first, second = (rng.random(shape) < rng.random((*shape[:2], 1))).astype(float)
+        score, gap = interval(first, scale=SCORE), interval(first - second, scale=DIFFERENCE)
+        assert 0 <= score.low <= score.mean <= score.high <= 1
+        assert -1 <= gap.low <= gap.mean <= gap.high <= 1
+        assert score.low < score.high
+        assert gap.low < gap.high
+
+
+def test_a_mean_over_tasks_gains_precision_from_other_examples_only():
+    table = (np.arange(400) % 4 == 0)[None].astype(float)
+    alone = interval(table, scale=DIFFERENCE)
+    same, others = (interval_of(mean_over_tasks((d, table) for d in ds)) for ds in ("aa", "ab"))
+    assert same == alone
+    assert (alone.high - 0.25) / (others.high - 0.25) == pytest.approx(2**0.5, 0.01)
+    assert interval_of(mean_over_tasks([("a", table), ("a", table), ("b", -table)])).mean == 1 / 12
+
+
+def test_one_example_gives_no_bounds():
     assert interval(np.array([[1.0], [0]])) == Interval(0.5, None, None)
-    assert interval(np.zeros((5, 9))) == Interval(0, 0, 0)
-    assert interval_of(combined([spread(np.eye(2)), spread(np.ones((2, 1)))])).low is None
+    terms = [uncertainty(table, SCORE) for table in (np.eye(2), np.ones((2, 1)))]
+    assert interval_of(combined(terms)) == Interval(0.75, None, None)
     assert not Interval(0.5, None, None).excludes_zero
-    assert not Interval(0, 0, 0).excludes_zero
+
+
+if __name__ == "__main__":  # prints the table of docs/intervals.md
+    for seeds in (5, 3, 2, 1):
+        for skill, seed_spread in ((0.4, 0), (0.4, 0.4), (2.5, 0)):
+            print(seeds, skill, seed_spread, coverage(seed_spread, 2000, seeds, skill), flush=True)

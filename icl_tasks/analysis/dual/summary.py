@@ -1,7 +1,6 @@
 """From logs to each dataset's metrics, with their intervals."""
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -10,16 +9,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 from tqdm import tqdm
 
 from icl_tasks.analysis.dual.log import Manifest
 from icl_tasks.analysis.dual.metrics import by_layer, defined_mean
 from icl_tasks.analysis.dual.reading import Logs, open_logs
-from icl_tasks.analysis.intervals import CONFIDENCE, Interval, interval
+from icl_tasks.analysis.intervals import CORRELATION, SCORE, Interval, interval
 from icl_tasks.protocol.metrics import Values
-
-Table = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -27,10 +23,10 @@ class DualResult:
     """One dataset's metrics. An undefined one is None."""
 
     manifest: Manifest
-    """That of `ft`, which has all of the run's settings."""
+    """The manifest of the `ft` log, which has all of the run's settings."""
     overall: Mapping[str, Interval | None]
     by_layer: Mapping[str, list[Interval | None]]
-    """First layer first. The accuracies and `rec2ftp` have no layers."""
+    """Each metric in every layer, first to last. The accuracies and `rec2ftp` have no layers."""
 
     @property
     def dataset(self) -> str:
@@ -42,7 +38,7 @@ class DualResult:
 
 
 def analyse(folder: Path | str, *, leaving_out: Collection[str] = ()) -> list[DualResult]:
-    """`folder` was given as `activations=`. One example is in memory at a time."""
+    """Computes the metrics of the logs in an `activations=` folder, one example at a time."""
     return [_summarise(logs) for logs in open_logs(Path(folder), leaving_out)]
 
 
@@ -62,8 +58,8 @@ def _summarise(logs: Logs) -> DualResult:
     right = {key: np.reshape(found.pop(key), shape) for key in ("zsl", "ft", "icl")}
     tables = {key: np.reshape(values, (*shape, -1)) for key, values in found.items()}
     overall = {
-        **{f"acc_{key}": _share(table, np.ones_like(table)) for key, table in right.items()},
-        "rec2ftp": _share(right["icl"], right["ft"] & ~right["zsl"]),
+        **{f"acc_{key}": interval(table, scale=SCORE) for key, table in right.items()},
+        "rec2ftp": _recall(right["icl"], right["ft"] & ~right["zsl"]),
         **{key: _mean(defined_mean(table, axis=2)) for key, table in tables.items()},
     }
     layers = {key: list(map(_mean, np.moveaxis(table, 2, 0))) for key, table in tables.items()}
@@ -71,29 +67,17 @@ def _summarise(logs: Logs) -> DualResult:
 
 
 def _mean(table: Values) -> Interval | None:
-    """Over the examples for which every seed has a value."""
+    """Averages cosines or correlations, over the examples for which every seed has one."""
     defined = table[:, ~np.isnan(table).any(axis=0)]
-    return interval(defined) if defined.size else None
+    return interval(defined, scale=CORRELATION) if defined.size else None
 
 
-def _share(hits: Table, among: Table) -> Interval | None:
-    """Wilson's interval, which holds for a handful of examples, widened by the spread of seeds."""
-    count, total = int((hits & among).sum()), int(among.sum())
-    if not total:
+def _recall(hits: NDArray[np.bool_], among: NDArray[np.bool_]) -> Interval | None:
+    """Gives the share of the cells in `among` that are hits."""
+    counted = among.any(axis=0)
+    if not counted.any():
         return None
-    share = count / total
-    # Seeds repeat the examples, so only distinct examples count as trials.
-    low, high = _wilson(share, int(among.any(axis=0).sum()))
-    if len(among) > 1:
-        spread = interval(share + among * (hits - share) / among.mean())
-        if spread.low is not None and spread.high is not None:
-            low, high = max(min(low, spread.low), 0), min(max(high, spread.high), 1)
-    return Interval(share, low, high)
-
-
-def _wilson(share: float, trials: int) -> tuple[float, float]:
-    """SciPy's takes only a whole number of hits, which a mean over seeds is not."""
-    pull = float(ndtri((1 + CONFIDENCE) / 2)) ** 2 / trials
-    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = ((share + pull / 2 + sign * half) / (1 + pull) for sign in (-1, 1))
-    return max(low, 0), min(high, 1)
+    hits, among = hits[:, counted], among[:, counted]
+    share = hits[among].mean()
+    # The ratio made linear: a table whose mean is the share, and varies as the share does.
+    return interval(share + among * (hits - share) / among.mean(), scale=SCORE)

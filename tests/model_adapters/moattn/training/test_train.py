@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import icl_tasks
 from helpers.support import save, tiny_model
-from icl_tasks.analysis.intervals import interval
+from icl_tasks.analysis.intervals import DIFFERENCE, interval
 from icl_tasks.analysis.momentum import (
     find_momentum,
     read_momentum,
@@ -254,14 +254,14 @@ def test_a_bad_flag_is_named(train, tmp_path, flag):
 
 def test_the_difference_is_paired_and_momentum_minus_plain():
     draw = np.random.default_rng(0)
-    plain = (draw.random((2, 5, 40)) < 0.5).astype(float)
+    plain = (draw.random((2, 5, 400)) < 0.5).astype(float)
     momentum = np.maximum(plain, draw.random(plain.shape) < 0.1)
     sides = [[Scores({}, {"a": s, "b": plain[0]}) for s in side] for side in (plain, momentum)]
     better, same, average = compare_accuracy(sides[0], {0.5: sides[1]}, {"a": "a", "b": "b"})
-    expected = interval((momentum[0] - plain[0] + momentum[1] - plain[1]) / 2)
+    expected = interval((momentum[0] - plain[0] + momentum[1] - plain[1]) / 2, scale=DIFFERENCE)
     assert better.interval == pytest.approx((expected.low, expected.high))
     assert 0 < expected.low < np.mean(better.differences) < expected.high
-    assert same.interval is None
+    assert same.interval == pytest.approx((-3.69 / 400, 3.69 / 400), 0.01)  # no difference seen
     assert average.differences == pytest.approx(np.array(better.differences) / 2)
     assert average.interval == pytest.approx(np.array(better.interval) / 2)
 
