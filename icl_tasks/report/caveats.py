@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from icl_tasks.analysis.one_class import ONE_CLASS_SHARE
 from icl_tasks.report.runs import Run
 from icl_tasks.results.comparable import K_USED_TOLERANCE, unequal_k_used
-
-ONE_CLASS_SHARE = 0.95
 
 Caveats = Mapping[str, tuple[str, ...]]
 """For each key of `CAVEATS` that applies, the datasets that it applies to."""
@@ -69,9 +68,8 @@ def caveat_labels(caveats: Caveats) -> list[str]:
 
 def caveats_of(run: Run) -> list[str]:
     result, record = run.result, run.record
-    predicted, actual = run.top_class_shares or (0, 0)
     applies = {
-        "one_class": actual < ONE_CLASS_SHARE <= predicted or actual < predicted == 1,
+        "one_class": run.answers_one_class,
         "fewer_demos": result.scores.get("k_used", result.k) < result.k - K_USED_TOLERANCE
         and record.setting != "zsl",
         "trained_on": record.metaicl_training_overlap,

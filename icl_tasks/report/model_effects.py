@@ -10,7 +10,7 @@ from icl_tasks.analysis.effects import (
     PERCENT_CORRECT,
     Contrast,
     Effect,
-    Score,
+    ScoreTable,
     Weights,
     effect,
     gler,
@@ -94,11 +94,11 @@ class _Paired:
     def effect(self, weights: Weights) -> Effect:
         return effect(weights, {subset.dataset: self.scores(subset) for subset in self.subsets})
 
-    def scores(self, subset: Subset) -> dict[str, Score]:
+    def scores(self, subset: Subset) -> dict[str, ScoreTable]:
         runs = {arm.variant: of[subset] for arm, of in self.arms.items()}
         scores = {variant: run.score for variant, run in runs.items()}
         chance = chance_of(list(runs.values()))
-        return scores if chance is None else scores | {CHANCE: Score(chance)}
+        return scores if chance is None else scores | {CHANCE: ScoreTable(chance)}
 
     def basis(self) -> Basis:
         used = {arm.variant: [of[s] for s in self.subsets] for arm, of in self.arms.items()}

@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-import numpy as np
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from icl_tasks.analysis.effects import CHANCE, Score, average
+from icl_tasks.analysis.effects import CHANCE, ScoreTable, average
 from icl_tasks.analysis.intervals import Interval, Metric, score_table
+from icl_tasks.analysis.one_class import ONE_CLASS_SHARE, answers_one_class, in_top_class
 from icl_tasks.data.example import Kind
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.variants import VARIANTS, Variant
@@ -96,7 +96,7 @@ class Run:
         return self.record.chance.get(METRIC[self.kind])
 
     @cached_property
-    def score(self) -> Score:
+    def score(self) -> ScoreTable:
         """The score in the headline metric of its kind of dataset."""
         return self._score(METRIC[self.kind])
 
@@ -107,21 +107,26 @@ class Run:
         return {metric: average([score]) for metric, score in scores.items()}
 
     @cached_property
-    def top_class_shares(self) -> tuple[float, float] | None:
-        """Of the most frequent class among a seed's predictions, and among the answers."""
+    def top_class_share(self) -> float | None:
+        """The share of a seed's most frequent prediction, averaged over seeds."""
         if self.kind != "classification" or (found := self.result.predictions) is None:
             return None
-        return _top_share(found.predicted), _top_share(found.answers)
+        return float(in_top_class(found.predicted).mean())
 
-    def _score(self, metric: Metric) -> Score:
+    @cached_property
+    def answers_one_class(self) -> bool:
+        found, share = self.result.predictions, self.top_class_share or 0
+        return share >= ONE_CLASS_SHARE and found is not None and answers_one_class(found)
+
+    def _score(self, metric: Metric) -> ScoreTable:
         stated = self.result.scores[metric]
         if self.result.predictions is None:
-            return Score(stated)
+            return ScoreTable(stated)
         table = score_table(self.result.predictions, metric)
         if abs(table.mean() - stated) > 1e-6:
             fault = f"its predictions give {metric} {table.mean():.4f}, not {stated:.4f}"
             raise _damaged(self.result, fault)
-        return Score(stated, table)
+        return ScoreTable(stated, table)
 
 
 def runs_of(results: Iterable[TaskResult]) -> list[Run]:
@@ -212,8 +217,3 @@ def _repeats_numbered(runs: Iterable[Run]) -> Iterator[Run]:
         seen[what := (run.model, task, run.subset, run.settings, run.model_settings)] += 1
         repeat = (("repeat", str(seen[what])),) if seen[what] > 1 else ()
         yield replace(run, model_settings=run.model_settings + repeat)
-
-
-def _top_share(table: Any) -> float:
-    tops = [np.unique(row, return_counts=True)[1].max() for row in table]
-    return float(np.mean(tops) / table.shape[1])

@@ -32,7 +32,7 @@ def score_row(run: Run) -> dict[str, Any]:
         **_metric(run, "acc"),
         **_metric(run, "macro_f1"),
         **{name: result.scores.get(name) for name in ("log_loss", "k_used", "inputs_cut")},
-        "top_class_share": run.top_class_shares and run.top_class_shares[0],
+        "top_class_share": run.top_class_share,
         "marks": " ".join(caveats_of(run)),
         "seeds": " ".join(map(str, record.icl_seeds)),
         "settings": settings_text(settings),
