@@ -19,6 +19,7 @@ import numpy as np
 from icl_tasks.protocol import metrics
 from icl_tasks.protocol.experiment import PAPER_SEEDS
 from icl_tasks.protocol.variants import VARIANTS
+from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
 from icl_tasks.results.store import store_result
 
@@ -55,7 +56,17 @@ def made_up(model: int, task: tuple[int, str, str, int], examples: int) -> TaskR
     name, identity = f"model-{model}", {"arguments": {"pretrained": f"model-{model}"}}
     predictions = Predictions(tuple(range(examples)), answers, predicted)
     task_name = f"icl_{variant}_data{dataset}_{method}"
-    return TaskResult(name, identity, task_name, k, record, examples, scores, predictions, Path())
+    return TaskResult(
+        name,
+        identity,
+        task_name,
+        k,
+        Record.model_validate(record),
+        examples,
+        scores,
+        predictions,
+        Path(),
+    )
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from icl_tasks.results.reading import read_results
+from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
 from icl_tasks.results.store import store_result
 
@@ -80,7 +81,8 @@ def reading_is_quick(folder: Path, count: int, seeds: int = 5, examples: int = 8
     answers, predicted = np.random.default_rng(0).integers(2, size=(2, seeds, examples))
     predictions = Predictions(tuple(range(examples)), answers, predicted)
     scores = {"acc": float(np.mean(answers == predicted))}
-    result = TaskResult("model", {}, "", 16, {}, examples, scores, predictions, folder)
+    record = Record(dataset="sst2", variant="gold_labels", icl_seeds=tuple(range(seeds)))
+    result = TaskResult("model", {}, "", 16, record, examples, scores, predictions, folder)
     for number in range(count):
         store_result(folder, replace(result, task=f"task{number}"))
     start = time.perf_counter()

@@ -1,7 +1,9 @@
-"""The error that bad input raises."""
+"""The error that bad input raises, and the parts of messages."""
 
 import difflib
+import logging
 from collections.abc import Iterable
+from functools import cache
 
 
 class IclError(ValueError):
@@ -18,3 +20,9 @@ def brief(error: BaseException) -> str:
     """A library's error in one line, to quote inside ours."""
     first_line = str(error).strip().partition("\n")[0].rstrip(". ")
     return f"{type(error).__name__}: {first_line}"
+
+
+@cache
+def warn_once(message: str) -> None:
+    """Logs a warning the first time that this process meets it, since many tasks may."""
+    logging.getLogger("icl_tasks").warning(message)

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from icl_tasks.errors import warn_once
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -102,3 +104,4 @@ def _warnings_come_anew():
     from icl_tasks.data import dataset
 
     dataset._warn_once.cache_clear()
+    warn_once.cache_clear()

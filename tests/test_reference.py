@@ -34,7 +34,7 @@ def test_data(data_dir, reference_dir):
     for name, expected in references.items():
         task = load_task(f"icl_gold_labels_{name}", tokenizer="gpt2", icl_data_dir=data_dir)
         experiment = task.setup.experiment
-        demos = listed(experiment.gold_demos(100))
+        demos = listed(experiment.trial(experiment.queries[0], 100).selected)
         found = {
             "evaluation_size": len(experiment.queries),
             "evaluation_sha256": sha256(sorted(listed(experiment.queries))),

@@ -64,8 +64,8 @@ def show(
         merged["tokenizer"] = "gpt2"
 
     from icl_tasks.cli.show import print_prompt
-    from icl_tasks.harness.setup import Flags
-    from icl_tasks.harness.task import set_up_any
+    from icl_tasks.harness.experiments import Flags
+    from icl_tasks.harness.setup import set_up
     from icl_tasks.harness.tokenizer import view_model
     from icl_tasks.study.model import template_variables
 
@@ -74,7 +74,7 @@ def show(
         render = partial(view_model(merged).tokenizer.render_chat, **template_variables(arguments))
     k = found.default_k if num_fewshot is None else num_fewshot
     flags = Flags(k, None, system_instruction, render, fewshot_as_multiturn == "true")
-    print_prompt(set_up_any(found, merged, flags), example)
+    print_prompt(set_up(found, merged, flags), example)
 
 
 @app.command("export-yamls")

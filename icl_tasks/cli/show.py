@@ -11,62 +11,63 @@ import typer
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
-from icl_tasks.harness.dual_setup import DualSetup
 from icl_tasks.harness.inputs import dataset_for
 from icl_tasks.harness.setup import Setup
 from icl_tasks.protocol.experiment import Trial
+from icl_tasks.protocol.variants import VARIANTS
 
 
-def print_prompt(setup: Setup | DualSetup, index: int) -> None:
-    experiment = setup.experiment
+def print_prompt(setup: Setup, index: int) -> None:
+    """Prints an example's prompt under the first seed, what is scored, and what was changed."""
+    task, experiment = setup.task, setup.experiment
     if index >= len(experiment.queries):
         raise IclError(f"--example must be below {len(experiment.queries)}, not {index}.")
     query = experiment.queries[index]
     trial = setup.trials(query)[0]
-    prompt, window = trial.prompt, setup.settings.max_length or setup.model.window
+    prompt = trial.prompt
     typer.echo(
-        f"{setup.task.name}: example {index}, seed {trial.seed}, {prompt.k_used:g} of "
-        f"{experiment.k} demonstrations, {prompt.length} of {window} tokens "
+        f"{task.name}: example {index}, seed {trial.seed}, {prompt.k_used:g} of "
+        f"{experiment.k} demonstrations, {prompt.length} of {experiment.window} tokens "
         f"({setup.model.tokenizer.name})"
     )
     _heading(f"Prompt, with the first option ({trial.query.options[0]})")
-    if isinstance(setup, DualSetup):
-        _print_dual(setup, trial)
-        return
-    gold = setup.experiment.gold_demos(trial.seed)
-    typer.echo(_coloured(setup, trial, gold))
-    _print_scored(trial)
-    _heading("Changed by the variant")
-    typer.echo("\n".join(_changes(setup, trial, gold, query)) or "Nothing")
-
-
-def _print_dual(setup: DualSetup, trial: Trial) -> None:
-    first = trial.prompt.requests[0]
-    typer.echo(first.context + first.continuation)
-    _print_scored(trial)
-    if setup.task.setting == "ft":
+    first = prompt.requests[0]
+    typer.echo(first.context + first.continuation if task.setting else _coloured(setup, trial))
+    _heading("Scored")
+    options = zip(trial.query.options, prompt.requests, strict=True)
+    right = [request for option, request in options if option == trial.query.answer]
+    for request in trial.requests:
+        verdict = " (correct)" if request in right else ""
+        typer.echo(f"{request.arguments[1]!r} after ...{request.context[-30:]!r}{verdict}")
+    if task.setting == "ft":
         _heading("Trained on first, one step each")
         typer.echo("\n".join(f"{demo.input} {demo.answer}" for demo in trial.demos) or "Nothing")
+    elif not task.setting:
+        _heading("Changed by the variant")
+        typer.echo("\n".join(_changes(setup, trial, query)) or "Nothing")
 
 
-def _print_scored(trial: Trial) -> None:
-    _heading("Scored")
-    for option, request in zip(trial.query.options, trial.prompt.requests, strict=True):
-        verdict = " (correct)" if option == trial.query.answer else ""
-        typer.echo(f"{request.continuation!r} after ...{request.context[-30:]!r}{verdict}")
+def _shown(trial: Trial) -> list[tuple[Example, Example]]:
+    """Each demonstration in the prompt, before and after the variant.
+
+    A variant that adds or removes demonstrations leaves no such pairs, so all count as new.
+    """
+    before = trial.selected
+    if len(before) != len(trial.demos):
+        before = [Example("", (), "")] * len(trial.demos)
+    return list(zip(before, trial.demos, strict=True))[len(before) - len(trial.prompt.demos) :]
 
 
 def _heading(text: str) -> None:
     typer.secho(f"\n--- {text} ---", bold=True)
 
 
-def _coloured(setup: Setup, trial: Trial, gold: list[Example]) -> str:
-    prompt, manual = trial.prompt, setup.experiment.variant.manual
+def _coloured(setup: Setup, trial: Trial) -> str:
+    prompt, manual = trial.prompt, VARIANTS[setup.task.variant].manual
     halves: list[tuple[str, bool]] = []
-    dropped = len(gold) - len(prompt.demos)
-    for block, demo, was in zip(prompt.demos, trial.demos[dropped:], gold[dropped:], strict=True):
+    for block, (was, demo) in zip(prompt.demos, _shown(trial), strict=True):
         changed = [demo.input != was.input or manual, demo.answer != was.answer or manual]
-        if setup.task.method == "channel":
+        if setup.task.scorer.direction == "channel":
             changed.reverse()
         halves += zip((block.front, block.back), changed, strict=True)
     halves += ((half, manual) for half in (prompt.query[0].front, prompt.query[0].back))
@@ -82,16 +83,15 @@ def _coloured(setup: Setup, trial: Trial, gold: list[Example]) -> str:
     return text + done
 
 
-def _changes(setup: Setup, trial: Trial, gold: list[Example], query: Example) -> Iterator[str]:
-    variant = setup.experiment.variant
+def _changes(setup: Setup, trial: Trial, query: Example) -> Iterator[str]:
+    variant = VARIANTS[setup.task.variant]
     if not variant.uses_demos:
         yield "The demonstrations are left out."
     if variant.manual:
         plain = dataset_for(replace(setup.task, variant="gold_labels"), setup.settings)
         index = setup.experiment.dataset.evaluation.index(query)
         yield from _differences("Wording, as in the query's", plain.evaluation[index], query)
-    dropped = len(gold) - len(trial.prompt.demos)
-    for number, pair in enumerate(zip(gold[dropped:], trial.demos[dropped:], strict=True), start=1):
+    for number, pair in enumerate(_shown(trial), start=1):
         yield from _differences(f"Demonstration {number}", *pair)
     yield from _differences("Query", query, trial.query)
 

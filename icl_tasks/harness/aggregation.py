@@ -17,9 +17,8 @@ from icl_tasks.errors import IclError
 from icl_tasks.protocol import calibration, metrics
 from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.metrics import Estimate, Labels
-from icl_tasks.protocol.prediction import Verdict
-
-HIGHER_IS_BETTER = {"acc": True, "macro_f1": True, "log_loss": False}
+from icl_tasks.protocol.outcome import Outcome
+from icl_tasks.protocol.scorers import Measure
 
 _ABSENT = "N/A"  # the harness's word for a standard error that does not exist
 
@@ -31,27 +30,30 @@ Documents = Sequence[Any]
 class Scoreboard:
     """The metrics of one task."""
 
+    measures: Mapping[str, Measure]
     classification: bool
     several_seeds: bool
     batch_calibration: bool
-    """Then predictions wait for all documents, and there are no probabilities for a log-loss."""
+    """Then predictions wait for all documents, and a single outcome can measure nothing."""
 
     def document_values(
-        self, trials: Sequence[Trial], verdicts: Sequence[Verdict]
+        self, trials: Sequence[Trial], outcomes: Sequence[Outcome]
     ) -> dict[str, Any]:
         """What `--log_samples` shows for a document, and what the aggregations receive."""
         if self.batch_calibration:
-            chances = [(v.query.options.index(v.query.answer), v.probabilities) for v in verdicts]
+            chances = [(o.place(o.answer), o.probabilities) for o in outcomes]
             values = self._rows("acc", chances, chances) | self._rows("macro_f1", chances, chances)
         else:
-            outcomes = [(v.query.answer, v.prediction) for v in verdicts]
-            losses = [v.log_loss for v in verdicts]
-            values = self._rows("acc", fmean(a == b for a, b in outcomes), outcomes)
-            values |= self._rows("macro_f1", outcomes, outcomes) if self.classification else {}
-            values |= self._rows("log_loss", fmean(losses), losses)
-        shown = [block for t in trials for block in (*t.prompt.demos, t.prompt.query[0])]
-        values["k_used"] = fmean(trial.prompt.k_used for trial in trials)
-        values["inputs_cut"] = (sum(block.input_cut for block in shown), len(shown))
+            pairs = [(outcome.answer, outcome.prediction) for outcome in outcomes]
+            values = self._rows("acc", fmean(outcome.correct for outcome in outcomes), pairs)
+            values |= self._rows("macro_f1", pairs, pairs) if self.classification else {}
+            for name, measure in self.measures.items():
+                by_seed = [float(measure.of(outcome)) for outcome in outcomes]
+                values |= self._rows(name, fmean(by_seed), by_seed)
+        prompts = [trial.prompt for trial in trials]
+        inputs = sum(len(prompt.demos) + 1 for prompt in prompts)
+        values["k_used"] = fmean(prompt.k_used for prompt in prompts)
+        values["inputs_cut"] = (sum(prompt.inputs_cut for prompt in prompts), inputs)
         return values
 
     def aggregations(self) -> Mapping[str, Callable[[Documents], float | str]]:
@@ -59,14 +61,16 @@ class Scoreboard:
         estimators: dict[str, Callable[[Documents], Estimate]] = {
             "acc": lambda documents: metrics.accuracy(*tabulate(documents)),
             "macro_f1": lambda documents: metrics.macro_f1(*tabulate(documents)),
-            "log_loss": lambda documents: metrics.mean_of(np.array(documents).T),
+            **dict.fromkeys(
+                self.measures, lambda documents: metrics.mean_of(np.array(documents).T)
+            ),
         }
         functions: dict[str, Callable[[Documents], float | str]] = {
             name + suffix: partial(_statistic, estimator, field)
             for name, estimator in estimators.items()
-            for suffix, field in (("", "mean"), ("_stderr", "stderr"), ("_sd", "sd"))
+            for suffix, field in metrics.SUFFIXES.items()
         }
-        plain_means = ["k_used"] if self.batch_calibration else ["k_used", "acc", "log_loss"]
+        plain_means = ["k_used"] if self.batch_calibration else ["k_used", "acc", *self.measures]
         return (
             functions
             | dict.fromkeys(plain_means, fmean)
@@ -86,8 +90,8 @@ def _as_predicted(documents: Documents) -> tuple[Labels, Labels]:
 def _batch_calibrated(documents: Documents) -> tuple[Labels, Labels]:
     by_seed = list(zip(*documents, strict=True))
     answers = [[answer for answer, _ in row] for row in by_seed]
-    calibrated = (calibration.batch(np.array([chances for _, chances in row])) for row in by_seed)
-    return np.array(answers), np.array([table.argmax(axis=1) for table in calibrated])
+    predictions = [calibration.batch([chances for _, chances in row]) for row in by_seed]
+    return np.array(answers), np.array(predictions)
 
 
 def _statistic(

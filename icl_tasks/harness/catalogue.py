@@ -9,62 +9,73 @@ from icl_tasks.data.spec import BUNDLE, dataset_specs, read_yaml
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.dual import DUAL_K, Setting
 from icl_tasks.protocol.experiment import PAPER_K
-from icl_tasks.protocol.layout import Method
+from icl_tasks.protocol.scorers import SCORERS, Scorer
 from icl_tasks.protocol.variants import VARIANTS
 
 CUSTOM = "custom"
 VERSION = 1
 
+DUAL_VARIANTS: Mapping[str, Setting] = {f"dual_{setting}": setting for setting in get_args(Setting)}
+"""What stands in a variant's place in the name of one of Dai et al.'s tasks."""
+
+_IN_ALL = ("direct", "channel")  # the methods that the tag icl_all_<dataset> was released with
+
 
 @dataclass(frozen=True)
 class TaskId:
+    """The parts of a task's name."""
+
     variant: str
     dataset: str
-    method: Method
-
-    @property
-    def default_k(self) -> int:
-        return PAPER_K if VARIANTS[self.variant].uses_demos else 0
+    method: str = "direct"
 
     @property
     def name(self) -> str:
-        suffix = "_channel" if self.method == "channel" else ""
+        suffix = "" if self.method == "direct" else f"_{self.method}"
         return f"icl_{self.variant}_{self.dataset}{suffix}"
 
+    @property
+    def setting(self) -> Setting | None:
+        """Which of Dai et al.'s three settings this is, if any."""
+        return DUAL_VARIANTS.get(self.variant)
 
-@dataclass(frozen=True)
-class DualId:
-    setting: Setting
-    dataset: str
+    @property
+    def scorer(self) -> Scorer:
+        return SCORERS[self.method]
+
+    @property
+    def uses_demos(self) -> bool:
+        return self.setting != "zsl" if self.setting else VARIANTS[self.variant].uses_demos
 
     @property
     def default_k(self) -> int:
-        return 0 if self.setting == "zsl" else DUAL_K
+        return (DUAL_K if self.setting else PAPER_K) if self.uses_demos else 0
 
     @property
-    def name(self) -> str:
-        return f"icl_dual_{self.setting}_{self.dataset}"
+    def tags(self) -> list[str]:
+        if self.setting:
+            return [f"icl_dual_{self.dataset}"]
+        every = f"icl_all_{self.dataset}"
+        return [*([every] if self.method in _IN_ALL else []), f"{every}_{self.method}"]
 
 
-@cache
 def catalogue() -> Mapping[str, TaskId]:
-    """Every variant that applies, on every dataset, direct and channel."""
-    multiple_choice = {name for name, spec in dataset_specs().items() if spec.choices}
+    """Every variant that applies, on every dataset, by every method."""
+    kinds = {name: spec.kind for name, spec in dataset_specs().items()}
     tasks = (
         TaskId(name, dataset, method)
-        for dataset in (*dataset_specs(), CUSTOM)
+        for dataset in (*kinds, CUSTOM)
         for name, variant in VARIANTS.items()
-        if not (variant.classification_only and dataset in multiple_choice)
-        for method in get_args(Method)
+        if dataset == CUSTOM or kinds[dataset] in variant.kinds
+        for method in SCORERS
     )
     return {task.name: task for task in tasks}
 
 
-@cache
-def dual_catalogue() -> Mapping[str, DualId]:
-    """The three settings, on each dataset that has a wording for them."""
+def dual_catalogue() -> Mapping[str, TaskId]:
+    """Dai et al.'s three settings, on each dataset that has a wording for them."""
     datasets = [*(name for name, spec in dataset_specs().items() if spec.dual), CUSTOM]
-    tasks = (DualId(setting, dataset) for dataset in datasets for setting in get_args(Setting))
+    tasks = (TaskId(variant, dataset) for dataset in datasets for variant in DUAL_VARIANTS)
     return {task.name: task for task in tasks}
 
 
@@ -74,7 +85,7 @@ def suites() -> Mapping[str, list[str]]:
     return dict(read_yaml(BUNDLE / "groups" / "suites.yaml"))
 
 
-def find_task(name: str) -> TaskId | DualId:
+def find_task(name: str) -> TaskId:
     if not (found := catalogue().get(name) or dual_catalogue().get(name)):
         nearest = did_you_mean(name, [*catalogue(), *dual_catalogue()])
         raise IclError(
@@ -84,19 +95,15 @@ def find_task(name: str) -> TaskId | DualId:
 
 
 def task_configs() -> Iterator[dict[str, Any]]:
-    for name, task in catalogue().items():
-        tag = f"icl_all_{task.dataset}"
-        yield {"task": name, "base_task": name, "tag": [tag, f"{tag}_{task.method}"]}
-    for name, dual in dual_catalogue().items():
-        yield {"task": name, "base_task": name, "tag": [f"icl_dual_{dual.dataset}"]}
+    for name, task in {**catalogue(), **dual_catalogue()}.items():
+        yield {"task": name, "base_task": name, "tag": task.tags}
 
 
 def group_configs() -> Iterator[dict[str, Any]]:
     for suite, datasets in suites().items():
-        metrics = ["acc", "log_loss", "k_used"]
-        if all(dataset_specs()[dataset].label for dataset in datasets):
-            metrics.append("macro_f1")
+        f1 = ["macro_f1"] if all(dataset_specs()[dataset].label for dataset in datasets) else []
         for first in (task for task in catalogue().values() if task.dataset == datasets[0]):
+            metrics = ["acc", *first.scorer.measures, "k_used", *f1]
             yield {
                 "group": TaskId(first.variant, suite, first.method).name,
                 "task": [TaskId(first.variant, dataset, first.method).name for dataset in datasets],

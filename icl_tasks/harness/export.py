@@ -14,7 +14,7 @@ class: !function icl_tasks.harness.task.IclTask
 
 
 def export_yamls(folder: Path) -> int:
-    """Returns the number of files. If one exists with other content, nothing is written."""
+    """Writes the files and counts them. If one exists with other content, none is written."""
     texts = {c["task"]: _TASK + yaml.safe_dump(c, sort_keys=False) for c in task_configs()}
     texts |= {c["group"]: yaml.safe_dump(c, sort_keys=False) for c in group_configs()}
     files = {folder / f"{name}.yaml": text.encode() for name, text in texts.items()}

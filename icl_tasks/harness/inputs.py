@@ -9,19 +9,13 @@ from icl_tasks.data.dataset import load_dataset
 from icl_tasks.data.example import Dataset, Wording
 from icl_tasks.data.spec import DatasetSpec, dataset_specs, read_spec
 from icl_tasks.errors import IclError
-from icl_tasks.harness.catalogue import CUSTOM, DualId, TaskId
+from icl_tasks.harness.catalogue import CUSTOM, TaskId
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.variants import VARIANTS
 
 
 def dataset_for(task: TaskId, settings: Settings) -> Dataset:
-    wording: Wording = "minimal"
-    if VARIANTS[task.variant].manual:
-        wording = "manual_channel" if task.method == "channel" else "manual"
-    return worded_dataset(task, settings, wording)
-
-
-def worded_dataset(task: TaskId | DualId, settings: Settings, wording: Wording) -> Dataset:
+    wording = _wording(task)
     if spec := spec_for(task, settings):
         return load_dataset(spec, settings.data_dir, wording)
     if settings.data is None:
@@ -35,6 +29,14 @@ def worded_dataset(task: TaskId | DualId, settings: Settings, wording: Wording) 
     )
 
 
+def _wording(task: TaskId) -> Wording:
+    if task.setting:
+        return "dual"
+    if not VARIANTS[task.variant].manual:
+        return "minimal"
+    return "manual_channel" if task.scorer.direction == "channel" else "manual"
+
+
 def corpus_for(task: TaskId, settings: Settings) -> Corpus | None:
     if not VARIANTS[task.variant].uses_corpus:
         return None
@@ -43,7 +45,7 @@ def corpus_for(task: TaskId, settings: Settings) -> Corpus | None:
     return load_corpus(settings.ood_corpus or of_dataset, settings.data_dir)
 
 
-def spec_for(task: TaskId | DualId, settings: Settings) -> DatasetSpec | None:
+def spec_for(task: TaskId, settings: Settings) -> DatasetSpec | None:
     if task.dataset != CUSTOM:
         return dataset_specs()[task.dataset]
     if settings.data is None or not settings.data.lower().endswith((".yaml", ".yml")):

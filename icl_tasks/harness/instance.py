@@ -1,21 +1,12 @@
-"""The requests that our tasks send to a back end."""
+"""The requests that our tasks send to a back end, in the harness's wrapper."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from lm_eval.api.instance import Instance
 
-from icl_tasks.protocol.dual import (
-    Demonstrations,
-    Descent,
-    DualExperiment,
-    Question,
-    Setting,
-    Span,
-    Tokens,
-)
-from icl_tasks.protocol.prediction import Score
+from icl_tasks.protocol.dual import Descent, DualExperiment, DualRequest
 from icl_tasks.protocol.tokens import Request
 
 FINETUNED = "loglikelihood_finetuned"
@@ -23,79 +14,49 @@ FINETUNED = "loglikelihood_finetuned"
 `--use_cache` does not come between."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class IclInstance(Instance):
-    """An ordinary request with the task's own token count, which our adapters check."""
+    """An ordinary request that keeps the task's own token count, which our back ends check."""
 
-    continuation_tokens: int = 0
+    request: Request
 
-    @classmethod
-    def of(cls, request: Request, doc: dict[str, Any], index: int, metadata: Any) -> Self:
-        pair, count = (request.context, request.continuation), request.continuation_tokens
-        return cls("loglikelihood", doc, pair, index, metadata, continuation_tokens=count)
-
-
-Ask = Callable[[Any, dict[str, Any], int, Any], IclInstance]
-"""Makes an instance from a request, its document, its index there, and the harness's metadata."""
+    @property
+    def continuation_tokens(self) -> int:
+        return self.request.continuation_tokens
 
 
 @dataclass(eq=False)
 class DualRun:
-    """What an adapter needs to know of a whole `icl_dual_*` task, to finetune and to log."""
+    """What a back end needs to know of a whole `icl_dual_*` task, to finetune and to log."""
 
     dataset: str
-    setting: Setting
     experiment: DualExperiment
-    demonstrations: Mapping[int, Demonstrations]
-    """By seed. `zsl` has one, which is empty."""
     rates: tuple[float, ...]
-    """None but in `ft`. Several are searched."""
+    """The learning rates: none but in `ft`. Several are searched."""
     descent: Descent
-    score: Score
     examples: tuple[int, ...]
     """The selected places in the evaluation set, of all processes."""
     record: Mapping[str, Any]
-    """As an activation log keeps it."""
+    """The task's record, as an activation log keeps it."""
     searched_rate: float | None = None
     """The back end puts here the one of `rates` that its search chose."""
 
     def instance(
-        self, request: "DualRequest", doc: Any, index: int, metadata: Any = (None, None, None)
+        self, request: Any, doc: Any, index: int, metadata: Any = (None, None, None)
     ) -> "DualInstance":
-        kind: Any = FINETUNED if self.setting == "ft" else "loglikelihood"
-        pair, count = (request.context, request.continuation), request.continuation_tokens
+        kind: Any = FINETUNED if self.experiment.setting == "ft" else "loglikelihood"
         return DualInstance(
-            kind, doc, pair, index, metadata, continuation_tokens=count, request=request, run=self
+            kind, doc, request.arguments, index, metadata, request=request, run=self
         )
-
-
-@dataclass(frozen=True, slots=True)
-class DualRequest(Request):
-    """Our adapters score these tokens, which tokenising the two strings may not give."""
-
-    seed: int
-    before: Tokens = field(compare=False)
-    question: Question = field(compare=False)
-    option: int
-
-
-def dual_requests(question: Question, before: Span, seed: int) -> list[DualRequest]:
-    """One for each option."""
-    context, length = before.text + question.example.input, len(before.tokens + question.input)
-    options = enumerate(zip(question.example.options, map(len, question.options), strict=True))
-    return [
-        DualRequest(context, f" {text}", size, length + size, seed, before.tokens, question, i)
-        for i, (text, size) in options
-    ]
 
 
 @dataclass(kw_only=True)
 class DualInstance(IclInstance):
+    """A request of an `icl_dual_*` task, which our back ends score by its tokens."""
+
     request: DualRequest
     run: DualRun = field(repr=False)
 
     @property
     def tokens(self) -> tuple[list[int], list[int]]:
-        """Of the context and of the continuation."""
-        request, question = self.request, self.request.question
-        return [*request.before, *question.input], list(question.options[request.option])
+        return self.request.tokens

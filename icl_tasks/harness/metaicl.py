@@ -3,22 +3,20 @@
 Tasks and the `metaicl` adapter both read the model's arguments through this module.
 """
 
-import logging
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.errors import IclError, did_you_mean, warn_once
 from icl_tasks.harness.catalogue import CUSTOM, TaskId
-from icl_tasks.protocol.layout import Method
+from icl_tasks.protocol.layout import Direction
 
 BASE_MODEL = "gpt2-large"
 DEFAULT_SETTING = "hr_to_lr"
 
-SCORING: Mapping[str, Method] = {
+SCORING: Mapping[str, Direction] = {
     "metaicl": "direct",
     "channel-metaicl": "channel",
     "multitask-zero": "direct",
@@ -56,12 +54,10 @@ SHARED_TEXT = (
 
 _SUFFIXES = (".pt", ".pth", ".bin")
 
-_log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`name` is a published name or a path. What nothing says about a file is None."""
+    """A MetaICL checkpoint, by published name or path. What nothing says about it is None."""
 
     name: str
     method: str | None
@@ -88,7 +84,7 @@ class Checkpoint:
     def record(self, task: TaskId) -> dict[str, Any]:
         """What the results say about this checkpoint on `task`. None means unknown."""
         overlap = self.overlap(task.dataset)
-        matches = None if self.method is None else SCORING[self.method] == task.method
+        matches = None if self.method is None else SCORING[self.method] == task.scorer.direction
         return self.describe() | {
             "metaicl_scoring_matches": matches,
             "metaicl_training_overlap": None if overlap is None else bool(overlap),
@@ -97,7 +93,7 @@ class Checkpoint:
 
 
 def parse_checkpoint(checkpoint: Any, method: Any = None, setting: Any = None) -> Checkpoint:
-    """The arguments are the `metaicl` model's."""
+    """Reads and checks the `metaicl` model's arguments."""
     if not _is_ours(checkpoint):
         fault = "metaicl needs a checkpoint."
         if checkpoint is not None:
@@ -137,27 +133,28 @@ def with_base_model(metadata: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def warn_of_misuse(checkpoint: Checkpoint, task: TaskId, separator: str = "newline") -> None:
-    """Each warning is given once a process."""
+    """Warns where a checkpoint's score on the task would mislead."""
     name = checkpoint.name
-    if checkpoint.method and (scoring := SCORING[checkpoint.method]) != task.method:
-        _warn_once(
+    if checkpoint.method and (scoring := SCORING[checkpoint.method]) != task.scorer.direction:
+        fix = "" if task.setting else f" The task for it is {replace(task, method=scoring).name}."
+        warn_once(
             f"The checkpoint {name} was trained for {scoring} scoring, and {task.name} uses "
-            f"{task.method} scoring. The task for it is {replace(task, method=scoring).name}."
+            f"{task.method} scoring.{fix}"
         )
     if overlap := checkpoint.overlap(task.dataset):
         shared = f"{' and '.join(overlap)}, with which {task.dataset} shares text"
-        _warn_once(
+        warn_once(
             f"The checkpoint {name} ({checkpoint.setting}) was trained on "
             f"{task.dataset if task.dataset in overlap else shared}. "
             f"Its score on {task.name} is not a held-out result."
         )
     if checkpoint.setting is None:
-        _warn_once(
+        warn_once(
             f"Nothing says what {name} was trained on, so its scores may not be held-out results. "
             "If it is a published checkpoint, add method= and setting= to --model_args."
         )
     if separator != "newline":
-        _warn_once(
+        warn_once(
             "The MetaICL checkpoints were trained with newlines between examples, and this run "
             f"has icl_separator={separator}. Leave it unset to match their training."
         )
@@ -181,8 +178,3 @@ def _said_by_path(name: str) -> tuple[str, str] | None:
         case (*_, method, setting, "model.pt") if method in SCORING and setting in TRAINED_ON:
             return method, setting
     return None
-
-
-@cache
-def _warn_once(message: str) -> None:
-    _log.warning(message)

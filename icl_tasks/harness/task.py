@@ -7,7 +7,6 @@ A document is one evaluation example, and its requests are seeds by options. So 
 import hashlib
 import itertools
 import json
-import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,27 +19,26 @@ from lm_eval.filters import build_filter_ensemble
 from tqdm import tqdm
 
 from icl_tasks.errors import IclError
-from icl_tasks.harness.aggregation import HIGHER_IS_BETTER, Scoreboard
-from icl_tasks.harness.catalogue import VERSION, DualId, TaskId, find_task
-from icl_tasks.harness.dual_setup import DualSetup, set_up_dual
-from icl_tasks.harness.instance import Ask, DualInstance, IclInstance
-from icl_tasks.harness.setup import Flags, Setup, set_up
+from icl_tasks.harness.aggregation import Scoreboard
+from icl_tasks.harness.catalogue import VERSION, find_task
+from icl_tasks.harness.experiments import Flags
+from icl_tasks.harness.instance import DualRun, IclInstance
+from icl_tasks.harness.setup import Setup, set_up
+from icl_tasks.protocol.dual import DualExperiment
 from icl_tasks.protocol.experiment import Trial
-from icl_tasks.protocol.prediction import judge
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.tokens import Request
 
 Doc = dict[str, Any]
-AnySetup = Setup | DualSetup
 
 _CONFIG_KEYS = {"task", "class", "base_task", "task_alias", "num_fewshot", "metadata"}
 
 
 class IclTask(Task):
-    """`config["base_task"]`, or else `config["task"]`, is a name from the catalogue."""
+    """One of our tasks: the one that `config["base_task"]`, or else `config["task"]`, names."""
 
     VERSION = VERSION
-    OUTPUT_TYPE = "loglikelihood"
+    OUTPUT_TYPE: Any = "loglikelihood"
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         # Task.__init__ is not called: it mishandles `config` and warns about generation.
@@ -52,40 +50,42 @@ class IclTask(Task):
         self._id = find_task(config.get("base_task", config["task"]))
         self._metadata = dict(config.get("metadata") or {})
         parse_settings(self._metadata)  # a typo should fail before anything is downloaded
+        self.OUTPUT_TYPE = self._id.scorer.request_type
         k = self._id.default_k
         self._config = TaskConfig(
             task=config["task"],
             task_alias=config.get("task_alias"),
-            output_type="loglikelihood",
+            output_type="loglikelihood",  # for another type, it would warn and add defaults
             num_fewshot=config.get("num_fewshot", k) if k else 0,
         )
+        self._config.output_type = self.OUTPUT_TYPE
         self._filters = [build_filter_ensemble("none", [("take_first", None)])]
         self._instances = []
         self._flags = Flags()
         self._samples: list[int] | None = None
-        self._prepared: tuple[AnySetup, list[Doc]] | None = None
-        self._ask: Ask | None = None
+        self._prepared: tuple[Setup, list[Doc]] | None = None
+        self._run: DualRun | None = None
         self._sent: dict[int, tuple[list[Trial], list[Request]]] = {}
-        self._content_free: dict[Request, float] = {}
+        self._content_free: dict[Request, Any] = {}
 
     def set_fewshot_seed(self, seed: int | None = None) -> None:
         self._flags = replace(self._flags, seed=None if seed == DEFAULT_OTHER_SEED else seed)
 
-    def _prepare(self) -> tuple[AnySetup, list[Doc]]:
-        """Made on demand, since the flags arrive after construction and may change."""
+    def _prepare(self) -> tuple[Setup, list[Doc]]:
+        """Sets the task up on demand, since the flags arrive after construction and may change."""
         k = self.config.num_fewshot
         flags = replace(self._flags, k=self._id.default_k if k is None else k)
         if self._prepared is None or self._prepared[0].flags != flags:
-            setup = set_up_any(self._id, self._metadata, flags)
+            setup = set_up(self._id, self._metadata, flags)
             docs = [
                 {"index": i, "input": q.input, "options": q.options, "answer": q.answer}
                 for i, q in enumerate(setup.experiment.queries)
             ]
-            self._prepared, self._ask = (setup, docs), None
+            self._prepared, self._run = (setup, docs), _dual_run(setup, range(len(docs)))
         return self._prepared
 
     @property
-    def setup(self) -> AnySetup:
+    def setup(self) -> Setup:
         return self._prepare()[0]
 
     def test_docs(self) -> list[Doc]:
@@ -99,17 +99,22 @@ class IclTask(Task):
         world_size: int = 1,
         samples: list[int] | None = None,
     ) -> Iterator[tuple[int, Doc]]:
-        """As the harness's, but in the order of `samples`, from which it logs each `doc_id`."""
+        """Gives copies of the selected documents, so that `doc_hash` leaves out their outcomes."""
+        copies = map(dict, self._selected(limit, samples))
+        return itertools.islice(enumerate(copies), rank, None, world_size)
+
+    def _selected(self, limit: int | None, samples: list[int] | None) -> list[Doc]:
+        """The documents in the order of `samples`, from which the harness logs each `doc_id`."""
         docs = self.test_docs()
         if limit is not None and limit <= 0:
             raise IclError(
                 f"--limit selects no example of {self.task_name}. Give a positive count, or a "
                 "fraction between 0 and 1."
             )
-        if samples is not None:
-            _check_samples(samples, len(docs), self.task_name)
-            docs, limit = [docs[i] for i in samples], None
-        return itertools.islice(enumerate(docs), rank, int(limit) if limit else None, world_size)
+        if samples is None:
+            return docs[: int(limit) if limit else None]
+        _check_samples(samples, len(docs), self.task_name)
+        return [docs[i] for i in samples]
 
     def build_all_requests(
         self,
@@ -124,7 +129,7 @@ class IclTask(Task):
         fewshot_as_multiturn: bool = False,
         **_unused: Any,
     ) -> None:
-        """Never uses `--cache_requests`, whose key leaves out the seed and the settings."""
+        """Builds the requests afresh: the key of `--cache_requests` lacks seed and settings."""
         if apply_chat_template and chat_template is None:
             raise IclError("This back end has no chat template. Leave out --apply_chat_template.")
         self._flags = replace(
@@ -133,11 +138,11 @@ class IclTask(Task):
             chat_template=chat_template if apply_chat_template else None,
             multiturn=bool(fewshot_as_multiturn) or not apply_chat_template,
         )
-        selected = list(self.doc_iterator(limit=limit, samples=samples))
+        selected = list(enumerate(self._selected(limit, samples)))
         self._check_enough(len(selected), world_size)
         docs, self._samples = selected[rank::world_size], samples
         self._sent, self._content_free = {}, {}
-        self._ask = self.setup.asker([doc["index"] for _, doc in selected])
+        self._run = _dual_run(self.setup, [doc["index"] for _, doc in selected])
         self._instances = [
             request
             for doc_id, doc in tqdm(docs, desc=f"Building {self.task_name}", disable=rank != 0)
@@ -145,7 +150,7 @@ class IclTask(Task):
         ]
 
     def _check_enough(self, count: int, world_size: int) -> None:
-        """Counts the examples of all processes, so that they all fail alike."""
+        """Refuses too few examples. `count` is of all processes, so that they all fail alike."""
         if count < world_size:
             raise IclError(
                 f"{self.task_name} has fewer selected examples ({count}) than processes "
@@ -160,28 +165,32 @@ class IclTask(Task):
 
     def construct_requests(self, doc: Doc, ctx: str = "", **kwargs: Any) -> list[IclInstance]:
         trials = self.setup.trials(self.setup.experiment.queries[doc["index"]])
-        own = [request for trial in trials for request in trial.prompt.requests]
-        blanks = [r for trial in trials for prompt in trial.content_free for r in prompt.requests]
+        own = [request for trial in trials for request in trial.requests]
+        blanks = [r for t in trials for prompt in t.prompt.content_free for r in prompt.requests]
         # The harness's prompt_hash sees only the first request. This puts them all in doc_hash.
-        pairs = json.dumps([(request.context, request.continuation) for request in own + blanks])
-        doc["requests_sha256"] = hashlib.sha256(pairs.encode()).hexdigest()
-        # A content-free request goes with the first document that needs it. NaN holds its place.
-        new = {request: math.nan for request in blanks if request not in self._content_free}
+        arguments = json.dumps([request.arguments for request in own + blanks])
+        doc["requests_sha256"] = hashlib.sha256(arguments.encode()).hexdigest()
+        # A content-free request goes with the first document that needs it.
+        new = dict.fromkeys(request for request in blanks if request not in self._content_free)
         self._content_free |= new
         self._sent[doc["index"]] = (trials, [*own, *new])
         metadata = kwargs.get("metadata", (self.task_name, doc["index"], 1))
-        ask = self._ask or self.setup.asker([doc["index"]])
-        return [ask(r, doc, index, metadata) for index, r in enumerate([*own, *new])]
+        return [self._instance(r, doc, index, metadata) for index, r in enumerate([*own, *new])]
 
-    def process_results(self, doc: Doc, results: Sequence[Sequence[float]]) -> dict[str, Any]:
+    def _instance(self, request: Request, doc: Doc, index: int, metadata: Any) -> IclInstance:
+        if self._run:
+            return self._run.instance(request, doc, index, metadata)
+        kind = self.OUTPUT_TYPE
+        return IclInstance(kind, doc, request.arguments, index, metadata, request=request)
+
+    def process_results(self, doc: Doc, results: Sequence[Any]) -> dict[str, Any]:
         trials, requests = self._sent[doc["index"]]
-        found = {r: float(total) for r, (total, *_) in zip(requests, results, strict=True)}
-        self._content_free |= {r: total for r, total in found.items() if r in self._content_free}
-        known = ChainMap(found, self._content_free)
-        verdicts = [judge(trial, known, self.setup.settings.score) for trial in trials]
-        values = self._scoreboard().document_values(trials, verdicts)
-        first = self._instances[0] if self._instances else None
-        rate = first.run.searched_rate if isinstance(first, DualInstance) else None
+        replies = dict(zip(requests, results, strict=True))
+        self._content_free |= {r: reply for r, reply in replies.items() if r in self._content_free}
+        outcomes = [trial.judge(ChainMap(replies, self._content_free)) for trial in trials]
+        doc["outcomes"] = [vars(outcome) for outcome in outcomes]
+        values = self._scoreboard().document_values(trials, outcomes)
+        rate = self._run and self._run.searched_rate
         return values | ({} if rate is None else {"ft_lr": rate})
 
     def aggregation(self) -> Mapping[str, Callable[[Any], float | str]]:
@@ -189,18 +198,20 @@ class IclTask(Task):
 
     def _scoreboard(self) -> Scoreboard:
         return Scoreboard(
+            self._id.scorer.measures,
             classification=self.setup.experiment.dataset.classification,
-            several_seeds=len(self.setup.seeds) > 1,
+            several_seeds=len(self.setup.experiment.seeds) > 1,
             batch_calibration=self.setup.settings.calibration == "batch",
         )
 
     def higher_is_better(self) -> dict[str, bool]:
-        return dict(HIGHER_IS_BETTER)
+        measures = self._id.scorer.measures.items()
+        return {"acc": True, "macro_f1": True} | {name: m.higher_is_better for name, m in measures}
 
     def dump_config(self) -> dict[str, Any]:
-        """Our record replaces the metadata, which may hold keys and whole models."""
+        """The configuration, with our record in place of the metadata, which may hold keys."""
         kept = {key: self.config[key] for key in ("task", "task_alias", "output_type")}
-        record = {"version": self.VERSION, **self.setup.record()}
+        record = self.setup.record.written()
         if self._samples:
             chosen = json.dumps(sorted(self._samples))
             record["samples_sha256"] = hashlib.sha256(chosen.encode()).hexdigest()
@@ -226,10 +237,15 @@ class IclTask(Task):
         return True
 
 
-def set_up_any(task: TaskId | DualId, metadata: Mapping[str, Any], flags: Flags) -> AnySetup:
-    if isinstance(task, DualId):
-        return set_up_dual(task, metadata, flags)
-    return set_up(task, metadata, flags)
+def _dual_run(setup: Setup, examples: Sequence[int]) -> DualRun | None:
+    """Describes a dual task to the back end, which may finetune for it or log it."""
+    if not isinstance(experiment := setup.experiment, DualExperiment):
+        return None
+    rates = setup.settings.ft_lr if experiment.setting == "ft" else ()
+    record = setup.record.portable()
+    record = {"task_version": record.pop("version"), **record}  # a log has a version of its own
+    descent = setup.settings.ft_method
+    return DualRun(setup.task.dataset, experiment, rates, descent, tuple(sorted(examples)), record)
 
 
 def _check_samples(samples: Sequence[int], size: int, task_name: str) -> None:

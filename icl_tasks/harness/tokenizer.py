@@ -71,7 +71,7 @@ class HarnessTokenizer:
         return Span(self._bos, (self._tokenizer.convert_tokens_to_ids(self._bos),))
 
     def newline(self) -> Span:
-        """As it is after a word, since SentencePiece puts a space before a lone one."""
+        """The newline as it is after a word, since SentencePiece puts a space before a lone one."""
         word, whole = (self.encode(text, special=False) for text in ("a", "a\n"))
         if whole[: len(word)] != word or len(whole) == len(word):
             raise IclError(
@@ -98,7 +98,7 @@ class HarnessTokenizer:
         return int(min(spans[count - 1][1], spans[count][0])) if count else 0
 
     def render_chat(self, messages: Messages, add_generation_prompt: bool, **variables: Any) -> str:
-        """For `icl-eval show`. In a run, the back end renders its own template."""
+        """Applies the chat template where no back end is loaded, as in `icl-eval show`."""
         return str(
             self._tokenizer.apply_chat_template(
                 messages,
@@ -115,7 +115,7 @@ class HarnessTokenizer:
 
 @lru_cache(maxsize=4)
 def _encoder(tokenizer: Any, _state: tuple[int, ...], special: bool) -> Encode:
-    """One for all tasks, so that what it remembers does not grow with their number."""
+    """The encoder that all tasks share, so that its memory does not grow with their number."""
     encode = partial(tokenizer.encode, add_special_tokens=special, verbose=False)
     return piecewise(tokenizer, encode)
 
@@ -137,7 +137,7 @@ class ModelView:
 
 
 def view_model(metadata: Mapping[str, Any]) -> ModelView:
-    """`metadata` holds the model's arguments, overlaid with `--metadata`."""
+    """Finds the tokenizer and the window in the model's arguments, overlaid with `--metadata`."""
     from transformers.models.auto import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING as SEQ2SEQ
 
     model = metadata.get("pretrained")
@@ -165,7 +165,7 @@ def view_model(metadata: Mapping[str, Any]) -> ModelView:
 
 
 def _add_bos_token(metadata: Mapping[str, Any]) -> bool | None:
-    """With the back end's default filled in. None leaves it to the tokenizer."""
+    """Whether the back end adds BOS, or would by default. None leaves it to the tokenizer."""
     stated: bool | None = metadata.get("add_bos_token")
     if "base_url" in metadata:
         return bool(stated)
@@ -187,7 +187,7 @@ def _loading_arguments(metadata: Mapping[str, Any]) -> Arguments:
 
 
 def find_tokenizer(source: Any, metadata: Mapping[str, Any]) -> Any:
-    """`source` is a tokenizer, or the name or folder of one."""
+    """Loads the tokenizer that `source` names, unless it is one already."""
     if not source:
         raise IclError(f"The icl tasks count tokens, and no tokenizer was found. {_NAME_ONE}")
     if hasattr(source, "name_or_path"):
@@ -208,7 +208,7 @@ def find_tokenizer(source: Any, metadata: Mapping[str, Any]) -> Any:
 
 
 def _stamp(name: str, loading: Arguments) -> Stamp:
-    """Changes when a local folder is overwritten, as a training loop does with its checkpoint."""
+    """A cache key that changes when a folder is overwritten, as a training loop does."""
     if not name or not Path(name).is_dir():
         return frozenset()
     files = [*Path(name).glob("*"), *Path(name, str(dict(loading).get("subfolder", ""))).glob("*")]

@@ -1,17 +1,17 @@
 """Two corrections for a model's bias towards some labels. For direct classification."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import log_softmax, logsumexp
+
+from icl_tasks.protocol.metrics import Values
 
 Calibration = Literal["none", "contextual", "batch"]
 
 CONTENT_FREE = ("N/A", "", "[MASK]")
-
-Values = NDArray[np.float64]
 
 
 def contextual(scores: Values, content_free_scores: Values) -> Values:
@@ -34,6 +34,7 @@ def levelled(totals: Values, row: int) -> Values:
     return shifted
 
 
-def batch(probabilities: Values) -> Values:
-    """Zhou et al. 2023: subtract each option's mean probability. A row is an example."""
-    return np.asarray(probabilities - probabilities.mean(axis=0))
+def batch(probabilities: Sequence[Sequence[float]]) -> list[int]:
+    """Zhou et al. 2023: subtract each option's mean probability, and choose each example's best."""
+    table = np.array(probabilities)
+    return list((table - table.mean(axis=0)).argmax(axis=1).tolist())

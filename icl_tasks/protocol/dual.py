@@ -7,16 +7,18 @@ settings. Ours: a rate is searched on pool rows, where the paper used its evalua
 import bisect
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Literal
 
 from numpy.random import RandomState, default_rng
 
 from icl_tasks.data.example import Dataset, Example
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.experiment import check_k
-from icl_tasks.protocol.tokens import Tokenizer
+from icl_tasks.protocol.experiment import Trial, check_k
+from icl_tasks.protocol.prompts import Prompt
+from icl_tasks.protocol.scorers import Reduction, most_likely
+from icl_tasks.protocol.tokens import Request, Tokenizer
 from icl_tasks.protocol.variants import Draw, random_labels
 
 Setting = Literal["zsl", "icl", "ft"]
@@ -36,7 +38,7 @@ _HELD_OUT_SIZE = 128
 
 @dataclass(frozen=True)
 class Span:
-    """BOS or the separator. The text is empty if a back end adds the token by itself."""
+    """Some text and its tokens. The text of BOS is empty if a back end adds it by itself."""
 
     text: str
     tokens: Tokens
@@ -77,7 +79,7 @@ class Demonstrations:
 
     @cached_property
     def positions(self) -> list[int]:
-        """Of the demonstrations' own tokens in `in_context`: no BOS and no separator."""
+        """Where the demonstrations' own tokens are in `in_context`: no BOS and no separator."""
         positions: list[int] = []
         start = len(self.bos.tokens)
         for demo in self.demos:
@@ -86,13 +88,31 @@ class Demonstrations:
         return positions
 
 
+@dataclass(frozen=True, slots=True)
+class DualRequest(Request):
+    """A request with its tokens, which tokenising its two strings may not give."""
+
+    seed: int
+    before: Tokens = field(compare=False)
+    question: Question = field(compare=False)
+    option: int
+
+    @property
+    def tokens(self) -> tuple[list[int], list[int]]:
+        """The context's tokens, and the continuation's."""
+        return [*self.before, *self.question.input], list(self.question.options[self.option])
+
+
 @dataclass(frozen=True)
 class DualExperiment:
-    """Everything that decides the tokens of the three settings."""
+    """Everything that decides the tokens and the predictions of one of the three settings."""
 
     dataset: Dataset
+    setting: Setting
     k: int
+    seeds: tuple[int, ...]
     labels: DemoLabels
+    reduction: Reduction
     tokenizer: Tokenizer
     bos: Span
     separator: Span
@@ -111,6 +131,40 @@ class DualExperiment:
     def queries(self) -> list[Example]:
         return _shuffled(self.dataset.evaluation, _EVALUATION_SEED)[:_EVALUATION_SIZE]
 
+    @cached_property
+    def demonstrations(self) -> dict[int, Demonstrations]:
+        """Each seed's demonstrations. `zsl` has one seed, with none."""
+        return {seed: self._draw(seed) for seed in self.seeds}
+
+    def trial(self, query: Example, seed: int) -> Trial:
+        """Puts a query after the demonstrations in `icl`, and after BOS alone in `zsl` and `ft`."""
+        drawn = self.demonstrations[seed]
+        requests = self.requests(query, seed)
+        demos = [demo.example for demo in drawn.demos]
+        prompt = Prompt(requests, len(demos))
+        judge = partial(most_likely, query, prompt, self.reduction)
+        return Trial(seed, demos, demos, query, prompt, requests, judge)
+
+    def requests(self, query: Example, seed: int) -> list[DualRequest]:
+        """Makes one request for each option."""
+        before = self.demonstrations[seed].in_context if self.setting == "icl" else self.bos
+        question = self.question(query)
+        context, length = before.text + query.input, len(before.tokens + question.input)
+        options = enumerate(zip(query.options, map(len, question.options), strict=True))
+        return [
+            DualRequest(context, f" {text}", size, length + size, seed, before.tokens, question, i)
+            for i, (text, size) in options
+        ]
+
+    def text_gives_its_tokens(self) -> bool:
+        """Whether a back end that is sent a request's text finds the protocol's tokens in it."""
+        firsts = (self.requests(self.queries[0], seed)[0] for seed in self.seeds)
+        return all(
+            self.tokenizer.encode(r.context + r.continuation, special=True)
+            == tuple(itertools.chain(*r.tokens))
+            for r in firsts
+        )
+
     def question(self, example: Example) -> Question:
         tokens = self._encode(example.input)
         options = []
@@ -120,8 +174,8 @@ class DualExperiment:
             options.append(whole[len(tokens) :] if joined else self._encode(" " + option))
         return Question(example, tokens, tuple(options))
 
-    def demonstrations(self, seed: int) -> Demonstrations:
-        """The leading demonstrations that fit beside the longest query."""
+    def _draw(self, seed: int) -> Demonstrations:
+        """Draws the leading demonstrations that fit beside the longest query."""
         drawn: Sequence[Example] = _shuffled(self.dataset.pool, seed)[: self.k]
         if self.labels == "random":
             drawn = random_labels(drawn, Draw(RandomState(seed), self.dataset.label_shares))
@@ -136,18 +190,18 @@ class DualExperiment:
             )
         return Demonstrations(seed, demos[:kept], self.bos, self.separator)
 
-    def held_out(self, seed: int) -> list[Question]:
+    def held_out(self, seed: int) -> list[Example]:
         """The next pool rows that fit, and repeat no demonstration's input and no query's."""
         pool = _shuffled(self.dataset.pool, seed)
         taken = {example.input for example in (*pool[: self.k], *self.queries)}
         fresh = (self.question(example) for example in pool if example.input not in taken)
-        fitting = (q for q in fresh if len(self.bos.tokens) + q.length <= self.window)
-        if not (questions := list(itertools.islice(fitting, _HELD_OUT_SIZE))):
+        fitting = (q.example for q in fresh if len(self.bos.tokens) + q.length <= self.window)
+        if not (examples := list(itertools.islice(fitting, _HELD_OUT_SIZE))):
             raise IclError(
                 f"The pool of {self.dataset.name} has no rows beyond the {self.k} demonstrations "
                 "to search a learning rate on. Lower --num_fewshot, or give icl_ft_lr one rate."
             )
-        return questions
+        return examples
 
     @cached_property
     def _room(self) -> int:
@@ -159,5 +213,5 @@ class DualExperiment:
 
 
 def _shuffled(examples: Sequence[Example], seed: int) -> list[Example]:
-    """In the order of `datasets.Dataset.shuffle`."""
+    """Shuffles as `datasets.Dataset.shuffle` does."""
     return [examples[i] for i in default_rng(seed).permutation(len(examples))]

@@ -7,7 +7,7 @@ from typing import Literal
 from icl_tasks.data.example import Example
 from icl_tasks.protocol.tokens import Tokenizer, count_tokens
 
-Method = Literal["direct", "channel"]
+Direction = Literal["direct", "channel"]
 Separator = Literal["newline", "space"]
 
 BETWEEN_EXAMPLES = {"newline": "\n\n\n", "space": " "}
@@ -32,9 +32,9 @@ class Block:
 
 @dataclass(frozen=True)
 class Layout:
-    """Direct shows input then label; channel shows label then input."""
+    """Lays examples out. Direct shows input then label; channel shows label then input."""
 
-    method: Method
+    direction: Direction
     separator: Separator
     max_input_tokens: int | None
     tokenizer: Tokenizer
@@ -45,22 +45,22 @@ class Layout:
         return block
 
     def query(self, query: Example, *, first: bool) -> list[Block]:
-        """One block per option. Its back half is what the model is scored on."""
+        """Lays the query out once for each option. The back half is what is scored."""
         # A content-free query has no answer, and is spaced like a real one even if it is empty.
         joint = self._joint(bool(query.input) or not query.answer, any(query.options), first)
         return self._blocks(query.input, joint, query.options, first)
 
     def _blocks(self, text: str, joint: str, labels: Sequence[str], first: bool) -> list[Block]:
         lead = "" if first else BETWEEN_EXAMPLES[self.separator]
-        if self.method == "direct":
+        if self.direction == "direct":
             shown = self._capped(lead, text, [joint + label for label in labels])
             return [Block(lead, shown, joint, label, shown != text) for label in labels]
         shown = self._capped(joint, text, [lead + label for label in labels])
         return [Block(lead, label, joint, shown, shown != text) for label in labels]
 
     def _joint(self, has_input: bool, has_label: bool, first: bool) -> str:
-        """An empty half takes its newline with it, but for one case. All this is the paper's."""
-        opens_the_prompt = first and self.method == "direct" and not has_input
+        """What joins the halves. As in the paper, an empty half mostly takes its newline along."""
+        opens_the_prompt = first and self.direction == "direct" and not has_input
         if self.separator == "newline" and not (has_input and has_label) and not opens_the_prompt:
             return ""
         return _BETWEEN_HALVES[self.separator]

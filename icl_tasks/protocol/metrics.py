@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 Labels = NDArray[Any]
 Values = NDArray[np.float64]
 
+SUFFIXES = {"": "mean", "_stderr": "stderr", "_sd": "sd"}
+"""What follows a metric's name in the results, for each field of its `Estimate`."""
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -34,7 +37,7 @@ class Spread:
     """The degrees of freedom of `from_examples`."""
 
     def variance_parts(self) -> tuple[float, float] | None:
-        """From seeds and from examples. With one seed, their sum is conditional on that seed."""
+        """The variance that comes from seeds, and that from examples. None with one example."""
         if self.from_examples is None:
             return None
         seeds = len(self.by_seed)
@@ -62,7 +65,7 @@ def jackknifed_f1(answers: Labels, predictions: Labels) -> tuple[Values, Values]
 
 
 def standard_error(table: Values) -> float | None:
-    """Of the table's mean. With one seed it is conditional on that seed."""
+    """The standard error of the table's mean. With one seed it holds for that seed."""
     parts = spread(table).variance_parts()
     return None if parts is None else math.sqrt(sum(parts))
 

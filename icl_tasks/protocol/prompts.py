@@ -10,6 +10,7 @@ from typing import Literal
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
+from icl_tasks.protocol.calibration import CONTENT_FREE
 from icl_tasks.protocol.frames import Frame
 from icl_tasks.protocol.layout import Block, Layout
 from icl_tasks.protocol.tokens import Request, Tokenizer, make_request
@@ -32,10 +33,18 @@ class Prompt:
     """A query's requests, in the order of its options, and the blocks that they were made of."""
 
     requests: Sequence[Request]
-    demos: Sequence[Block]
-    query: Sequence[Block]
     k_used: float
     """Whole demonstrations in a request: a mean over options, which a token cut treats apart."""
+    demos: Sequence[Block] = ()
+    query: Sequence[Block] = ()
+    """One block for each option. A prompt that was put together from tokens has no blocks."""
+    content_free: Sequence["Prompt"] = ()
+    """The same demonstrations before queries that say nothing, for contextual calibration."""
+
+    @property
+    def inputs_cut(self) -> int:
+        """How many of its inputs, the query's included, were cut to the cap on their length."""
+        return sum(block.input_cut for block in (*self.demos, *self.query[:1]))
 
     @property
     def length(self) -> int:
@@ -53,9 +62,10 @@ class Prompter:
         self._format = format
         self._block = cache(lambda i, first: format.layout.demonstration(demos[i], first=first))
         self._last_fit = min(len(demos), 32)  # where the next search starts
+        self._blanks: dict[int, list[Prompt]] = {}
 
     def prompt(self, query: Example, at_most: int | None = None) -> Prompt:
-        """With the last `at_most` demonstrations, by default all, less those that do not fit."""
+        """Puts the last `at_most` demonstrations, by default all, before the query, as fit."""
         k = len(self.demos) if at_most is None else at_most
         window, overflow = self._format.window, self._format.overflow
         with_last = cache(lambda count: self._with_last(count, query))
@@ -79,12 +89,19 @@ class Prompter:
         most = _largest(lambda n: min(r.length for r in with_last(n).requests) <= window, kept, k)
         return _cut_from_left(with_last(min(most + 2, k)), window, self._format.layout.tokenizer)
 
+    def blanks(self, options: tuple[str, ...], shown: int) -> list[Prompt]:
+        """The content-free queries of a classification, after `shown` demonstrations."""
+        if shown not in self._blanks:
+            queries = (Example(text, options, "") for text in CONTENT_FREE)
+            self._blanks[shown] = [self.prompt(query, shown) for query in queries]
+        return self._blanks[shown]
+
     def _with_last(self, count: int, query: Example) -> Prompt:
         layout, start = self._format.layout, len(self.demos) - count
         demos = [self._block(i, i == start) for i in range(start, len(self.demos))]
         options = layout.query(query, first=not count)
         pairs = self._format.frame.join(demos, options)
-        return Prompt([make_request(*p, layout.tokenizer) for p in pairs], demos, options, count)
+        return Prompt([make_request(*p, layout.tokenizer) for p in pairs], count, demos, options)
 
 
 def _largest(fits: Callable[[int], bool], guess: int, limit: int) -> int:
@@ -103,7 +120,7 @@ def _cut_from_left(prompt: Prompt, window: int, tokenizer: Tokenizer) -> Prompt:
     cuts = [_cut_request(request, window, tokenizer) for request in prompt.requests]
     k_used = fmean(sum(start >= lost for start in starts) for _, lost in cuts)
     first_seen = bisect.bisect_right(starts, min(lost for _, lost in cuts)) - 1
-    return Prompt([request for request, _ in cuts], prompt.demos[first_seen:], prompt.query, k_used)
+    return Prompt([request for request, _ in cuts], k_used, prompt.demos[first_seen:], prompt.query)
 
 
 def _cut_request(request: Request, window: int, tokenizer: Tokenizer) -> tuple[Request, int]:

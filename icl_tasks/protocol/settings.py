@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from enum import Enum, auto
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,12 +20,39 @@ from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.calibration import Calibration
 from icl_tasks.protocol.dual import DEFAULT_RATE, SEARCHED_RATES, DemoLabels, Descent
 from icl_tasks.protocol.layout import Separator
-from icl_tasks.protocol.prediction import Score
 from icl_tasks.protocol.prompts import Overflow
+from icl_tasks.protocol.scorers import Reduction
+from icl_tasks.protocol.selectors import SELECTORS
 
 PREFIX = "icl_"
-CUSTOM_ONLY = {"data", "eval_data", "text_column", "label_column", "options_column"}
-DUAL_ONLY = {"dual_labels", "ft_lr", "ft_method"}
+
+# Any later setting is recorded only if it is not at its default, so stored results keep their key.
+_ALWAYS_RECORDED = {
+    *("seeds", "separator", "score", "overflow", "max_length", "max_input_tokens", "calibration"),
+    *("ood_corpus", "data_dir", "data", "eval_data", "text_column", "label_column"),
+    *("options_column", "dual_labels", "ft_lr", "ft_method"),
+}
+
+
+class Role(Enum):
+    """Where a setting, or another field of a task's record, counts.
+
+    A stored result is reused only if the fields of the first four roles are unchanged. Two results
+    are compared only if those of the first two are equal.
+    """
+
+    TASK = auto()
+    """Which task, on which data."""
+    SETTING = auto()
+    """A condition that a whole study can share. This is the default."""
+    MODEL = auto()
+    """Belongs to the model, as its tokenizer does."""
+    READING = auto()
+    """How a file was read. The hashes of its rows stand for this in a comparison."""
+    PATH = auto()
+    """Where the dataset lay."""
+    NOTE = auto()
+    """Describes what another field decides."""
 
 
 def _listed(value: object) -> object:
@@ -35,6 +63,12 @@ def _distinct(values: tuple[float, ...]) -> tuple[float, ...]:
     if not values or len(set(values)) < len(values):
         raise ValueError("empty or repeated")
     return values
+
+
+def _selector(name: str) -> str:
+    if name not in SELECTORS:
+        raise ValueError("no such row")
+    return name
 
 
 def _rates(value: object) -> object:
@@ -62,7 +96,7 @@ def _not_empty(value: object) -> object:
 
 
 def _as_text(value: object) -> object:
-    """The command line reads a column called 2024 as a number, and Python users pass paths."""
+    """Turns a path into text, and a name such as 2024, which arrives as a number."""
     return str(value) if type(value) is int or isinstance(value, Path) else value
 
 
@@ -81,32 +115,48 @@ _Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 
 
 class Settings(BaseModel):
-    """Each field is the key `icl_<field>`. Its description completes "must be" in an error."""
+    """The settings, each the key `icl_<field>`. A description completes "must be" in an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     seeds: _Seeds | None = Field(
         None, description="an integer from 0 to 2**32 - 1, or a list of distinct ones like [13,21]"
     )
+    select: Annotated[str, AfterValidator(_selector)] = Field(
+        "random", description=" or ".join(SELECTORS)
+    )
     separator: Separator = Field("newline", description="newline or space")
-    score: Score = Field("mean", description="mean or sum")
+    score: Reduction = Field("mean", description="mean or sum")
     overflow: Overflow = Field("drop", description="drop, tokens or error")
-    max_length: _Count | None = Field(None, description="a positive whole number of tokens")
+    max_length: Annotated[_Count | None, Role.MODEL] = Field(
+        None, description="a positive whole number of tokens"
+    )
     max_input_tokens: Annotated[_Count | None, BeforeValidator(_none_if_spelt_out)] = Field(
         254, description="a positive whole number of tokens, or none"
     )
     calibration: Annotated[Calibration, BeforeValidator(_spelt_out)] = Field(
         "none", description="none, contextual or batch"
     )
-    ood_corpus: _Path | None = Field(None, description="the path of a text file")
-    data_dir: _Path | None = Field(
+    ood_corpus: Annotated[_Path | None, Role.NOTE] = Field(
+        None, description="the path of a text file"
+    )
+    data_dir: Annotated[_Path | None, Role.PATH] = Field(
         default_factory=_data_dir_of_environment, description="the path of a folder"
     )
-    data: _Name | None = Field(None, description="the path of a file, or a Hub id")
-    eval_data: _Name | None = Field(None, description="the path of a file, or a Hub id")
-    text_column: _Name | None = Field(None, description="a column's name")
-    label_column: _Name | None = Field(None, description="a column's name")
-    options_column: _Name | None = Field(None, description="a column's name")
+    data: Annotated[_Name | None, Role.PATH] = Field(
+        None, description="the path of a file, or a Hub id"
+    )
+    eval_data: Annotated[_Name | None, Role.PATH] = Field(
+        None, description="the path of a file, or a Hub id"
+    )
+    text_column: Annotated[_Name | None, Role.READING] = Field(None, description="a column's name")
+    label_column: Annotated[_Name | None, Role.READING] = Field(None, description="a column's name")
+    options_column: Annotated[_Name | None, Role.READING] = Field(
+        None, description="a column's name"
+    )
+    encoding: Annotated[_Name | None, Role.NOTE] = Field(
+        None, description="the name of an encoding, such as cp1251"
+    )
     dual_labels: DemoLabels = Field("gold", description="gold or random")
     ft_lr: _Rates = Field(
         (DEFAULT_RATE,), description="a rate of 0 or more, a list of distinct ones, or search"
@@ -114,8 +164,9 @@ class Settings(BaseModel):
     ft_method: Descent = Field("plain", description="plain or layer_causal")
 
     def record(self, leaving_out: set[str], **filled_in: Any) -> dict[str, Any]:
-        """As the results show them."""
-        values = self.model_copy(update=filled_in).model_dump(mode="json", exclude=leaving_out)
+        """The settings as a task's record holds them."""
+        recorded = (_ALWAYS_RECORDED | self.model_dump(exclude_defaults=True).keys()) - leaving_out
+        values = self.model_copy(update=filled_in).model_dump(mode="json", include=recorded)
         return {PREFIX + name: value for name, value in values.items()}
 
 

@@ -1,7 +1,7 @@
 """Splits a prompt into context and continuation, at a place where the harness keeps it whole."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 
 class Tokenizer(Protocol):
@@ -26,6 +26,11 @@ class Request:
     continuation: str
     continuation_tokens: int
     length: int
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """What the back end is sent."""
+        return self.context, self.continuation
 
 
 def count_tokens(text: str, tokenizer: Tokenizer) -> int:

@@ -7,16 +7,14 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from pydantic import BaseModel, FiniteFloat, ValidationError
-
 from icl_tasks.analysis.effects import CHANCE, ScoreTable, average
 from icl_tasks.analysis.intervals import Interval, Metric, score_table
 from icl_tasks.analysis.one_class import ONE_CLASS_SHARE, answers_one_class, in_top_class
 from icl_tasks.data.example import Kind
-from icl_tasks.errors import IclError
 from icl_tasks.protocol.variants import VARIANTS, Variant
 from icl_tasks.report.names import printable
 from icl_tasks.results.comparable import WINDOW, settings_of, shown
+from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 
@@ -27,28 +25,6 @@ METRIC: Mapping[Kind, Metric] = {"classification": "macro_f1", "multiple_choice"
 SEEDS = "icl_seeds"
 
 _LONGEST_VALUE = 48
-
-
-class Record(BaseModel):
-    """What a report reads of a task's record."""
-
-    dataset: str
-    method: str = "direct"
-    variant: str | None = None
-    """None for the tasks of Dai et al., which have a `setting`."""
-    setting: str | None = None
-    icl_seeds: tuple[int, ...] = ()
-    classes: int | None = None
-    chance: dict[str, FiniteFloat] = {}
-    pool_sha256: str = ""
-    evaluation_sha256: str = ""
-    samples_sha256: str = ""
-    corpus_sha256: str = ""
-    template_sha256: str = ""
-    data_as_published: bool | None = None
-    metaicl_training_overlap: bool | None = False
-    """None where nothing says what a checkpoint was trained on."""
-    metaicl_scoring_matches: bool | None = None
 
 
 @dataclass(frozen=True, order=True)
@@ -122,11 +98,7 @@ class Run:
         stated = self.result.scores[metric]
         if self.result.predictions is None:
             return ScoreTable(stated)
-        table = score_table(self.result.predictions, metric)
-        if abs(table.mean() - stated) > 1e-6:
-            fault = f"its predictions give {metric} {table.mean():.4f}, not {stated:.4f}"
-            raise _damaged(self.result, fault)
-        return ScoreTable(stated, table)
+        return ScoreTable(stated, score_table(self.result.predictions, metric))
 
 
 def runs_of(results: Iterable[TaskResult]) -> list[Run]:
@@ -145,41 +117,21 @@ def settings_text(settings: SettingPairs) -> str:
 
 
 def _run(result: TaskResult) -> Run:
-    record = _checked(result)
+    record = result.record
     chosen, found = record.samples_sha256, result.predictions
     if not chosen and found and found.examples[-1] != result.example_count - 1:
         chosen = digest(list(found.examples))
     hashes = (record.pool_sha256, record.evaluation_sha256, chosen)
     corpus_or_template = record.corpus_sha256 or record.template_sha256
     subset = Subset(printable(record.dataset), result.example_count, hashes, corpus_or_template)
-    own = {key: result.record.get(key) for key in (WINDOW, "adds_special_tokens")}
-    own["chat_template_sha256"] = result.record.get("chat_template_sha256")
-    own["tokenizer"] = PurePath(str(result.record.get("tokenizer", ""))).name or None
+    own = {
+        WINDOW: record.icl_max_length,
+        "adds_special_tokens": record.adds_special_tokens,
+        "chat_template_sha256": record.chat_template_sha256,
+        "tokenizer": PurePath(record.tokenizer or "").name or None,
+    }
     name = printable(result.model)
     return Run(result, record, name, subset, _as_text(settings_of(result)), _as_text(own))
-
-
-def _checked(result: TaskResult) -> Record:
-    try:
-        record = Record.model_validate(result.record)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise _damaged(result, f"{first['loc'][0]} in its record: {first['msg']}") from None
-    # Without macro-F1, a classification task would be averaged with the multiple-choice ones.
-    for metric in ("acc", "macro_f1") if record.classes else ("acc",):
-        if metric not in result.scores:
-            raise _damaged(result, f"it has no {metric}")
-    if not (record.variant or record.setting):
-        raise _damaged(result, "its record names no variant")
-    if result.k < 0:
-        raise _damaged(result, f"its k is {result.k}")
-    if result.predictions and len(result.predictions.answers) != max(len(record.icl_seeds), 1):
-        raise _damaged(result, "its predictions do not have one row for each of its seeds")
-    return record
-
-
-def _damaged(result: TaskResult, fault: str) -> IclError:
-    return IclError(f"{result.source} is damaged: {fault}. Remove it, or run {result.task} again.")
 
 
 def _as_text(settings: Mapping[str, Any]) -> SettingPairs:

@@ -5,9 +5,11 @@ shows in `k_used`. Where the data was read from does not count, but its hashes d
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from icl_tasks.protocol.settings import Role
+from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 
 WINDOW = "icl_max_length"
@@ -15,32 +17,25 @@ WINDOW = "icl_max_length"
 
 K_USED_TOLERANCE = 0.05
 
-_OF_DATA = tuple(f"{x}_sha256" for x in ("pool", "evaluation", "samples", "corpus", "template"))
-_OF_PROMPT = ("version", "system_instruction", "fewshot_as_multiturn")
-_OF_TASK = ("dataset", "method", "variant", "setting")
-_WHEREABOUTS = {
-    "icl_data",
-    "icl_data_dir",
-    "icl_eval_data",
-    "icl_label_column",
-    "icl_ood_corpus",
-    "icl_options_column",
-    "icl_text_column",
-}
-
 
 def conditions(result: TaskResult) -> dict[str, Any]:
     """All that must be equal for two models' results to be compared. What is unset has no entry."""
-    task = _set_among((*_OF_TASK, *_OF_DATA), result.record)
+    task = _hashable(result.record.written(Role.TASK))
     return task | {"k": result.k, "examples": result.example_count} | settings_of(result)
 
 
 def settings_of(result: TaskResult) -> dict[str, Any]:
     """Those conditions that a whole study can share."""
-    record = result.record
-    keys = [key for key in record if key.startswith("icl_") and key not in {*_WHEREABOUTS, WINDOW}]
-    chat = {"chat_template": True} if "chat_template_sha256" in record else {}  # each has its own
-    return _set_among((*sorted(keys), *_OF_PROMPT), record) | chat
+    chat = {"chat_template": True} if result.record.chat_template_sha256 else {}  # each has its own
+    return _hashable(dict(sorted(result.record.written(Role.SETTING).items()))) | chat
+
+
+def name_scope(result: TaskResult) -> str:
+    """A key for the condition that a model's name belongs to."""
+    settings = settings_of(result)
+    # A task with no demonstrations records the first seed only, and must stay with the others.
+    first_seed = {"icl_seeds": settings.get("icl_seeds", ())[:1]}
+    return digest([settings | first_seed, result.record.icl_max_length])
 
 
 def differences(first: TaskResult, second: TaskResult) -> list[str]:
@@ -54,7 +49,7 @@ def differences(first: TaskResult, second: TaskResult) -> list[str]:
 
 def caveats(first: TaskResult, second: TaskResult) -> list[str]:
     """What does not bar a comparison, but may explain its outcome."""
-    found = contrast(*({WINDOW: result.record.get(WINDOW)} for result in (first, second)))
+    found = contrast(*({WINDOW: result.record.icl_max_length} for result in (first, second)))
     if unequal_k_used(first, second):
         found.append(
             f"k_used is {first.scores['k_used']:.1f} against {second.scores['k_used']:.1f}"
@@ -85,8 +80,8 @@ def shown(key: str, value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _set_among(keys: Iterable[str], record: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _frozen(record[key]) for key in keys if record.get(key) is not None}
+def _hashable(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _frozen(value) for key, value in fields.items() if value is not None}
 
 
 def _frozen(value: Any) -> Any:

@@ -33,7 +33,7 @@ _NOT_IN_NAME = {"base_url", "tokenizer_backend", "tokenized_requests", "header",
 def model_identity(
     back_end: str, arguments: Mapping[str, Any], weights: Mapping[str, str]
 ) -> dict[str, Any]:
-    """`weights` has a commit or a hash for each of the `WEIGHT_ARGUMENTS` where one is known."""
+    """All about a model that decides a score. `weights` has each known commit or hash."""
     deciding = {
         key: _normalised(key, value)
         for key, value in without_secrets(arguments).items()
@@ -47,7 +47,7 @@ def model_identity(
 
 
 def default_name(identity: Mapping[str, Any]) -> str:
-    """Such as `EleutherAI/pythia-160m@step1000+me/lora (dtype=float32)`."""
+    """Names a model, as in `EleutherAI/pythia-160m@step1000+me/lora (dtype=float32)`."""
     rest = dict(identity.get("arguments", {}))
     back_end = identity.get("back_end", "hf")
     named = [_short(rest.pop(key)) for key in ("pretrained", "model") if key in rest]
@@ -73,6 +73,6 @@ def _normalised(key: str, value: Any) -> Any:
 
 
 def _short(name: Any) -> str:
-    """A Hub id whole, and as much of a path."""
+    """Shortens a path to its last two parts, which leaves a Hub id whole."""
     path = PurePath(str(name))
     return "/".join([part for part in path.parts if part != path.anchor][-2:]) or str(name)

@@ -12,9 +12,9 @@ import yaml
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.results.identity import default_name, model_identity
-from icl_tasks.results.result import TaskResult
+from icl_tasks.results.result import TaskResult, check_whole
 from icl_tasks.results.samples import predictions_of, task_result
-from icl_tasks.results.store import Stored, check_predictions
+from icl_tasks.results.store import Stored
 
 LM_EVAL_NAME = re.compile(r".*_(\d{4}-\d\d-\d\dT[\d.-]+)\.json|results\.json")
 
@@ -22,7 +22,7 @@ _HASHES = {"pretrained": "model_sha", "peft": "peft_sha", "delta": "delta_sha"}
 
 
 def read_lm_eval(path: Path) -> list[Stored]:
-    """Without predictions."""
+    """Reads the scores of our tasks. `with_samples` adds their predictions."""
     with _named(path):
         output = json.loads(path.read_bytes())
         if path.name == "results.json" and not (isinstance(output, dict) and "configs" in output):
@@ -32,7 +32,12 @@ def read_lm_eval(path: Path) -> list[Stored]:
             return []
         identity = _identity(output["config"])
         model, finished = (default_name(identity), identity), float(output["date"])
-        return [Stored(task_result(output, task, model, path), finished) for task in tasks]
+        dtype = identity["arguments"].get("mixed_precision_dtype")
+        dtype = dtype or output["config"].get("model_dtype")
+        results = [task_result(output, task, model, path, dtype) for task in tasks]
+        for result in results:
+            check_whole(result)
+        return [Stored(result, finished) for result in results]
 
 
 def with_samples(result: TaskResult) -> TaskResult:
@@ -43,8 +48,8 @@ def with_samples(result: TaskResult) -> TaskResult:
         return result
     with _named(path), path.open(encoding="utf-8") as lines:
         samples = (json.loads(line) for line in lines if line.strip())
-        result = replace(result, predictions=predictions_of(samples))
-        check_predictions(result)
+        result = replace(result, predictions=predictions_of(samples, result.record))
+        check_whole(result)
     return result
 
 
@@ -57,7 +62,7 @@ def _named(path: Path) -> Iterator[None]:
 
 
 def _is_ours(config: Mapping[str, Any]) -> bool:
-    """By the record, since users can rename a task and others' names may start with `icl_`."""
+    """Knows our tasks by their record: users rename them, and others' may start with `icl_`."""
     record = config.get("metadata") or {}
     return "dataset" in record and "version" in record and bool({"variant", "setting"} & {*record})
 

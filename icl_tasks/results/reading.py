@@ -8,37 +8,48 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from icl_tasks.errors import IclError
+from icl_tasks.results.comparable import name_scope
 from icl_tasks.results.lm_eval_files import LM_EVAL_NAME, read_lm_eval, with_samples
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
-from icl_tasks.results.store import SUFFIX, Stored, deciding, read_file
+from icl_tasks.results.store import SUFFIX, Stored, read_file
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def read_results(folders: Iterable[Path | str]) -> list[TaskResult]:
-    """All results at any depth, sorted by model, task and k, and then oldest first.
+def read_results(folders: Iterable[Path | str], *, option_scores: bool = False) -> list[TaskResult]:
+    """Reads all results at any depth, sorted by model, task and k, and then oldest first.
 
     Of repeats of one run, the latest is kept. Runs with other settings or examples are all kept.
-    A name that stands for several models gets a `#hash` for each.
+    A name that stands for several models gets a `#hash` for each. Option scores take much memory,
+    so they are kept only if asked for.
     """
+
+    def lean(stored: Stored) -> Stored:
+        if option_scores or (found := stored.result.predictions) is None:
+            return stored
+        result = replace(stored.result, predictions=replace(found, option_scores=None))
+        return replace(stored, result=result)
+
     paths = sorted({p.resolve(): p for folder in folders for p in _files(Path(folder))}.values())
     faults: list[str] = []
-    ours = _each(read_file, [p for p in paths if p.name.endswith(SUFFIX)], faults)
+    ours = _each(
+        lambda p: lean(read_file(p)), [p for p in paths if p.name.endswith(SUFFIX)], faults
+    )
     files = _each(read_lm_eval, [p for p in paths if LM_EVAL_NAME.fullmatch(p.name)], faults)
-    plain = _each(_completed, [stored for file in files for stored in file], faults)
+    theirs = _each(lambda s: lean(_completed(s)), [s for file in files for s in file], faults)
     if faults:
         raise IclError(
             "These result files cannot be read. Remove them, or run their tasks again:\n"
             + "\n".join(f"  {fault}" for fault in faults)
         )
-    ours_by_age, plain_by_age = (
+    ours_by_age, theirs_by_age = (
         [stored.result for stored in sorted(found, key=lambda stored: stored.finished)]
-        for found in (ours, plain)
+        for found in (ours, theirs)
     )
     # Ours come last and so win, since they always have predictions.
-    results = [*_recognised(plain_by_age, ours_by_age), *ours_by_age]
+    results = [*_recognised(theirs_by_age, ours_by_age), *ours_by_age]
     latest = sorted({_run(result): place for place, result in enumerate(results)}.values())
     named = _named_apart([results[place] for place in latest])
     return sorted(named, key=lambda result: (result.model, result.task, result.k))
@@ -56,7 +67,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _is_read(folder: str) -> bool:
-    """Not `.git` and the like, but `.__model`, which `lm_eval` makes for `pretrained=./model`."""
+    """Whether to look in a folder: not in `.git`, but in `lm_eval`'s `.__model` for `./model`."""
     return not folder.startswith(".") or "__" in folder
 
 
@@ -78,21 +89,23 @@ def _completed(stored: Stored) -> Stored:
     return replace(stored, result=with_samples(stored.result))
 
 
-def _recognised(plain: Sequence[TaskResult], ours: Sequence[TaskResult]) -> Iterator[TaskResult]:
-    """`lm_eval` hashes no local weights, and no others when it is offline.
+def _recognised(theirs: Sequence[TaskResult], ours: Sequence[TaskResult]) -> Iterator[TaskResult]:
+    """Gives each result of `lm_eval` to the model that agrees with it, if there is just one.
 
-    Its result goes to the one model, if there is just one, that agrees with all that it does say.
+    `lm_eval` hashes no local weights, and no others when it is offline.
     """
-    models = list({digest(r.model_identity): r for r in (*plain, *ours)}.values())
-    for result in plain:
+    models = list({digest(r.model_identity): r for r in (*theirs, *ours)}.values())
+    names = {(digest(r.model_identity), name_scope(r)): r.model for r in ours}
+    for result in theirs:
         fitting = [m for m in models if _agrees(result.model_identity, m.model_identity)]
         fullest = [
             model
             for model in fitting
             if sum(_agrees(model.model_identity, other.model_identity) for other in fitting) == 1
         ]
-        known = fullest[0] if len(fullest) == 1 else result
-        yield replace(result, model=known.model, model_identity=known.model_identity)
+        identity = (fullest[0] if len(fullest) == 1 else result).model_identity
+        name = names.get((digest(identity), name_scope(result)), result.model)
+        yield replace(result, model=name, model_identity=identity)
 
 
 def _agrees(part: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
@@ -101,7 +114,7 @@ def _agrees(part: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
 
 
 def _run(result: TaskResult) -> tuple[object, ...]:
-    what = digest([result.model_identity, deciding(result.record)])
+    what = digest([result.model_identity, result.record.deciding()])
     # The examples are the first ones, or those of --samples, whose hash is in the record.
     return result.model, result.task, result.k, what, result.example_count
 

@@ -48,7 +48,7 @@ def scrub(message: str, arguments: Mapping[str, Any]) -> str:
 
 
 def scrub_unparsed(text: str) -> str:
-    """For arguments that could not be read, so that only their spelling gives a secret away."""
+    """Hides what is spelt like a secret, in arguments that could not be read."""
     text = _URL.sub(_stored_url, text)
     return _ASSIGNMENT.sub(lambda m: m[1] + m[2] + HIDDEN if _is_secret(m[1]) else m[0], text)
 
@@ -75,7 +75,7 @@ def _stored_url(match: re.Match[str]) -> str:
 
 
 def _secrets(value: Any, name: object = "") -> Iterator[str]:
-    """`name` is that of the secret argument, if any, that `value` lies within."""
+    """Finds the secrets in `value`, which lies within the secret argument `name`, if any."""
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _secrets(item, key if _is_secret(key) or _is_headers(key) else name)

@@ -1,4 +1,4 @@
-"""Scores and predictions from what the harness returns, or writes to its files."""
+"""Makes a result from what the harness returns, or writes to its files."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,47 +8,80 @@ from typing import Any
 import numpy as np
 
 from icl_tasks.protocol import calibration
+from icl_tasks.protocol.outcome import Outcome
+from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
 
 Sample = Mapping[str, Any]
+"""One evaluation example, as a line of `--log_samples`."""
 
 
 def task_result(
-    output: Mapping[str, Any], task: str, model: tuple[str, Mapping[str, Any]], source: Path
+    output: Mapping[str, Any],
+    task: str,
+    model: tuple[str, Mapping[str, Any]],
+    source: Path,
+    dtype: object = None,
 ) -> TaskResult:
-    """Without predictions. `model` is a name and an identity."""
+    """A task's result, with predictions if `output` has samples. `model` is name and identity."""
     config = output["configs"][task]
+    record = Record.model_validate(config["metadata"])
     scores = {
         key.removesuffix(",none"): float(value)
         for key, value in output["results"][task].items()
         if key.endswith(",none") and isinstance(value, int | float) and math.isfinite(value)
     }
-    if "acc" not in scores:
-        raise ValueError(f"{task} has no acc")
     k, count = int(config["num_fewshot"]), int(output["n-samples"][task]["effective"])
-    return TaskResult(*model, task, k, config["metadata"], count, scores, None, source)
+    samples = output.get("samples", {}).get(task)
+    predictions = predictions_of(samples, record) if samples else None
+    precision = str(dtype).removeprefix("torch.") if dtype else None
+    return TaskResult(*model, task, k, record, count, scores, predictions, source, precision)
 
 
-def predictions_of(samples: Iterable[Sample]) -> Predictions:
-    """A class is its place among the options of the dataset's example."""
-    # `acc_stderr` holds a pair for each seed. The prompts are let go, since they can be huge.
-    rows = sorted(
-        ((s["doc"].get("index", s["doc_id"]), s["doc"], s["acc_stderr"]) for s in samples),
-        key=lambda row: row[0],
-    )
-    if not rows:
+def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:
+    """Gathers the examples' outcomes into tables."""
+    # The prompts are let go, since they can be huge.
+    kept = ((s["doc"].get("index", s["doc_id"]), s["doc"], s["acc_stderr"]) for s in samples)
+    if not (rows := sorted(kept, key=lambda row: row[0])):
         raise ValueError("it has no examples")
-    examples, docs, outcomes = zip(*rows, strict=True)
-    by_seed = [_classes(docs, pairs) for pairs in zip(*outcomes, strict=True)]
-    answers, predicted = np.array(by_seed, np.int32).swapaxes(0, 1)
-    return Predictions(examples, answers, predicted)
+    examples, docs, pairs = zip(*rows, strict=True)
+    if "outcomes" not in docs[0]:
+        classes = [_classes_from_pairs(docs, own) for own in zip(*pairs, strict=True)]
+        return Predictions(examples, *np.array(classes, np.int32).swapaxes(0, 1))
+    logged = zip(*(doc["outcomes"] for doc in docs), strict=True)
+    by_seed = [[Outcome(**fields) for fields in own] for own in logged]
+    answers = [[outcome.place(outcome.answer) for outcome in own] for own in by_seed]
+    predicted = [_predicted(own, record) for own in by_seed]
+    return Predictions(
+        examples,
+        np.array(answers, np.int32),
+        np.array(predicted, np.int32),
+        _option_scores(by_seed),
+        # The options of multiple choice are input text, which results do not keep.
+        [list(own[0].options) for own in by_seed] if record.classes else None,
+    )
 
 
-def _classes(docs: Sequence[Sample], pairs: Sequence[Any]) -> list[list[int]]:
-    """One seed's answers, and its predictions."""
+def _predicted(outcomes: Sequence[Outcome], record: Record) -> list[int]:
+    if record.icl_calibration == "batch":
+        return calibration.batch([outcome.probabilities for outcome in outcomes])
+    return [outcome.place(outcome.prediction) for outcome in outcomes]
+
+
+def _option_scores(by_seed: Sequence[Sequence[Outcome]]) -> Any:
+    rows = [outcome.scores for own in by_seed for outcome in own if outcome.scores is not None]
+    if not rows:
+        return None
+    width = max(map(len, rows))
+    padded = [[*row, *[math.nan] * (width - len(row))] for row in rows]
+    return np.array(padded, np.float32).reshape(len(by_seed), len(by_seed[0]), width)
+
+
+def _classes_from_pairs(docs: Sequence[Sample], pairs: Sequence[Any]) -> list[list[int]]:
+    """One seed's answers and predictions, from samples of format 1, which have no outcomes."""
     answers, predicted = zip(*pairs, strict=True)
     if not isinstance(predicted[0], str):  # batch calibration logs probabilities
-        return [list(answers), calibration.batch(np.array(predicted)).argmax(axis=1).tolist()]
+        return [list(answers), calibration.batch(predicted)]
     options = [doc["options"] for doc in docs]
     if all(text in own for own, pair in zip(options, pairs, strict=True) for text in pair):
         return [

@@ -4,9 +4,9 @@ A file is written whole or not at all, and its name holds its key. So a folder h
 a kill, or a second run, could corrupt.
 """
 
-import os
 import re
 import time
+from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,19 +19,15 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
 from icl_tasks.results.identity import default_name
+from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
-from icl_tasks.results.result import Predictions, TaskResult
+from icl_tasks.results.result import Predictions, TaskResult, check_whole
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".icl.json"
 
-# Where the data lay, and what is said of it. The record's hashes stand for its content.
-_INCIDENTAL = frozenset(
-    {
-        *("icl_data_dir", "icl_data", "icl_eval_data", "icl_ood_corpus", "metaicl_checkpoint"),
-        *("dataset_source", "dataset_description", "data_as_published", "classes", "chance"),
-    }
-)
+_KEY_VERSION = 1  # not the format's, so that a result in an older format is still found
+_SCORE_TYPE = "<f4"
 
 _Table = list[list[Annotated[int, Field(ge=0, lt=2**31)]]]
 
@@ -51,13 +47,16 @@ class _Predictions(BaseModel, strict=True):
     examples: list[int]
     answers: _Table
     predicted: _Table
+    label_words: list[list[str]] | None = None
+    option_scores: bytes | None = None
 
 
 class _File(BaseModel, strict=True):
     format: Literal["icl-tasks result"]
-    version: Literal[1]
+    version: Literal[1, 2]
     model: str
     model_identity: dict[str, Any]
+    dtype: str | None = None
     task: str
     k: int
     record: dict[str, Any]
@@ -70,27 +69,21 @@ class _File(BaseModel, strict=True):
 
 @dataclass(frozen=True)
 class Stored:
+    """A result, with when and how it was computed."""
+
     result: TaskResult
     finished: float
     """Seconds since 1970."""
     effort: Effort | None = None
 
 
-def deciding(record: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of a task's record that decides a score."""
-    kept = {key: value for key, value in record.items() if key not in _INCIDENTAL}
-    return kept | {"tokenizer": os.path.normpath(str(record.get("tokenizer")))}
-
-
 def model_folder(folder: Path, identity: Mapping[str, Any]) -> Path:
     return folder / f"{_slug(default_name(identity))}-{digest(identity)[:16]}"
 
 
-def file_name(
-    back_end: str, task: str, k: int, record: Mapping[str, Any], examples: Sequence[int]
-) -> str:
-    """With the model's folder, this is the key."""
-    key = digest([VERSION, back_end, task, k, deciding(record), list(examples)])
+def file_name(back_end: str, task: str, k: int, record: Record, examples: Sequence[int]) -> str:
+    """Names a result's file by all that decides its score besides the model."""
+    key = digest([_KEY_VERSION, back_end, task, k, record.deciding(), list(examples)])
     return f"{_slug(task)}-k{k}-{key[:16]}{SUFFIX}"
 
 
@@ -107,29 +100,33 @@ def write_file(path: Path, stored: Stored) -> None:
     result = stored.result
     file = _File(
         format="icl-tasks result",
-        version=1,
+        version=2,
         model=result.model,
         model_identity=dict(result.model_identity),
+        dtype=result.dtype,
         task=result.task,
         k=result.k,
-        record=dict(result.record),
+        record=result.record.written(),
         example_count=result.example_count,
         scores={name: float(value) for name, value in result.scores.items()},
         finished=stored.finished,
         effort=stored.effort,
-        predictions=_as_lists(result.predictions) if result.predictions else None,
+        predictions=_packed(result.predictions) if result.predictions else None,
     )
     write_atomically(path, file.model_dump_json() + "\n")
 
 
 def read_file(path: Path) -> Stored:
+    """Reads a result in any version of the format, and refuses a damaged one."""
     try:
         file = _File.model_validate_json(path.read_bytes())
+        predictions = _unpacked(file.predictions) if file.predictions else None
         result = TaskResult(
-            *(file.model, file.model_identity, file.task, file.k, file.record),
-            *(file.example_count, file.scores, _as_arrays(file.predictions), path),
+            *(file.model, file.model_identity, file.task, file.k),
+            *(Record.model_validate(file.record), file.example_count, file.scores),
+            *(predictions, path, file.dtype),
         )
-        check_predictions(result)
+        check_whole(result)
     except OSError as error:
         raise IclError(f"{path}: {error.strerror}") from None
     except ValidationError as error:
@@ -139,50 +136,40 @@ def read_file(path: Path) -> Stored:
     return Stored(result, file.finished, file.effort)
 
 
-def check_predictions(result: TaskResult) -> None:
-    """Raises a `ValueError` unless the predictions are those that gave the scores."""
-    if (found := result.predictions) is None:
-        return
-    count, shape = result.example_count, found.answers.shape
-    if len(found.examples) != count or np.any(np.diff(found.examples) <= 0):
-        lines, distinct = len(found.examples), len(set(found.examples))
-        raise ValueError(f"it has {lines} examples, {distinct} of them distinct, and not {count}")
-    if shape != found.predicted.shape or shape[1:] != (count,) or not count:
-        raise ValueError(f"its predictions are not a table of seeds by {count} examples")
-    accuracy = float(np.mean(found.answers == found.predicted))
-    if abs(accuracy - result.scores.get("acc", accuracy)) > 1e-6:
-        raise ValueError(f"its predictions give acc {accuracy:.4f}, not {result.scores['acc']:.4f}")
-
-
 def _fault(error: ValidationError) -> str:
     first = error.errors()[0]
     if first["loc"] == ("version",) and first["type"] == "literal_error":
         return (
-            f"it is in format version {first['input']!r}, and this icl-tasks reads version "
+            f"it is in format version {first['input']!r}, and this icl-tasks reads up to version "
             f"{VERSION}, so upgrade icl-tasks"
         )
     return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
 
 
-def _as_lists(predictions: Predictions) -> _Predictions:
-    tables = np.array([predictions.answers, predictions.predicted])
-    if tables.dtype.kind not in "iu":
-        tables = np.unique(tables, return_inverse=True)[1].reshape(tables.shape)
-    answers, predicted = tables.tolist()
-    examples = list(map(int, predictions.examples))
-    return _Predictions(examples=examples, answers=answers, predicted=predicted)
+def _packed(found: Predictions) -> _Predictions:
+    scores = found.option_scores
+    return _Predictions(
+        examples=list(map(int, found.examples)),
+        answers=found.answers.tolist(),
+        predicted=found.predicted.tolist(),
+        label_words=found.label_words,
+        option_scores=None if scores is None else b64encode(scores.astype(_SCORE_TYPE).tobytes()),
+    )
 
 
-def _as_arrays(lists: _Predictions | None) -> Predictions | None:
-    if lists is None:
-        return None
-    answers, predicted = (np.array(table, np.int32) for table in (lists.answers, lists.predicted))
-    return Predictions(_shared(tuple(lists.examples)), answers, predicted)
+def _unpacked(found: _Predictions) -> Predictions:
+    answers, predicted = (np.array(table, np.int32) for table in (found.answers, found.predicted))
+    scores = None
+    if found.option_scores is not None:
+        numbers = np.frombuffer(b64decode(found.option_scores, validate=True), _SCORE_TYPE)
+        scores = numbers.reshape(*answers.shape, -1)
+    examples = _shared(tuple(found.examples))
+    return Predictions(examples, answers, predicted, scores, found.label_words)
 
 
 @lru_cache(maxsize=256)
 def _shared(examples: tuple[int, ...]) -> tuple[int, ...]:
-    """Thousands of results have the same examples."""
+    """Gives one tuple for the thousands of results that have the same examples."""
     return examples
 
 

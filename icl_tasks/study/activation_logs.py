@@ -24,7 +24,7 @@ def log_folder(model_folder: Path, back_end: str, job: Job) -> Path | None:
     k = DUAL_K if job.k is None else job.k
     settings = parse_settings(job.metadata).model_dump(exclude={"data_dir"}, exclude_defaults=True)
     key = digest([back_end, job.limit, settings])
-    return model_folder / f"activations-k{k}-{key[:8]}" / task.dataset / task.setting
+    return model_folder / f"activations-k{k}-{key[:8]}" / task.dataset / str(task.setting)
 
 
 def is_whole(log: Path, result: Path) -> bool:

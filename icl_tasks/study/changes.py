@@ -42,7 +42,7 @@ def mean_change(pairs: Sequence[Pair]) -> Uncertainty | None:
     for pair in pairs:
         if (table := _paired(pair)) is None:
             return None
-        tables.append(((pair[0].record.get("dataset"), pair[0].example_count), table))
+        tables.append(((pair[0].record.dataset, pair[0].example_count), table))
     return mean_over_tasks(tables)
 
 
@@ -54,7 +54,7 @@ def _paired(pair: Pair) -> Values | None:
 
 
 def _seeds(result: TaskResult) -> Sequence[int]:
-    return list(result.record.get("icl_seeds") or [0])
+    return list(result.record.icl_seeds or [0])
 
 
 def _from_summaries(

@@ -120,6 +120,12 @@ class ModelSpec:
         return lm
 
 
+def dtype_of(lm: Any) -> object:
+    """The precision that a loaded back end computes in, or None if it does not say."""
+    weights = getattr(getattr(lm, "model", None), "dtype", None)
+    return getattr(lm, "mixed_precision_dtype", None) or weights
+
+
 def template_variables(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Picks the model's arguments that the `hf` back end passes to its chat template."""
     variables = arguments.get("chat_template_args") or {}

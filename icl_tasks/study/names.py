@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from icl_tasks.results.comparable import WINDOW, settings_of
+from icl_tasks.results.comparable import name_scope
 from icl_tasks.results.identity import default_name
-from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 from icl_tasks.results.store import read_file, write_file
 from icl_tasks.study.model import ModelSpec
@@ -21,7 +20,7 @@ class Names:
     def __init__(self, model: ModelSpec, stored: Iterable[TaskResult]) -> None:
         self._given = model.name
         self.default = model.name or default_name(model.identity)
-        self._stored = {result.source: (_condition(result), result.model) for result in stored}
+        self._stored = {result.source: (name_scope(result), result.model) for result in stored}
         self._settled: dict[str, str] = {}
 
     def __str__(self) -> str:
@@ -34,7 +33,7 @@ class Names:
 
     def named(self, result: TaskResult) -> TaskResult:
         """Names a new result, and all that are stored of its condition."""
-        return replace(result, model=self._settle(_condition(result)))
+        return replace(result, model=self._settle(name_scope(result)))
 
     def _settle(self, condition: str) -> str:
         if condition not in self._settled:
@@ -45,10 +44,3 @@ class Names:
                 write_file(renamed.source, replace(stored, result=renamed))
             self._settled[condition] = name
         return self._settled[condition]
-
-
-def _condition(result: TaskResult) -> str:
-    settings = settings_of(result)
-    # A task with no demonstrations records the first seed only, and must stay with the others.
-    first_seed = {"icl_seeds": settings.get("icl_seeds", ())[:1]}
-    return digest([settings | first_seed, result.record.get(WINDOW)])

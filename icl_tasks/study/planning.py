@@ -89,10 +89,10 @@ class Study:
         available = len(task.eval_docs)
         count = min(get_sample_size(task, job.limit) or available, available)
         prompts = list(self._first_prompts(task, job, min(count, _SAMPLE)))
-        config = task.dump_config()
         # The record's hashes are of the minimal wording, and a user may edit another.
-        record = config["metadata"] | _own_tokenizer(metadata, job) | {"prompts": digest(prompts)}
-        k, tokens = config["num_fewshot"], count_tokens(prompts, count)
+        hashes = {**_own_tokenizer(metadata, job), "prompts": digest(prompts)}
+        record = task.setup.record.model_copy(update=hashes)
+        k, tokens = task.setup.experiment.k, count_tokens(prompts, count)
         name = file_name(self.model.back_end, job.task, k, record, range(count))
         log = log_folder(self.folder, self.model.back_end, job)
         return Step(job, k, count, tokens, self.folder / name, log), task
@@ -107,8 +107,8 @@ class Study:
         with redirect_stderr(io.StringIO()):  # its progress bar
             task.build_all_requests(limit=count, chat_template=render, **vars(self.model.chat))
         for index in range(count):
-            texts = ("".join(r.args) for r in task.instances if r.doc_id == index)
-            yield [tokenizer.encode(text, special=True) for text in texts]
+            requests = (sent.request for sent in task.instances if sent.doc_id == index)
+            yield [tokenizer.encode(r.context + r.continuation, special=True) for r in requests]
 
 
 @lru_cache(maxsize=8)

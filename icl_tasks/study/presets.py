@@ -13,13 +13,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictI
 from icl_tasks.data.spec import BUNDLE, dataset_specs
 from icl_tasks.data.yaml_file import YamlSchema, read_validated
 from icl_tasks.errors import IclError, did_you_mean
-from icl_tasks.harness.catalogue import CUSTOM, catalogue, suites
-from icl_tasks.protocol.layout import Method
+from icl_tasks.harness.catalogue import CUSTOM, DUAL_VARIANTS, TaskId, catalogue, suites
+from icl_tasks.protocol.scorers import SCORERS
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.variants import VARIANTS
 
 PRESETS = BUNDLE / "studies"
-DUAL_VARIANTS = ("dual_zsl", "dual_icl", "dual_ft")
 LIMIT = "a whole number of examples from 1 up, or a fraction below 1"
 
 # What --metadata may say about a model whose arguments do not.
@@ -56,7 +55,7 @@ class Preset(YamlSchema):
 
     datasets: Annotated[list[str], _LISTED, _SOME]
     variants: Annotated[list[str], _LISTED, _SOME]
-    methods: Annotated[list[Method], _LISTED, _SOME] = Field(["direct"])
+    methods: Annotated[list[str], _LISTED, _SOME] = Field(["direct"])
     num_fewshot: Annotated[list[Annotated[StrictInt, Field(ge=0)]], _LISTED] = Field([])
     """The values of k. If there is none, each task has its own default."""
     limit: Annotated[float, Field(strict=True), AfterValidator(_checked_limit)] | None = None
@@ -112,8 +111,7 @@ def as_published(presets: Sequence[Preset], model_type: str | None) -> list[Pres
 
 
 def jobs_of(presets: Sequence[Preset], overrides: Overrides) -> list[Job]:
-    """Each once, dataset by dataset, so that an unfinished study has whole comparisons."""
-    _check_known("method", overrides.methods, ["direct", "channel"])
+    """Lists each job once, by dataset, so that an unfinished study has whole comparisons."""
     variants = _narrowed([p.variants for p in presets], overrides.variants)
     methods = _narrowed([p.methods for p in presets], overrides.methods)
     jobs: dict[str, dict[str, Job]] = {}
@@ -124,10 +122,12 @@ def jobs_of(presets: Sequence[Preset], overrides: Overrides) -> list[Job]:
         )
         tasks = _tasks(overrides.datasets or preset.datasets, *choices)
         counts: Sequence[int | None] = overrides.num_fewshot or preset.num_fewshot or [None]
-        for (dataset, task), k in itertools.product(tasks, counts):
+        for task, k in itertools.product(tasks, counts):
             limit = overrides.limit or preset.limit
-            job = Job(task, 0 if "_no_demos_" in task else k, limit, metadata, preset.activations)
-            jobs.setdefault(dataset, {})[json.dumps(vars(job), sort_keys=True, default=str)] = job
+            k = k if task.uses_demos or task.setting else 0  # a dual task's k also places its log
+            job = Job(task.name, k, limit, metadata, preset.activations)
+            key = json.dumps(vars(job), sort_keys=True, default=str)
+            jobs.setdefault(task.dataset, {})[key] = job
     if not jobs:
         raise IclError("These datasets, variants and methods make no task. See `icl-eval list`.")
     if CUSTOM not in jobs and any(
@@ -176,17 +176,20 @@ def _narrowed(of_presets: Sequence[Sequence[str]], wanted: Sequence[str]) -> lis
 
 def _tasks(
     datasets: Sequence[str], variants: Sequence[str], methods: Sequence[str]
-) -> Iterator[tuple[str, str]]:
-    """Each task's dataset and name."""
+) -> Iterator[TaskId]:
+    """Gives every combination, but for a variant on a kind of dataset that it is not for."""
     _check_known("dataset", datasets, [*dataset_specs(), CUSTOM, *suites()])
     _check_known("variant", variants, [*VARIANTS, *DUAL_VARIANTS])
+    _check_known("method", methods, [*SCORERS])
     members = [member for name in datasets for member in suites().get(name, [name])]
+    known = catalogue()
     for dataset, method, variant in itertools.product(members, methods, variants):
-        task = f"icl_{variant}_{dataset}{'_channel' if method == 'channel' else ''}"
-        if variant in VARIANTS and task not in catalogue():
-            _log.warning("Left out %s: %s is for classification only.", task, variant)
+        task = TaskId(variant, dataset, method)
+        if task.setting or task.name in known:
+            yield task
         else:
-            yield dataset, task
+            kind = VARIANTS[variant].kinds[0].replace("_", " ")
+            _log.warning("Left out %s: %s is for %s only.", task.name, variant, kind)
 
 
 def _check_known(kind: str, names: Iterable[str], known: list[str]) -> None:

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, redirect_stderr, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,12 +15,12 @@ from lm_eval.evaluator import evaluate
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
-from icl_tasks.results.result import TaskResult
-from icl_tasks.results.samples import predictions_of, task_result
-from icl_tasks.results.store import SUFFIX, Effort, Stored, check_predictions, read_file, write_file
+from icl_tasks.results.result import TaskResult, check_whole
+from icl_tasks.results.samples import task_result
+from icl_tasks.results.store import SUFFIX, Effort, Stored, read_file, write_file
 from icl_tasks.study import activation_logs
 from icl_tasks.study.failures import Failure, is_disk_full, listed
-from icl_tasks.study.model import OUR_BACK_ENDS
+from icl_tasks.study.model import OUR_BACK_ENDS, dtype_of
 from icl_tasks.study.names import Names
 from icl_tasks.study.planning import Step, Study
 from icl_tasks.study.presets import Job
@@ -149,9 +149,9 @@ class Run:
             output: Any = evaluate(lm, tasks, limit=step.examples, **vars(model.chat))
         if not self.processes.is_first:
             return None
-        result = task_result(output, step.job.task, (self.names.default, model.identity), step.path)
-        result = replace(result, predictions=predictions_of(output["samples"][step.job.task]))
-        check_predictions(result)
+        named = (self.names.default, model.identity)
+        result = task_result(output, step.job.task, named, step.path, dtype_of(lm))
+        check_whole(result)
         result = self.names.named(result)
         effort = Effort(
             back_end=model.back_end,

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from icl_tasks.analysis.dual.log import Activations, LogWriter, Manifest, refuse_another_run
 from icl_tasks.harness.instance import DualInstance, DualRun
-from icl_tasks.protocol.prediction import divisors
+from icl_tasks.protocol.scorers import divisors
 from model_adapters.cache_guard import fingerprint
 from model_adapters.engine.sequences import Likelihood
 from model_adapters.engine_lm import EngineLM
@@ -42,7 +42,7 @@ class _Query:
         example = first.request.question.example
         return Activations(
             **{name: np.array(tensor.numpy()) for name, tensor in recorded._asdict().items()},
-            option_scores=totals / divisors(requests, first.run.score),
+            option_scores=totals / divisors(requests, first.run.experiment.reduction),
             correct=np.array([option == example.answer for option in example.options]),
         )
 
@@ -80,7 +80,9 @@ def score_into_log(
     queries, first = _queries(work), work.request(0)
     assert isinstance(first, DualInstance)
     demos = (
-        first.run.demonstrations[first.request.seed].positions if first.run.setting == "icl" else ()
+        first.run.experiment.demonstrations[first.request.seed].positions
+        if first.run.experiment.setting == "icl"
+        else ()
     )
     spans = {query.keys[0]: query.span for query in queries.values()}
     users = Counter(query.keys[0] for query in queries.values())
@@ -117,12 +119,12 @@ def _queries(work: Workload) -> dict[int, _Query]:
 
 
 def _manifest(run: DualRun, model: dict[str, Any]) -> Manifest:
-    demonstrations = run.demonstrations.values()
+    demonstrations = run.experiment.demonstrations.values()
     return Manifest(
         model=model,
         dataset=run.dataset,
-        setting=run.setting,
-        seeds=list(run.demonstrations),
+        setting=run.experiment.setting,
+        seeds=list(run.experiment.demonstrations),
         demonstrations=[
             [(d.example.input, d.example.answer) for d in s.demos] for s in demonstrations
         ],

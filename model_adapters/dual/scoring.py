@@ -43,7 +43,9 @@ def score_dual(
             rate = run.searched_rate = best_rate(lm, run)
         for seed, own in by_seed.items():
             work = Workload(lm, own)
-            with _trained(lm, run, run.demonstrations[seed], rate, logs=bool(root)) as vectors:
+            with _trained(
+                lm, run, run.experiment.demonstrations[seed], rate, logs=bool(root)
+            ) as vectors:
                 if root:
                     manifest = manifests[run].model_copy(update={"learning_rate": rate})
                     results = score_into_log(lm, work, vectors, LogWriter(root, manifest, seed))

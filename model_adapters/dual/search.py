@@ -1,15 +1,13 @@
 """Chooses a learning rate on pool rows that are neither demonstrations nor queries."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
-import numpy as np
-
 from icl_tasks.errors import IclError
-from icl_tasks.harness.instance import DualRun, dual_requests
-from icl_tasks.protocol.dual import Demonstrations, Question
-from icl_tasks.protocol.prediction import Verdict, divisors
+from icl_tasks.harness.instance import DualRun
+from icl_tasks.protocol.experiment import Trial
+from icl_tasks.protocol.outcome import Outcome, log_loss
 from model_adapters.engine_lm import EngineLM
 from model_adapters.interventions.finetuning import DivergedError, finetuned
 from model_adapters.workload import Workload
@@ -19,20 +17,18 @@ _log = logging.getLogger(__name__)
 
 def best_rate(lm: EngineLM, run: DualRun) -> float:
     """Finds the rate that is most accurate over all seeds. The lower log-loss wins a tie."""
-    held_out = {seed: run.experiment.held_out(seed) for seed in run.demonstrations}
-    merits = {}
+    experiment, merits = run.experiment, {}
+    held_out = {
+        seed: [experiment.trial(example, seed) for example in experiment.held_out(seed)]
+        for seed in experiment.seeds
+    }
     for rate in run.rates:
         try:
-            verdicts = [
-                verdict
-                for seed, drawn in run.demonstrations.items()
-                for verdict in _verdicts(lm, run, drawn, rate, held_out[seed])
-            ]
+            outcomes = [o for trials in held_out.values() for o in _outcomes(lm, run, rate, trials)]
         except DivergedError:
             _log.warning("The search leaves out the learning rate %g, which diverged.", rate)
             continue
-        accuracy = fmean(verdict.prediction == verdict.query.answer for verdict in verdicts)
-        merits[rate] = (accuracy, -fmean(verdict.log_loss for verdict in verdicts))
+        merits[rate] = (fmean(o.correct for o in outcomes), -fmean(map(log_loss, outcomes)))
     if not merits:
         raise IclError(
             f"Finetuning diverged at each rate of {list(run.rates)}. Give icl_ft_lr lower ones."
@@ -40,17 +36,11 @@ def best_rate(lm: EngineLM, run: DualRun) -> float:
     return max(merits, key=merits.__getitem__)
 
 
-def _verdicts(
-    lm: EngineLM,
-    run: DualRun,
-    drawn: Demonstrations,
-    rate: float,
-    questions: Sequence[Question],
-) -> Iterator[Verdict]:
-    asked = [dual_requests(question, drawn.bos, drawn.seed) for question in questions]
-    work = Workload(lm, [run.instance(request, {}, 0) for own in asked for request in own])
-    with finetuned(lm.model, drawn, rate, run.descent):
-        answers = iter(work.answers(lm.score(work, f"Trying the rate {rate:g}")))
-    for question, own in zip(questions, asked, strict=True):
-        totals = np.array([next(answers)[0] for _ in own])
-        yield Verdict(question.example, totals / divisors(own, run.score))
+def _outcomes(lm: EngineLM, run: DualRun, rate: float, trials: Sequence[Trial]) -> list[Outcome]:
+    """Finetunes at `rate` on the demonstrations of the trials' seed, and judges the trials."""
+    requests = [request for trial in trials for request in trial.requests]
+    work = Workload(lm, [run.instance(request, {}, 0) for request in requests])
+    with finetuned(lm.model, run.experiment.demonstrations[trials[0].seed], rate, run.descent):
+        answers = work.answers(lm.score(work, f"Trying the rate {rate:g}"))
+    replies = dict(zip(requests, answers, strict=True))
+    return [trial.judge(replies) for trial in trials]

@@ -10,7 +10,9 @@ from helpers.support import StandIn, evaluate, write_csv
 from icl_tasks.data.corpus import load_corpus
 from icl_tasks.data.dataset import _best_source, _in_wording, load_dataset
 from icl_tasks.data.spec import BUNDLE, dataset_specs
-from icl_tasks.harness.catalogue import catalogue, group_configs, suites
+from icl_tasks.harness.catalogue import catalogue, dual_catalogue, group_configs, suites
+from icl_tasks.protocol.scorers import most_likely
+from icl_tasks.protocol.variants import VARIANTS
 
 SPECS = dataset_specs()
 SUBSETS = {"agnews", "imdb", "qasc", "quarel"}  # in the offline copy that CI uses
@@ -52,13 +54,14 @@ def test_every_registered_task_runs(data_dir, tmp_path):
     metadata = {"tokenizer": "gpt2", "icl_data_dir": data_dir, "icl_data": own, "icl_seeds": 21}
     manager = TaskManager(include_defaults=False, metadata=metadata)
     lm = StandIn("gpt2")
-    assert len(manager.all_subtasks) == 25 * 32 + 12 * 26 + 8 * 3
-    for name in manager.all_subtasks:
+    tasks = {**catalogue(), **dual_catalogue()}
+    assert set(manager.all_subtasks) == tasks.keys()
+    for name in (name for name in tasks if tasks[name].scorer.judge is most_likely):
         task = manager.load(name)["tasks"][name]
         task.build_all_requests(limit=1)
         lm.seen = []
         values = task.process_results(task.eval_docs[0], lm.loglikelihood(task.instances, True))
-        assert (values["k_used"] > 0) == ("no_demos" not in name and "zsl" not in name), name
+        assert (values["k_used"] > 0) == tasks[name].uses_demos, name
         assert len(lm.seen) == len(task.eval_docs[0]["options"]), name
         for sent, (_, before, scored) in zip(task.instances, lm.seen, strict=True):
             assert len(before + scored) <= 1024, name
@@ -146,12 +149,13 @@ def test_groups_hold_each_dataset_once():
     assert list(sizes.values()) == [16, 10, 5, 4]
     assert "medical_questions_pairs_min2022" in suites()["min2022_classification"]
     groups = {config["group"]: config["task"] for config in group_configs()}
-    assert len(groups) == 2 * (16 + 13 + 16 + 13)
+    assert "icl_abstract_labels_min2022_classification_channel" in groups
+    assert "icl_abstract_labels_min2022_multichoice" not in groups
     assert not groups.keys() & catalogue().keys()
     for name, members in groups.items():
         tasks = [catalogue()[member] for member in members]
         ((variant, method),) = {(task.variant, task.method) for task in tasks}
-        suite = name.removeprefix(f"icl_{variant}_").removesuffix("_channel")
+        suite = name.removeprefix(f"icl_{variant}_").removesuffix(f"_{method}")
         assert name.endswith("_channel") == (method == "channel")
         assert len(members) == sizes[suite]
 
@@ -181,9 +185,16 @@ def test_overlapping_groups_are_the_harnesss_error():
 
 
 @pytest.mark.parametrize(
-    ("tag", "count"), [("sst2", 32), ("sst2_direct", 16), ("copa", 26), ("copa_channel", 13)]
+    ("tag", "suffixes"),
+    [
+        ("sst2", ["", "_channel"]),
+        ("sst2_direct", [""]),
+        ("copa", ["", "_channel"]),
+        ("copa_channel", ["_channel"]),
+    ],
 )
-def test_tags(tag, count):
+def test_tags(tag, suffixes):
+    dataset = tag.partition("_")[0]
+    variants = [name for name, variant in VARIANTS.items() if SPECS[dataset].kind in variant.kinds]
     tasks = TaskManager(include_defaults=False).load(f"icl_all_{tag}")["tasks"]
-    assert len(tasks) == count
-    assert all(tag.removesuffix("_direct") in name for name in tasks)
+    assert tasks.keys() == {f"icl_{v}_{dataset}{suffix}" for v in variants for suffix in suffixes}

@@ -112,7 +112,9 @@ def test_a_query_has_the_same_tokens_in_each_setting_even_if_the_text_would_not(
 
 def test_xglm_separates_demonstrations_with_its_end_of_sentence(tmp_path, tokenizer):
     folder = save(tmp_path, tiny_model("xglm", eos_token_id=7), tokenizer)
-    (drawn,) = load_task("icl_dual_icl_sample", pretrained=folder).setup.demonstrations.values()
+    (drawn,) = load_task(
+        "icl_dual_icl_sample", pretrained=folder
+    ).setup.experiment.demonstrations.values()
     tokens = drawn.in_context.tokens
     between = [token for place, token in enumerate(tokens) if place not in drawn.positions]
     assert between == [0] + [7] * len(drawn.demos)
@@ -121,9 +123,12 @@ def test_xglm_separates_demonstrations_with_its_end_of_sentence(tmp_path, tokeni
 def test_ft_trains_on_exactly_the_demonstrations_that_fit_in_icl(tiny):
     settings = {"pretrained": tiny, "icl_max_length": 300, "icl_dual_labels": "random"}
     icl, ft = (
-        load_task(f"icl_dual_{s}_sample", **settings).setup.demonstrations for s in ("icl", "ft")
+        load_task(f"icl_dual_{s}_sample", **settings).setup.experiment.demonstrations
+        for s in ("icl", "ft")
     )
-    gold = load_task("icl_dual_icl_sample", pretrained=tiny).setup.demonstrations[1].demos
+    gold = (
+        load_task("icl_dual_icl_sample", pretrained=tiny).setup.experiment.demonstrations[1].demos
+    )
     assert icl == ft
     assert 3 < len(icl[1].demos) < len(gold)
     pairs = [(ours.example, own.example) for ours, own in zip(icl[1].demos, gold, strict=False)]
@@ -133,10 +138,10 @@ def test_ft_trains_on_exactly_the_demonstrations_that_fit_in_icl(tiny):
 
 def test_held_out_rows_are_neither_demonstrations_nor_queries(tiny):
     setup = load_task("icl_dual_ft_sample", pretrained=tiny).setup
-    held_out = {question.example for question in setup.experiment.held_out(1)}
+    held_out = set(setup.experiment.held_out(1))
     assert len(held_out) == len(setup.experiment.dataset.pool) - 32
     assert not held_out & {
-        *(d.example for d in setup.demonstrations[1].demos),
+        *(d.example for d in setup.experiment.demonstrations[1].demos),
         *setup.experiment.queries,
     }
 

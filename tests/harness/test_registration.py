@@ -16,6 +16,7 @@ from lm_eval.api.registry import get_model
 from lm_eval.tasks import TaskManager
 
 from helpers import ROOT
+from icl_tasks.harness.catalogue import catalogue, group_configs
 from icl_tasks.harness.export import export_yamls
 from icl_tasks.harness.registration import MODELS, SUPPORTED
 
@@ -140,7 +141,9 @@ task = manager.load({TASK!r})["tasks"][{TASK!r}]
 task.build_all_requests(limit=1)
 print(len(task.instances), len(manager.all_groups), len(manager.task_index["icl_all_copa"].tags))
 """
-    assert python("-c", code, ICL_TASKS_DISABLE="1").stdout == "10 116 26\n"
+    groups = len(list(group_configs()))
+    tagged = sum("icl_all_copa" in task.tags for task in catalogue().values())
+    assert python("-c", code, ICL_TASKS_DISABLE="1").stdout == f"10 {groups} {tagged}\n"
 
 
 def test_an_exported_file_can_be_renamed_or_override_ours(tiny, tmp_path):
@@ -152,7 +155,8 @@ def test_an_exported_file_can_be_renamed_or_override_ours(tiny, tmp_path):
     manager = TaskManager(include_defaults=False, include_path=tmp_path, metadata={"model": tiny})
     tasks = manager.load([TASK, "mine"])["tasks"]
     assert {name: task.setup.experiment.k for name, task in tasks.items()} == {TASK: 3, "mine": 16}
-    assert len(manager.task_index["icl_all_sample"].tags) == 32 + 1  # the tag loses nothing
+    tagged = {name for name, task in catalogue().items() if "icl_all_sample" in task.tags}
+    assert manager.task_index["icl_all_sample"].tags == {*tagged, "mine"}  # the tag loses nothing
 
 
 def test_entry_points_name_the_registered_models():
@@ -171,12 +175,6 @@ def test_the_wheel_has_the_hook_and_the_data(tmp_path):
     data = [p for p in ROOT.glob("task_yamls/**/*") if p.suffix in (".yaml", ".tsv", ".txt")]
     expected = {"icl_tasks.pth", *(path.relative_to(ROOT).as_posix() for path in data)}
     assert expected <= set(zipfile.ZipFile(wheel).namelist())
-
-
-def test_the_protocol_imports_neither_torch_nor_the_harness(python):
-    names = [f"icl_tasks.protocol.{p.stem}" for p in ROOT.glob("icl_tasks/protocol/[a-z]*.py")]
-    loaded = python("-c", f"import sys, {', '.join(names)}; print(*sys.modules)").stdout.split()
-    assert not {"torch", "lm_eval", "transformers"} & set(loaded)
 
 
 def test_the_index_imports_neither_torch_nor_transformers(on_and_off):

@@ -32,7 +32,7 @@ def scores(results, setting):
 
 def demonstrations_of(tasks):
     setup = tasks["icl_dual_ft_sample"].setup
-    (drawn,) = setup.demonstrations.values()
+    (drawn,) = setup.experiment.demonstrations.values()
     questions = [setup.experiment.question(query) for query in setup.experiment.queries[:LIMIT]]
     return drawn, [(0, *demo.answered) for demo in drawn.demos], questions
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from icl_tasks.protocol import metrics
+from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
 from icl_tasks.results.store import store_result
 
@@ -41,7 +42,9 @@ def result(variant="gold_labels", right=0.8, dataset="sst2", model="m", k=16, n=
     task = f"icl_{variant}_{dataset}{'_channel' * (method == 'channel')}"
     identity = {"back_end": "hf", "arguments": {"pretrained": model}, "weights": {}}
     predictions = Predictions(tuple(range(n)), answers, predicted)
-    return TaskResult(model, identity, task, k, record, n, scores, predictions, Path("made-up"))
+    return TaskResult(
+        model, identity, task, k, Record(**record), n, scores, predictions, Path("made-up")
+    )
 
 
 def study(variants=BASELINES, datasets=("sst2",), **others):

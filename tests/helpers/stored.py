@@ -7,6 +7,7 @@ import numpy as np
 
 from icl_tasks.protocol import metrics
 from icl_tasks.results.identity import model_identity
+from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
 
 OPTIONS = ["no", "yes"]
@@ -27,7 +28,7 @@ def made_up(right, dataset="sst2", model="mine", variant="gold_labels", **settin
         model_identity("hf", {"pretrained": model}, {}),
         f"icl_{variant}_{dataset}",
         16,
-        record | settings,
+        Record(**record | settings),
         count,
         {name: value for name, value in scores.items() if value is not None},
         Predictions(tuple(range(count)), answers, predicted),
@@ -41,7 +42,10 @@ def write_lm_eval(folder, result, day=1, **config):
     theirs = {"metadata": {"version": 1, "icl_seeds": 1}, "num_fewshot": 0}
     output = {
         "results": {task: {f"{key},none": v for key, v in result.scores.items()}, "icl_theirs": {}},
-        "configs": {task: {"num_fewshot": 16, "metadata": result.record}, "icl_theirs": theirs},
+        "configs": {
+            task: {"num_fewshot": 16, "metadata": result.record.written()},
+            "icl_theirs": theirs,
+        },
         "n-samples": {task: {"effective": result.example_count}},
         "config": {"model": "hf", "model_args": {"pretrained": result.model}} | config,
         "date": day,

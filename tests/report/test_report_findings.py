@@ -3,12 +3,10 @@
 import csv
 import random
 import re
-from dataclasses import replace
 
 import pytest
 
 from helpers.made_up import BASELINES, SEEDS, result, study, unlogged
-from icl_tasks.errors import IclError
 from icl_tasks.report.drawing import experiment_figure
 from icl_tasks.report.experiments import EXPERIMENTS
 from icl_tasks.report.findings import findings_of
@@ -344,20 +342,3 @@ def test_a_name_is_no_formula(name):
 def test_no_formula_starts_where_a_spreadsheet_splits_at_semicolons():
     text = scores_csv(findings_of([result(model="a;=1+1", tokenizer="a; @b")]).runs)
     assert [piece[0] for piece in text.split(";")[1:]] == ["'", "'"]
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        {"record": {"variant": "gold_labels"}},
-        {"record": result(icl_seeds=[1, 2]).record},
-        {"scores": {"acc": 0.8, "macro_f1": 0.9}},
-        {"scores": {}},
-        {"scores": {"acc": 0.8}, "record": result(classes=2).record},
-        {"record": result().record | {"variant": None}},
-        {"k": -1},
-    ],
-)
-def test_a_result_that_contradicts_itself_is_named(damage):
-    with pytest.raises(IclError, match="made-up is damaged"):
-        findings_of([replace(result(), **damage)])

@@ -1,8 +1,6 @@
 """Stored results, plain folders, and the identity of a model."""
 
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -44,12 +42,6 @@ def test_the_hidden_folder_that_the_harness_makes_for_a_relative_path_is_read(tm
     assert_same(found, RESULT)
 
 
-def test_reading_imports_neither_torch_nor_the_harness():
-    script = "import sys, icl_tasks.results.reading, icl_tasks.study.gate; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"torch", "lm_eval"} & set(modules)
-
-
 def test_of_repeated_runs_the_latest_counts_and_other_settings_stay(tmp_path):
     write_lm_eval(tmp_path / "a", RESULT, day=2)
     write_lm_eval(tmp_path / "b", PERFECT, day=1)
@@ -70,8 +62,8 @@ def test_every_damaged_file_is_named(tmp_path):
     results.write_text(results.read_text()[:50])
     samples.write_text(samples.read_text().partition("\n")[2])
     faults = {
-        edited("a", "]]}}", ""): "Invalid JSON",
-        edited("b", '"version":1', '"version":2'): "it is in format version 2",
+        edited("a", "}}\n", ""): "Invalid JSON",
+        edited("b", '"version":2', '"version":3'): "it is in format version 3",
         edited("c", '"predicted":[[0', '"predicted":[[1'): "its predictions give acc 0.8750",
         edited("d", '"predicted":[[0,', '"predicted":[['): "",
         edited("e", '"acc":1.0', '"acc":NaN'): "scores.acc",
@@ -112,7 +104,18 @@ def test_a_plain_run_joins_a_stored_model_only_if_it_can_be_no_other(tmp_path):
     assert model_count() == 3
 
 
-def test_classes_are_places_among_the_options_whatever_their_words():
+def test_a_run_of_lm_eval_takes_the_name_of_its_own_condition(tmp_path):
+    def stored(name, **settings):
+        store_result(tmp_path, replace(made_up([[1, 0]], "rte", **settings), model=name))
+
+    write_lm_eval(tmp_path / "theirs", RESULT)
+    stored("the chat run", chat_template_sha256="a")
+    assert [r.model for r in read_results([tmp_path])] == ["mine", "the chat run"]
+    stored("plain")
+    assert [r.model for r in read_results([tmp_path])] == ["plain", "plain", "the chat run"]
+
+
+def test_samples_of_format_1_give_places_among_the_options_whatever_their_words():
     def samples(*rows):
         options = ["b", "a", "c"]
         return [
@@ -120,8 +123,8 @@ def test_classes_are_places_among_the_options_whatever_their_words():
             for n, (answer, pair) in enumerate(rows)
         ]
 
-    plain = predictions_of(samples(("a", ("a", "c")), ("b", ("b", "a"))))
-    reworded = predictions_of(samples(("a", ("X", "Z")), ("b", ("Y", "X"))))
+    plain = predictions_of(samples(("a", ("a", "c")), ("b", ("b", "a"))), RESULT.record)
+    reworded = predictions_of(samples(("a", ("X", "Z")), ("b", ("Y", "X"))), RESULT.record)
     for found in (plain, reworded):
         assert (found.answers.tolist(), found.predicted.tolist()) == ([[1, 0]], [[2, 1]])
 

@@ -89,7 +89,7 @@ def simulated(rng, tasks, drop):
 
     def result(task, model, right):
         predictions = replace(base.predictions, predicted=np.where(right, answers, 1 - answers))
-        record = base.record | {"dataset": str(task)}
+        record = base.record.model_copy(update={"dataset": str(task)})
         named = {"task": str(task), "source": Path(model), "record": record}
         return replace(base, scores={"acc": right.mean()}, predictions=predictions, **named)
 

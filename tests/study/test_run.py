@@ -23,7 +23,7 @@ from icl_tasks.analysis.dual.reading import find_logs, open_logs
 from icl_tasks.cli.main import app
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
-from icl_tasks.report.entries import entries_of
+from icl_tasks.report.runs import runs_of
 from icl_tasks.report.scores import scores_csv
 from icl_tasks.results.reading import read_results
 from icl_tasks.study import activation_logs
@@ -123,7 +123,7 @@ def test_a_run_killed_while_it_writes_ends_as_an_unbroken_one(study, tmp_path, r
     resumed, study.folder = study.folder, tmp_path / "unbroken"
     study("quick", *SMALL)
     assert contents(resumed) == contents(study.folder)
-    first, second = (scores_csv(entries_of(read_results([f]))) for f in (resumed, study.folder))
+    first, second = (scores_csv(runs_of(read_results([f]))) for f in (resumed, study.folder))
     assert first == second
 
 
@@ -309,7 +309,7 @@ def test_a_chat_is_reused_without_loading_the_model(study, chat_model):
         study(*ONE, "--apply_chat_template", *flags, model=chat_model)
         assert study.loads == loads
     records = [result.record for result in read_results([study.folder])]
-    assert [record["fewshot_as_multiturn"] for record in records] == [True, False]
+    assert [record.fewshot_as_multiturn for record in records] == [True, False]
 
 
 def test_as_published_gives_spaces_to_gpt2_alone(study, tmp_path, tokenizer):
@@ -317,7 +317,7 @@ def test_as_published_gives_spaces_to_gpt2_alone(study, tmp_path, tokenizer):
     study(*ONE, "--as-published", "--name", "a")
     study(*ONE, "--as-published", "--name", "b", model=llama)
     keys = ("icl_separator", "icl_overflow", "icl_max_length")
-    assert [[r.record[key] for key in keys] for r in read_results([study.folder])] == [
+    assert [[r.record.written()[key] for key in keys] for r in read_results([study.folder])] == [
         ["space", "tokens", 1024],
         ["newline", "tokens", 1024],
     ]

@@ -17,10 +17,12 @@ from icl_tasks.analysis.intervals import score_table
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
 from icl_tasks.files import staged
-from icl_tasks.harness.catalogue import CUSTOM, VERSION, TaskId, find_task
+from icl_tasks.harness.catalogue import CUSTOM, find_task
+from icl_tasks.harness.experiments import Flags
 from icl_tasks.harness.registration import register
-from icl_tasks.harness.setup import Flags, Setup, set_up
+from icl_tasks.harness.setup import Setup, set_up
 from icl_tasks.protocol.metrics import Values
+from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.samples import predictions_of
 from model_adapters.moattn.training.corpus import TokenIds, TokenisedCorpus
@@ -51,7 +53,7 @@ def task_records(recipe: Recipe, corpus: TokenisedCorpus) -> Records:
     records = {}
     for name in recipe.tasks:
         task = find_task(name)
-        if not isinstance(task, TaskId) or task.dataset == CUSTOM:
+        if task.setting or task.dataset == CUSTOM:
             raise IclError(
                 f"icl-eval train cannot score {name}. Leave it out of tasks, and run it on the "
                 "trained models with lm_eval."
@@ -59,19 +61,17 @@ def task_records(recipe: Recipe, corpus: TokenisedCorpus) -> Records:
         setup = set_up(task, metadata, Flags(recipe.num_fewshot))
         queries = setup.experiment.queries[: recipe.limit]
         _check_fit(setup, queries)
-        places = ("tokenizer", "icl_data_dir", "dataset_source")
-        record = {key: value for key, value in setup.record().items() if key not in places}
-        records[name] = record | {"version": VERSION, "k": setup.flags.k, "examples": len(queries)}
+        records[name] = setup.record.portable() | {"k": setup.flags.k, "examples": len(queries)}
     return records
 
 
 def _check_fit(setup: Setup, queries: Sequence[Example]) -> None:
-    """A query that fits alone always has a prompt, since demonstrations make way for it."""
+    """Tries each query alone. If it fits so, it has a prompt, since demonstrations make way."""
     alone = replace(setup.experiment, k=0)
     try:
         setup.trials(queries[0])
         for query in queries:
-            alone.trial(query, setup.seeds[0])
+            alone.trial(query, alone.seeds[0])
     except IclError as error:
         raise IclError(
             f"{setup.task.name}: {error} In icl-eval train, raise window or change tasks."
@@ -121,7 +121,8 @@ def held_out_loss(model: Any, windows: TokenIds, batch_size: int, length: int) -
 
 def _correct(lm: Any, task: str, recipe: Recipe) -> Values:
     found = icl_tasks.evaluate(lm, task, num_fewshot=recipe.num_fewshot, limit=recipe.limit)
-    return score_table(predictions_of(found.raw["samples"][task]), "acc")
+    record = Record.model_validate(found.raw["configs"][task]["metadata"])
+    return score_table(predictions_of(found.raw["samples"][task], record), "acc")
 
 
 def _kept(folder: Path, name: str, measure: Callable[[], Values]) -> Values:

@@ -108,7 +108,8 @@ def test_the_search_takes_the_rate_that_is_best_on_held_out_rows(tokenizer, tmp_
         results, tasks = run(model, tokenizer, tmp_path, icl_ft_lr=[*rates, 1e30])
     assert "leaves out the learning rate 1e+30" in caplog.text
     drawn, sequences, _ = demonstrations_of(tasks)
-    held_out = tasks["icl_dual_ft_sample"].setup.experiment.held_out(drawn.seed)
+    experiment = tasks["icl_dual_ft_sample"].setup.experiment
+    held_out = list(map(experiment.question, experiment.held_out(drawn.seed)))
 
     def merit(rate):
         tuned, found = plain_dual.finetune(model, sequences, rate), []

@@ -33,7 +33,7 @@ def test_the_reference_metrics_are_reproduced(data_dir, reference_dir, tmp_path)
 
     means, expected = analyse(*find_logs(tmp_path))[0].means, reference["expected"]
     assert {key: means[key] for key in expected} == pytest.approx(expected, abs=2e-3)
-    scores = {f"acc_{r.record['setting']}": r.scores["acc"] for r in read_results([tmp_path])}
+    scores = {f"acc_{r.record.setting}": r.scores["acc"] for r in read_results([tmp_path])}
     assert scores == {key: means[key] for key in ("acc_zsl", "acc_icl", "acc_ft")}
 
 
@@ -98,7 +98,7 @@ def test_the_metrics_are_those_of_a_plain_implementation(
     given = {"pretrained": "gpt2", "icl_data_dir": data_dir, "icl_seeds": seed, "icl_ft_lr": rate}
     evaluate(lm, f"icl_dual_{dataset}", given, limit=3, num_fewshot=k)
     experiment = load_task(f"icl_dual_icl_{dataset}", **given).setup.experiment
-    demos = [demo.example for demo in experiment.demonstrations(seed).demos[:k]]
+    demos = [demo.example for demo in experiment.demonstrations[seed].demos[:k]]
     rows = list(slow_metrics(lm, demos, experiment.queries[:3], rate))
     expected = {key: np.mean([row[key] for row in rows]) for key in rows[0]}
     means = analyse(tmp_path)[0].means

@@ -56,7 +56,6 @@ def base(tiny, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def server(monkeypatch, tmp_path, state, base):
-    metaicl._warn_once.cache_clear()
     monkeypatch.setattr(metaicl, "BASE_MODEL", base)
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
     for server in serve(monkeypatch, saved(state)):

@@ -1,0 +1,96 @@
+"""The ways to get a prediction from a model: one function and one table row each."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from icl_tasks.data.example import Example
+from icl_tasks.protocol import calibration
+from icl_tasks.protocol.layout import Direction
+from icl_tasks.protocol.metrics import Values
+from icl_tasks.protocol.outcome import Outcome, check_finite, highest, log_loss
+from icl_tasks.protocol.prompts import Prompt
+from icl_tasks.protocol.tokens import Request
+
+Reduction = Literal["mean", "sum"]
+"""How the log-probabilities of an option's tokens become its score: `icl_score`."""
+
+Replies = Mapping[Request, Any]
+"""The back end's replies. That to a `loglikelihood` request is a total and whether it is greedy."""
+
+
+def most_likely(query: Example, prompt: Prompt, reduction: Reduction, replies: Replies) -> Outcome:
+    """Predicts the option with the highest log-probability, per token or in total."""
+    counts = divisors(prompt.requests, reduction)
+    scores = loglikelihoods(query, prompt, replies) / counts
+    if prompt.content_free:
+        # A bias cancels only if it is divided by the same counts on both sides.
+        scores = calibration.contextual(scores, _content_free(query, prompt, replies) / counts)
+    return highest(query, scores)
+
+
+class Measure(NamedTuple):
+    """A metric that is the mean of a number for each outcome."""
+
+    of: Callable[[Outcome], float]
+    higher_is_better: bool
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A method of scoring: one row of `SCORERS`, and the suffix of its tasks' names."""
+
+    summary: str
+    judge: Callable[[Example, Prompt, Reduction, Replies], Outcome]
+    requests: Callable[[Prompt], Sequence[Request]] = attrgetter("requests")
+    """What to ask the model. By default, the log-likelihood of each option."""
+    request_type: str = "loglikelihood"
+    """The back end's method that answers them."""
+    direction: Direction = "direct"
+    measures: Mapping[str, Measure] = field(default_factory=dict)
+    """Its metrics besides accuracy and, for classification, macro-F1."""
+    calibrates: bool = False
+    """Whether `icl_calibration` applies."""
+
+
+_LOG_LOSS = {"log_loss": Measure(log_loss, higher_is_better=False)}
+
+SCORERS: dict[str, Scorer] = {
+    "direct": Scorer(
+        "The likelihood of each option after the input",
+        most_likely,
+        measures=_LOG_LOSS,
+        calibrates=True,
+    ),
+    "channel": Scorer(
+        "The likelihood of the input after each option",
+        most_likely,
+        direction="channel",
+        measures=_LOG_LOSS,
+    ),
+}
+
+
+def loglikelihoods(query: Example, prompt: Prompt, replies: Replies) -> Values:
+    """The total log-probability of each option's request."""
+    totals = np.array([float(replies[request][0]) for request in prompt.requests])
+    check_finite(query, totals)
+    return totals
+
+
+def divisors(requests: Sequence[Request], reduction: Reduction) -> Values:
+    """What each request's log-likelihood is divided by to give its score."""
+    return np.array([r.continuation_tokens if reduction == "mean" else 1 for r in requests], float)
+
+
+def _content_free(query: Example, prompt: Prompt, replies: Replies) -> Values:
+    """The options' log-likelihoods, in a row for each content-free query."""
+    totals = np.array([loglikelihoods(query, blank, replies) for blank in prompt.content_free])
+    scored = [blank.requests[0].continuation for blank in prompt.content_free]
+    empty = calibration.CONTENT_FREE.index("")
+    # The harness scores the whitespace before an empty query too. All options pay the same for
+    # it, but not once they are divided by different counts.
+    return totals if scored[empty] == scored[0] else calibration.levelled(totals, empty)

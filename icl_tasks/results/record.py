@@ -1,0 +1,86 @@
+"""A task's account of what it ran: its settings, its data and what it knew of the model."""
+
+import os
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, FiniteFloat
+
+from icl_tasks.protocol.settings import PREFIX, Role, Settings
+
+
+class Record(BaseModel):
+    """`metadata` in the harness's `configs`. Each field's `Role` says where it counts.
+
+    The `icl_*` settings are fields too, with the roles that `Settings` gives them. Only those that
+    results are read by are declared. A field that was never set is not written, so adding one
+    leaves the identity of stored results as it was.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    version: int = 1
+    dataset: Annotated[str, Role.TASK]
+    method: Annotated[str, Role.TASK] = "direct"
+    variant: Annotated[str | None, Role.TASK] = None
+    """None for the tasks of Dai et al., which have a `setting`."""
+    variant_version: Annotated[int, Role.TASK] = 1
+    setting: Annotated[str | None, Role.TASK] = None
+    pool_sha256: Annotated[str, Role.TASK] = ""
+    evaluation_sha256: Annotated[str, Role.TASK] = ""
+    samples_sha256: Annotated[str, Role.TASK] = ""
+    corpus_sha256: Annotated[str, Role.TASK] = ""
+    template_sha256: Annotated[str, Role.TASK] = ""
+
+    icl_seeds: tuple[int, ...] = ()
+    icl_max_length: int | None = None
+    icl_calibration: str = "none"
+    system_instruction: str | None = None
+    fewshot_as_multiturn: bool | None = None
+
+    tokenizer: Annotated[str | None, Role.MODEL] = None
+    adds_special_tokens: Annotated[bool | None, Role.MODEL] = None
+    chat_template_sha256: Annotated[str | None, Role.MODEL] = None
+    metaicl_checkpoint: Annotated[str | None, Role.NOTE] = None
+    metaicl_method: Annotated[str | None, Role.MODEL] = None
+    metaicl_setting: Annotated[str | None, Role.MODEL] = None
+    metaicl_scoring_matches: Annotated[bool | None, Role.MODEL] = None
+    metaicl_training_overlap: Annotated[bool | None, Role.MODEL] = False
+    """None where nothing says what a checkpoint was trained on."""
+    metaicl_overlapping_datasets: Annotated[list[str] | None, Role.MODEL] = None
+
+    dataset_source: Annotated[str | None, Role.PATH] = None
+    dataset_columns: Annotated[list[str] | None, Role.READING] = None
+    evaluation_columns: Annotated[list[str] | None, Role.READING] = None
+    dataset_description: Annotated[str | None, Role.NOTE] = None
+    data_as_published: Annotated[bool | None, Role.NOTE] = None
+    classes: Annotated[int | None, Role.NOTE] = None
+    chance: Annotated[dict[str, FiniteFloat], Role.NOTE] = {}
+
+    def written(self, *roles: Role) -> dict[str, Any]:
+        """The fields that were set, as JSON: those with one of `roles`, or else all."""
+        fields = self.model_dump(mode="json", exclude_unset=True)
+        return {key: value for key, value in fields.items() if not roles or role_of(key) in roles}
+
+    def deciding(self) -> dict[str, Any]:
+        """The fields that must be unchanged for a stored result to be reused."""
+        fields = self.written(Role.TASK, Role.SETTING, Role.MODEL, Role.READING)
+        return fields | {"tokenizer": os.path.normpath(str(self.tokenizer))}
+
+    def portable(self) -> dict[str, Any]:
+        """The fields that stay the same when the data and the model move to other folders."""
+        fields = self.written(*(role for role in Role if role is not Role.PATH))
+        return {key: value for key, value in fields.items() if key != "tokenizer"}
+
+
+_ROLES = {
+    prefix + name: role
+    for prefix, model in ((PREFIX, Settings), ("", Record))
+    for name, field in model.model_fields.items()
+    for role in field.metadata
+    if isinstance(role, Role)
+}
+
+
+def role_of(key: str) -> Role:
+    """A field's role. One that states none, or is from a later release, counts everywhere."""
+    return _ROLES.get(key, Role.SETTING)
