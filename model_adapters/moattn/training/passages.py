@@ -47,7 +47,7 @@ def _passages_of(source: Source, recipe: Recipe) -> Iterator[str]:
     """Yields a source's passages, no further than the training could use them."""
     enough = max(_CHARACTERS_PER_TOKEN * recipe.tokens, _ALWAYS_READ)
     read, blank = 0, True
-    for passage in cut(source.pieces(), passage_size(recipe)):
+    for passage in cut(source.pieces(recipe.encoding), passage_size(recipe)):
         if read >= enough:
             _log.warning("%s is longer than training needs: %d characters are used.", source, read)
             break

@@ -57,6 +57,8 @@ class Recipe(BaseModel):
     clip: _Positive
     weight_decay: float = Field(0, ge=0)
     dropout: _Share = 0
+    encoding: str | None = None
+    """The encoding of the text files, in place of a guess."""
 
     tasks: tuple[str, ...] = tuple(TASK_PREFIX + name for name in _PAPER_DATASETS)
     num_fewshot: PositiveInt = 32

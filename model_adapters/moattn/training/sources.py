@@ -30,9 +30,9 @@ class TextFile:
     def identity(self) -> str:
         return digest(self.path)
 
-    def pieces(self) -> Iterator[str]:
+    def pieces(self, encoding: str | None = None) -> Iterator[str]:
         with self.path.open("rb") as file:
-            for piece in decode(self.path, file, None, None):
+            for piece in decode(self.path, file, encoding, "--set encoding"):
                 yield piece.replace("\ufeff", "")  # each of several joined files brings one
         yield END
 
@@ -52,7 +52,7 @@ class HubText:
     def identity(self) -> str:
         return f"{self} {digest(self.copy)}" if self.copy else str(self)
 
-    def pieces(self) -> Iterator[str]:
+    def pieces(self, encoding: str | None = None) -> Iterator[str]:
         """Streams the rows. One that ends in a line break is a line, any other a document."""
         import datasets
 

@@ -63,6 +63,13 @@ def test_a_file_is_read_by_its_accents_however_late_they_come(tmp_path, caplog):
     assert "read as windows-1251" in caplog.text
 
 
+def test_a_recipe_names_the_encoding(tmp_path):
+    (tmp_path / "a.txt").write_text("Un café.\n", "cp850")
+    recipe = read_recipe("small", {"encoding": "cp850"})
+    (passages,) = split_sources(find_sources([str(tmp_path)], None), recipe)
+    assert [passage.text for passage in passages] == ["Un café.\n" + END]
+
+
 def test_one_huge_line_is_never_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(text_file, "_PIECE", 2**14)
     (tmp_path / "a.txt").write_text("word " * 10**6)
