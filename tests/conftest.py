@@ -101,7 +101,4 @@ def _one_survey_of_the_machine():
 @pytest.fixture(autouse=True)
 def _warnings_come_anew():
     """A warning about data is given once a process, and each test should see its own."""
-    from icl_tasks.data import dataset
-
-    dataset._warn_once.cache_clear()
     warn_once.cache_clear()

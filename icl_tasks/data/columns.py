@@ -40,9 +40,6 @@ class ColumnNames:
         )
 
 
-Named = ColumnNames
-
-
 @dataclass(frozen=True)
 class Columns:
     """The place in a table of the column for each role."""

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ from icl_tasks.data.spec import DatasetSpec, FileSource, Fingerprint, HubSource,
 from icl_tasks.data.table import Table, column_key, from_records
 from icl_tasks.data.templates import check_templates
 from icl_tasks.data.wording import Worded, generic_wording, minimal_examples, reworded_example
-from icl_tasks.errors import IclError, brief
+from icl_tasks.errors import IclError, brief, warn_once
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -98,7 +98,7 @@ def _best_source(spec: DatasetSpec, access: _Access) -> _Loaded:
     if not spec.shipped:
         _check_own(spec, loaded)
     if loaded.differences:
-        _warn_once(
+        warn_once(
             f"The rows of {spec.name} are not the published ones: {'; '.join(loaded.differences)}."
             " Its scores are not comparable with the paper's."
         )
@@ -191,8 +191,3 @@ def _difference(split: str, found: Fingerprint, published: Fingerprint) -> str |
     if published.sha256 not in (None, found.sha256):
         return f"the {split} split has other text, labels or order"
     return None
-
-
-@cache
-def _warn_once(message: str) -> None:
-    _log.warning(message)

@@ -17,7 +17,7 @@ from pydantic import (
 
 import task_yamls
 from icl_tasks.data.example import Kind
-from icl_tasks.data.yaml_file import read_yaml as read_yaml
+from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError
 
 BUNDLE = Path(task_yamls.__file__).parent

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_args
 
-from icl_tasks.data.spec import BUNDLE, dataset_specs, read_yaml
+from icl_tasks.data.spec import BUNDLE, dataset_specs
+from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.dual import DUAL_K, Setting
 from icl_tasks.protocol.experiment import PAPER_K

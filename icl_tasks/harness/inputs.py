@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from icl_tasks.data.columns import Named
+from icl_tasks.data.columns import ColumnNames
 from icl_tasks.data.corpus import Corpus, load_corpus
 from icl_tasks.data.custom import OwnData, load_custom
 from icl_tasks.data.dataset import load_dataset
@@ -17,16 +17,15 @@ from icl_tasks.protocol.variants import VARIANTS
 def dataset_for(task: TaskId, settings: Settings) -> Dataset:
     wording = _wording(task)
     if spec := spec_for(task, settings):
-        return load_dataset(spec, settings.data_dir, wording)
+        return load_dataset(spec, settings.data_dir, wording, settings.encoding)
     if settings.data is None:
         raise IclError(
             f"{task.name} needs your data: add --metadata icl_data=FILE. It takes CSV, TSV, "
             "JSON Lines, JSON, Parquet, a Hub id or a dataset YAML file."
         )
-    columns = Named(settings.text_column, settings.label_column, settings.options_column)
-    return load_custom(
-        OwnData(settings.data, settings.eval_data, columns, settings.data_dir), wording
-    )
+    columns = ColumnNames(settings.text_column, settings.label_column, settings.options_column)
+    own = OwnData(settings.data, settings.eval_data, columns, settings.data_dir, settings.encoding)
+    return load_custom(own, wording)
 
 
 def _wording(task: TaskId) -> Wording:
@@ -42,7 +41,8 @@ def corpus_for(task: TaskId, settings: Settings) -> Corpus | None:
         return None
     spec = spec_for(task, settings)
     of_dataset = spec.path.parent / spec.ood_corpus if spec and spec.ood_corpus else None
-    return load_corpus(settings.ood_corpus or of_dataset, settings.data_dir)
+    encoding = None if spec and spec.shipped and not settings.ood_corpus else settings.encoding
+    return load_corpus(settings.ood_corpus or of_dataset, settings.data_dir, encoding)
 
 
 def spec_for(task: TaskId, settings: Settings) -> DatasetSpec | None:

@@ -327,3 +327,12 @@ def test_simple_evaluate_needs_no_task_manager_and_both_back_ends_agree(tiny, mo
     ours = simple_evaluate(model="hf-icl", tasks=[TASK], **arguments)
     stock = evaluate(HFLM(tiny, device="cpu"), TASK, {"pretrained": tiny}, limit=5)
     assert ours["results"][TASK] == pytest.approx(stock["results"][TASK], abs=1e-4)
+
+
+def test_icl_encoding_names_the_encoding_of_data_and_corpus(run, tmp_path):
+    rows = "".join(f"Þórður {n},{'ab'[n % 2]}\n" for n in range(40))
+    (tmp_path / "own.csv").write_text(f"text,label\n{rows}", encoding="mac_iceland")
+    (tmp_path / "ood.txt").write_text("Ægir þagði.\n", encoding="mac_iceland")
+    files = {"icl_data": str(tmp_path / "own.csv"), "icl_ood_corpus": str(tmp_path / "ood.txt")}
+    _, lm = run("icl_ood_inputs_custom", files | {"icl_encoding": "mac_iceland"}, num_fewshot=1)
+    assert all(text.startswith("Ægir þagði.") and "Þórður" in text for text, _ in lm.pairs)

@@ -3,10 +3,11 @@
 import csv
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
-from helpers.made_up import BASELINES, SEEDS, result, study, unlogged
+from helpers.made_up import BASELINES, result, study, unlogged
 from icl_tasks.report.drawing import experiment_figure
 from icl_tasks.report.experiments import EXPERIMENTS
 from icl_tasks.report.findings import findings_of
@@ -297,7 +298,15 @@ def test_a_constant_predictor_is_not_above_a_low_chance_either():
 def test_no_interval_is_empty_or_beyond_what_a_score_can_be():
     same = [replace(result(variant), predictions=result().predictions) for variant in BASELINES]
     extreme = study(dict(zip(BASELINES, (0, 1, 0.1), strict=True)), ["mr"], model="far", n=20)
-    text = text_of([*(replace(r, record=r.record | {"icl_seeds": SEEDS}) for r in same), *extreme])
+    text = text_of(
+        [
+            *(
+                replace(r, record=result().record.model_copy(update={"variant": r.record.variant}))
+                for r in same
+            ),
+            *extreme,
+        ]
+    )
     ends = [(float(a), float(b)) for a, b in re.findall(r"([-+]?[\d.]+) to ([-+]?[\d.]+)\)", text)]
     assert len(ends) > 10
     assert all(-100 <= low < high <= 100 for low, high in ends)

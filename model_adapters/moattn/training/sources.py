@@ -1,6 +1,5 @@
 """Streams text from files and Hub datasets, a bounded piece at a time."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,12 +7,12 @@ from pathlib import Path
 
 from icl_tasks.data.text_file import decode
 from icl_tasks.errors import IclError, brief
+from icl_tasks.files import sha256_of
 from model_adapters.moattn.training.folder import SETTINGS
 
 END = "\0"
 """Follows each document. No text file holds it."""
 
-_BLOCK = 2**20
 _HUB_ID = re.compile(r"(\w[\w.-]*/[\w.-]+)(?::([^:]*))?(?::([^:]+))?")
 _NOT_PROSE = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".gz", ".zst", ".zip"}
 
@@ -111,19 +110,9 @@ def _find(name: str, data_dir: Path | None) -> Sequence[Source]:
     return [HubText(match[1], match[2] or None, match[3] or "train", copy)]
 
 
-def digest(path: Path, *, deep: bool = True) -> str:
-    """The SHA-256 of a file, or of the files in a folder and, if `deep`, in its subfolders."""
-    total = hashlib.sha256()
-    for member in _files(path) if path.is_dir() else [path]:
-        if not deep and path not in (member, member.parent):
-            continue
-        try:
-            with member.open("rb") as file:
-                while block := file.read(_BLOCK):
-                    total.update(block)
-        except OSError as error:
-            raise IclError(f"Cannot read {member}: {error.strerror}. Check the path.") from None
-    return total.hexdigest()
+def digest(path: Path) -> str:
+    """The SHA-256 of a file, or of the files in a folder and its subfolders."""
+    return sha256_of(*(_files(path) if path.is_dir() else [path]))
 
 
 def _files(folder: Path) -> list[Path]:
