@@ -180,10 +180,13 @@ def interval_of(found: Uncertainty, confidence: float = CONFIDENCE) -> Interval:
 def _wilson(share: float, half: float, found: Uncertainty, quantile: float) -> tuple[float, float]:
     """Leans `share` ± `half` towards the middle. For one seed's accuracy, this is Wilson's."""
     normal, examples = float(ndtri(quantile)), found.example_freedom + 1
-    half *= normal / float(stdtrit(examples - 1, quantile)) * math.sqrt(1 - 1 / examples)
-    pull = min(half**2 / (share * (1 - share)), normal**2 / examples)
-    half = math.hypot(half, pull / 2)
-    return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)
+    to_normal = normal / float(stdtrit(examples - 1, quantile)) * math.sqrt(1 - 1 / examples)
+    # Only as much leans as counting can explain. The rest comes from the seeds.
+    counted = min(half * to_normal, normal * math.sqrt(share * (1 - share) / examples))
+    pull = counted**2 / (share * (1 - share))
+    centre = (share + pull / 2) / (1 + pull)
+    half += math.hypot(counted, pull / 2) / (1 + pull) - counted / to_normal
+    return centre - half, centre + half
 
 
 def _satterthwaite(variances: Sequence[float], freedoms: Sequence[float]) -> float:

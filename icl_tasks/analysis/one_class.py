@@ -2,21 +2,45 @@
 
 import numpy as np
 
-from icl_tasks.analysis.intervals import Outcomes
+from icl_tasks.analysis.intervals import Outcomes, interval
 from icl_tasks.protocol.metrics import Labels, Values
 
 ONE_CLASS_SHARE = 0.95
+
+_HOVERING_SHARE = 0.85
+_BEYOND_DOUBT = 0.9999  # hundreds of hovering tasks then raise an alarm in 1% of reruns
 
 
 def answers_one_class(outcomes: Outcomes) -> bool:
     """Says whether nearly all of a seed's predictions are one class, while the answers are not."""
     predicted, actual = (
-        float(in_top_class(t).mean()) for t in (outcomes.predicted, outcomes.answers)
+        float(_in_top_class(t).mean()) for t in (outcomes.predicted, outcomes.answers)
     )
     return actual < ONE_CLASS_SHARE <= predicted or actual < predicted == 1
 
 
-def in_top_class(table: Labels) -> Values:
+def became_one_class(new: Outcomes, old: Outcomes) -> bool:
+    """Says whether `new` answers one class and `old`, on the same seeds and examples, did not.
+
+    A model that hovers about the threshold crosses it by chance, so its rise must be beyond noise.
+    """
+    if not answers_one_class(new) or answers_one_class(old):
+        return False
+    before = _in_top_class(old.predicted)
+    rise = (_in_top_class(new.predicted) - before).mean(axis=0, keepdims=True)
+    return bool(before.mean() < _HOVERING_SHARE) or interval(rise, _BEYOND_DOUBT).excludes_zero
+
+
+def f1_beyond_one_class(accuracy: float, macro_f1: float, classes: int) -> float:
+    """Sums the classes' F1, less what one class would get. It tells without any predictions.
+
+    Always answering one class, and being right for a share a, gives that class 2a / (1 + a) and
+    the others 0. No predictions with that accuracy get less.
+    """
+    return classes * macro_f1 - 2 * accuracy / (1 + accuracy)
+
+
+def _in_top_class(table: Labels) -> Values:
     """Marks with 1 the cells that hold their seed's most frequent class."""
     counted = (np.unique(row, return_counts=True) for row in table)
     tops = np.array([classes[counts.argmax()] for classes, counts in counted])

@@ -1,4 +1,4 @@
-"""`icl-eval check`."""
+"""`icl-eval check`: fails if a model has become worse."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,6 +9,8 @@ from icl_tasks.errors import IclError
 
 if TYPE_CHECKING:
     from icl_tasks.results.result import TaskResult
+
+TOLERANCE, MAX_DROP = 0.01, 0.1
 
 
 def add_to(app: typer.Typer) -> None:
@@ -23,8 +25,19 @@ def check(
     baseline: Annotated[Path | None, typer.Option(help="A folder of earlier results.")] = None,
     thresholds: Annotated[Path | None, typer.Option(help="A YAML file of least scores.")] = None,
     tolerance: Annotated[
-        float, typer.Option(help="The drop that is always allowed. 0.01 is one point.")
-    ] = 0.01,
+        float | None,
+        typer.Option(
+            help="The drop that is always allowed. 0.01 is one point.", show_default=str(TOLERANCE)
+        ),
+    ] = None,
+    max_drop: Annotated[
+        float | None,
+        typer.Option(
+            "--max_drop",
+            help="Any larger drop fails, whatever the noise.",
+            show_default=str(MAX_DROP),
+        ),
+    ] = None,
     metric: Annotated[
         Literal["acc", "macro_f1"],
         typer.Option(help="For classification. Multiple choice always has acc."),
@@ -37,38 +50,57 @@ def check(
         Path | None, typer.Option("--output_path", help="A file for the Markdown summary.")
     ] = None,
 ) -> None:
-    """Fail if a score has dropped beyond the tolerance and the noise, or a task is missing."""
+    """Fail if a score has dropped, a model newly answers one class, or a task is missing."""
     if baseline is None and thresholds is None:
         raise IclError("There is nothing to check against. Add --baseline or --thresholds.")
     if baseline is None and baseline_name is not None:
         raise IclError("--baseline_name needs --baseline.")
-    if not 0 <= tolerance < 1:
-        raise IclError(
-            f"--tolerance is a fraction, so 0.01 is one point. It cannot be {tolerance:g}."
-        )
+    tolerance, max_drop = _allowed(tolerance, max_drop)
 
     from icl_tasks.data.yaml_file import read_validated
     from icl_tasks.files import write_atomically
     from icl_tasks.study import gate
-    from icl_tasks.study.gate_summary import passed, summarise
 
     results = gate.of_model(_read(folders), name, "--name")
-    comparisons: list[gate.Comparison] = []
+    checks: list[gate.Check] = []
     if baseline:
         earlier = _read([baseline])
         if baseline_name is None and any(result.model == name for result in earlier):
             baseline_name = name
         earlier = gate.of_model(earlier, baseline_name, "--baseline_name")
-        comparisons += gate.against_baseline(results, earlier, metric)
+        checks += gate.against_baseline(results, earlier, metric)
     if thresholds:
         listed = read_validated(thresholds, gate.Thresholds, "thresholds").thresholds
-        comparisons += gate.against_thresholds(results, listed, metric)
-    rulings = gate.rule(comparisons, tolerance)
-    summary = summarise(rulings, tolerance)
+        checks += gate.against_thresholds(results, listed, metric)
+    allowance = gate.Allowance(tolerance, max_drop)
+    judged = gate.judge(checks, allowance)
+    summary = gate.summarise(judged, allowance)
     print(summary, end="")
     if output_path:
         write_atomically(output_path, summary)
-    raise typer.Exit(0 if passed(rulings) else 1)
+    raise typer.Exit(0 if gate.passed(judged) else 1)
+
+
+def _allowed(tolerance: float | None, max_drop: float | None) -> tuple[float, float]:
+    """Fills in the tolerance and the largest drop. A default gives way to what the user said."""
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise IclError(
+            f"--tolerance is a fraction, so 0.01 is one point. It cannot be {tolerance:g}."
+        )
+    if max_drop is not None and not 0 <= max_drop <= 1:
+        raise IclError(
+            f"--max_drop is a fraction, so 0.1 is ten points. It cannot be {max_drop:g}."
+        )
+    if max_drop is None:
+        max_drop = max(MAX_DROP, tolerance or 0)
+    if tolerance is None:
+        tolerance = min(TOLERANCE, max_drop)
+    if tolerance > max_drop:
+        raise IclError(
+            f"--tolerance {tolerance:g} allows a drop that --max_drop {max_drop:g} forbids. "
+            "Lower the first, or raise the second."
+        )
+    return tolerance, max_drop
 
 
 def _read(folders: list[Path]) -> "list[TaskResult]":

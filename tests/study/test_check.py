@@ -15,11 +15,12 @@ from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.results.store import store_result
 from icl_tasks.study import gate
-from icl_tasks.study.changes import margin
-from icl_tasks.study.gate_summary import passed
+from icl_tasks.study.gate.score_changes import margin
+from icl_tasks.study.gate.status import FAILING
 
 DRAWS = np.random.default_rng(0).random((5, 400))
 GOOD = DRAWS < 0.8
+USUAL = gate.Allowance(tolerance=0.01, max_drop=0.1)
 
 
 @pytest.fixture
@@ -97,20 +98,20 @@ def simulated(rng, tasks, drop):
         [result(task, model, right) for task, right in enumerate(rights)]
         for model, rights in (("new", new < level - drop), ("old", old < level))
     )
-    return gate.rule(list(gate.against_baseline(new, old, "acc")), tolerance=0.01)
+    return gate.judge(list(gate.against_baseline(new, old, "acc")), USUAL)
 
 
 def test_a_hundred_noisy_tasks_rarely_raise_an_alarm():
     rng = np.random.default_rng(0)
     checks = [simulated(rng, 100, 0) for _ in range(20)]
-    assert all(sum(r.verdict == "within noise" for r in rulings) > 10 for rulings in checks)
-    assert sum(not passed(rulings) for rulings in checks) <= 1
+    assert all(sum(r.status == "within noise" for r in rows) > 10 for rows in checks)
+    assert sum(not gate.passed(rows) for rows in checks) <= 1
 
 
 def test_a_small_drop_everywhere_fails_the_mean():
     *tasks, mean = simulated(np.random.default_rng(0), 100, 0.03)
-    assert (mean.comparison.task, mean.verdict) == (None, "dropped")
-    assert sum(ruling.verdict == "dropped" for ruling in tasks) < 5
+    assert (mean.check.task, mean.status) == (None, "dropped")
+    assert sum(row.status == "dropped" for row in tasks) < 5
 
 
 def test_many_tasks_do_not_widen_the_interval_of_their_mean():
@@ -118,8 +119,81 @@ def test_many_tasks_do_not_widen_the_interval_of_their_mean():
     fallen, names = np.array([[0.57], [0.6], [0.63]]) > DRAWS[:3], list(map(str, range(40)))
     new = [made_up(fallen, name, "new") for name in names]
     old = [made_up(GOOD[:3], name, "old") for name in names]
-    *_, mean = gate.rule(list(gate.against_baseline(new, old, "acc")), tolerance=0.01)
-    assert (mean.comparison.task, mean.verdict) == (None, "dropped")
+    *_, mean = gate.judge(list(gate.against_baseline(new, old, "acc")), gate.Allowance(0.01, 1))
+    assert (mean.check.task, mean.status) == (None, "dropped")
+
+
+def constant(share, seeds=2, examples=400, **settings):
+    """Predicts the first of two even classes for `share` of the examples, and else is right."""
+    places = np.arange(examples)
+    right = (places % 2 == 0) | (places < round(2 * (1 - share) * examples))
+    return made_up(np.tile(right, (seeds, 1)), **settings)
+
+
+def test_a_collapse_of_every_task_fails_at_two_seeds(check):
+    old = [made_up(DRAWS[:2] < [[0.7], [0.9]], name) for name in "abc"]
+    code, text = check([constant(1, dataset=name) for name in "abc"], old)
+    assert (code, "\n4 dropped.\n" in text, text.count("answers one class")) == (1, True, 3)
+
+
+def test_a_fall_in_one_of_156_tasks_fails_although_its_seeds_disagree():
+    old = [made_up(DRAWS < 0.77, str(n), "old") for n in range(156)]
+    new = [replace(result, model="new", source=Path("new")) for result in old]
+    new[7] = made_up(np.linspace(0.1, 0.56, 5)[:, None] > DRAWS, "7", "new")
+    rows = gate.judge(list(gate.against_baseline(new, old, "macro_f1")), USUAL)
+    (failed,) = (row for row in rows if row.status in FAILING)
+    assert (failed.check.task, failed.status) == (new[7].task, "dropped")
+    assert failed.change.high > 0
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fails"),
+    [(0.8, 0.95, True), (0.93, 1, True), (0.94, 0.955, False), (0.96, 1, False), (0.6, 0.9, False)],
+)
+def test_a_model_that_newly_answers_one_class_fails_whatever_its_score(check, before, after, fails):
+    code, text = check([constant(after)], [constant(before)], "--tolerance", "0.9")
+    assert (code, "**one class**" in text) == (fails, fails)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fails"), [(0.8, 1, True), (0.98, 1, False), (0.6, 0.9, False)]
+)
+def test_scores_alone_show_a_single_class(check, before, after, fails):
+    new, old = (replace(constant(s, classes=2), predictions=None) for s in (after, before))
+    assert check([new], [old], "--tolerance", "0.9")[0] == fails
+
+
+def test_multiple_choice_has_no_classes(check):
+    new, old = (replace(r, scores={"acc": r.scores["acc"]}) for r in (constant(1), constant(0.8)))
+    assert check([new], [old], "--tolerance", "0.9")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        ("", 1),
+        ("--max_drop 0.15", 0),
+        ("--max_drop 0", 1),
+        ("--tolerance 0.2", 0),
+        ("--tolerance 0.12", 1),
+        ("--tolerance 0.12 --max_drop 1", 0),
+    ],
+)
+def test_max_drop_overrules_the_noise_and_gives_way_to_a_larger_tolerance(check, words, code):
+    new = [made_up(np.arange(400) < [[320], [200]])]  # 0.65, and noise could explain much more
+    words = [*words.split(), "--metric", "acc"]
+    assert check(new, [made_up(np.arange(400) < [[320], [320]])], *words)[0] == code
+    Path("least.yaml").write_text("thresholds: [{task: '*', at_least: 0.8}]")
+    assert check(new, None, "--thresholds", "least.yaml", *words)[0] == code
+
+
+@pytest.mark.parametrize(
+    ("right", "advice"),
+    [(GOOD, None), (GOOD[:1, :20], "About 100 examples would do"), (GOOD[:1, :1], None)],
+)
+def test_a_check_that_is_too_weak_says_so_and_passes(check, right, advice):
+    code, text = check([made_up(right)], [made_up(right)])
+    assert (code, "too weak" in text, (advice or "") in text) == (0, bool(advice), True)
 
 
 def test_a_new_checkpoint_beside_the_released_one_is_not_passed_over(check):
@@ -168,6 +242,8 @@ def test_it_never_passes_on_nothing(check):
         ([made_up(GOOD)], None, [], "nothing to check against"),
         ([made_up(GOOD)], [made_up(GOOD)], ["--name", "other"], "No model is called"),
         ([made_up(GOOD)], [made_up(GOOD)], ["--tolerance", "nan"], "is a fraction"),
+        ([made_up(GOOD)], [made_up(GOOD)], ["--max_drop", "10"], "is a fraction"),
+        ([made_up(GOOD)], [made_up(GOOD)], ["--tolerance=0.2", "--max_drop=0.1"], "forbids"),
     ):
         with pytest.raises(IclError, match=message):
             check(new, old, *words)
@@ -196,7 +272,7 @@ def test_a_plain_folder_is_a_baseline(check):
 def test_thresholds(check, threshold, verdict):
     Path("least.yaml").write_text(f"thresholds: [{{{threshold}}}]")
     code, text = check([made_up([np.arange(400) < 300])], None, "--thresholds", "least.yaml")
-    assert (code, f"\n1 {verdict}.\n" in text) == (verdict in gate.FAILING, True)
+    assert (code, f"\n1 {verdict}.\n" in text) == (verdict in FAILING, True)
 
 
 @pytest.mark.parametrize("content", ["", "thresholds: []", "thresholds: [{task: a, at_least: 80}]"])

@@ -14,6 +14,7 @@ from icl_tasks.analysis.intervals import (
     score_table,
     uncertainty,
 )
+from icl_tasks.analysis.one_class import became_one_class, f1_beyond_one_class
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.results.result import TaskResult
 
@@ -22,20 +23,21 @@ Pair = tuple[TaskResult, TaskResult, Metric]
 
 
 def change(new: TaskResult, old: TaskResult, metric: Metric) -> Uncertainty:
-    """Paired if both have predictions, and else as if the two were independent."""
+    """Gives new minus old: paired if both have predictions, and else as if independent."""
     if (table := _paired((new, old, metric))) is not None:
         return uncertainty(table, DIFFERENCE)
     return _from_summaries(new.scores[metric] - old.scores[metric], [new, old], metric, DIFFERENCE)
 
 
 def margin(result: TaskResult, metric: Metric, threshold: float) -> Uncertainty:
+    """Gives the score minus the threshold."""
     if result.predictions:
         return uncertainty(score_table(result.predictions, metric), SCORE).plus(-threshold)
     return _from_summaries(result.scores[metric], [result], metric, SCORE).plus(-threshold)
 
 
 def mean_change(pairs: Sequence[Pair]) -> Uncertainty | None:
-    """Over tasks. None unless they can all be paired, over one list of seeds or a single seed."""
+    """Averages over tasks. None unless all can be paired, over one list of seeds or one seed."""
     if len({tuple(_seeds(new)) for new, _, _ in pairs if len(_seeds(new)) > 1}) > 1:
         return None
     tables = []
@@ -44,6 +46,27 @@ def mean_change(pairs: Sequence[Pair]) -> Uncertainty | None:
             return None
         tables.append(((pair[0].record.dataset, pair[0].example_count), table))
     return mean_over_tasks(tables)
+
+
+def newly_one_class(new: TaskResult, old: TaskResult) -> bool:
+    """Says whether a classifier answers one class where its baseline did not."""
+    if not all("macro_f1" in result.scores for result in (new, old)):
+        return False
+    if new.predictions and old.predictions:
+        return became_one_class(new.predictions, old.predictions)
+    if not (classes := new.record.get("classes")):
+        return False
+    now, before = (
+        f1_beyond_one_class(r.scores["acc"], r.scores["macro_f1"], classes) for r in (new, old)
+    )
+    # With two even classes, 5% of other predictions add at most 0.18.
+    return now < 1e-6 and before > 0.2
+
+
+def seed_means(mean: float, variance: float, count: int) -> Values:
+    """Makes up the means of `count` seeds, for an interval needs only their mean and variance."""
+    steps = np.arange(count) - (count - 1) / 2
+    return np.asarray(mean + steps * np.sqrt(variance / steps.var(ddof=1) if count > 1 else 0))
 
 
 def _paired(pair: Pair) -> Values | None:
@@ -66,7 +89,7 @@ def _from_summaries(
     total = sum(result.scores[f"{metric}_stderr"] ** 2 for result in results)
     among_seeds = sum(result.scores.get(f"{metric}_sd", 0) ** 2 for result in results)
     count = len(_seeds(results[0]))
-    steps = np.arange(count) - (count - 1) / 2  # any seed means with that variance will do
-    by_seed = mean + steps * np.sqrt(among_seeds / steps.var(ddof=1) if count > 1 else 0)
     part, examples = max(total - among_seeds / count, 0), results[0].example_count
-    return Uncertainty(by_seed, part, examples - 1, part, examples, scale)
+    return Uncertainty(
+        seed_means(mean, among_seeds, count), part, examples - 1, part, examples, scale
+    )

@@ -1,0 +1,74 @@
+"""Decides which checks fail."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from icl_tasks.analysis.intervals import CONFIDENCE, Interval, interval_of
+from icl_tasks.study.gate.checks import Check
+
+Status = Literal["dropped", "one class", "missing", "not comparable", "within noise", "new", "ok"]
+"""What became of a check, worst first."""
+
+FAILING: tuple[Status, ...] = ("dropped", "one class", "missing", "not comparable")
+
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """How far a score may fall. Between the two, it may fall as far as noise explains."""
+
+    tolerance: float
+    """A drop up to this always passes."""
+    max_drop: float
+    """A drop beyond this always fails."""
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """A check, with its status and the interval of its change."""
+
+    check: Check
+    status: Status
+    change: Interval | None
+    confidence: float
+
+
+def judge(checks: Sequence[Check], allowance: Allowance) -> list[CheckResult]:
+    """Gives each check a status. By Bonferroni's correction, more tasks raise no more alarms.
+
+    Only an upper bound can fail a check, which spends half of the error rate. The means over tasks
+    get the other half: with few seeds, bounds widened for every task would hide a general drop.
+    """
+    tests = Counter(c.task is None for c in checks if c.change is not None and not c.exact)
+    return [
+        _judged(c, allowance, 1 - (1 - CONFIDENCE) / max(tests[c.task is None], 1)) for c in checks
+    ]
+
+
+def passed(results: Sequence[CheckResult]) -> bool:
+    """Says whether something was checked and nothing failed."""
+    return bool(results) and not any(result.status in FAILING for result in results)
+
+
+def _judged(check: Check, allowance: Allowance, confidence: float) -> CheckResult:
+    if check.change is None:
+        return CheckResult(check, check.fault or "not comparable", None, confidence)
+    change = interval_of(check.change, confidence)
+    if check.exact:
+        change, allowance = Interval(change.mean, None, None), Allowance(0, 0)
+    status = _status_of(change, allowance)
+    if check.newly_one_class and status != "dropped":
+        status = "one class"
+    return CheckResult(check, status, change, confidence)
+
+
+def _status_of(change: Interval, allowance: Allowance) -> Status:
+    drop = -change.mean - _ROUNDING
+    if drop <= allowance.tolerance:
+        return "ok"
+    # Where the noise is unknown, as with one example, it excuses nothing.
+    may_be_noise = change.high is not None and change.high >= 0
+    return "within noise" if may_be_noise and drop <= allowance.max_drop else "dropped"
