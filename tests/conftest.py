@@ -2,6 +2,7 @@ import functools
 import gc
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -102,3 +103,12 @@ def _one_survey_of_the_machine():
 def _warnings_come_anew():
     """A warning about data is given once a process, and each test should see its own."""
     warn_once.cache_clear()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Stops the time that progress bars see. A test moves `clock.now`, in seconds."""
+    clock = SimpleNamespace(now=0.0)
+    for name in ("icl_tasks.progress.monotonic", "tqdm.std.time"):
+        monkeypatch.setattr(name, lambda: clock.now)
+    return clock
