@@ -108,18 +108,23 @@ class TreeWalk:
         """The next layer's attention, pack by pack."""
         for observe in self.observers:
             observe(query, key, more)
-        keys, values = self._stacks[self._layer]
-        self._layer += 1
         kernel = _sdpa
         if self._eager or any(more.get(name) is not None for name in BEYOND_SDPA):
             kernel = sys.modules[type(module).__module__].__dict__.get(
                 "eager_attention_forward", _sdpa
             )
-        outputs = []
-        for step in self._steps(rule, query.device, query.dtype):
-            states = (query[:, :, step.rows], keys.push(step, key), values.push(step, value))
-            outputs.append(kernel(module, *states, step.mask, **more)[0])
+        packs = self._packs(query, key, value, rule)
+        outputs = [kernel(module, *pack, **more)[0] for pack in packs]
+        self._layer += 1
         return torch.cat(outputs, dim=1)
+
+    def _packs(
+        self, query: Tensor, key: Tensor, value: Tensor, rule: MaskRule
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
+        """Stores a layer's keys and values. Yields each pack's queries, keys, values and mask."""
+        keys, values = self._stacks[self._layer]
+        for step in self._steps(rule, query.device, query.dtype):
+            yield query[:, :, step.rows], keys.push(step, key), values.push(step, value), step.mask
 
 
 def walk_of(config: Any) -> TreeWalk | None:

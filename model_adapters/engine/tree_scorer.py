@@ -32,6 +32,11 @@ def score_tree(
     """Yields each sequence's result soon after its last pass has run."""
     walk, shortcuts, tally = TreeWalk(model), Shortcuts(model), Tally()
 
+    @torch.no_grad()
+    def run(current: Pass) -> Tensor:
+        logits = run_pass(model, walk, shortcuts, current, interventions)
+        return read_logits(logits, current.reads) if current.reads else torch.empty(2, 0)
+
     def collect(done: Pass, values: Tensor) -> Iterator[Likelihood]:
         tally.add(done.reads, *values.tolist())
         return tally.close(done.finished)
@@ -40,19 +45,18 @@ def score_tree(
     running: tuple[Pass, Tensor] | None = None
     for current in cut_into_passes(sequences, size.pack, size.batch):
         yield from collect(*running) if running else ()
-        running = (current, _run(model, walk, shortcuts, current, interventions))
+        running = (current, run(current))
     yield from collect(*running) if running else ()
 
 
-@torch.no_grad()
-def _run(
+def run_pass(
     model: Any,
     walk: TreeWalk,
     shortcuts: Shortcuts,
     current: Pass,
     interventions: Sequence[Intervention],
-) -> Tensor:
-    """Calls the model on one pass, and returns `read_logits` of it."""
+) -> Iterable[Tensor]:
+    """Calls the model on one pass. Gives the logits of its `scored_rows`, some rows at a time."""
     tokens, positions, rows = (
         torch.tensor(values, dtype=torch.long, device=model.device)
         for values in (current.tokens, current.positions, scored_rows(current.reads))
@@ -76,7 +80,7 @@ def _run(
             logits_to_keep=rows,
         ).logits[0]
     if not current.reads:
-        return torch.empty(2, 0)
+        return ()
     if len(output) != len(rows):  # the model ignored logits_to_keep
         output = output[rows.to(output.device)]
-    return read_logits(shortcuts.logits(output), current.reads)
+    return shortcuts.logits(output)
