@@ -114,9 +114,14 @@ def combined(terms: Sequence[Uncertainty], weights: Sequence[float] | None = Non
     Datasets have examples of their own, but share the seeds: one seed draws the same random
     labels in each. So seed means are combined first, and their variance is taken after.
     """
+    if weights is None and len(terms) == 1:
+        return terms[0]
     weights = [1 / len(terms)] * len(terms) if weights is None else weights
     pairs = list(zip(weights, terms, strict=True))
-    by_seed = np.asarray(sum(w * term.by_seed for w, term in pairs))
+    rows = np.empty((len(terms), max(len(term.by_seed) for term in terms)))
+    for place, term in enumerate(terms):
+        rows[place] = term.by_seed  # a single seed stands for all
+    by_seed = np.dot(weights, rows)
     parts = [w**2 * term.from_examples for w, term in pairs if term.from_examples is not None]
     if len(parts) < len(pairs):
         return Uncertainty.unknown(float(by_seed.mean()))
@@ -147,11 +152,12 @@ def mean_over_tasks(differences: Iterable[tuple[Hashable, Values]]) -> Uncertain
 
 def scale_of_sum(terms: Sequence[tuple[float, Scale]]) -> Scale:
     """Gives the scale of a weighted sum. Scores that are set against each other are a contrast."""
-    least = sum(w * (scale.least if w > 0 else scale.most) for w, scale in terms)
-    most = sum(w * (scale.most if w > 0 else scale.least) for w, scale in terms)
-    kind = terms[0][1].kind
-    opposed = kind == "score" and any(w < 0 for w, _ in terms)
-    return Scale("contrast" if opposed else kind, round(least, 12), round(most, 12))
+    kind, least, most = terms[0][1].kind, 0.0, 0.0
+    for weight, (_, low, high) in terms:
+        if weight < 0:
+            kind, low, high = "contrast" if kind == "score" else kind, high, low
+        least, most = least + weight * low, most + weight * high
+    return Scale(kind, round(least, 12), round(most, 12))
 
 
 def interval_of(found: Uncertainty, confidence: float = CONFIDENCE) -> Interval:
