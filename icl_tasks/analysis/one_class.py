@@ -14,7 +14,7 @@ _BEYOND_DOUBT = 0.9999  # hundreds of hovering tasks then raise an alarm in 1% o
 def answers_one_class(outcomes: Outcomes) -> bool:
     """Says whether nearly all of a seed's predictions are one class, while the answers are not."""
     predicted, actual = (
-        float(_in_top_class(t).mean()) for t in (outcomes.predicted, outcomes.answers)
+        float(in_top_class(t).mean()) for t in (outcomes.predicted, outcomes.answers)
     )
     return actual < ONE_CLASS_SHARE <= predicted or actual < predicted == 1
 
@@ -26,8 +26,8 @@ def became_one_class(new: Outcomes, old: Outcomes) -> bool:
     """
     if not answers_one_class(new) or answers_one_class(old):
         return False
-    before = _in_top_class(old.predicted)
-    rise = (_in_top_class(new.predicted) - before).mean(axis=0, keepdims=True)
+    before = in_top_class(old.predicted)
+    rise = (in_top_class(new.predicted) - before).mean(axis=0, keepdims=True)
     return bool(before.mean() < _HOVERING_SHARE) or interval(rise, _BEYOND_DOUBT).excludes_zero
 
 
@@ -40,7 +40,7 @@ def f1_beyond_one_class(accuracy: float, macro_f1: float, classes: int) -> float
     return classes * macro_f1 - 2 * accuracy / (1 + accuracy)
 
 
-def _in_top_class(table: Labels) -> Values:
+def in_top_class(table: Labels) -> Values:
     """Marks with 1 the cells that hold their seed's most frequent class."""
     counted = (np.unique(row, return_counts=True) for row in table)
     tops = np.array([classes[counts.argmax()] for classes, counts in counted])

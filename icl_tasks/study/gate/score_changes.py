@@ -54,7 +54,7 @@ def newly_one_class(new: TaskResult, old: TaskResult) -> bool:
         return False
     if new.predictions and old.predictions:
         return became_one_class(new.predictions, old.predictions)
-    if not (classes := new.record.get("classes")):
+    if not (classes := new.record.classes):
         return False
     now, before = (
         f1_beyond_one_class(r.scores["acc"], r.scores["macro_f1"], classes) for r in (new, old)
