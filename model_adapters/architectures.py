@@ -152,6 +152,12 @@ def why_no_tree(model: Any) -> str | None:
     return None
 
 
+def has_one_key_head(model: Any) -> bool:
+    """Whether all heads share their keys, which transformers then expands and does not copy."""
+    config = model.config.get_text_config(decoder=True)
+    return getattr(config, "num_key_value_heads", 0) == 1 or getattr(config, "multi_query", False)
+
+
 def length_limit(model: Any) -> LengthLimit | None:
     """The length beyond which sharing would change a score, if there is one."""
     config, limits = model.config.get_text_config(decoder=True), []

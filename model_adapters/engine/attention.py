@@ -19,6 +19,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 from model_adapters.architectures import BEYOND_SDPA
 from model_adapters.attributes import replaced
+from model_adapters.engine.kernels import safe_kernels
 from model_adapters.engine.prefix_tree import Pass
 
 MaskRule = Callable[[Any, Any, Tensor, Tensor], Tensor]
@@ -74,6 +75,7 @@ class TreeWalk:
     def __init__(self, model: Any) -> None:
         self._config = model.config.get_text_config(decoder=True)
         self._eager = self._config._attn_implementation == "eager"
+        self.spans_devices = len({weight.device for weight in model.parameters()}) > 1
         self._stacks: defaultdict[int, tuple[_Stack, _Stack]] = defaultdict(
             lambda: (_Stack(), _Stack())
         )
@@ -89,7 +91,7 @@ class TreeWalk:
         self._layer = 0
         token = _ACTIVE.set(self)
         try:
-            with replaced(self._config, "_attn_implementation_internal", _NAME):
+            with replaced(self._config, "_attn_implementation_internal", _NAME), safe_kernels():
                 yield
         finally:
             _ACTIVE.reset(token)
@@ -172,13 +174,17 @@ def _displaced(kept: list[int]) -> list[int]:
 def _sdpa(
     _: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **more: Any
 ) -> tuple[Tensor, None]:
-    """PyTorch's attention, with each key head as a batch of its queries, so none is repeated."""
-    groups = query.shape[1] // key.shape[1]
+    """PyTorch's attention, with the queries of a group of heads as rows of their one key head.
+
+    So no key is repeated, nor expanded with a stride of 0, which `safe_kernels` warns of.
+    """
+    _batch, heads, rows, size = query.shape
+    groups = heads // key.shape[1]
     output = nn.functional.scaled_dot_product_attention(
-        torch.unflatten(query[0], 0, (-1, groups)),
-        key.transpose(0, 1).expand(-1, groups, -1, -1),
-        value.transpose(0, 1).expand(-1, groups, -1, -1),
-        mask,
+        query.reshape(1, -1, groups * rows, size),
+        key,
+        value,
+        torch.cat([mask] * groups, dim=2) if groups > 1 else mask,
         scale=more.get("scaling"),
     )
-    return output.flatten(0, 1).transpose(0, 1)[None], None
+    return output.reshape(1, heads, rows, -1).transpose(1, 2), None

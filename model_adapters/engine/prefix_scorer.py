@@ -12,7 +12,8 @@ from typing import Any
 
 import torch
 
-from model_adapters.architectures import CACHE_NAMES
+from model_adapters.architectures import CACHE_NAMES, has_one_key_head
+from model_adapters.engine.kernels import safe_kernels
 from model_adapters.engine.logits import read_logits, scored_rows
 from model_adapters.engine.sequences import Likelihood, Read, Tally, TokenSequence, common_length
 from model_adapters.engine.sizing import PassSize
@@ -106,4 +107,5 @@ def call_on_rows(model: Any, rows: list[list[int]], keep: int, **arguments: Any)
     inner = model.get_base_model() if hasattr(model, "get_base_model") else model
     if "logits_to_keep" in inspect.signature(inner.forward).parameters:
         arguments["logits_to_keep"] = keep
-    return model(input_ids=torch.tensor(rows, device=model.device), **arguments)
+    with safe_kernels(expanded_keys=has_one_key_head(model)):
+        return model(input_ids=torch.tensor(rows, device=model.device), **arguments)

@@ -57,9 +57,10 @@ def run_pass(
     interventions: Sequence[Intervention],
 ) -> Iterable[Tensor]:
     """Calls the model on one pass. Gives the logits of its `scored_rows`, some rows at a time."""
+    scored = scored_rows(current.reads)
     tokens, positions, rows = (
         torch.tensor(values, dtype=torch.long, device=model.device)
-        for values in (current.tokens, current.positions, scored_rows(current.reads))
+        for values in (current.tokens, current.positions, scored)
     )
     with (
         walk.over(current),
@@ -77,7 +78,8 @@ def run_pass(
             # Without a mask, transformers takes a jump in the positions for a new text.
             attention_mask=torch.ones_like(tokens)[None],
             use_cache=False,
-            logits_to_keep=rows,
+            # A tensor cannot index the states on a later device. A list makes the host wait.
+            logits_to_keep=scored if walk.spans_devices else rows,
         ).logits[0]
     if not current.reads:
         return ()

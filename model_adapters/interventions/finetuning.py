@@ -19,6 +19,7 @@ from icl_tasks.errors import IclError
 from icl_tasks.protocol.dual import Demonstrations, Descent, Tokens
 from model_adapters.architectures import ModelParts, find_parts
 from model_adapters.attributes import replaced
+from model_adapters.engine.kernels import safe_kernels
 
 _LOSS_SCALE = 64  # keeps float16 gradients from underflowing, and rounds nothing
 _CHECKED_DEMOS = 8
@@ -50,7 +51,8 @@ def finetuned(
     sequences = [drawn.bos.tokens + demo.answered for demo in drawn.demos]
 
     def loss(tokens: Tokens) -> Tensor:
-        return _LOSSES[descent](model, parts, torch.tensor([tokens], device=model.device))
+        with safe_kernels():
+            return _LOSSES[descent](model, parts, torch.tensor([tokens], device=model.device))
 
     with ExitStack() as stack:
         with torch.inference_mode(False):  # a caller's validation loop may have it on
