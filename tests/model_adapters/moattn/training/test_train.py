@@ -263,7 +263,8 @@ def test_the_difference_is_paired_and_momentum_minus_plain():
     assert 0 < expected.low < np.mean(better.differences) < expected.high
     assert same.interval == pytest.approx((-3.69 / 400, 3.69 / 400), 0.01)  # no difference seen
     assert average.differences == pytest.approx(np.array(better.differences) / 2)
-    assert average.interval == pytest.approx(np.array(better.interval) / 2)
+    # The task on which they never differ is the less certain, and makes half of the average.
+    assert np.ptp(average.interval) == pytest.approx(np.ptp(same.interval) / 2, 0.01)
 
 
 def test_the_average_gains_precision_from_other_examples_only():
