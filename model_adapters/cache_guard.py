@@ -19,7 +19,7 @@ _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures")
 
 
 def claim_cache(database: Any, lm: Any) -> None:
-    """Marks an empty cache as belonging to `lm`, an `HFLM`, and refuses one that does not."""
+    """Marks an empty cache as belonging to `lm`, an `EngineLM`, and refuses one that does not."""
     ours = {"name": str(lm.model.name_or_path), "sha256": fingerprint(lm)}
     if not database:
         database[_KEY] = ours
@@ -28,6 +28,7 @@ def claim_cache(database: Any, lm: Any) -> None:
     if owner is None or owner["sha256"] != ours["sha256"]:
         whose = (
             f"{owner['name']!r} with other weights or arguments"
+            + ", or with logits in half precision" * lm.in_half_precision
             if owner
             else "a back end that did not record its model"
         )
@@ -51,6 +52,8 @@ def fingerprint(lm: Any) -> str:
     tokens = (sorted(lm.tokenizer.get_vocab().items()), lm.tok_encode("A text.\n"))
     described = json.dumps([config, arguments, adapters, tokens], default=str, sort_keys=True)
     digest = hashlib.sha256(described.encode())
+    if lm.in_half_precision:  # a release that rounded the logits too gave other scores
+        digest.update(b"float32 logits")
     for name, weight in lm.model.named_parameters():
         digest.update(f"{name} {weight.dtype} {weight.shape}".encode())
         if weight.is_meta:  # offloaded, so only its origin can stand for it

@@ -2,16 +2,19 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from lm_eval.models.huggingface import HFLM
-from tqdm import tqdm
+from torch import Tensor
 
 from icl_tasks.errors import IclError
+from icl_tasks.progress import progress
 from model_adapters.architectures import length_limit
+from model_adapters.attributes import replaced
+from model_adapters.engine.precision import float32_logits
 from model_adapters.engine.routing import (
     SHARING_PATHS,
     TRIAL_TEXT,
@@ -40,23 +43,45 @@ class EngineLM(HFLM):
         self.route: Route | None = None
         """The path that the latest requests took."""
         self._said: set[str] = set()
+        if self.precision == torch.float16 and self.device.type == "cpu":
+            self._say(
+                "runs this model in float16 on a CPU, where matrix products can take several times "
+                "as long as in float32. Add dtype=float32 to --model_args"
+            )
+
+    @property
+    def precision(self) -> torch.dtype:
+        """The type that the model's layers compute in."""
+        dtype: torch.dtype = self.mixed_precision_dtype or self.model.dtype
+        return dtype
+
+    @property
+    def in_half_precision(self) -> bool:
+        return min(self.precision.itemsize, self.model.dtype.itemsize) < 4
+
+    def title(self, text: str | None) -> str | None:
+        """Titles a progress bar on the first process, and so hides it on the others."""
+        return text if self.rank == 0 else None
 
     def score(
         self, work: Workload, title: str | None, interventions: Sequence[Intervention] = ()
     ) -> Iterator[Likelihood]:
         """Yields the results in any order, with a progress bar if it has a title."""
         precision: Any = self.mixed_precision_dtype
-        total, quiet = sum(map(len, work.copies)), title is None or self.rank != 0
+        done = 0
         with (
-            tqdm(total=total, desc=title, disable=quiet) as bar,
+            progress(self.title(title), total=sum(map(len, work.copies))) as bar,
             torch.autocast(self.device.type, dtype=precision, enabled=precision is not None),
         ):
-            for result in self._score(work, interventions):
+            for result in self._score(work, interventions, bar):
                 _check_number(result.loglikelihood, work.request(result.key).args[1])
-                bar.update(len(work.copies[result.key]))
+                done += len(work.copies[result.key])
+                bar.update(max(done - bar.n, 0))  # the plain path counts ahead of its results
                 yield result
 
-    def _score(self, work: Workload, interventions: Sequence[Intervention]) -> Iterator[Likelihood]:
+    def _score(
+        self, work: Workload, interventions: Sequence[Intervention], bar: Any
+    ) -> Iterator[Likelihood]:
         route, left = self._choose_route(work), set(work.keys)
         intervenes = bool(interventions) or work.has_patches
         if intervenes and route.path != "tree":
@@ -77,7 +102,17 @@ class EngineLM(HFLM):
             yield from shrinking(score_rest, size)
         if intervenes and left and (limit := length_limit(self.model)):
             raise _needs_tree(limit.reason)
-        yield from self._score_plainly(work, sorted(left))
+        with replaced(self, "_model_call", partial(self._call_plainly, self._model_call, bar)):
+            yield from self._score_plainly(work, sorted(left))
+
+    def _call_plainly(
+        self, call: Callable[..., Tensor], bar: Any, rows: Tensor, **more: Any
+    ) -> Tensor:
+        """Makes `hf`'s `call` with float32 logits, and counts its rows: results come much later."""
+        with float32_logits(self.model):
+            logits = call(rows, **more)
+        bar.update(min(len(rows), bar.total - bar.n))
+        return logits
 
     def _score_plainly(self, work: Workload, keys: list[int]) -> Iterator[Likelihood]:
         limit = length_limit(self.model)

@@ -66,7 +66,13 @@ class SharedPrefixLM(EngineLM):
 
     def get_model_info(self) -> dict[str, Any]:
         path = {"icl_path": self.route.path} if self.route else {}
-        return super().get_model_info() | path | ({"untrained": True} if self.untrained else {})
+        logits = {"icl_float32_logits": True} if self.in_half_precision else {}
+        return (
+            super().get_model_info()
+            | path
+            | logits
+            | ({"untrained": True} if self.untrained else {})
+        )
 
     def loglikelihood(
         self, requests: list[Instance], disable_tqdm: bool = False

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from icl_tasks.analysis.dual.log import Activations, LogWriter, Manifest, refuse_another_run
@@ -51,17 +50,16 @@ def manifests_for(
     lm: EngineLM, runs: Sequence[DualRun], root: Path, untrained: bool
 ) -> dict[DualRun, Manifest]:
     """Describes each run for its log, and refuses a folder that holds another run."""
-    dtype: Any = lm.mixed_precision_dtype or lm.model.dtype
     model: dict[str, Any] = {
         "name": str(lm.model.name_or_path),
         "untrained": untrained,
         "architecture": lm.model.config.model_type,
-        "dtype": str(dtype).removeprefix("torch."),
+        "dtype": str(lm.precision).removeprefix("torch."),
         "sha256": fingerprint(lm),
     }
     if isinstance(lm.model.config, MomentumConfig):
         model["eta"] = lm.model.config.eta
-    if torch.finfo(dtype).bits < 32:
+    if lm.in_half_precision:
         _log.warning(
             "Activations in %s are rounded by about as much as a small update changes them, which "
             "pulls the dual metrics towards those of noise. Add dtype=float32 to --model_args.",

@@ -11,6 +11,7 @@ from torch import Tensor
 from icl_tasks.analysis.dual.log import LogWriter
 from icl_tasks.errors import IclError
 from icl_tasks.harness.instance import DualInstance, DualRun
+from icl_tasks.progress import progress
 from icl_tasks.protocol.dual import Demonstrations, Tokens
 from model_adapters.architectures import find_parts, length_limit, why_never_shared
 from model_adapters.dual.logged import manifests_for, score_into_log
@@ -41,7 +42,7 @@ def score_dual(
         rate = next(iter(run.rates), None)
         if len(run.rates) > 1:
             rate = run.searched_rate = best_rate(lm, run)
-        for seed, own in by_seed.items():
+        for seed, own in progress(lm.title(f"Seeds of {run.dataset}"), by_seed.items()):
             work = Workload(lm, own)
             with _trained(
                 lm, run, run.experiment.demonstrations[seed], rate, logs=bool(root)
@@ -69,7 +70,7 @@ def _trained(
     if rate is None:
         yield []
         return
-    with finetuned(lm.model, drawn, rate, run.descent, keep_vectors):
+    with finetuned(lm.model, drawn, rate, run.descent, keep_vectors, lm.title("Finetuning")):
         vectors = [torch.cat(layer) for layer in zip(*steps, strict=True)]
         steps.clear()
         yield vectors

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from model_adapters.engine.precision import logits_dtype, write_logits
 from model_adapters.engine.sequences import Read
 
 _BUFFER_BYTES = 2**26
-_VOCABULARY_BLOCK = 1024
 _SOFTMAX_ROWS = {"cpu": 16}  # few enough to stay in its cache
 
 
@@ -17,20 +17,14 @@ class OutputLayer:
     """Computes logits block by block into one buffer, which on a CPU takes half the time."""
 
     def __init__(self, head: nn.Linear) -> None:
-        self._head = head
-        rows = max(_BUFFER_BYTES // (head.out_features * head.weight.element_size()), 1)
-        self._buffer = head.weight.new_empty(rows, head.out_features)
+        self._head, dtype = head, logits_dtype(head)
+        rows = max(_BUFFER_BYTES // (head.out_features * dtype.itemsize), 1)
+        self._buffer = head.weight.new_empty(rows, head.out_features, dtype=dtype)
 
     def __call__(self, hidden: Tensor) -> Iterator[Tensor]:
         """The logits of some rows at a time. Each part overwrites the one before."""
-        weight, bias = self._head.weight, self._head.bias
-        for rows in hidden.to(weight.dtype).chunk(-(-len(hidden) // len(self._buffer))):
-            logits = self._buffer[: len(rows)]
-            for start in range(0, len(weight), _VOCABULARY_BLOCK):
-                part = slice(start, start + _VOCABULARY_BLOCK)
-                offsets = None if bias is None else bias[part]
-                logits[:, part] = nn.functional.linear(rows, weight[part], offsets)
-            yield logits
+        for rows in hidden.chunk(-(-len(hidden) // len(self._buffer))):
+            yield write_logits(self._head, rows, self._buffer[: len(rows)])
 
 
 def scored_rows(reads: Sequence[Read]) -> list[int]:

@@ -12,15 +12,20 @@ from torch import Tensor, nn
 from model_adapters import architectures
 from model_adapters.attributes import replaced
 from model_adapters.engine.logits import OutputLayer
+from model_adapters.engine.precision import float32_logits
 
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
 
 class Shortcuts:
-    """Makes a model's passes cheaper: a fused GELU, and its last layers only on scored rows."""
+    """Makes a model's passes cheaper: a fused GELU, and its last layers only on scored rows.
+
+    The logits are in float32, whatever the model's precision.
+    """
 
     def __init__(self, model: Any) -> None:
+        self._model = model
         self._head = architectures.bare_output_layer(model) if model.device.type == "cpu" else None
         self._output_layer = OutputLayer(self._head) if self._head else None
         self._activations = architectures.slow_gelus(model)
@@ -33,7 +38,7 @@ class Shortcuts:
         forwards |= {module: partial(_on_rows, module.forward, rows) for module in self._last}
         if self._head:
             forwards[self._head] = lambda hidden: hidden
-        with ExitStack() as stack:
+        with float32_logits(self._model), ExitStack() as stack:
             for module, forward in forwards.items():
                 stack.enter_context(replaced(module, "forward", forward))
             yield

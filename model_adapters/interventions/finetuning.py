@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from icl_tasks.errors import IclError
+from icl_tasks.progress import progress
 from icl_tasks.protocol.dual import Demonstrations, Descent, Tokens
 from model_adapters.architectures import ModelParts, find_parts
 from model_adapters.attributes import replaced
@@ -45,8 +46,9 @@ def finetuned(
     rate: float,
     descent: Descent,
     before_step: Callable[[Tokens], None] = lambda _: None,
+    title: str | None = None,
 ) -> Iterator[None]:
-    """Trains `model` on the demonstrations, for the length of the block."""
+    """Trains `model` on the demonstrations, for the length of the block. `title` is its bar's."""
     parts = find_parts(model)
     sequences = [drawn.bos.tokens + demo.answered for demo in drawn.demos]
 
@@ -66,7 +68,7 @@ def finetuned(
                 f"The model's loss on the demonstrations is {start} before any finetuning. Half "
                 "precision can overflow: add dtype=float32 to --model_args, and check the weights."
             )
-        for step, tokens in enumerate(sequences, start=1):
+        for step, tokens in enumerate(progress(title, sequences), start=1):
             before_step(tokens)
             if not math.isfinite(value := _step(partial(loss, tokens), weights)):
                 raise DivergedError(rate, f"the loss of step {step} is {value}")
