@@ -30,9 +30,13 @@ def read_split(source: HubSource, split: str, data_dir: Path | None) -> Table:
 
     with _explained(source, data_dir):
         if data_dir is None:
-            files = source.data_files and {split: source.data_files.replace("{split}", split)}
+            pattern = source.data_files and source.data_files.replace("{split}", split)
             rows = datasets.load_dataset(
-                source.hub, source.config, split=split, revision=source.revision, data_files=files
+                _fetched(source, pattern) if pattern else source.hub,
+                source.config,
+                split=split,
+                revision=source.revision,
+                data_files=pattern and {split: pattern},
             )
             name = f"{source.hub}, split {split}"
             check_size(name, len(rows))
@@ -64,6 +68,21 @@ def last_changes(*paths: Path) -> frozenset[tuple[Path, int, int]]:
     """A cache key that changes when a file does, be it one of `paths` or inside one."""
     files = (file for path in paths for file in (path, *path.rglob("*")) if file.is_file())
     return frozenset((f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files)
+
+
+def _fetched(source: HubSource, pattern: str) -> str:
+    """Downloads a repository's card and matching files, and returns the folder that has them.
+
+    Offline, `datasets` does not find what it cached for `data_files`, but this finds its folder.
+    """
+    from huggingface_hub import snapshot_download
+
+    if "/" not in source.hub or "://" in pattern or Path(source.hub).is_dir():
+        return source.hub  # a format's name, a URL or a folder: the files are in no repository
+    wanted = ["README.md", pattern.removeprefix("./").replace("**/", "*")]  # its * spans folders
+    return snapshot_download(
+        source.hub, repo_type="dataset", revision=source.revision, allow_patterns=wanted
+    )
 
 
 def _copy(source: HubSource, data_dir: Path) -> Path:

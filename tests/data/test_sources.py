@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import datasets
+import huggingface_hub
 import pyarrow.parquet
 import pytest
 
@@ -45,6 +46,7 @@ def online(monkeypatch):
 
     stand_in = Hub()
     monkeypatch.setattr(datasets, "load_dataset", stand_in.load)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda repository, **_: repository)
     monkeypatch.setattr(datasets.DownloadManager, "download", stand_in.download)
     forget()
     yield stand_in
