@@ -21,6 +21,7 @@ OUR_BACK_ENDS = frozenset(MODELS)
 
 _HARNESS_SEED = 1234
 _HARNESS_DEFAULTS = {"device": "cuda:0", "batch_size": 1}  # hf falls back to the CPU
+_BATCH_THEMSELVES = ("vllm", "sglang")  # a batch size of 1 would hand them one request at a time
 _OF_CONFIG = ("subfolder", "trust_remote_code", "token", "cache_dir", "gguf_file")
 
 
@@ -105,7 +106,8 @@ class ModelSpec:
 
     def load(self) -> Any:
         """Makes the back end, with the seed and the defaults that `lm_eval` would give it."""
-        before, arguments = self._weights, {**_HARNESS_DEFAULTS, **self.arguments}
+        batching = {"batch_size": "auto"} if self.back_end in _BATCH_THEMSELVES else {}
+        before, arguments = self._weights, {**_HARNESS_DEFAULTS, **batching, **self.arguments}
         set_seed(_HARNESS_SEED)
         try:
             lm = get_model(self.back_end).create_from_arg_obj(arguments)

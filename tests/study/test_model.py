@@ -1,0 +1,19 @@
+"""How a study loads its back end."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from icl_tasks.study import model
+
+
+@pytest.mark.parametrize(
+    ("back_end", "given", "expected"),
+    [("vllm", {}, "auto"), ("sglang", {}, "auto"), ("vllm", {"batch_size": 4}, 4), ("hf", {}, 1)],
+)
+def test_an_engine_that_batches_by_itself_gets_all_requests(
+    tiny, monkeypatch, back_end, given, expected
+):
+    monkeypatch.setattr(model, "get_model", lambda _: SimpleNamespace(create_from_arg_obj=dict))
+    arguments = model.ModelSpec(back_end, {"pretrained": tiny, **given}).load()
+    assert arguments["batch_size"] == expected
