@@ -58,6 +58,16 @@ CAVEATS: Mapping[str, Caveat] = {
         "°",
         "The run kept no predictions. Intervals, paired ones too, need lm_eval's --log_samples",
     ),
+    "half_precision": Caveat(
+        "half precision",
+        "½",
+        "The model ran in float16 or bfloat16, whose rounding changes some predictions",
+    ),
+    "ties": Caveat(
+        "ties",
+        "=",
+        "In some predictions the best two options had equal scores, so their order decided",
+    ),
 }
 
 
@@ -77,6 +87,8 @@ def caveats_of(run: Run) -> list[str]:
         "other_method": record.metaicl_scoring_matches is False,
         "not_as_published": record.data_as_published is False,
         "no_predictions": result.predictions is None,
+        "half_precision": result.in_half_precision,
+        "ties": result.scores.get("ties"),
     }
     return [key for key, found in applies.items() if found]
 

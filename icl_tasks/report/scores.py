@@ -12,6 +12,8 @@ from icl_tasks.report.runs import SEEDS, Run, settings_text
 
 VERSION = 1
 
+_AFTER_THE_VERSION = ("dtype", "ties")
+
 # Where a spreadsheet expects semicolons, each starts a cell. Excel reads the wide signs too.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@＝＋－＠])')  # noqa: RUF001
 
@@ -39,11 +41,15 @@ def score_row(run: Run) -> dict[str, Any]:
         **dict(zip(hashes, run.subset.hashes, strict=True)),
         "corpus_sha256": record.corpus_sha256,
         "template_sha256": record.template_sha256,
+        "dtype": result.dtype and printable(result.dtype),
+        "ties": result.scores.get("ties"),
     }
 
 
 def scores_csv(runs: Sequence[Run]) -> str:
     rows = [score_row(run) | {"format_version": VERSION} for run in runs]
+    for row in rows:  # a program may read the older columns by their places
+        row |= {column: row.pop(column) for column in _AFTER_THE_VERSION}
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()

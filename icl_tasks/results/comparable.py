@@ -50,11 +50,18 @@ def differences(first: TaskResult, second: TaskResult) -> list[str]:
 def caveats(first: TaskResult, second: TaskResult) -> list[str]:
     """What does not bar a comparison, but may explain its outcome."""
     found = contrast(*({WINDOW: result.record.icl_max_length} for result in (first, second)))
+    if first.in_half_precision or second.in_half_precision:
+        ours, theirs = map(_precision, (first, second))
+        found += [f"dtype is {ours} against {theirs}"] * (ours != theirs)
     if unequal_k_used(first, second):
         found.append(
             f"k_used is {first.scores['k_used']:.1f} against {second.scores['k_used']:.1f}"
         )
     return found
+
+
+def _precision(result: TaskResult) -> str:
+    return (result.dtype or "unknown") + " (float32 logits)" * result.float32_logits
 
 
 def unequal_k_used(*results: TaskResult) -> bool:

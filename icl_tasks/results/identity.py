@@ -13,6 +13,9 @@ WEIGHT_ARGUMENTS = (
 )
 """The arguments that name a file, a folder or a Hub repository."""
 
+HALF_PRECISION = frozenset({"float16", "bfloat16"})
+
+_DTYPE_ALIASES = {"half": "float16", "float": "float32", "double": "float64"}
 _SAME_AS_HF = {"hf-icl", "hf-auto", "huggingface"}
 _DEFAULTS = {"revision": "main", "dtype": "auto", "subfolder": "", "backend": "default"}
 # Any argument that is not listed here is taken to decide a score.
@@ -44,6 +47,18 @@ def model_identity(
         "arguments": dict(sorted(deciding.items())),
         "weights": dict(sorted(weights.items())),
     }
+
+
+def dtype_name(dtype: object) -> str | None:
+    """Spells a type as `float16`, however torch or a user does. None if it names none."""
+    name = str(dtype or "auto").removeprefix("torch.")
+    return None if name == "auto" else _DTYPE_ALIASES.get(name, name)
+
+
+def computing_dtype(arguments: Mapping[str, Any], weights: object = None) -> str | None:
+    """The type that a model with these arguments computes in. `weights` is theirs, if known."""
+    given = (arguments.get("mixed_precision_dtype"), weights, arguments.get("dtype"))
+    return next(filter(None, map(dtype_name, given)), None)
 
 
 def default_name(identity: Mapping[str, Any]) -> str:

@@ -32,9 +32,11 @@ def read_lm_eval(path: Path) -> list[Stored]:
             return []
         identity = _identity(output["config"])
         model, finished = (default_name(identity), identity), float(output["date"])
-        dtype = identity["arguments"].get("mixed_precision_dtype")
-        dtype = dtype or output["config"].get("model_dtype")
-        results = [task_result(output, task, model, path, dtype) for task in tasks]
+        dtype, exact = map(output["config"].get, ("model_dtype", "icl_float32_logits"))
+        results = [
+            replace(task_result(output, task, model, path, dtype), float32_logits=bool(exact))
+            for task in tasks
+        ]
         for result in results:
             check_whole(result)
         return [Stored(result, finished) for result in results]

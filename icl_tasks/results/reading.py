@@ -21,9 +21,9 @@ R = TypeVar("R")
 def read_results(folders: Iterable[Path | str], *, option_scores: bool = False) -> list[TaskResult]:
     """Reads all results at any depth, sorted by model, task and k, and then oldest first.
 
-    Of repeats of one run, the latest is kept. Runs with other settings or examples are all kept.
-    A name that stands for several models gets a `#hash` for each. Option scores take much memory,
-    so they are kept only if asked for.
+    Of repeats of one run, the latest is kept, and in half precision one with float32 logits before
+    any other. Runs with other settings or examples are all kept. A name that stands for several
+    models gets a `#hash` for each. Option scores take much memory, so they are kept only if asked.
     """
 
     def lean(stored: Stored) -> Stored:
@@ -50,7 +50,8 @@ def read_results(folders: Iterable[Path | str], *, option_scores: bool = False) 
     )
     # Ours come last and so win, since they always have predictions.
     results = [*_recognised(theirs_by_age, ours_by_age), *ours_by_age]
-    latest = sorted({_run(result): place for place, result in enumerate(results)}.values())
+    ranked = sorted(enumerate(results), key=lambda placed: placed[1].float32_logits)
+    latest = sorted({_run(result): place for place, result in ranked}.values())
     named = _named_apart([results[place] for place in latest])
     return sorted(named, key=lambda result: (result.model, result.task, result.k))
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from icl_tasks.protocol import metrics
 from icl_tasks.protocol.metrics import Labels
+from icl_tasks.results.identity import HALF_PRECISION
 from icl_tasks.results.record import Record
 
 _ROUNDING = 1e-6
@@ -48,6 +49,12 @@ class TaskResult:
     source: Path
     dtype: str | None = None
     """The precision that the model ran in, where that is known."""
+    float32_logits: bool = False
+    """Whether it ran in half precision on a back end that takes the output layer in float32."""
+
+    @property
+    def in_half_precision(self) -> bool:
+        return self.dtype in HALF_PRECISION
 
 
 def check_whole(result: TaskResult) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from icl_tasks.protocol import calibration
 from icl_tasks.protocol.outcome import Outcome
+from icl_tasks.results.identity import computing_dtype
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
 
@@ -21,7 +22,7 @@ def task_result(
     task: str,
     model: tuple[str, Mapping[str, Any]],
     source: Path,
-    dtype: object = None,
+    weights_dtype: object = None,
 ) -> TaskResult:
     """A task's result, with predictions if `output` has samples. `model` is name and identity."""
     config = output["configs"][task]
@@ -34,8 +35,8 @@ def task_result(
     k, count = int(config["num_fewshot"]), int(output["n-samples"][task]["effective"])
     samples = output.get("samples", {}).get(task)
     predictions = predictions_of(samples, record) if samples else None
-    precision = str(dtype).removeprefix("torch.") if dtype else None
-    return TaskResult(*model, task, k, record, count, scores, predictions, source, precision)
+    dtype = computing_dtype(model[1]["arguments"], weights_dtype)
+    return TaskResult(*model, task, k, record, count, scores, predictions, source, dtype)
 
 
 def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:

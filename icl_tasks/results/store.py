@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
-from icl_tasks.results.identity import default_name
+from icl_tasks.results.identity import computing_dtype, default_name
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import Predictions, TaskResult, check_whole
@@ -57,6 +57,7 @@ class _File(BaseModel, strict=True):
     model: str
     model_identity: dict[str, Any]
     dtype: str | None = None
+    float32_logits: bool = False
     task: str
     k: int
     record: dict[str, Any]
@@ -104,6 +105,7 @@ def write_file(path: Path, stored: Stored) -> None:
         model=result.model,
         model_identity=dict(result.model_identity),
         dtype=result.dtype,
+        float32_logits=result.float32_logits,
         task=result.task,
         k=result.k,
         record=result.record.written(),
@@ -121,10 +123,11 @@ def read_file(path: Path) -> Stored:
     try:
         file = _File.model_validate_json(path.read_bytes())
         predictions = _unpacked(file.predictions) if file.predictions else None
+        dtype = file.dtype or computing_dtype(file.model_identity.get("arguments", {}))
         result = TaskResult(
             *(file.model, file.model_identity, file.task, file.k),
             *(Record.model_validate(file.record), file.example_count, file.scores),
-            *(predictions, path, file.dtype),
+            *(predictions, path, dtype, file.float32_logits),
         )
         check_whole(result)
     except OSError as error:

@@ -13,8 +13,8 @@ from icl_tasks.errors import IclError, brief, did_you_mean
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
 from icl_tasks.protocol.settings import is_setting
-from icl_tasks.results.identity import model_identity
-from icl_tasks.study.weights import identify_weights
+from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, model_identity
+from icl_tasks.study.weights import checkpoint_dtype, identify_weights
 
 OUR_BACK_ENDS = frozenset(MODELS)
 """The back ends that compute a shared prefix once, and can log activations."""
@@ -80,6 +80,16 @@ class ModelSpec:
         known = "pretrained" in self._weights or find_checkpoint(self.arguments)
         return bool(known) and "base_url" not in self.arguments
 
+    @cached_property
+    def dtype(self) -> str | None:
+        """The type that a model of transformers would compute in, found without loading it."""
+        return computing_dtype(self.arguments) or checkpoint_dtype(self.arguments)
+
+    @property
+    def has_float32_logits(self) -> bool:
+        """Whether it is in half precision, on a back end that takes the output layer in float32."""
+        return self.back_end in OUR_BACK_ENDS and self.dtype in HALF_PRECISION
+
     @property
     def device(self) -> str:
         return str(self.arguments.get("device", "default"))
@@ -123,9 +133,8 @@ class ModelSpec:
 
 
 def dtype_of(lm: Any) -> object:
-    """The precision that a loaded back end computes in, or None if it does not say."""
-    weights = getattr(getattr(lm, "model", None), "dtype", None)
-    return getattr(lm, "mixed_precision_dtype", None) or weights
+    """The type of a loaded back end's weights, or None if it does not say."""
+    return getattr(getattr(lm, "model", None), "dtype", None)
 
 
 def template_variables(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -93,7 +93,9 @@ class Study:
         hashes = {**_own_tokenizer(metadata, job), "prompts": digest(prompts)}
         record = task.setup.record.model_copy(update=hashes)
         k, tokens = task.setup.experiment.k, count_tokens(prompts, count)
-        name = file_name(self.model.back_end, job.task, k, record, range(count))
+        # A release that rounded the logits too stored other scores under the back end's bare name.
+        scorer = self.model.back_end + " with float32 logits" * self.model.has_float32_logits
+        name = file_name(scorer, job.task, k, record, range(count))
         log = log_folder(self.folder, self.model.back_end, job)
         return Step(job, k, count, tokens, self.folder / name, log), task
 

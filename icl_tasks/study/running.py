@@ -1,13 +1,12 @@
 """Runs the steps of a study that have no result yet, one at a time, and stores each."""
 
 import gc
-import io
 import logging
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, redirect_stderr, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +14,7 @@ from lm_eval.evaluator import evaluate
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
+from icl_tasks.progress import thinned
 from icl_tasks.results.result import TaskResult, check_whole
 from icl_tasks.results.samples import task_result
 from icl_tasks.results.store import SUFFIX, Effort, Stored, read_file, write_file
@@ -144,13 +144,13 @@ class Run:
         if model.back_end in OUR_BACK_ENDS:
             lm.activations = step.log and step.log.parents[1]
         tasks: Any = {"tasks": {step.job.task: task}}
-        # A log file has no use for each task's progress bars.
-        with redirect_stderr(sys.stderr if sys.stderr.isatty() else io.StringIO()):
+        with redirect_stderr(thinned(sys.stderr)):  # for the bars of any back end
             output: Any = evaluate(lm, tasks, limit=step.examples, **vars(model.chat))
         if not self.processes.is_first:
             return None
         named = (self.names.default, model.identity)
         result = task_result(output, step.job.task, named, step.path, dtype_of(lm))
+        result = replace(result, float32_logits=getattr(lm, "in_half_precision", False))
         check_whole(result)
         result = self.names.named(result)
         effort = Effort(

@@ -11,11 +11,13 @@ from typing import Any
 
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
+from safetensors import safe_open
+from transformers.utils.hub import cached_file
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import sha256_of
-from icl_tasks.harness.metaicl import find_checkpoint
-from icl_tasks.results.identity import WEIGHT_ARGUMENTS
+from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
+from icl_tasks.results.identity import WEIGHT_ARGUMENTS, dtype_name
 from icl_tasks.results.redaction import digest, without_secrets
 
 _MODEL_FILE = re.compile(
@@ -24,6 +26,7 @@ _MODEL_FILE = re.compile(
 )
 _TRAINING_FILE = re.compile(r"optimizer|scheduler|scaler|rng_state|train(er|ing)_|(.*_)?results")
 _ANCHORS = ("config.json", "adapter_config.json", "tokenizer_config.json", "tokenizer.json")
+_SAFETENSORS_DTYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 
 
 def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
@@ -40,6 +43,37 @@ def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
         path = Path(name).expanduser()
         found[key] = _local(path, arguments) if path.exists() else _commit(name, arguments)
     return {key: value for key, value in found.items() if value}
+
+
+def checkpoint_dtype(arguments: Mapping[str, Any]) -> str | None:
+    """The type that `dtype=auto` gives: the config's, or else that of the weights if at hand."""
+    name = str(with_base_model(arguments).get("pretrained"))
+    options: dict[str, Any] = {key: arguments.get(key) for key in ("token", "cache_dir")}
+    options["revision"] = str(arguments.get("revision") or "main")
+    options["subfolder"] = str(arguments.get("subfolder") or "")
+    options["local_files_only"] = bool(arguments.get("local_files_only"))
+    try:
+        path = Path(str(cached_file(_base_of_adapter(name) or name, "config.json", **options)))
+        config = json.loads(path.read_bytes())
+        parts = (config.get("text_config") or {}, config)
+        stated = (part.get(key) for part in parts for key in ("dtype", "torch_dtype"))
+        if (dtype := next(filter(None, stated), None)) or find_checkpoint(arguments):
+            return dtype_name(dtype)
+        return _weights_dtype(path.parent)
+    except Exception:  # loading the model will say what is wrong
+        return None
+
+
+def _weights_dtype(folder: Path) -> str | None:
+    """Reads the type of the first floating-point weight, as transformers does, and no weight."""
+    if files := sorted(folder.glob("model*.safetensors")):
+        with safe_open(files[0], "numpy") as file:
+            names = (file.get_slice(key).get_dtype() for key in file.keys())  # noqa: SIM118
+            return next(filter(None, map(_SAFETENSORS_DTYPES.get, names)), None)
+    import torch
+
+    weights = torch.load(min(folder.glob("pytorch_model*.bin")), "meta", weights_only=True)
+    return dtype_name(next(w.dtype for w in weights.values() if w.is_floating_point()))
 
 
 def _base_of_adapter(pretrained: str | None) -> str | None:
