@@ -1,10 +1,10 @@
 """Prints the plan and the progress of `icl-eval run`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
-from icl_tasks.study.cost import expected_pace
+from icl_tasks.progress import progress
+from icl_tasks.study.cost import Cost, expected_pace
 from icl_tasks.study.failures import Failure, listed
-from icl_tasks.study.planning import Step
 from icl_tasks.study.running import Progress, Run, stored_results
 
 
@@ -22,8 +22,8 @@ def print_run(run: Run, *, dry_run: bool) -> None:
     if dry_run:
         say(_plan(run))
     elif run.steps:
-        for count, progress in enumerate(run.execute(), start=1):
-            say(f"[{count}/{missing}] {_line(progress)}")
+        for count, ended in enumerate(run.execute(), start=1):
+            say(f"[{count}/{missing}] {_line(ended)}")
         say(f"The results of {run.names} are in {run.study.folder}")
     run.finish()
 
@@ -45,25 +45,30 @@ def _plan(run: Run) -> str:
     efforts = (stored.effort for stored in stored_results(study) if stored.effort)
     pace = expected_pace(study.model, efforts) if missing else None
 
-    def row(title: str, k: object, examples: object, rows: Sequence[Step]) -> tuple[str, ...]:
-        computed = sum(step.tokens.computed(back_end) for step in rows)
-        time = _duration(computed / pace.tokens_per_second) if pace else "?"
-        sent = sum(step.tokens.sent for step in rows)
-        return title, str(k), str(examples), f"{sent:,}", f"{computed:,}", time
+    title = "Sizing the tasks" if run.processes.is_first else None
+    costs = {step.path: study.measure(step) for step in progress(title, missing)}
 
-    header: tuple[str, ...] = ("Task", "k", "Examples", "Tokens sent", "Tokens computed", "Time")
-    rows = [header]
+    def cells(costs: Collection[Cost]) -> tuple[str, ...]:
+        sent = sum(cost.tokens.sent for cost in costs)
+        computed = sum(cost.tokens.computed(back_end) for cost in costs)
+        host = sum(cost.host_seconds for cost in costs)
+        time = _duration(host + computed / pace.tokens_per_second) if pace else "?"
+        return f"{sent:,}", f"{computed:,}", _duration(host), time
+
+    rows: list[tuple[str, ...]] = [
+        ("Task", "k", "Examples", "Tokens sent", "Tokens computed", "Host time", "Time")
+    ]
     for step in steps:
-        cells = row(step.job.task, step.k, step.examples, [step])
-        rows.append(cells if step in missing else (*cells[:-1], "stored"))
-    rows += [row("To run", "", "", missing)] if missing else []
+        own = cells([costs[step.path]]) if step in missing else ("", "", "", "stored")
+        rows.append((step.job.task, str(step.k), str(step.examples), *own))
+    rows += [("To run", "", "", *cells(costs.values()))] if missing else []
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([r[0].ljust(widths[0]), *map(str.rjust, r[1:], widths[1:])]) for r in rows]
-    lines.append("Tokens are estimated from each task's first examples.")
+    lines.append("Tokens and the host's time are estimated from each task's first examples.")
     if pace:
-        lines.append(f"Times are from {pace.basis}.")
+        lines.append(f"Time is the host's and the model's. The model's is from {pace.basis}.")
     elif missing:
-        lines.append("Times are unknown until this model has run a task into this folder.")
+        lines.append("The model's time is unknown until it has run a task into this folder.")
     return "\n".join(lines)
 
 

@@ -41,6 +41,8 @@ class Effort(BaseModel):
     device: str
     seconds: FiniteFloat
     tokens: int
+    host_seconds: FiniteFloat = 0
+    """The part of `seconds` outside the back end."""
 
 
 class _Predictions(BaseModel, strict=True):

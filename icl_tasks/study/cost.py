@@ -2,10 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
+from unittest.mock import patch
 
 from icl_tasks.results.store import Effort
 from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec
@@ -31,6 +33,24 @@ class TokenCounts:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """What a task will take."""
+
+    tokens: TokenCounts
+    host_seconds: float
+    """To set it up, and to build, tokenise and judge its requests."""
+
+
+@dataclass
+class Usage:
+    """What a back end did for a task."""
+
+    seconds: float = 0
+    tokens: int = 0
+    """Those that it ran as a prefix tree, on all processes. 0 if it ran none."""
+
+
+@dataclass(frozen=True)
 class Pace:
     """A model's speed, and in words how it was estimated."""
 
@@ -39,18 +59,47 @@ class Pace:
 
 
 def count_tokens(first: Prompts, examples: int) -> TokenCounts:
-    """Estimates a task's tokens from its `first` examples, as if the rest were like them."""
+    """Estimates a task's tokens from its `first` examples.
+
+    The rest are taken to add as much as the later half of those did, since the earlier half also
+    paid for the prefixes that all share.
+    """
     sent = sum(map(len, chain(*first))) * examples / len(first)
-    one, all_of_them = _tree_size(first[:1]), _tree_size(first)
-    each = (all_of_them - one) / max(len(first) - 1, 1)
-    return TokenCounts(round(sent), round(one + each * (examples - 1)))
+    half, distinct = len(first) // 2, _tree_size(first)
+    each = (distinct - _tree_size(first[:half])) / (len(first) - half)
+    return TokenCounts(round(sent), round(distinct + each * (examples - len(first))))
+
+
+@contextmanager
+def metered(lm: Any, request_type: str) -> Iterator[Usage]:
+    """Measures the back end's work on requests of this type. The result is whole at the end."""
+    usage, answer = Usage(), getattr(lm, request_type, None)
+
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        start = time.perf_counter()
+        answers = answer(*args, **kwargs)  # type: ignore[misc]
+        usage.seconds += time.perf_counter() - start
+        return answers
+
+    def count(_model: Any, _args: Any, kwargs: dict[str, Any]) -> None:
+        if (tokens := kwargs.get("input_ids")) is not None:
+            usage.tokens += tokens.numel() * lm.world_size
+
+    with ExitStack() as stack:
+        if answer:  # else the task says what the back end lacks
+            stack.enter_context(patch.object(lm, request_type, timed))
+        if hasattr(lm, "route"):
+            stack.enter_context(lm.model.register_forward_pre_hook(count, with_kwargs=True))
+        yield usage
+    if usage.tokens and getattr(lm.route, "path", None) != "tree":
+        usage.tokens = 0
 
 
 def expected_pace(model: ModelSpec, earlier: Iterable[Effort]) -> Pace | None:
     """Estimates the speed from the model's earlier tasks on this device, or else from its size."""
     alike = [e for e in earlier if (e.back_end, e.device) == (model.back_end, model.device)]
-    if alike:
-        pace = sum(effort.tokens for effort in alike) / sum(effort.seconds for effort in alike)
+    if (seconds := sum(effort.seconds - effort.host_seconds for effort in alike)) > 0:
+        pace = sum(effort.tokens for effort in alike) / seconds
         return Pace(pace, f"the pace of this model's {len(alike)} stored tasks")
     if not model.has_known_weights or not (weights := _weights_per_token(model.config)):
         return None

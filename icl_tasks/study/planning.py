@@ -2,10 +2,12 @@
 
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +17,21 @@ from lm_eval.tasks import TaskManager
 from icl_tasks.errors import IclError
 from icl_tasks.harness.metaicl import with_base_model
 from icl_tasks.harness.tokenizer import HarnessTokenizer, view_model
+from icl_tasks.progress import progress
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import file_name, model_folder
 from icl_tasks.study.activation_logs import log_folder
-from icl_tasks.study.cost import TokenCounts, count_tokens
+from icl_tasks.study.cost import Cost, Prompts, TokenCounts, count_tokens
 from icl_tasks.study.failures import Failure, explain, is_disk_full
 from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec, template_variables
 from icl_tasks.study.presets import Job
 from icl_tasks.study.weights import identify_weights
 
 _SAMPLE = 8  # examples whose prompts size a task. They are in its key, so this cannot change.
+_DRY_SAMPLE = 32
+_DRY_SAMPLE_IF_CUT = 256  # each new length of query makes a new prefix, until the lengths repeat
+_DRY_SAMPLE_TOKENS = 2**22
+_NEAR_THE_WINDOW = 0.75
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,9 @@ class Study:
         """Words an error without this model's secrets."""
         return explain(error, self.model.arguments)
 
-    def plan(self, jobs: Sequence[Job]) -> tuple[list[Step], list[Failure]]:
+    def plan(
+        self, jobs: Sequence[Job], title: str | None = None
+    ) -> tuple[list[Step], list[Failure]]:
         """Makes each job a step or a failure. Jobs that come to the same thing are one step."""
         known = set(_manager("{}").all_subtasks)
         if unknown := [job.task for job in jobs if job.task not in known]:
@@ -70,7 +79,7 @@ class Study:
         self._tokenizer(jobs[0])  # without one, every task would fail alike
         steps: dict[tuple[Path, Path | None], Step] = {}
         failures = []
-        for job in jobs:
+        for job in progress(title, jobs):
             try:
                 step, _ = self.prepare(job)
                 steps.setdefault((step.path, step.log), step)
@@ -88,7 +97,8 @@ class Study:
             task.set_config("num_fewshot", job.k)
         available = len(task.eval_docs)
         count = min(get_sample_size(task, job.limit) or available, available)
-        prompts = list(self._first_prompts(task, job, min(count, _SAMPLE)))
+        self._build(task, job, range(min(count, _SAMPLE)))
+        prompts = self._prompts(task, job)
         # The record's hashes are of the minimal wording, and a user may edit another.
         hashes = {**_own_tokenizer(metadata, job), "prompts": digest(prompts)}
         record = task.setup.record.model_copy(update=hashes)
@@ -99,18 +109,60 @@ class Study:
         log = log_folder(self.folder, self.model.back_end, job)
         return Step(job, k, count, tokens, self.folder / name, log), task
 
+    def measure(self, step: Step) -> Cost:
+        """Builds and judges more of a step's examples than `prepare` does, to estimate its cost."""
+        start = time.perf_counter()
+        _, task = self.prepare(step.job)  # as a run does, which also warms the caches up
+        seconds, each = time.perf_counter() - start, 0.0
+        prompts = list(self._prompts(task, step.job))
+        while len(prompts) < step.examples and _needs_more(prompts, task.setup.experiment.window):
+            end = min(2 * len(prompts), step.examples)
+            examples = range(min(len(prompts), end - 2), end)  # batch calibration needs two
+            start = time.perf_counter()
+            self._build(task, step.job, examples)
+            _judge_made_up_replies(task)
+            each = (time.perf_counter() - start) / len(examples)
+            seconds += each * len(examples)
+            prompts[examples.start :] = self._prompts(task, step.job)
+        seconds += each * (step.examples - len(prompts))
+        return Cost(count_tokens(prompts, step.examples), seconds)
+
     def _tokenizer(self, job: Job) -> HarnessTokenizer:
         return view_model(with_base_model({**self.model.arguments, **job.metadata})).tokenizer
 
-    def _first_prompts(self, task: Any, job: Job, count: int) -> Iterator[list[tuple[int, ...]]]:
-        """Tokenises each example's requests. This also tells the task how to frame them."""
-        tokenizer = self._tokenizer(job)
-        render = partial(tokenizer.render_chat, **template_variables(self.model.arguments))
+    def _build(self, task: Any, job: Job, examples: range) -> None:
+        """Builds these examples' requests. This also tells the task how to frame them."""
+        variables = template_variables(self.model.arguments)
+        render = partial(self._tokenizer(job).render_chat, **variables)
+        # A task records `samples`, and so would have another key.
+        which = {"samples": list(examples)} if examples.start else {"limit": len(examples)}
         with redirect_stderr(io.StringIO()):  # its progress bar
-            task.build_all_requests(limit=count, chat_template=render, **vars(self.model.chat))
-        for index in range(count):
-            requests = (sent.request for sent in task.instances if sent.doc_id == index)
-            yield [tokenizer.encode(r.context + r.continuation, special=True) for r in requests]
+            task.build_all_requests(**which, chat_template=render, **vars(self.model.chat))
+
+    def _prompts(self, task: Any, job: Job) -> Prompts:
+        """Tokenises the requests that were built last."""
+        encode = partial(self._tokenizer(job).encode, special=True)
+        return [
+            [encode(sent.request.context + sent.request.continuation) for sent in own]
+            for own in _by_example(task)
+        ]
+
+
+def _by_example(task: Any) -> list[list[Any]]:
+    return [list(own) for _, own in groupby(task.instances, key=lambda sent: sent.doc_id)]
+
+
+def _needs_more(prompts: Prompts, window: int) -> bool:
+    """Whether a dry run should double its sample. It does so once in any case, to time it."""
+    lengths = list(map(len, chain(*prompts)))
+    enough = _DRY_SAMPLE_IF_CUT if max(lengths) > _NEAR_THE_WINDOW * window else _DRY_SAMPLE
+    return len(prompts) <= _SAMPLE or (len(prompts) < enough and sum(lengths) < _DRY_SAMPLE_TOKENS)
+
+
+def _judge_made_up_replies(task: Any) -> None:
+    for own in _by_example(task):
+        reply = "" if own[0].request_type == "generate_until" else (-1.0, False)
+        task.process_results(own[0].doc, [reply] * len(own))
 
 
 @lru_cache(maxsize=8)

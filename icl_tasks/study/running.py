@@ -19,6 +19,7 @@ from icl_tasks.results.result import TaskResult, check_whole
 from icl_tasks.results.samples import task_result
 from icl_tasks.results.store import SUFFIX, Effort, Stored, read_file, write_file
 from icl_tasks.study import activation_logs
+from icl_tasks.study.cost import metered
 from icl_tasks.study.failures import Failure, is_disk_full, listed
 from icl_tasks.study.model import OUR_BACK_ENDS, dtype_of
 from icl_tasks.study.names import Names
@@ -47,7 +48,9 @@ class Run:
         self.study = study
         self.processes = join_processes(study.model.device, study.explain)
         with self.processes.together():
-            self.steps, self.failures = study.plan(jobs)
+            self.steps, self.failures = study.plan(
+                jobs, "Planning" if self.processes.is_first else None
+            )
         self.task_count = len(self.steps) + len(self.failures)
         self.missing = self._missing_steps()
         if len(self.missing) < len(self.steps) and not study.model.has_known_weights:
@@ -144,7 +147,11 @@ class Run:
         if model.back_end in OUR_BACK_ENDS:
             lm.activations = step.log and step.log.parents[1]
         tasks: Any = {"tasks": {step.job.task: task}}
-        with redirect_stderr(thinned(sys.stderr)):  # for the bars of any back end
+        # Thinning the stream also serves the progress bars of other back ends.
+        with (
+            redirect_stderr(thinned(sys.stderr)),
+            metered(lm, task.instances[0].request_type) as used,
+        ):
             output: Any = evaluate(lm, tasks, limit=step.examples, **vars(model.chat))
         if not self.processes.is_first:
             return None
@@ -153,11 +160,13 @@ class Run:
         result = replace(result, float32_logits=getattr(lm, "in_half_precision", False))
         check_whole(result)
         result = self.names.named(result)
+        seconds = time.perf_counter() - start
         effort = Effort(
             back_end=model.back_end,
             device=model.device,
-            seconds=time.perf_counter() - start,
-            tokens=step.tokens.computed(model.back_end),
+            seconds=seconds,
+            tokens=used.tokens or step.tokens.computed(model.back_end),
+            host_seconds=seconds - used.seconds,
         )
         write_file(step.path, Stored(result, time.time(), effort))
         if step.log:
