@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import GenerationMixin
 from transformers.activations import NewGELUActivation
 
 from icl_tasks.errors import IclError
@@ -156,6 +157,15 @@ def has_one_key_head(model: Any) -> bool:
     """Whether all heads share their keys, which transformers then expands and does not copy."""
     config = model.config.get_text_config(decoder=True)
     return getattr(config, "num_key_value_heads", 0) == 1 or getattr(config, "multi_query", False)
+
+
+def why_own_generation(model: Any) -> str | None:
+    """Why the model's `generate` may be more than a loop over its forward pass, if so."""
+    inner = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT's
+    stock = getattr(inner.generate, "__func__", None) is GenerationMixin.generate
+    if stock and inner.prepare_inputs_for_generation.__module__.startswith("transformers."):
+        return None
+    return "it has generation code of its own"
 
 
 def length_limit(model: Any) -> LengthLimit | None:

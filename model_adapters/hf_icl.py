@@ -15,19 +15,19 @@ from icl_tasks.protocol.settings import is_setting
 from model_adapters.cache_guard import claim_cache
 from model_adapters.dual.scoring import Answer, score_dual
 from model_adapters.engine.sequences import Likelihood
-from model_adapters.engine_lm import EngineLM
+from model_adapters.generating_lm import GeneratingLM
 from model_adapters.interventions.untrained import reinitialise
 from model_adapters.processes import join_cpu_processes
 from model_adapters.workload import Workload
 
 
-class SharedPrefixLM(EngineLM):
-    """Scores requests as `hf` does, with `hf`'s arguments and three of its own.
+class SharedPrefixLM(GeneratingLM):
+    """Scores and generates as `hf` does, with `hf`'s arguments and three of its own.
 
     `pack_size` is the number of tokens that attend together. `activations` is a folder for the logs
     of the `icl_dual_*` tasks. `untrained` draws the weights anew, as a control.
 
-    Generation and rolling likelihood are `hf`'s own.
+    Rolling likelihood is `hf`'s own.
     """
 
     def __init__(

@@ -15,10 +15,11 @@ from transformers.utils.generic import is_flash_attention_requested
 
 from icl_tasks.errors import IclError
 from model_adapters.engine.attention import walk_of
+from model_adapters.engine.slots import SlotWalk
 from model_adapters.moattn.config import checked_eta
 from model_adapters.moattn.decay import Decay, without_autocast
 from model_adapters.moattn.scan import plan_scan, scanned
-from model_adapters.moattn.tree import TreeSum
+from model_adapters.moattn.tree import TreeSum, slot_sum
 
 Momentum = Callable[[Tensor, Tensor, int], Tensor]
 """From a layer's new values (batch, token, head, size), those with the cached ones before them
@@ -32,7 +33,9 @@ def plan_momentum(body: Any, given: Mapping[str, Any]) -> Momentum:
     mask, cache = given.get("attention_mask"), given.get("cache", given.get("past_key_values"))
     _check_supported(mask, cache)
     decay = Decay(checked_eta(body.config.eta), torch.promote_types(body.dtype, torch.float32))
-    if walk := walk_of(body.config):
+    if isinstance(walk := walk_of(body.config), SlotWalk):
+        return slot_sum(decay, walk, inputs.device)
+    if walk:
         return TreeSum(decay, walk, inputs.device)
 
     length, past = inputs.shape[-1], 0 if cache is None else cache.get_seq_length()

@@ -3,14 +3,18 @@
 Let a node's total be its value plus eta times its parent's total. A node whose parent lies in an
 earlier pass, or an earlier chunk of this one, first takes the parent's share into its own value.
 One batched product then gives every total. The totals along the current path outlive the pass.
+
+Generation keeps every ancestor's value, so there the sum is one product for each pack.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from model_adapters.engine.attention import TreeWalk
+from model_adapters.engine.slots import SlotWalk
 from model_adapters.moattn.decay import Decay, without_autocast
 
 
@@ -63,6 +67,27 @@ class TreeSum:
             totals = (self._within @ torch.unflatten(inflow, 0, (-1, self._chunk))).flatten(0, 1)
         self._totals[layer] = torch.cat([before[: self._kept + 1], totals[ancestry.path]])
         return totals[: len(values)].sub_(values).to(new).view(new.shape)
+
+
+def slot_sum(
+    decay: Decay, walk: SlotWalk, device: torch.device
+) -> Callable[[Tensor, Tensor, int], Tensor]:
+    """Computes any layer's sums for a pass of generation, after that layer's attention."""
+    weights = []
+    for pack in walk.packs_on(device):
+        steps = pack.row_positions - pack.slot_positions
+        weights.append(decay(steps, pack.ancestors & (steps > 0)))
+
+    def sums(new: Tensor, _all: Tensor, layer: int) -> Tensor:
+        values = (walk.values[layer].read(pack.slots) for pack in walk.packs_on(new.device))
+        with without_autocast(new):
+            parts = [
+                torch.einsum("qk,bhkd->bqhd", weight.to(new.device), value.to(weight.dtype))
+                for weight, value in zip(weights, values, strict=True)
+            ]
+        return torch.cat(parts, dim=1).to(new.dtype)
+
+    return sums
 
 
 def _find_ancestry(positions: list[int], chunk: int) -> _Ancestry:

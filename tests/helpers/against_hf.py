@@ -1,9 +1,10 @@
 """Random requests, and the comparison of `hf-icl` with stock `hf`."""
 
 import pytest
+import torch
 from lm_eval.models.huggingface import HFLM
 
-from helpers.support import DEVICE
+from helpers.support import DEVICE, as_requests
 from model_adapters.hf_icl import SharedPrefixLM
 
 WORDS = ["the", "film", "was", "good", "bad", ".", "\n", "é", "unheard"]
@@ -35,6 +36,28 @@ def assert_same_as_hf(model, tokenizer, requests, pack_size=None, batch_size=1, 
     assert [score for score, _ in found] == pytest.approx([s for s, _ in expected], abs=1e-3)
     assert [greedy for _, greedy in found] == [greedy for _, greedy in expected]
     return shared, sum(counts) - shared
+
+
+def random_prompts(rng, count, **gen_kwargs):
+    """Requests to generate, most of them after one long prefix, with limits of their own."""
+    trunk = "So" + "".join(" " + word for word in rng.choices(WORDS, k=20))
+    contexts = [
+        rng.choice([trunk, trunk, "It"]) + " ".join(["", *rng.choices(WORDS, k=rng.randint(0, 3))])
+        for _ in range(count)
+    ]
+    settings = ({"max_gen_toks": rng.randint(1, 10)} | gen_kwargs for _ in contexts)
+    return as_requests(zip(contexts, settings, strict=True), "generate_until")
+
+
+def assert_same_texts(model, tokenizer, requests, pack_size=None, batch_size=1, **arguments):
+    """Holds `hf-icl`'s generation to `hf`'s at a batch size of 1, and returns the texts."""
+    sizes = {"pack_size": pack_size, "batch_size": batch_size}
+    ours = SharedPrefixLM(model.to(DEVICE), tokenizer=tokenizer, **sizes, **arguments)
+    torch.manual_seed(0)
+    found = ours.generate_until(requests)
+    torch.manual_seed(0)
+    assert found == HFLM(model, tokenizer=tokenizer, **arguments).generate_until(requests)
+    return found
 
 
 def notices(caplog):

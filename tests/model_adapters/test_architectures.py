@@ -18,7 +18,13 @@ from transformers import (
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from helpers import ROOT
-from helpers.against_hf import assert_same_as_hf, notices, random_pairs
+from helpers.against_hf import (
+    assert_same_as_hf,
+    assert_same_texts,
+    notices,
+    random_pairs,
+    random_prompts,
+)
 from helpers.support import VOCABULARY, as_requests, tiny_model
 from icl_tasks.errors import IclError
 from model_adapters.architectures import PREFIX_ONLY, TREE
@@ -27,6 +33,7 @@ from model_adapters.hf_icl import SharedPrefixLM
 PAIRS = random_pairs(random.Random(0))
 REQUESTS = as_requests(PAIRS)
 AFTER_A_TRUNK = as_requests(("the film was good. " * 30 + a, b) for a, b in PAIRS[:30])
+PROMPTS = random_prompts(random.Random(0), count=5)
 
 CAPPED = {"final_logit_softcapping": 1.5, "attn_logit_softcapping": 0.5}
 SPECIAL = {
@@ -60,6 +67,7 @@ def test_tree(tokenizer, model_type, attention, caplog):
     model = awkward(model_type, attention=attention, window=128)
     shared, plain = assert_same_as_hf(model, tokenizer, REQUESTS, pack_size=50, batch_size=3)
     assert shared < plain / 2
+    assert_same_texts(model, tokenizer, PROMPTS, pack_size=5, batch_size=3)
     assert not notices(caplog)
 
 
@@ -172,6 +180,13 @@ def test_other_models_and_the_one_line_that_says_why(tokenizer, make, path, reas
     assert_same_as_hf(model, tokenizer, REQUESTS[:30] + AFTER_A_TRUNK)
     assert [reason in line for line in notices(caplog)] == ([True] if reason else [])
     assert path_of(model, tokenizer) == path
+
+
+@pytest.mark.parametrize(("make", "path", "reason"), OTHERS.values(), ids=OTHERS)
+def test_other_models_generate_on_the_tree_or_say_why_not(tokenizer, make, path, reason, caplog):
+    assert_same_texts(make().eval(), tokenizer, PROMPTS)
+    said = ["generates on hf's unshared path" in line for line in notices(caplog)]
+    assert said == ([True] if reason else [])
 
 
 @pytest.mark.parametrize(

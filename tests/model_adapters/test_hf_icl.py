@@ -131,12 +131,10 @@ def test_bfloat16_is_as_near_to_float32_as_hf_is(tokenizer, model_type, mixed):
     assert 0 < ours <= stock
 
 
-def test_generation_and_rolling_likelihood_are_hfs(tiny):
+def test_rolling_likelihood_is_hfs(tiny):
     ours, stock = (kind(tiny, device="cpu", max_length=32) for kind in (SharedPrefixLM, HFLM))
     ours.loglikelihood(as_requests([("the film", " was")]))
-    prompts = as_requests([("the film", {"until": ["\n"], "max_gen_toks": 8})], "generate_until")
     texts = as_requests([("the film was good. " * 20,)], "loglikelihood_rolling")
-    assert ours.generate_until(prompts) == stock.generate_until(prompts) != [""]
     assert ours.loglikelihood_rolling(texts) == stock.loglikelihood_rolling(texts)
 
 
