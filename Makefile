@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+LOWEST ?= .venv-lowest
 
-.PHONY: demo test lint reference bench
+.PHONY: demo test lint reference bench test-lowest gpu-check
 
 demo: $(READY)
 	$(BIN)/icl-eval run quick --model_args pretrained=gpt2 --methods direct,channel --output_path demo/runs
@@ -11,6 +12,9 @@ demo: $(READY)
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-lowest: $(LOWEST)/.ready
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest $(TESTS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -30,7 +34,17 @@ bench: $(READY)
 	$(BIN)/python benchmarks/study.py
 	$(BIN)/python benchmarks/report.py
 
+gpu-check: $(READY)
+	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu_check.py $(if $(DEVICE),--device $(DEVICE))
+
 $(READY): pyproject.toml constraints.txt icl_tasks.pth
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Each `"name>=version` in the dependencies becomes `name==version`.
+$(LOWEST)/.ready: pyproject.toml icl_tasks.pth
+	$(PYTHON) -m venv --clear $(LOWEST)
+	sed -nE 's/^ +"([A-Za-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/pip install --quiet --no-compile --constraint $(LOWEST)/lowest.txt --editable '.[dev]'
 	touch $@
