@@ -67,7 +67,9 @@ def test_tree(tokenizer, model_type, attention, caplog):
     model = awkward(model_type, attention=attention, window=128)
     shared, plain = assert_same_as_hf(model, tokenizer, REQUESTS, pack_size=50, batch_size=3)
     assert shared < plain / 2
-    assert_same_texts(model, tokenizer, PROMPTS, pack_size=5, batch_size=3)
+    # With tied embeddings, a random Gemma repeats its last token whatever came before.
+    untied = awkward(model_type, attention=attention, window=128, tie_word_embeddings=False)
+    assert_same_texts(untied, tokenizer, PROMPTS, pack_size=5, batch_size=3)
     assert not notices(caplog)
 
 
