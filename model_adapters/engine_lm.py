@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lm_eval.models.huggingface import HFLM
@@ -52,8 +52,7 @@ class EngineLM(HFLM):
     @property
     def precision(self) -> torch.dtype:
         """The type that the model's layers compute in."""
-        dtype: torch.dtype = self.mixed_precision_dtype or self.model.dtype
-        return dtype
+        return cast("torch.dtype", self.mixed_precision_dtype or self.model.dtype)
 
     @property
     def in_half_precision(self) -> bool:

@@ -129,7 +129,9 @@ def read_file(path: Path) -> Stored:
         result = TaskResult(
             *(file.model, file.model_identity, file.task, file.k),
             *(Record.model_validate(file.record), file.example_count, file.scores),
-            *(predictions, path, dtype, file.float32_logits),
+            *(predictions, path),
+            dtype=dtype,
+            float32_logits=file.float32_logits,
         )
         check_whole(result)
     except OSError as error:

@@ -18,7 +18,8 @@ _log = logging.getLogger(__name__)
 
 def best_rate(lm: EngineLM, run: DualRun) -> float:
     """Finds the rate that is most accurate over all seeds. The lower log-loss wins a tie."""
-    experiment, merits = run.experiment, {}
+    experiment = run.experiment
+    merits: dict[float, tuple[float, float]] = {}
     held_out = {
         seed: [experiment.trial(example, seed) for example in experiment.held_out(seed)]
         for seed in experiment.seeds
