@@ -39,10 +39,12 @@ class CheckResult:
 def judge(checks: Sequence[Check], allowance: Allowance) -> list[CheckResult]:
     """Gives each check a status. By Bonferroni's correction, more tasks raise no more alarms.
 
-    Only an upper bound can fail a check, which spends half of the error rate. The means over tasks
-    get the other half: with few seeds, bounds widened for every task would hide a general drop.
+    Only an upper bound can fail a check, so intervals at 95% raise 2.5% of alarms. The means over
+    tasks are counted apart: with few seeds, bounds widened for every task would hide a general
+    drop. Beside a mean, the tasks' share is halved, which keeps the sum clear of 5%.
     """
     tests = Counter(c.task is None for c in checks if c.change is not None and not c.exact)
+    tests[False] *= 2 if tests[True] else 1
     return [
         _judged(c, allowance, 1 - (1 - CONFIDENCE) / max(tests[c.task is None], 1)) for c in checks
     ]
