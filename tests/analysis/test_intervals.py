@@ -205,5 +205,5 @@ def test_one_example_gives_no_bounds():
 
 if __name__ == "__main__":  # prints the table of docs/intervals.md
     for seeds in (5, 3, 2, 1):
-        for skill, seed_spread in ((0.4, 0), (0.4, 0.4), (2.5, 0)):
+        for skill, seed_spread in ((0.4, 0), (0.4, 0.4), (2.5, 0))[: 3 if seeds > 2 else 2]:
             print(seeds, skill, seed_spread, coverage(seed_spread, 2000, seeds, skill), flush=True)

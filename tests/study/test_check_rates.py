@@ -118,7 +118,7 @@ def test_the_gate_and_the_report_give_a_pair_one_interval(metric):
 
 if __name__ == "__main__":
     for tasks, seeds in product((1, 3, 156), (1, 2, 3, 5)):
-        reruns, metric = (200, "acc") if tasks > 3 else (2000, "macro_f1")
+        reruns, metric = {1: (2000, "macro_f1"), 3: (500, "acc"), 156: (100, "acc")}[tasks]
         rates = [alarm_rate(reruns, tasks, seeds, noise, metric) for noise in (0.02, 0.3, 1)]
         rates.append(alarm_rate(reruns // 4, tasks, seeds, 0.3, metric, by_seed=0.05))
         print("alarms", tasks, seeds, *(f"{rate:.1%}" for rate in rates), flush=True)
@@ -127,4 +127,4 @@ if __name__ == "__main__":
         *product((2, 3, 5), (50,), (0.5,), (0, 0.2)),
         *product((2, 3, 5), (200,), (0.5,), (0.2,)),
     ]:
-        print("advice", case, *np.round(power_after_advice(500, *case), 2), flush=True)
+        print("advice", case, *np.round(power_after_advice(200, *case), 2), flush=True)
