@@ -66,7 +66,9 @@ class Twins:
         model.get_output_embeddings().weight.data[:3] = 0  # so only words are generated
         self.path = check.path
         self.reference = with_momentum(model, check.eta) if check.eta else model
-        self.model = copy.deepcopy(self.reference).to(device, dtype)
+        self.model = copy.deepcopy(self.reference).to(device)
+        for weight in self.model.parameters():  # rotary frequencies stay as loading leaves them
+            weight.data = weight.data.to(dtype)
         self.ours = SharedPrefixLM(self.model, tokenizer=tokenizer(), pack_size=check.pack_size)
 
     @cached_property
@@ -137,9 +139,12 @@ def _activation_log(twins: Twins) -> Errors:
 
 
 def _finetuning(twins: Twins) -> Errors:
-    """`hf` cannot finetune, so the reference model is finetuned by `hf-icl`, on the CPU."""
+    """`hf` cannot finetune, so the reference model is finetuned by `hf-icl`, on the CPU.
+
+    The rate moves the scores well beyond the limit. A higher one would magnify rounding too.
+    """
     found, exact = (
-        option_scores(samples_of(lm, load_task(lm, "icl_dual_ft_sample", 4, icl_ft_lr=0.1), 8))
+        option_scores(samples_of(lm, load_task(lm, "icl_dual_ft_sample", 4, icl_ft_lr=0.02), 8))
         for lm in (twins.ours, SharedPrefixLM(twins.reference, tokenizer=tokenizer()))
     )
     return Errors(_distance(found, exact), twins.hf_error)

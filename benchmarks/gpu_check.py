@@ -4,6 +4,7 @@ Without a GPU it runs on the CPU, and times small stand-ins for the two large mo
 """
 
 import argparse
+import gc
 import logging
 import sys
 import time
@@ -60,7 +61,7 @@ SMALL_SHAPES = {
     "Small GPT-2, float32": Shape("gpt2", torch.float32, _SMALL),
     "Small Llama, bfloat16": Shape("llama", torch.bfloat16, _SMALL | {"intermediate_size": 64}),
 }
-LARGE_LOAD = Load([100, 13, 21, 42, 87], 100, 16, (1, 8, 32))
+LARGE_LOAD = Load([100, 13, 21, 42, 87], 100, 32, (1, 8, 32))
 SMALL_LOAD = Load([100], 20, 4, (1, 4))
 
 Row = tuple[str, bool]
@@ -76,6 +77,7 @@ def agreement_rows(device: torch.device) -> Iterator[Row]:
 
 def timing_row(name: str, shape: Shape, load: Load, device: torch.device) -> Row:
     """Times both back ends. In float32, their scores must also agree."""
+    gc.collect()  # frees the model before this one
     sketch = random_model(shape.model_type, shape.settings, torch.device("meta"), shape.dtype)
     needed = _HEADROOM * sum(weight.nbytes for weight in sketch.parameters())
     if needed > (free := free_memory(device)):

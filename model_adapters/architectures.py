@@ -49,7 +49,7 @@ TREE = frozenset(
 PREFIX_ONLY = {
     "bloom": "ALiBi takes positions from the order of the tokens",
     "mpt": "ALiBi takes positions from the order of the tokens",
-    "falcon": "it does not use transformers' attention interface",
+    "falcon": "some of its models use ALiBi, which takes positions from the order of the tokens",
     "gpt_neo": "it does not use transformers' attention interface",
 }
 """Those that can only reuse a prefix through their own cache, and why."""
