@@ -39,9 +39,6 @@ class ScoreTable:
     table: Values | None = None
 
 
-Score = ScoreTable
-
-
 @dataclass(frozen=True)
 class Effect:
     """A weighted sum on each dataset, and its mean over them."""
