@@ -45,6 +45,6 @@ $(READY): pyproject.toml constraints.txt icl_tasks.pth
 # Each `"name>=version` in the dependencies becomes `name==version`.
 $(LOWEST)/.ready: pyproject.toml icl_tasks.pth
 	$(PYTHON) -m venv --clear $(LOWEST)
-	sed -nE 's/^ +"([A-Za-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(LOWEST)/lowest.txt
+	sed -nE 's/^ +"([A-Za-z0-9-]+)>=([0-9a-z.]+).*/\1==\2/p' pyproject.toml > $(LOWEST)/lowest.txt
 	$(LOWEST)/bin/pip install --quiet --no-compile --constraint $(LOWEST)/lowest.txt --editable '.[dev]'
 	touch $@
