@@ -28,7 +28,10 @@ bench: $(READY)
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/own_data.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/generation.py
+	$(BIN)/python benchmarks/half.py
 	$(BIN)/python benchmarks/dual.py
 	$(BIN)/python benchmarks/momentum.py
 	$(BIN)/python benchmarks/study.py

@@ -116,8 +116,9 @@ def _describe(lm: Any, tokenizer: Any) -> dict[str, Any]:
     facts = {key: getattr(lm, key, None) for key in ("max_length", "add_bos_token", "backend")}
     facts |= getattr(lm, "task_arguments", {})
     # By name, since these classes cannot be imported without their engines.
-    if {"VLLM", "SGLangLM"} & {kind.__name__ for kind in type(lm).__mro__}:
-        facts["max_model_len"] = facts.pop("max_length")
+    for name, argument in {"VLLM": "max_model_len", "SGLangLM": "context_length"}.items():
+        if name in (kind.__name__ for kind in type(lm).__mro__):
+            facts[argument] = facts.pop("max_length")
     own = getattr(lm, "tokenizer", None)  # an API back end's may be a handle on its server
     return facts | {"tokenizer": own if hasattr(own, "name_or_path") else tokenizer or own}
 

@@ -1,27 +1,36 @@
 """Turns a request into the tokens that `hf` would score."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from lm_eval.api.instance import Instance
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness.instance import DualInstance, IclInstance
-from icl_tasks.harness.piecewise import piecewise
+from icl_tasks.harness.piecewise import Piecewise
+from icl_tasks.harness.tokenizer import HarnessTokenizer
+from icl_tasks.protocol.tokens import Request
+from model_adapters.engine.sequences import Prefixed
 
 
 class RequestEncoder:
-    """Tokenises the requests of one call of `lm`, an `HFLM`, whose tokenizer may change later."""
+    """Tokenises for one call of `lm`, an `HFLM`, whose tokenizer may change between calls."""
 
     def __init__(self, lm: Any) -> None:
         self._lm = lm
         self._window: int = lm.max_length
-        self._encode = piecewise(lm.tokenizer, lm.tok_encode)
+        self._encode = Piecewise(lm.tokenizer, lm.tok_encode)
+        self._trusted: dict[
+            int, bool
+        ] = {}  # by identity, since equal prefixes may have other tokenizers
 
-    def __call__(self, request: Instance) -> tuple[list[int], list[int]]:
-        """The tokens of the context and of the continuation."""
-        context, continuation = request.args
-        if isinstance(request, DualInstance):
-            return request.tokens
+    def __call__(self, instance: Instance) -> tuple[Sequence[int], int]:
+        """A request's tokens, and how many of the last of them are the continuation's."""
+        if isinstance(instance, IclInstance):
+            request = instance.request
+            if isinstance(instance, DualInstance) or self._has_our_tokens(request):
+                return Prefixed(request.prefix.tokens, request.tail), request.continuation_tokens
+        context, continuation = instance.args
         before, scored = self._pair(context, continuation)
         if not before or not 0 < len(scored) <= self._window:
             raise IclError(
@@ -29,11 +38,27 @@ class RequestEncoder:
                 f"{context[-60:]!r} ({len(before)} tokens). A continuation needs 1 to "
                 f"{self._window} tokens, and a context must be empty or more than whitespace."
             )
-        return before, scored
+        return (*before, *scored), len(scored)
 
-    def _pair(self, context: str, continuation: str) -> tuple[list[int], list[int]]:
+    def _has_our_tokens(self, request: Request) -> bool:
+        """Whether the tokens that a task found for its request are those that we would find.
+
+        They are if the tokenizers have the same rules, and we find the same for the first request
+        after each prefix, which shows that we open a text alike.
+        """
+        prefix = request.prefix
+        if (trusted := self._trusted.get(id(prefix))) is None:
+            theirs = prefix.tokenizer
+            trusted = isinstance(theirs, HarnessTokenizer) and theirs.encodes_as(self._lm.tokenizer)
+            if trusted:
+                before, scored = self._pair(request.context, request.continuation)
+                trusted = (*before, *scored) == prefix.tokens + request.tail
+            self._trusted[id(prefix)] = trusted
+        return trusted
+
+    def _pair(self, context: str, continuation: str) -> tuple[Sequence[int], Sequence[int]]:
         if not context:
-            before = [self._lm.prefix_token_id]
+            before: Sequence[int] = [self._lm.prefix_token_id]
             scored = self._lm.tok_encode(continuation, add_special_tokens=False)
             return before, scored[1:] if scored[:1] == before else scored
         if self._lm.backend != "causal":
@@ -42,7 +67,7 @@ class RequestEncoder:
         before = self._encode(context.rstrip())
         return before, self._encode(context + continuation)[len(before) :]
 
-    def check_agreement(self, request: Instance, before: int, scored: int) -> None:
+    def check_agreement(self, request: Instance, length: int, scored: int) -> None:
         """Refuses a request whose task was told of another tokenizer or window than the model's."""
         if not isinstance(request, IclInstance):
             return
@@ -51,9 +76,9 @@ class RequestEncoder:
                 f"{request.task_name} {difference}. Give the task the model's own tokenizer: "
                 f"--metadata tokenizer={self._lm.tokenizer.name_or_path}."
             )
-        if before + scored > self._window + 1:
+        if length > self._window + 1:
             raise IclError(
-                f"{request.task_name} made a prompt of {before + scored} tokens, and the model "
+                f"{request.task_name} made a prompt of {length} tokens, and the model "
                 f"would cut it to its window. Set --metadata icl_max_length={self._window}."
             )
 

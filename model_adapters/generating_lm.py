@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from lm_eval.api.instance import Instance
 
-from icl_tasks.harness.piecewise import piecewise
+from icl_tasks.harness.piecewise import Piecewise
 from icl_tasks.progress import progress
 from model_adapters.architectures import length_limit, why_own_generation
 from model_adapters.engine.generation import Completion, Prompt, generate
@@ -72,7 +72,7 @@ class GeneratingLM(EngineLM):
 
     def _generate(self, greedy: Sequence[_GreedyRequest]) -> Iterator[Completion]:
         """Yields, in any order, the completions of those requests that the engine can take."""
-        encode = self._encode if self.truncation else piecewise(self.tokenizer, self._encode)
+        encode = self._encode if self.truncation else Piecewise(self.tokenizer, self._encode)
         left, limit = set(range(len(greedy))), length_limit(self.model)
 
         def prompts(keys: Sequence[int]) -> Iterator[Prompt]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from lm_eval.api.instance import Instance
 
+from icl_tasks.harness.instance import IclInstance
 from model_adapters.encoding import RequestEncoder
 from model_adapters.engine.sequences import Likelihood, Patch, TokenSequence
 
@@ -27,9 +28,8 @@ class Workload:
         self._window: int = lm.max_length
         self._patches = patches
         self.has_patches = any(patch is not None for patch in patches)
-        texts = [request.args for request in requests]
-        identity = (_with_patches(texts, patches) if patches else texts).__getitem__
-        order = sorted(range(len(texts)), key=identity)
+        identity = _sort_keys(requests, patches).__getitem__
+        order = sorted(range(len(requests)), key=identity)
         self.copies = [list(same) for _, same in itertools.groupby(order, key=identity)]
         self.keys = range(len(self.copies))
 
@@ -46,10 +46,11 @@ class Workload:
 
     def sequence(self, key: int) -> TokenSequence:
         """Tokenises a request for the engine."""
-        before, scored = self._encode(key)
-        tokens = (before + scored)[-(self._window + 1) :]  # hf's own cut
+        tokens, count = self._encode(key)
+        if len(tokens) > self._window + 1:
+            tokens = tokens[-(self._window + 1) :]  # hf's own cut
         patch = self._patches[self.copies[key][0]] if self._patches else None
-        return TokenSequence(key, tokens, len(scored), patch)
+        return TokenSequence(key, tokens, count, patch)
 
     def most_characters(self) -> int:
         """The key of the request with the longest text."""
@@ -61,25 +62,32 @@ class Workload:
             # hf misplaces a continuation that shares its logits with a longer one.
             by_length: defaultdict[int, dict[int, Any]] = defaultdict(dict)
             for key in keys[start : start + _PLAIN_CHUNK]:
-                before, scored = self._encode(key)
-                by_length[len(scored)][key] = (None, before, scored)
+                tokens, count = self._encode(key)
+                by_length[count][key] = (None, list(tokens[:-count]), list(tokens[-count:]))
             for chunk in by_length.values():
                 answers = self._lm._loglikelihood_tokens(list(chunk.values()), disable_tqdm=True)
                 yield from (
                     Likelihood(key, *found) for key, found in zip(chunk, answers, strict=True)
                 )
 
-    def _encode(self, key: int) -> tuple[list[int], list[int]]:
-        before, scored = self._encoder(self.request(key))
+    def _encode(self, key: int) -> tuple[Sequence[int], int]:
+        tokens, count = self._encoder(self.request(key))
         for instance in self.instances(key):
-            self._encoder.check_agreement(instance, len(before), len(scored))
-        return before, scored
+            self._encoder.check_agreement(instance, len(tokens), count)
+        return tokens, count
 
 
-def _with_patches(texts: Sequence[Any], patches: Sequence[Patch | None]) -> list[Any]:
-    """Puts a number for the patch between context and continuation, where it acts."""
-    numbers = {patch: number for number, patch in enumerate(dict.fromkeys(patches))}
+def _sort_keys(requests: Sequence[Instance], patches: Sequence[Patch | None]) -> list[Any]:
+    """Keys that sort requests by their text. A number stands for a prefix, and one for a patch."""
+    parts = [
+        (r.request.prefix.text, r.request.rest) if isinstance(r, IclInstance) else ("", r.args[0])
+        for r in requests
+    ]
+    rank = {text: number for number, text in enumerate(sorted({prefix for prefix, _ in parts}))}
+    numbers = {patch: number for number, patch in enumerate(dict.fromkeys(patches or [None]))}
     return [
-        (context, numbers[patch], continuation)
-        for (context, continuation), patch in zip(texts, patches, strict=True)
+        (rank[prefix], rest, numbers[patch], request.args[1])
+        for (prefix, rest), request, patch in zip(
+            parts, requests, patches or itertools.repeat(None), strict=False
+        )
     ]

@@ -112,3 +112,15 @@ def clock(monkeypatch):
     for name in ("icl_tasks.progress.monotonic", "tqdm.std.time"):
         monkeypatch.setattr(name, lambda: clock.now)
     return clock
+
+
+@pytest.fixture
+def tokenised(monkeypatch):
+    """The length of each piece of text that is tokenised from now on."""
+    from icl_tasks.harness.piecewise import Piecewise
+
+    lengths, encode = [], Piecewise._encode_inner
+    monkeypatch.setattr(
+        Piecewise, "_encode_inner", lambda own, text: lengths.append(len(text)) or encode(own, text)
+    )
+    return lengths

@@ -25,7 +25,7 @@ def nearest_in_length(pool, query, k, seed):
 
 
 def least_likely(query, prompt, reduction, replies):
-    return highest(query, -loglikelihoods(query, prompt, replies))
+    return highest(query, [-total for total in loglikelihoods(query, prompt, replies)])
 
 
 class Generation(Request):
@@ -35,7 +35,8 @@ class Generation(Request):
 
 
 def generations(prompt):
-    return [Generation(prompt.requests[0].context, "", 0, prompt.length)]
+    first = prompt.requests[0]
+    return [Generation(first.prefix, first.rest, "", 0, prompt.length)]
 
 
 def written(query, prompt, reduction, replies):

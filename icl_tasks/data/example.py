@@ -43,7 +43,7 @@ class Dataset:
         """Each option's frequency in the pool. None for multiple choice."""
         if not self.classification:
             return None
-        counts = Counter(example.answer for example in self.pool)
+        counts = Counter([example.answer for example in self.pool])
         return tuple(counts[option] / len(self.pool) for option in self.pool[0].options)
 
     @cached_property

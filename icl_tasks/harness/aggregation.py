@@ -35,6 +35,13 @@ class Scoreboard:
     several_seeds: bool
     batch_calibration: bool
     """Then predictions wait for all documents, and a single outcome can measure nothing."""
+    ties: bool
+    """Whether to report the share of predictions that were ties."""
+
+    @property
+    def means(self) -> list[str]:
+        """The metrics that are the mean of one number from each document."""
+        return ["k_used"] if self.batch_calibration else ["k_used", "acc", *self.measures]
 
     def document_values(
         self, trials: Sequence[Trial], outcomes: Sequence[Outcome]
@@ -45,15 +52,17 @@ class Scoreboard:
             values = self._rows("acc", chances, chances) | self._rows("macro_f1", chances, chances)
         else:
             pairs = [(outcome.answer, outcome.prediction) for outcome in outcomes]
-            values = self._rows("acc", fmean(outcome.correct for outcome in outcomes), pairs)
+            values = self._rows("acc", fmean([outcome.correct for outcome in outcomes]), pairs)
             values |= self._rows("macro_f1", pairs, pairs) if self.classification else {}
             for name, measure in self.measures.items():
                 by_seed = [float(measure.of(outcome)) for outcome in outcomes]
                 values |= self._rows(name, fmean(by_seed), by_seed)
         prompts = [trial.prompt for trial in trials]
         inputs = sum(len(prompt.demos) + 1 for prompt in prompts)
-        values["k_used"] = fmean(prompt.k_used for prompt in prompts)
+        values["k_used"] = fmean([prompt.k_used for prompt in prompts])
         values["inputs_cut"] = (sum(prompt.inputs_cut for prompt in prompts), inputs)
+        if self.ties:
+            values["ties"] = fmean([outcome.tied for outcome in outcomes])
         return values
 
     def aggregations(self) -> Mapping[str, Callable[[Documents], float | str]]:
@@ -70,11 +79,10 @@ class Scoreboard:
             for name, estimator in estimators.items()
             for suffix, field in metrics.SUFFIXES.items()
         }
-        plain_means = ["k_used"] if self.batch_calibration else ["k_used", "acc", *self.measures]
         return (
             functions
-            | dict.fromkeys(plain_means, fmean)
-            | {"inputs_cut": _share, "ft_lr": _one_rate}
+            | dict.fromkeys(self.means, fmean)
+            | {"inputs_cut": _share, "ties": _share_if_any, "ft_lr": _one_rate}
         )
 
     def _rows(self, name: str, for_mean: object, by_seed: object) -> dict[str, Any]:
@@ -103,6 +111,10 @@ def _statistic(
 
 def _share(documents: Documents) -> float:
     return float(sum(part for part, _ in documents) / sum(whole for _, whole in documents))
+
+
+def _share_if_any(documents: Documents) -> float | str:
+    return fmean(documents) or _ABSENT
 
 
 def _one_rate(documents: Documents) -> float:

@@ -11,13 +11,14 @@ from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.harness.inputs import corpus_for, spec_for
 from icl_tasks.harness.instance import FINETUNED
 from icl_tasks.harness.tokenizer import ModelView
-from icl_tasks.protocol.dual import DEFAULT_SEED, DualExperiment, Span
+from icl_tasks.protocol.dual import DEFAULT_SEED, DualExperiment
 from icl_tasks.protocol.experiment import PAPER_K, PAPER_SEEDS, Experiment
 from icl_tasks.protocol.frames import ChatFrame, Frame, PlainFrame, Render
 from icl_tasks.protocol.layout import BETWEEN_EXAMPLES, Layout
 from icl_tasks.protocol.prompts import Format
 from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.settings import Settings
+from icl_tasks.protocol.tokens import Span
 from icl_tasks.protocol.variants import VARIANTS
 
 _log = logging.getLogger(__name__)

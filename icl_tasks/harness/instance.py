@@ -56,7 +56,3 @@ class DualInstance(IclInstance):
 
     request: DualRequest
     run: DualRun = field(repr=False)
-
-    @property
-    def tokens(self) -> tuple[list[int], list[int]]:
-        return self.request.tokens

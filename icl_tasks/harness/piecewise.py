@@ -1,56 +1,109 @@
 """Tokenises texts that begin alike, without tokenising their common part again.
 
-A text is cut into pieces at single spaces between letters, and each piece is encoded once, after
-the last words before it. This gives the whole text's tokens for a tokenizer that splits at such
-spaces first. It does for BPE in any case, where a list of tokens is right if each adjacent pair
-is. A text in which a token spans a cut is encoded whole.
+A text is cut into pieces before a word's space, and each piece is encoded once, after the last
+words before it. This gives the whole text's tokens for a tokenizer that splits at such spaces
+first. It does for BPE in any case, where a list of tokens is right if each adjacent pair is, so
+BPE is also cut between a letter and a newline. A text with a token across a cut is encoded whole.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
-Encode = Callable[[str], list[int]]
+from icl_tasks.protocol.tokens import Tokens
 
-_CUT = r"(?<=[^\W\d_])(?= [^\W\d_])"
-_PIECE = re.compile(rf".{{96}}.*?{_CUT}|.+", re.DOTALL)
+_BEFORE_A_WORD = r"(?<=\S)(?= [^\W\d_])"
+_BEFORE_A_NEWLINE = r"(?<=[^\W\d_])(?=\n)"
 _OVERLAP = 24  # characters
 _LONGEST_KEPT = 2048  # a script without spaces makes pieces as long as the text
 
 
-def piecewise(tokenizer: Any, encode: Encode) -> Encode:
-    """A faster `encode`, which is `tokenizer`'s encoding with or without special tokens."""
-    if not _is_local(tokenizer):
-        return encode
-    opening = lru_cache(maxsize=256)(encode)
+class Piecewise:
+    """A faster `encode`: an encoding of `tokenizer`'s, by default with no special tokens."""
 
-    @lru_cache(maxsize=2**14)
-    def inner(text: str) -> list[int]:
-        return list(tokenizer.encode(text, add_special_tokens=False, verbose=False))
+    def __init__(
+        self, tokenizer: Any, encode: Callable[[str], Sequence[int]] | None = None
+    ) -> None:
+        self._tokenizer, self._encode = tokenizer, encode or self._encode_inner
+        cut = _safe_cuts(tokenizer)
+        self._backend = bare_backend(tokenizer)
+        # A token that ends every text would end the first piece too.
+        ends = {tuple(way("a text"))[-1:] for way in (self._encode, self._encode_inner)}
+        self._can_cut = cut is not None and len(ends) == 1
+        self._pieces = re.compile(rf".{{96}}.*?{cut}|.+", re.DOTALL).findall
+        self._two_words = re.compile(rf"(.+?{cut})?(.+?{cut})?", re.DOTALL).match
+        self._to_last_cut = re.compile(rf".*{cut}", re.DOTALL).match
+        self._opening = lru_cache(maxsize=2**12)(lambda text: tuple(self._encode(text)))
+        self._inner = lru_cache(maxsize=2**14)(self._encode_inner)
+        self._step = lru_cache(maxsize=2**14)(self._encode_step)
 
-    def encode_in_pieces(text: str) -> list[int]:
-        pieces = _PIECE.findall(text)
-        if not pieces or max(map(len, pieces)) > _LONGEST_KEPT:
-            return encode(text)
-        tokens = list(opening(pieces[0]))
-        for before, piece in pairwise(pieces):
-            overlap = inner(before[-_OVERLAP:])
-            both = inner(before[-_OVERLAP:] + piece)
-            if not overlap or both[: len(overlap)] != overlap or tokens[-1:] != overlap[-1:]:
-                return encode(text)
-            tokens += both[len(overlap) :]
-        return tokens
+    def __call__(self, text: str) -> Tokens:
+        pieces = self._pieces(text) if self._can_cut else None
+        if pieces and len(pieces[0]) <= _LONGEST_KEPT:
+            opening = self._opening(pieces[0])
+            if (more := self._extend(pieces[0], opening, pieces[1:])) is not None:
+                return opening + more
+        return tuple(self._encode(text))
 
-    return encode_in_pieces
+    def last_cut(self, text: str) -> int:
+        """Where `text` can last be cut, or 0."""
+        found = self._to_last_cut(text) if self._can_cut else None
+        return found.end() if found else 0
+
+    def after(self, before: str, tokens: Tokens, text: str) -> Tokens | None:
+        """What `text` adds to the `tokens` of `before`, which ends at a cut. None if they change.
+
+        The first two pieces are as short as can be, so that the others serve after any `before`.
+        """
+        starts = self._two_words(text)
+        assert starts is not None
+        pieces = (*filter(None, starts.groups()), *self._pieces(text, starts.end()))
+        return self._extend(before, tokens, pieces)
+
+    def _extend(self, before: str, tokens: Tokens, pieces: Iterable[str]) -> Tokens | None:
+        added: list[int] = []
+        last = tokens[-1:]
+        for piece in pieces:
+            step = self._step if len(piece) <= _LONGEST_KEPT else self._encode_step
+            follows, new = step(before[-_OVERLAP:], piece)
+            if not follows or follows != last:
+                return None
+            added += new
+            before, last = piece, new[-1:]
+        return tuple(added)
+
+    def _encode_step(self, overlap: str, piece: str) -> tuple[Tokens, Tokens]:
+        """The overlap's last token, if the piece leaves the overlap alone, and the piece's own."""
+        alone, both = self._inner(overlap), self._encode_inner(overlap + piece)
+        return alone[-1:] if both[: len(alone)] == alone else (), both[len(alone) :]
+
+    def _encode_inner(self, text: str) -> Tokens:
+        backend = self._backend
+        # transformers sets these at each call, and its wrapper costs more than a short text does.
+        if backend is not None and backend.truncation is None and backend.padding is None:
+            return tuple(backend.encode(text, add_special_tokens=False).ids)
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
 
-def _is_local(tokenizer: Any) -> bool:
-    """Whether what follows a cut is known to leave the tokens before it alone."""
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    if backend is None or re.search(_CUT, "\n".join(tokenizer.get_added_vocab())):
-        return False
+def bare_backend(tokenizer: Any) -> Any:
+    """The `tokenizers` object that does all of this one's encoding, or None if there is none."""
+    from transformers import PreTrainedTokenizerFast as Stock
+
+    own, steps = type(tokenizer), ("encode", "_encode_plus")
+    stock = all(getattr(own, name, None) is getattr(Stock, name) for name in steps)
+    return tokenizer.backend_tokenizer if stock and not tokenizer.split_special_tokens else None
+
+
+def _safe_cuts(tokenizer: Any) -> str | None:
+    """The places at which what follows is known to leave the tokens before it alone, if any."""
+    if (backend := getattr(tokenizer, "backend_tokenizer", None)) is None:
+        return None
     splitter = backend.pre_tokenizer
-    splits = splitter is not None and len(splitter.pre_tokenize_str("a b")) > 1
-    return splits or type(backend.model).__name__ == "BPE"
+    if type(backend.model).__name__ == "BPE":
+        cut = f"(?:{_BEFORE_A_WORD}|{_BEFORE_A_NEWLINE})"
+    elif splitter is not None and len(splitter.pre_tokenize_str("a b")) > 1:
+        cut = _BEFORE_A_WORD
+    else:
+        return None
+    return None if any(map(re.compile(cut).search, tokenizer.get_added_vocab())) else cut

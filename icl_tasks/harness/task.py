@@ -4,11 +4,13 @@ A document is one evaluation example, and its requests are seeds by options. So 
 `--samples` and sharding keep the seeds paired.
 """
 
+import gc
 import hashlib
 import itertools
 import json
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +18,6 @@ from lm_eval.api.task import Task
 from lm_eval.config.task import TaskConfig
 from lm_eval.defaults import DEFAULT_OTHER_SEED
 from lm_eval.filters import build_filter_ensemble
-from tqdm import tqdm
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness.aggregation import Scoreboard
@@ -24,8 +25,10 @@ from icl_tasks.harness.catalogue import VERSION, find_task
 from icl_tasks.harness.experiments import Flags
 from icl_tasks.harness.instance import DualRun, IclInstance
 from icl_tasks.harness.setup import Setup, set_up
+from icl_tasks.progress import progress
 from icl_tasks.protocol.dual import DualExperiment
 from icl_tasks.protocol.experiment import Trial
+from icl_tasks.protocol.outcome import Outcome
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.tokens import Request
 
@@ -67,6 +70,8 @@ class IclTask(Task):
         self._run: DualRun | None = None
         self._sent: dict[int, tuple[list[Trial], list[Request]]] = {}
         self._content_free: dict[Request, Any] = {}
+        self._judged: dict[int, list[Outcome]] = {}
+        self._is_shard = self._ties = False
 
     def set_fewshot_seed(self, seed: int | None = None) -> None:
         self._flags = replace(self._flags, seed=None if seed == DEFAULT_OTHER_SEED else seed)
@@ -74,9 +79,10 @@ class IclTask(Task):
     def _prepare(self) -> tuple[Setup, list[Doc]]:
         """Sets the task up on demand, since the flags arrive after construction and may change."""
         k = self.config.num_fewshot
-        flags = replace(self._flags, k=self._id.default_k if k is None else k)
-        if self._prepared is None or self._prepared[0].flags != flags:
-            setup = set_up(self._id, self._metadata, flags)
+        if (k := self._id.default_k if k is None else k) is not self._flags.k:
+            self._flags = replace(self._flags, k=k)
+        if self._prepared is None or self._prepared[0].flags != self._flags:
+            setup = set_up(self._id, self._metadata, self._flags)
             docs = [
                 {"index": i, "input": q.input, "options": q.options, "answer": q.answer}
                 for i, q in enumerate(setup.experiment.queries)
@@ -141,13 +147,15 @@ class IclTask(Task):
         selected = list(enumerate(self._selected(limit, samples)))
         self._check_enough(len(selected), world_size)
         docs, self._samples = selected[rank::world_size], samples
-        self._sent, self._content_free = {}, {}
+        self._sent, self._content_free, self._judged = {}, {}, {}
+        self._is_shard = world_size > 1
         self._run = _dual_run(self.setup, [doc["index"] for _, doc in selected])
-        self._instances = [
-            request
-            for doc_id, doc in tqdm(docs, desc=f"Building {self.task_name}", disable=rank != 0)
-            for request in self.construct_requests(doc, metadata=(self.task_name, doc_id, 1))
-        ]
+        with _without_collection():
+            self._instances = [
+                request
+                for doc_id, doc in progress(None if rank else f"Building {self.task_name}", docs)
+                for request in self.construct_requests(doc, metadata=(self.task_name, doc_id, 1))
+            ]
 
     def _check_enough(self, count: int, world_size: int) -> None:
         """Refuses too few examples. `count` is of all processes, so that they all fail alike."""
@@ -168,8 +176,7 @@ class IclTask(Task):
         own = [request for trial in trials for request in trial.requests]
         blanks = [r for t in trials for prompt in t.prompt.content_free for r in prompt.requests]
         # The harness's prompt_hash sees only the first request. This puts them all in doc_hash.
-        arguments = json.dumps([request.arguments for request in own + blanks])
-        doc["requests_sha256"] = hashlib.sha256(arguments.encode()).hexdigest()
+        doc["requests_sha256"] = _sha256([*own, *blanks])
         # A content-free request goes with the first document that needs it.
         new = dict.fromkeys(request for request in blanks if request not in self._content_free)
         self._content_free |= new
@@ -183,11 +190,27 @@ class IclTask(Task):
         kind = self.OUTPUT_TYPE
         return IclInstance(kind, doc, request.arguments, index, metadata, request=request)
 
+    def apply_filters(self) -> Any:
+        """Judges every document, since one tie gives all of them the metric `ties`."""
+        super().apply_filters()
+        replies = defaultdict(list)
+        for instance in self.instances:
+            replies[instance.doc["index"]].append(instance.filtered_resps["none"])
+        self._judged = {index: self._judge(index, own) for index, own in replies.items()}
+        # Several processes must have the same metrics, and none sees the others' outcomes.
+        self._ties = self._is_shard or any(o.tied for own in self._judged.values() for o in own)
+
+    def _judge(self, index: int, results: Sequence[Any]) -> list[Outcome]:
+        trials, requests = self._sent[index]
+        replies: MutableMapping[Request, Any] = dict(zip(requests, results, strict=True))
+        if shared := self._content_free:
+            shared |= {request: reply for request, reply in replies.items() if request in shared}
+            replies = ChainMap(replies, shared)
+        return [trial.judge(replies) for trial in trials]
+
     def process_results(self, doc: Doc, results: Sequence[Any]) -> dict[str, Any]:
-        trials, requests = self._sent[doc["index"]]
-        replies = dict(zip(requests, results, strict=True))
-        self._content_free |= {r: reply for r, reply in replies.items() if r in self._content_free}
-        outcomes = [trial.judge(ChainMap(replies, self._content_free)) for trial in trials]
+        trials, _ = self._sent[doc["index"]]
+        outcomes = self._judged.pop(doc["index"], None) or self._judge(doc["index"], results)
         doc["outcomes"] = [vars(outcome) for outcome in outcomes]
         values = self._scoreboard().document_values(trials, outcomes)
         rate = self._run and self._run.searched_rate
@@ -202,6 +225,7 @@ class IclTask(Task):
             classification=self.setup.experiment.dataset.classification,
             several_seeds=len(self.setup.experiment.seeds) > 1,
             batch_calibration=self.setup.settings.calibration == "batch",
+            ties=self._ties and self.setup.settings.calibration != "batch",
         )
 
     def higher_is_better(self) -> dict[str, bool]:
@@ -217,6 +241,8 @@ class IclTask(Task):
             record["samples_sha256"] = hashlib.sha256(chosen.encode()).hexdigest()
         return {
             **{key: value for key, value in kept.items() if value is not None},
+            # The harness's logger for Weights & Biases makes a column of each.
+            "metric_list": [{"metric": name} for name in self._scoreboard().means],
             "num_fewshot": self.setup.experiment.k,
             "metadata": record,
         }
@@ -235,6 +261,24 @@ class IclTask(Task):
 
     def has_test_docs(self) -> bool:
         return True
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Pauses the garbage collector, which would walk a million new requests again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _sha256(requests: Sequence[Request]) -> str:
+    """Hashes the requests' texts. A prefix that they share is read once."""
+    texts = [(r.prefix.sha256(r.rest), r.arguments[1]) for r in requests]
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
 
 def _dual_run(setup: Setup, examples: Sequence[int]) -> DualRun | None:

@@ -4,6 +4,7 @@ transformers is imported late, because every run of the harness imports this mod
 """
 
 import bisect
+import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,9 +16,9 @@ import datasets
 from lm_eval.models.utils import resolve_max_length
 
 from icl_tasks.errors import IclError, brief
-from icl_tasks.harness.piecewise import Encode, piecewise
-from icl_tasks.protocol.dual import Span
+from icl_tasks.harness.piecewise import Piecewise, bare_backend
 from icl_tasks.protocol.frames import Messages
+from icl_tasks.protocol.tokens import NO_PREFIX, Span, Tokens
 
 _LOADING_ARGUMENTS = ("revision", "subfolder", "trust_remote_code", "token", "cache_dir")
 # Arguments that only one back end takes are all that gives it away.
@@ -30,6 +31,7 @@ _VLLM_ARGUMENTS = {
     "enforce_eager",
 }
 _SGLANG_ARGUMENTS = {"context_length", "mem_fraction_static", "tokenizer_path", "dp_size"}
+_SGLANG_RESERVE = 6  # it rejects a prompt that leaves fewer tokens of its context length
 _API_WINDOW = 2048
 _NAME_ONE = (
     "Name the model's tokenizer with --metadata tokenizer=NAME_OR_FOLDER "
@@ -49,11 +51,28 @@ class HarnessTokenizer:
         self._tokenizer = tokenizer
         self._adds_special = add_bos_token is None or add_bos_token
         self._bos: str | None = tokenizer.bos_token or tokenizer.eos_token
-        self._state = (len(tokenizer), *tokenizer.encode("a text"))  # a caller may change it
+        self._state = _state(tokenizer)
+        self._bare, self._special = (_encoder(tokenizer, self._state, on) for on in (False, True))
 
-    def encode(self, text: str, *, special: bool) -> tuple[int, ...]:
+    def encode(self, text: str, *, special: bool) -> Tokens:
         has_bos = self._bos is not None and text.startswith(self._bos)
-        return self._encode(text, special and self._adds_special and not has_bos)
+        adds = special and self._adds_special and not has_bos
+        return self._special(text) if adds else self._bare(text)
+
+    def prefix_of(self, text: str) -> Span:
+        settled = "" if self.encoder_decoder else text[: self._bare.last_cut(text)]
+        tokens = self.encode(settled, special=True) if settled else ()
+        return Span(settled, tokens, self) if tokens else NO_PREFIX
+
+    def encode_after(self, prefix: Span, text: str) -> Tokens | None:
+        if not prefix.tokens:
+            return self.encode(text, special=True)
+        return self._bare.after(prefix.text, prefix.tokens, text)
+
+    def encodes_as(self, other: Any) -> bool:
+        """Whether a tokenizer of transformers is known to give the same tokens inside a text."""
+        ours = _rules_sha256(self._tokenizer, self._state)
+        return ours is not None and ours == _rules_sha256(other, _state(other))
 
     @property
     def adds_special_tokens(self) -> bool:
@@ -86,9 +105,7 @@ class HarnessTokenizer:
     def offset(self, text: str, count: int) -> int:
         if not self._tokenizer.is_fast:  # it keeps no offsets
             ends = range(1, len(text) + 1)
-            return bisect.bisect_right(
-                ends, count, key=lambda n: len(self._encode(text[:n], False))
-            )
+            return bisect.bisect_right(ends, count, key=lambda n: len(self._bare(text[:n])))
         spans = self._tokenizer(
             text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         ).offset_mapping
@@ -109,15 +126,23 @@ class HarnessTokenizer:
             )
         )
 
-    def _encode(self, text: str, special: bool) -> tuple[int, ...]:
-        return tuple(_encoder(self._tokenizer, self._state, special)(text))
+
+def _state(tokenizer: Any) -> Tokens:
+    """A cache key that changes when a caller adds a token to the tokenizer, or turns BOS on."""
+    return (len(tokenizer), *tokenizer.encode("a text"))
 
 
 @lru_cache(maxsize=4)
-def _encoder(tokenizer: Any, _state: tuple[int, ...], special: bool) -> Encode:
+def _rules_sha256(tokenizer: Any, _state: Tokens) -> str | None:
+    """A hash of all that decides the tokenizer's tokens, where that can be known."""
+    backend = bare_backend(tokenizer)
+    return None if backend is None else hashlib.sha256(backend.to_str().encode()).hexdigest()
+
+
+@lru_cache(maxsize=4)
+def _encoder(tokenizer: Any, _state: Tokens, special: bool) -> Piecewise:
     """The encoder that all tasks share, so that its memory does not grow with their number."""
-    encode = partial(tokenizer.encode, add_special_tokens=special, verbose=False)
-    return piecewise(tokenizer, encode)
+    return Piecewise(tokenizer, partial(tokenizer.encode, verbose=False) if special else None)
 
 
 @dataclass(frozen=True)
@@ -159,7 +184,9 @@ def view_model(metadata: Mapping[str, Any]) -> ModelView:
     window = int(stated or resolve_max_length(config, tokenizer))
     if "base_url" in metadata:
         stated = window = min(window, int(metadata.get("max_length") or _API_WINDOW))
-    if metadata.keys() & {"base_url", *_VLLM_ARGUMENTS, *_SGLANG_ARGUMENTS}:
+    if metadata.keys() & _SGLANG_ARGUMENTS:
+        window -= _SGLANG_RESERVE
+    elif metadata.keys() & {"base_url", *_VLLM_ARGUMENTS}:
         window -= 1  # these generate one token after each prompt
     return ModelView(encoder, window, bool(stated or own_config), config)
 

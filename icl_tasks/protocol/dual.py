@@ -18,13 +18,12 @@ from icl_tasks.errors import IclError
 from icl_tasks.protocol.experiment import Trial, check_k
 from icl_tasks.protocol.prompts import Prompt
 from icl_tasks.protocol.scorers import Reduction, most_likely
-from icl_tasks.protocol.tokens import Request, Tokenizer
+from icl_tasks.protocol.tokens import Request, Span, Tokenizer, Tokens
 from icl_tasks.protocol.variants import Draw, random_labels
 
 Setting = Literal["zsl", "icl", "ft"]
 DemoLabels = Literal["gold", "random"]
 Descent = Literal["plain", "layer_causal"]
-Tokens = tuple[int, ...]
 
 DUAL_K = 32
 DEFAULT_SEED = 1
@@ -34,14 +33,6 @@ SEARCHED_RATES = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
 _EVALUATION_SEED = 1
 _EVALUATION_SIZE = 2000
 _HELD_OUT_SIZE = 128
-
-
-@dataclass(frozen=True)
-class Span:
-    """Some text and its tokens. The text of BOS is empty if a back end adds it by itself."""
-
-    text: str
-    tokens: Tokens
 
 
 @dataclass(frozen=True)
@@ -88,19 +79,13 @@ class Demonstrations:
         return positions
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True, kw_only=True)
 class DualRequest(Request):
-    """A request with its tokens, which tokenising its two strings may not give."""
+    """A request whose tokens are the protocol's own, which tokenising its text may not give."""
 
     seed: int
-    before: Tokens = field(compare=False)
     question: Question = field(compare=False)
     option: int
-
-    @property
-    def tokens(self) -> tuple[list[int], list[int]]:
-        """The context's tokens, and the continuation's."""
-        return [*self.before, *self.question.input], list(self.question.options[self.option])
 
 
 @dataclass(frozen=True)
@@ -149,19 +134,20 @@ class DualExperiment:
         """Makes one request for each option."""
         before = self.demonstrations[seed].in_context if self.setting == "icl" else self.bos
         question = self.question(query)
-        context, length = before.text + query.input, len(before.tokens + question.input)
-        options = enumerate(zip(query.options, map(len, question.options), strict=True))
-        return [
-            DualRequest(context, f" {text}", size, length + size, seed, before.tokens, question, i)
-            for i, (text, size) in options
-        ]
+        requests = []
+        for i, (text, scored) in enumerate(zip(query.options, question.options, strict=True)):
+            tail = question.input + scored
+            length = len(before.tokens) + len(tail)
+            parts = before, query.input, f" {text}", len(scored), length, tail
+            requests.append(DualRequest(*parts, seed=seed, question=question, option=i))
+        return requests
 
     def text_gives_its_tokens(self) -> bool:
         """Whether a back end that is sent a request's text finds the protocol's tokens in it."""
         firsts = (self.requests(self.queries[0], seed)[0] for seed in self.seeds)
         return all(
             self.tokenizer.encode(r.context + r.continuation, special=True)
-            == tuple(itertools.chain(*r.tokens))
+            == r.prefix.tokens + r.tail
             for r in firsts
         )
 

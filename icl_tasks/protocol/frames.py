@@ -1,5 +1,6 @@
 """What surrounds the examples: nothing as in the paper, an instruction, or a chat template."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,9 +14,16 @@ Render = Callable[..., str]
 """A model's chat template: `render(messages, add_generation_prompt=True)`."""
 
 
+Joined = tuple[str, list[tuple[str, str]]]
+"""The text that all options begin with, then each one's further context and continuation."""
+
+
 class Frame(Protocol):
-    def join(self, demos: Sequence[Block], options: Sequence[Block]) -> list[tuple[str, str]]:
-        """The context and continuation of each option."""
+    def opening(self, demos: Sequence[Block], lead: str) -> str:
+        """The text before any query. `lead` is what parts a query from the demonstrations."""
+
+    def join(self, opening: str, demos: Sequence[Block], options: Sequence[Block]) -> Joined:
+        """Puts a query after the demonstrations, given their opening."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +32,11 @@ class PlainFrame:
 
     preamble: str = ""
 
-    def join(self, demos: Sequence[Block], options: Sequence[Block]) -> list[tuple[str, str]]:
-        before = self.preamble + "".join(block.text for block in demos)
-        # Options with one context share one string, which halves the memory of long prompts.
-        contexts = {o.front: before + o.lead + o.front for o in options}
-        return [(contexts[o.front], o.joint + o.back) for o in options]
+    def opening(self, demos: Sequence[Block], lead: str) -> str:
+        return self.preamble + "".join(block.text for block in demos) + lead
+
+    def join(self, opening: str, demos: Sequence[Block], options: Sequence[Block]) -> Joined:
+        return opening, [(option.front, option.joint + option.back) for option in options]
 
 
 @dataclass(frozen=True)
@@ -48,14 +56,21 @@ class ChatFrame:
                 "Leave out --system_instruction."
             )
 
-    def join(self, demos: Sequence[Block], options: Sequence[Block]) -> list[tuple[str, str]]:
-        if self.multiturn:
-            turns = [turn for demo in demos for turn in (_user(demo.front), _reply(demo.back))]
-            context = self._context([*turns, _user(options[0].front)])
-        else:
-            ((text, _),) = PlainFrame().join(demos, options[:1])
-            context = self._context([_user(text)])
-        return [(context, option.back) for option in options]
+    def opening(self, demos: Sequence[Block], lead: str) -> str:
+        return os.path.commonprefix([self._asking(demos, lead, text) for text in "ab"])  # noqa: RUF071
+
+    def join(self, opening: str, demos: Sequence[Block], options: Sequence[Block]) -> Joined:
+        # A template is a program, so only running it says what it makes of this query.
+        context = self._asking(demos, options[0].lead, options[0].front)
+        opening = opening if context.startswith(opening) else ""
+        rest = context[len(opening) :]
+        return opening, [(rest, option.back) for option in options]
+
+    def _asking(self, demos: Sequence[Block], lead: str, query: str) -> str:
+        if not self.multiturn:
+            return self._context([_user(PlainFrame().opening(demos, lead) + query)])
+        turns = [turn for demo in demos for turn in (_user(demo.front), _reply(demo.back))]
+        return self._context([*turns, _user(query)])
 
     def probe(self) -> str:
         """A whole exchange and the start of the next, which shows all that the template adds."""

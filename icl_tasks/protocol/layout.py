@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from icl_tasks.data.example import Example
@@ -44,6 +45,11 @@ class Layout:
         (block,) = self._blocks(demo.input, joint, [demo.answer], first)
         return block
 
+    def lead(self, *, first: bool) -> str:
+        """What comes before an example."""
+        return "" if first else BETWEEN_EXAMPLES[self.separator]
+
+    @lru_cache(maxsize=8)  # noqa: B019 (all seeds ask for a query in turn)
     def query(self, query: Example, *, first: bool) -> list[Block]:
         """Lays the query out once for each option. The back half is what is scored."""
         # A content-free query has no answer, and is spaced like a real one even if it is empty.
@@ -51,7 +57,7 @@ class Layout:
         return self._blocks(query.input, joint, query.options, first)
 
     def _blocks(self, text: str, joint: str, labels: Sequence[str], first: bool) -> list[Block]:
-        lead = "" if first else BETWEEN_EXAMPLES[self.separator]
+        lead = self.lead(first=first)
         if self.direction == "direct":
             shown = self._capped(lead, text, [joint + label for label in labels])
             return [Block(lead, shown, joint, label, shown != text) for label in labels]
@@ -71,6 +77,7 @@ class Layout:
         longest = max(count_tokens(label, self.tokenizer) for label in labels)
         room = max(self.max_input_tokens - longest, min(_MIN_INPUT_TOKENS, self.max_input_tokens))
         whole = separator + text
-        if count_tokens(whole, self.tokenizer) <= room:
+        short = whole.isascii() and len(whole) < room  # such a character is at most one token
+        if short or count_tokens(whole, self.tokenizer) <= room:
             return text
         return whole[len(separator) : self.tokenizer.offset(whole, room)]

@@ -9,7 +9,6 @@ from scipy.special import softmax
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.metrics import Values
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,14 @@ class Outcome:
         return self.prediction == self.answer
 
     @property
+    def tied(self) -> bool:
+        """Whether another option scored as high as the prediction, which then won by its place."""
+        if self.scores is None or self.scores.count(best := max(self.scores)) == 1:
+            return False
+        pairs = zip(self.options, self.scores, strict=True)
+        return any(score == best and option != self.prediction for option, score in pairs)
+
+    @property
     def probabilities(self) -> list[float]:
         return list(softmax(np.array(self.scores)).tolist())
 
@@ -35,24 +42,32 @@ class Outcome:
         return self.options.index(text) if text in self.options else len(self.options)
 
 
-def highest(query: Example, scores: Values) -> Outcome:
+def highest(query: Example, scores: Sequence[float]) -> Outcome:
     """Predicts the option with the highest score. The first wins a tie."""
     check_finite(query, scores)
-    return Outcome(query.options, query.answer, query.options[scores.argmax()], scores.tolist())
+    scores = list(scores)
+    return Outcome(query.options, query.answer, query.options[scores.index(max(scores))], scores)
 
 
 def log_loss(outcome: Outcome) -> float:
     """Minus the log of the answer's probability, which repeats of its text add to."""
-    scores, correct = np.array(outcome.scores), [o == outcome.answer for o in outcome.options]
-    return float(np.logaddexp.reduce(scores) - np.logaddexp.reduce(scores[correct]))
+    scores = outcome.scores or ()
+    pairs = zip(outcome.options, scores, strict=True)
+    return _log_sum_exp(scores) - _log_sum_exp([s for text, s in pairs if text == outcome.answer])
 
 
-def check_finite(query: Example, values: Values) -> None:
+def check_finite(query: Example, values: Sequence[float]) -> None:
     """Refuses NaN and infinity, which would pass for a plausible prediction."""
-    for option, value in zip(query.options, values.tolist(), strict=True):
+    for option, value in zip(query.options, values, strict=True):
         if not math.isfinite(value):
             raise IclError(
                 f"The model gave the log-likelihood {'NaN' if math.isnan(value) else value} to "
                 f"option {option!r} of {query.input[:60]!r}. Half precision can overflow: add "
                 "dtype=float32 to --model_args, and check the weights."
             )
+
+
+def _log_sum_exp(values: Sequence[float]) -> float:
+    """As SciPy's, which takes a hundred times as long on a few numbers."""
+    top = max(values)
+    return top + math.log(sum([math.exp(value - top) for value in values]))

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.calibration import CONTENT_FREE
 from icl_tasks.protocol.frames import Frame
 from icl_tasks.protocol.layout import Block, Layout
-from icl_tasks.protocol.tokens import Request, Tokenizer, make_request
+from icl_tasks.protocol.tokens import Request, Tokenizer, count_tokens, make_request
 
 Overflow = Literal["drop", "tokens", "error"]
 
@@ -38,37 +38,51 @@ class Prompt:
     demos: Sequence[Block] = ()
     query: Sequence[Block] = ()
     """One block for each option. A prompt that was put together from tokens has no blocks."""
+    inputs_cut: int = 0
+    """How many of its inputs, the query's included, were cut to the cap on their length."""
     content_free: Sequence["Prompt"] = ()
     """The same demonstrations before queries that say nothing, for contextual calibration."""
 
     @property
-    def inputs_cut(self) -> int:
-        """How many of its inputs, the query's included, were cut to the cap on their length."""
-        return sum(block.input_cut for block in (*self.demos, *self.query[:1]))
-
-    @property
     def length(self) -> int:
-        return max(request.length for request in self.requests)
+        return max([request.length for request in self.requests])
+
+
+class _Opening(NamedTuple):
+    """Some demonstrations, ready for any query."""
+
+    demos: Sequence[Block]
+    text: str
+    inputs_cut: int
 
 
 class Prompter:
     """Puts one list of demonstrations before any query.
 
-    Its work grows with the window, not with k: what cannot fit is never tokenised.
+    The demonstrations are laid out and tokenised once, so the work on a query does not grow with
+    their number. What cannot fit the window is never tokenised.
     """
 
     def __init__(self, demos: Sequence[Example], format: Format) -> None:
         self.demos = demos
         self._format = format
         self._block = cache(lambda i, first: format.layout.demonstration(demos[i], first=first))
-        self._last_fit = min(len(demos), 32)  # where the next search starts
+        self._opening = cache(self._open)
+        self._prefix_of = cache(format.layout.tokenizer.prefix_of)
+        self._last_fit = self._first_guess()  # where the next search starts
         self._blanks: dict[int, list[Prompt]] = {}
 
     def prompt(self, query: Example, at_most: int | None = None) -> Prompt:
         """Puts the last `at_most` demonstrations, by default all, before the query, as fit."""
         k = len(self.demos) if at_most is None else at_most
         window, overflow = self._format.window, self._format.overflow
-        with_last = cache(lambda count: self._with_last(count, query))
+        tried: dict[int, Prompt] = {}
+
+        def with_last(count: int) -> Prompt:
+            if count not in tried:
+                tried[count] = self._with_last(count, query)
+            return tried[count]
+
         kept = _largest(lambda n: with_last(n).length <= window, min(self._last_fit, k), k)
         if kept < 0:
             raise IclError(
@@ -96,12 +110,28 @@ class Prompter:
             self._blanks[shown] = [self.prompt(query, shown) for query in queries]
         return self._blanks[shown]
 
-    def _with_last(self, count: int, query: Example) -> Prompt:
-        layout, start = self._format.layout, len(self.demos) - count
+    def _first_guess(self) -> int:
+        """How many of the last demonstrations would fill the window if each stood alone."""
+        blocks = (self._block(i, False) for i in reversed(range(len(self.demos))))
+        sizes = (count_tokens(block.text, self._format.layout.tokenizer) for block in blocks)
+        fitting = itertools.takewhile(self._format.window.__ge__, itertools.accumulate(sizes))
+        return sum(1 for _ in fitting)
+
+    def _open(self, count: int) -> _Opening:
+        start = len(self.demos) - count
         demos = [self._block(i, i == start) for i in range(start, len(self.demos))]
+        text = self._format.frame.opening(demos, self._format.layout.lead(first=not count))
+        return _Opening(demos, text, sum(block.input_cut for block in demos))
+
+    def _with_last(self, count: int, query: Example) -> Prompt:
+        layout, opening = self._format.layout, self._opening(count)
         options = layout.query(query, first=not count)
-        pairs = self._format.frame.join(demos, options)
-        return Prompt([make_request(*p, layout.tokenizer) for p in pairs], count, demos, options)
+        text, pairs = self._format.frame.join(opening.text, opening.demos, options)
+        prefix = self._prefix_of(text)
+        start = text[len(prefix.text) :]
+        requests = [make_request(start + a, b, layout.tokenizer, prefix) for a, b in pairs]
+        inputs_cut = opening.inputs_cut + options[0].input_cut
+        return Prompt(requests, count, opening.demos, options, inputs_cut)
 
 
 def _largest(fits: Callable[[int], bool], guess: int, limit: int) -> int:
@@ -120,14 +150,17 @@ def _cut_from_left(prompt: Prompt, window: int, tokenizer: Tokenizer) -> Prompt:
     cuts = [_cut_request(request, window, tokenizer) for request in prompt.requests]
     k_used = fmean(sum(start >= lost for start in starts) for _, lost in cuts)
     first_seen = bisect.bisect_right(starts, min(lost for _, lost in cuts)) - 1
-    return Prompt([request for request, _ in cuts], k_used, prompt.demos[first_seen:], prompt.query)
+    demos = prompt.demos[first_seen:]
+    inputs_cut = sum(block.input_cut for block in (*demos, prompt.query[0]))
+    return Prompt([request for request, _ in cuts], k_used, demos, prompt.query, inputs_cut)
 
 
 def _cut_request(request: Request, window: int, tokenizer: Tokenizer) -> tuple[Request, int]:
     """The shortened request, and the number of characters that it lost."""
     cut, lost, excess = request, 0, request.length - window
-    while cut.length > window and lost < len(request.context):
-        lost = tokenizer.offset(request.context, excess)
-        cut = make_request(request.context[lost:], request.continuation, tokenizer)
+    context = request.prefix.text + request.rest  # not `request.context`, which is kept
+    while cut.length > window and lost < len(context):
+        lost = tokenizer.offset(context, excess)
+        cut = make_request(context[lost:], request.continuation, tokenizer)
         excess += 1  # in case the rest tokenises differently on its own
     return cut, lost

@@ -25,10 +25,12 @@ Replies = Mapping[Request, Any]
 def most_likely(query: Example, prompt: Prompt, reduction: Reduction, replies: Replies) -> Outcome:
     """Predicts the option with the highest log-probability, per token or in total."""
     counts = divisors(prompt.requests, reduction)
-    scores = loglikelihoods(query, prompt, replies) / counts
+    totals = loglikelihoods(query, prompt, replies)
+    scores = [total / count for total, count in zip(totals, counts, strict=True)]
     if prompt.content_free:
         # A bias cancels only if it is divided by the same counts on both sides.
-        scores = calibration.contextual(scores, _content_free(query, prompt, replies) / counts)
+        bias = _content_free(query, prompt, replies) / counts
+        scores = calibration.contextual(np.array(scores), bias).tolist()
     return highest(query, scores)
 
 
@@ -74,16 +76,16 @@ SCORERS: dict[str, Scorer] = {
 }
 
 
-def loglikelihoods(query: Example, prompt: Prompt, replies: Replies) -> Values:
+def loglikelihoods(query: Example, prompt: Prompt, replies: Replies) -> list[float]:
     """The total log-probability of each option's request."""
-    totals = np.array([float(replies[request][0]) for request in prompt.requests])
+    totals = [float(replies[request][0]) for request in prompt.requests]
     check_finite(query, totals)
     return totals
 
 
-def divisors(requests: Sequence[Request], reduction: Reduction) -> Values:
+def divisors(requests: Sequence[Request], reduction: Reduction) -> list[int]:
     """What each request's log-likelihood is divided by to give its score."""
-    return np.array([r.continuation_tokens if reduction == "mean" else 1 for r in requests], float)
+    return [r.continuation_tokens if reduction == "mean" else 1 for r in requests]
 
 
 def _content_free(query: Example, prompt: Prompt, replies: Replies) -> Values:

@@ -3,10 +3,10 @@
 import io
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from icl_tasks.errors import IclError
 from icl_tasks.harness.metaicl import with_base_model
 from icl_tasks.harness.tokenizer import HarnessTokenizer, view_model
 from icl_tasks.progress import progress
+from icl_tasks.protocol.tokens import Request, Tokens
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import file_name, model_folder
 from icl_tasks.study.activation_logs import log_folder
@@ -63,6 +64,11 @@ class Study:
     def folder(self) -> Path:
         return model_folder(self.output, self.model.identity)
 
+    @cached_property
+    def _manager(self) -> Callable[[str], TaskManager]:
+        """Gives the harness's index of tasks for some metadata, and makes each only once."""
+        return cache(_new_manager)
+
     def explain(self, error: BaseException) -> str:
         """Words an error without this model's secrets."""
         return explain(error, self.model.arguments)
@@ -71,7 +77,7 @@ class Study:
         self, jobs: Sequence[Job], title: str | None = None
     ) -> tuple[list[Step], list[Failure]]:
         """Makes each job a step or a failure. Jobs that come to the same thing are one step."""
-        known = set(_manager("{}").all_subtasks)
+        known = set(self._manager("{}").all_subtasks)
         if unknown := [job.task for job in jobs if job.task not in known]:
             raise IclError(f"There is no task {unknown[0]}. `icl-eval list` shows the tasks.")
         if any(job.activations for job in jobs) and self.model.back_end not in OUR_BACK_ENDS:
@@ -92,7 +98,7 @@ class Study:
     def prepare(self, job: Job) -> tuple[Step, Any]:
         """Loads a job's data and builds its first prompts. Returns its step and its task."""
         metadata = json.dumps({**self.model.arguments, **job.metadata}, default=str)
-        task: Any = _manager(metadata).load(job.task)["tasks"][job.task]
+        task: Any = self._manager(metadata).load(job.task)["tasks"][job.task]
         if job.k is not None and task.get_config("num_fewshot") != 0:
             task.set_config("num_fewshot", job.k)
         available = len(task.eval_docs)
@@ -141,11 +147,14 @@ class Study:
 
     def _prompts(self, task: Any, job: Job) -> Prompts:
         """Tokenises the requests that were built last."""
-        encode = partial(self._tokenizer(job).encode, special=True)
-        return [
-            [encode(sent.request.context + sent.request.continuation) for sent in own]
-            for own in _by_example(task)
-        ]
+        tokenizer = self._tokenizer(job)
+
+        def tokens(request: Request) -> Tokens:
+            if request.prefix.tokenizer and request.tail:  # they are the text's
+                return request.prefix.tokens + request.tail
+            return tokenizer.encode(request.context + request.continuation, special=True)
+
+        return [[tokens(sent.request) for sent in own] for own in _by_example(task)]
 
 
 def _by_example(task: Any) -> list[list[Any]]:
@@ -165,8 +174,7 @@ def _judge_made_up_replies(task: Any) -> None:
         task.process_results(own[0].doc, [reply] * len(own))
 
 
-@lru_cache(maxsize=8)
-def _manager(metadata: str) -> TaskManager:
+def _new_manager(metadata: str) -> TaskManager:
     return TaskManager(include_defaults=False, metadata=json.loads(metadata))
 
 

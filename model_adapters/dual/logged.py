@@ -33,7 +33,8 @@ class _Query:
     @property
     def span(self) -> QuerySpan:
         request = self.instances[0].request
-        return QuerySpan(len(request.before), len(request.before) + len(request.question.input) - 1)
+        start = len(request.prefix.tokens)
+        return QuerySpan(start, start + len(request.question.input) - 1)
 
     def activations(self, recorded: Recorded, results: dict[int, Likelihood]) -> Activations:
         first, requests = self.instances[0], [instance.request for instance in self.instances]

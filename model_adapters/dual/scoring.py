@@ -12,7 +12,8 @@ from icl_tasks.analysis.dual.log import LogWriter
 from icl_tasks.errors import IclError
 from icl_tasks.harness.instance import DualInstance, DualRun
 from icl_tasks.progress import progress
-from icl_tasks.protocol.dual import Demonstrations, Tokens
+from icl_tasks.protocol.dual import Demonstrations
+from icl_tasks.protocol.tokens import Tokens
 from model_adapters.architectures import find_parts, length_limit, why_never_shared
 from model_adapters.dual.logged import manifests_for, score_into_log
 from model_adapters.dual.search import best_rate

@@ -7,12 +7,13 @@ The model keeps no cache and builds no mask. It hands each layer's queries, keys
 import bisect
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
@@ -150,8 +151,8 @@ AttentionMaskInterface.register(_NAME, _rule_for_mask)
 
 
 def _steps(current: Pass, rule: MaskRule, device: torch.device, dtype: torch.dtype) -> list[_Step]:
-    def on_device(values: list[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.long).to(device, non_blocking=True)
+    def on_device(values: Sequence[int]) -> Tensor:
+        return torch.from_numpy(np.array(values, np.int64)).to(device, non_blocking=True)
 
     steps, start, positions, first = [], 0, on_device(current.positions), on_device([0])
     for pack in current.packs:
@@ -167,7 +168,7 @@ def _steps(current: Pass, rule: MaskRule, device: torch.device, dtype: torch.dty
     return steps
 
 
-def _displaced(kept: list[int]) -> list[int]:
+def _displaced(kept: Sequence[int]) -> Sequence[int]:
     return kept[bisect.bisect_left(range(len(kept)), True, key=lambda i: kept[i] != i) :]
 
 

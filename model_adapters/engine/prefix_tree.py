@@ -9,21 +9,23 @@ values of the current path outlive a pack. A *slot* is a place in a pack's keys 
 the path that it kept from the pack before, then its own nodes.
 """
 
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 
-from model_adapters.engine.sequences import Patch, Read, TokenSequence, common_length
+from model_adapters.engine.sequences import Patch, Prefixed, Read, TokenSequence, common_length
 
-_STILL_OPEN = 2**62
+_STILL_OPEN = array("q", [2**62])
 
 
 @dataclass
 class Pack:
     """Nodes that go through attention together."""
 
-    kept: list[int]
+    kept: "array[int]"
     """The slots of the pack before that come first in this one, from the root down."""
-    ends: list[int]
+    ends: "array[int]"
     """Slot i attends to slot j if j <= i < ends[j], that is, if i is in the subtree of j."""
 
     def __len__(self) -> int:
@@ -64,16 +66,18 @@ class _Packer:
     """The path from the root to the latest node, and the pass that is being filled."""
 
     def __init__(self) -> None:
-        self.current = Pass([Pack(kept=[], ends=[])])
+        self.current = Pass([Pack(kept=array("q"), ends=array("q"))])
         self.tokens: list[int] = []
-        self.slots: list[int] = []
+        self.prefix: Sequence[int] = ()  # of the latest sequence, and so the start of the path
+        self.slots = array("q")  # an array, since each pack copies one as long as the path
+        self.depths = array("q")  # 0, 1, 2 and so on
         self.rows: list[int] = []  # in the current pass, of the nodes after the first `computed`
         self.computed = 0  # leading nodes of the path that belong to earlier passes
         self.patch: tuple[int, Patch] | None = None  # the latest sequence's, with its depth
 
     def back_up_to(self, sequence: TokenSequence) -> None:
         """Leave the part of the path that `sequence` cannot use."""
-        depth = min(common_length(self.tokens, sequence.tokens), sequence.length)
+        depth = min(self._in_common(sequence.tokens), sequence.length)
         if sequence.first_read < self.computed:
             # The logits of earlier passes are gone, so a node that is scored again runs again.
             depth = min(depth, sequence.first_read)
@@ -87,25 +91,32 @@ class _Packer:
         self.computed = min(self.computed, depth)
         del self.tokens[depth:], self.slots[depth:], self.rows[depth - self.computed :]
 
+    def _in_common(self, tokens: Sequence[int]) -> int:
+        prefix = tokens.prefix if isinstance(tokens, Prefixed) else ()
+        known = len(prefix) if prefix is self.prefix else 0
+        self.prefix = prefix
+        return known + common_length(self.tokens[known:], tokens[known:])
+
     def advance(self, sequence: TokenSequence, pack_size: int) -> bool:
         """Add as much of `sequence` as fits in the pack, and say whether that was all of it."""
         current, pack, start = self.current, self.current.packs[-1], len(self.tokens)
         stop = min(sequence.length, start + pack_size - len(pack))
         new = sequence.tokens[start:stop]
         self.tokens += new
-        self.slots += range(len(pack.ends), len(pack.ends) + len(new))
+        self.slots.extend(range(len(pack.ends), len(pack.ends) + len(new)))
         self.rows += range(len(current.tokens), len(current.tokens) + len(new))
         if sequence.patch is not None and start <= sequence.first_read < stop:
             row = len(current.tokens) + sequence.first_read - start
             current.patched.setdefault(sequence.patch, []).append(row)
         current.tokens += new
         current.positions += range(start, stop)
-        pack.ends += [_STILL_OPEN] * len(new)
+        pack.ends += _STILL_OPEN * len(new)
         return stop == sequence.length
 
     def start_pack(self) -> None:
-        self.current.packs.append(Pack(kept=self.slots, ends=[_STILL_OPEN] * len(self.slots)))
-        self.slots = list(range(len(self.slots)))
+        self.current.packs.append(Pack(kept=self.slots, ends=_STILL_OPEN * len(self.slots)))
+        self.depths.extend(range(len(self.depths), len(self.slots)))
+        self.slots = self.depths[: len(self.slots)]
 
     def end_pass(self, unfinished: TokenSequence) -> Pass:
         self._read(unfinished)
@@ -118,7 +129,6 @@ class _Packer:
         self.current.finished.append(sequence.key)
 
     def _read(self, sequence: TokenSequence) -> None:
-        self.current.reads += (
-            Read(sequence.key, self.rows[depth - self.computed], sequence.tokens[depth + 1])
-            for depth in range(max(sequence.first_read, self.computed), len(self.tokens))
-        )
+        start = max(sequence.first_read, self.computed)
+        rows, targets = self.rows[start - self.computed :], sequence.tokens[start + 1 :]
+        self.current.reads += map(Read, repeat(sequence.key), rows, targets)

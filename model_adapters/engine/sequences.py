@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from itertools import takewhile
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from itertools import chain, takewhile
+from typing import Any, NamedTuple
 
 Patch = Callable[[list[int]], AbstractContextManager[object]]
 """An intervention at one token of a sequence: the last before the scored ones.
@@ -14,7 +14,31 @@ hashable, and sequences share that token and what follows only if their patches 
 """
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
+class Prefixed(Sequence[int]):
+    """Tokens whose beginning is one object for many sequences, and so need not be read again."""
+
+    prefix: tuple[int, ...]
+    tail: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.prefix) + len(self.tail)
+
+    def __iter__(self) -> Iterator[int]:
+        return chain(self.prefix, self.tail)
+
+    def __getitem__(self, place: Any) -> Any:
+        known = len(self.prefix)
+        places = range(known + len(self.tail))[place]
+        if isinstance(places, int):
+            return self.prefix[places] if places < known else self.tail[places - known]
+        start, stop = places.start - known, places.stop - known
+        if 0 <= start <= stop:
+            return self.tail[start:stop]
+        return self.prefix[places.start : places.stop] + self.tail[max(start, 0) : max(stop, 0)]
+
+
+@dataclass(slots=True)
 class TokenSequence:
     """A token sequence whose last `count` tokens are to be scored."""
 
@@ -22,16 +46,14 @@ class TokenSequence:
     tokens: Sequence[int]
     count: int
     patch: Patch | None = None
+    length: int = field(init=False)
+    """The number of tokens that go into the model. The last one is only a target."""
+    first_read: int = field(init=False)
+    """The position that predicts the first scored token."""
 
-    @property
-    def length(self) -> int:
-        """The number of tokens that go into the model. The last one is only a target."""
-        return len(self.tokens) - 1
-
-    @property
-    def first_read(self) -> int:
-        """The position that predicts the first scored token."""
-        return self.length - self.count
+    def __post_init__(self) -> None:
+        self.length = len(self.tokens) - 1
+        self.first_read = self.length - self.count
 
 
 class Read(NamedTuple):

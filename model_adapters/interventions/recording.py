@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.dual import Tokens
+from icl_tasks.protocol.tokens import Tokens
 from model_adapters.architectures import find_parts
 from model_adapters.engine.attention import TreeWalk
 from model_adapters.engine.prefix_tree import Pass

@@ -103,7 +103,11 @@ def test_a_query_has_the_same_tokens_in_each_setting_even_if_the_text_would_not(
     settings = {"pretrained": folder, "icl_data": write_csv(tmp_path / "own.csv", rows)}
     with caplog.at_level(logging.WARNING):
         tasks = [load_task(f"icl_dual_{s}_custom", **settings) for s in ("zsl", "ft", "icl")]
-        zsl, ft, icl = (t.construct_requests(t.test_docs()[0])[0].tokens for t in tasks)
+        firsts = (task.construct_requests(task.test_docs()[0])[0].request for task in tasks)
+    zsl, ft, icl = (
+        ([*r.prefix.tokens, *r.tail[: -r.continuation_tokens]], r.tail[-r.continuation_tokens :])
+        for r in firsts
+    )
     assert zsl == ft
     assert icl[0][-len(zsl[0]) + 1 :] == zsl[0][1:]
     assert icl[0][0] == zsl[0][0] == 0

@@ -166,9 +166,10 @@ def test_three_uneven_processes_give_the_metrics_of_one(run, tiny, calibration):
         lm = Rank(tiny, rank, gathered)
         sharded = evaluate(lm, TASK, metadata, limit=7, log_samples=False)
         assert (lm.pairs[-1] == lm.pairs[-2]) == (rank > 0)  # short ranks repeat their last
-    assert sharded["results"][TASK] == pytest.approx(
-        run(TASK, metadata, limit=7)[0]["results"][TASK]
-    )
+    found = sharded["results"][TASK]
+    # No process knows whether another met a tie, so they leave an empty row where none did.
+    assert {found.pop(key, "N/A") for key in ("ties,none", "ties_stderr,none")} == {"N/A"}
+    assert found == pytest.approx(run(TASK, metadata, limit=7)[0]["results"][TASK])
 
 
 @pytest.mark.parametrize("selection", [{"limit": 2}, {"samples": {TASK: [8, 3]}}])

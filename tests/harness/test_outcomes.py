@@ -16,7 +16,7 @@ from icl_tasks.results.store import store_result
 
 def result_of(output):
     (task,) = output["results"]
-    result = task_result(output, task, ("model", {}), Path())
+    result = task_result(output, task, ("model", {"arguments": {}}), Path())
     check_whole(result)
     return result
 

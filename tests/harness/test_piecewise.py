@@ -2,6 +2,7 @@
 
 import functools
 import random
+from hashlib import sha256
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,9 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from helpers.support import train_tokenizer
 from icl_tasks.data.spec import BUNDLE
-from icl_tasks.harness.piecewise import piecewise
+from icl_tasks.harness.piecewise import Piecewise
+from icl_tasks.harness.tokenizer import HarnessTokenizer
+from icl_tasks.protocol.tokens import make_request
 
 PROSE = (BUNDLE / "sample/pool.tsv").read_text()
 ODDITIES = ["  ", "\n", ".\n\n\n", " \n ", "'s", "1234567", "é", "e\u0301", "日本語", "🙂", "\t"]
@@ -56,28 +59,57 @@ MAKERS = {
 @functools.cache
 def encoders(name):
     tokenizer = MAKERS[name]()
-    return tokenizer.encode, piecewise(tokenizer, tokenizer.encode)
+    return (
+        tokenizer.encode,
+        Piecewise(tokenizer, tokenizer.encode),
+        HarnessTokenizer(tokenizer, None, False),
+    )
+
+
+def odd_text(rng):
+    starts = (rng.randrange(len(PROSE)) for _ in range(rng.randrange(12)))
+    return "".join(PROSE[i : i + rng.randrange(120)] + rng.choice(ODDITIES) for i in starts)
 
 
 @pytest.mark.parametrize("name", MAKERS)
 @settings(max_examples=150)
 @given(seed=st.integers(0, 10**9))
 def test_same_tokens(name, seed):
+    text = odd_text(random.Random(seed))
+    whole, in_pieces, _ = encoders(name)
+    assert list(in_pieces(text)) == whole(text)
+
+
+@pytest.mark.parametrize("name", sorted(MAKERS.keys() - {"adds EOS"}))
+@settings(max_examples=150)
+@given(seed=st.integers(0, 10**9))
+def test_a_shared_prefix_changes_no_request(name, seed):
     rng = random.Random(seed)
-    starts = (rng.randrange(len(PROSE)) for _ in range(rng.randrange(12)))
-    text = "".join(PROSE[i : i + rng.randrange(120)] + rng.choice(ODDITIES) for i in starts)
-    whole, in_pieces = encoders(name)
-    assert in_pieces(text) == whole(text)
+    whole, _, tokenizer = encoders(name)
+    text = odd_text(rng) + "end"
+    opening, end = sorted(rng.randrange(len(text)) for _ in range(2))
+    prefix = tokenizer.prefix_of(text[:opening])
+    shared = make_request(text[len(prefix.text) : end], text[end:], tokenizer, prefix)
+    alone = make_request(text[:end], text[end:], tokenizer)
+    assert (shared.arguments, shared.length) == (alone.arguments, alone.length)
+    assert shared.continuation_tokens == alone.continuation_tokens
+    assert shared.prefix.sha256(shared.rest) == sha256(alone.context.encode()).hexdigest()
+    assert not shared.tail or list(shared.prefix.tokens + shared.tail) == whole(text)
 
 
-def test_a_common_start_is_tokenised_once(monkeypatch):
-    tokenizer, lengths = train_tokenizer(), []
-    whole = tokenizer.encode
-    monkeypatch.setattr(
-        tokenizer, "encode", lambda text, **more: lengths.append(len(text)) or whole(text, **more)
-    )
-    encode = piecewise(tokenizer, tokenizer.encode)
+def test_a_tokenizer_that_was_left_padding_and_truncating_gives_whole_tokens():
+    tokenizer = train_tokenizer()
+    expected, encode = tokenizer.encode(PROSE[:500]), Piecewise(tokenizer)
+    tokenizer.pad_token = tokenizer.eos_token
+    tokenizer(["a"], padding="max_length", truncation=True, max_length=3)
+    assert list(encode(PROSE[:500])) == expected
+
+
+def test_a_common_start_is_tokenised_once(tokenised):
+    tokenizer = train_tokenizer()
+    encode = Piecewise(tokenizer, tokenizer.encode)
     encode(PROSE + "One ending.")
-    lengths.clear()
-    assert encode(PROSE + "Another ending.") == whole(PROSE + "Another ending.")
-    assert sum(lengths) < 300 < len(PROSE) / 10
+    tokenised.clear()
+    found = encode(PROSE + "Another ending.")
+    assert 0 < sum(tokenised) < 300 < len(PROSE) / 10
+    assert list(found) == tokenizer.encode(PROSE + "Another ending.")

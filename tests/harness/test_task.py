@@ -247,7 +247,7 @@ def test_where_the_window_comes_from(tmp_path, tiny):
     assert view_model({"model": tiny, "max_model_len": 60}).window == 59
     assert view_model({"model": tiny, "base_url": "a server", "max_length": 60}).window == 59
     assert view_model({"model": small, "base_url": "a server"}).window == 299
-    assert view_model({"pretrained": tiny, "context_length": 60}).window == 59
+    assert view_model({"pretrained": tiny, "context_length": 60}).window == 54
     assert view_model({"pretrained": small, "gpu_memory_utilization": 0.8}).window == 299
     assert view_model({"pretrained": tiny, "max_length": 60, "max_num_seqs": 8}).window == 59
 

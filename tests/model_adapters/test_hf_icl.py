@@ -142,7 +142,8 @@ def test_no_requests(tiny):
     assert SharedPrefixLM(tiny, device="cpu").loglikelihood([]) == []
 
 
-def test_a_progress_bar_counts_the_requests(tiny, capsys):
+def test_a_progress_bar_counts_the_requests(tiny, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     SharedPrefixLM(tiny, device="cpu").loglikelihood(as_requests([("the film", " was")] * 7))
     assert "7/7" in capsys.readouterr().err
 

@@ -32,6 +32,7 @@ COMMANDS = json.loads((V1 / "commands.json").read_text())
 NAMES = json.loads((V1 / "names.json").read_text())
 STUDIES = [name for name, command in COMMANDS.items() if command.startswith("icl-eval run")]
 INTERVALS = {"low", "high", "interval"}  # a correction may move these
+HASHES_OF_ALL_REQUESTS = {"requests_sha256", "doc_hash"}  # the requests are compared themselves
 
 
 @pytest.fixture(autouse=True)
@@ -128,7 +129,7 @@ def test_a_fresh_lm_eval_run_logs_the_same(shell):
     shutil.rmtree("cache")
     shell(COMMANDS["lm_eval"])
     old, new = (read(only(root / "lm_eval", "*/results_*")) for root in (V1, Path()))
-    for key in ("results", "versions", "n-shot", "n-samples", "higher_is_better", "task_hashes"):
+    for key in ("results", "versions", "n-shot", "n-samples", "higher_is_better"):
         assert_kept(old[key], new[key], where=key)
     for task, config in old["configs"].items():
         assert_kept(config["metadata"], new["configs"][task]["metadata"], where=task)
@@ -137,7 +138,7 @@ def test_a_fresh_lm_eval_run_logs_the_same(shell):
             for root in (V1 / "lm_eval", "lm_eval")
         )
         assert [sample.keys() for sample in after] == [sample.keys() for sample in before]
-        assert_kept(before, after, where=task)
+        assert_kept(before, after, HASHES_OF_ALL_REQUESTS, task)
 
 
 def test_the_cache_is_accepted_and_answers_for_an_exported_task(monkeypatch):

@@ -1,0 +1,148 @@
+"""The host's work for a request, which limits a run on a GPU, and the memory of a large task.
+
+Host time is all of the harness's `evaluate` that is not spent inside a call of torch, on a model
+of one small layer and with five seeds. Loading the model and the data is left out.
+"""
+
+import argparse
+import gc
+import logging
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple, TypeVar
+
+import datasets
+import torch
+import yaml
+from lm_eval.evaluator import evaluate
+from lm_eval.tasks import TaskManager
+from memory import peak_bytes
+from transformers import AutoModelForCausalLM, GPT2Config
+
+from model_adapters.hf_icl import SharedPrefixLM
+
+WINDOW = 2**14
+SST2 = "icl_random_labels_sst2"
+BANKING = "icl_random_labels_custom"
+
+T = TypeVar("T")
+
+
+class Host(NamedTuple):
+    """Seconds for one request."""
+
+    working: float
+    tokenising: float
+    """To tokenise its text once."""
+
+
+class TorchClock(torch.overrides.TorchFunctionMode):
+    """Adds up the time inside calls of torch. Its own cost is the host's."""
+
+    seconds = 0.0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        start = time.perf_counter()
+        result = func(*args, **(kwargs or {}))
+        self.seconds += time.perf_counter() - start
+        return result
+
+
+def banking77(folder: Path) -> Path:
+    """Writes a dataset YAML file for the offline copy of BANKING77."""
+    hub = "legacy-datasets/banking77"
+    rows = datasets.load_dataset(str(Path(os.environ["ICL_DATA_DIR"], hub)), split="test")
+    names = [name.replace("_", " ") for name in rows.features["label"].names]
+    spec = {
+        "source": {"hub": hub},
+        "splits": {"pool": "train", "evaluation": "test"},
+        "label": {"column": "label", "values": list(range(len(names)))},
+        "minimal": {"input": "query: {{ text }}", "options": names},
+    }
+    (folder / "banking77.yaml").write_text(yaml.safe_dump(spec))
+    return folder / "banking77.yaml"
+
+
+def loaded(name: str, k: int, data: Path) -> Any:
+    logging.getLogger("lm_eval").setLevel(logging.ERROR)
+    metadata: dict[str, Any] = {"tokenizer": "gpt2", "max_length": WINDOW, "icl_data": str(data)}
+    tasks: Any = TaskManager(include_defaults=False, metadata=metadata).load(name)
+    tasks["tasks"][name].set_config("num_fewshot", k)
+    tasks["tasks"][name].test_docs()  # loads the data
+    return tasks
+
+
+def host_time(name: str, k: int, limit: int | None, data: Path) -> Host:
+    torch.set_num_threads(1)
+    config = GPT2Config(n_layer=1, n_embd=16, n_head=1, n_positions=WINDOW)
+    lm = SharedPrefixLM(AutoModelForCausalLM.from_config(config), tokenizer="gpt2", device="cpu")
+    evaluate(lm, loaded("icl_gold_labels_sample", 2, data), limit=8)  # other texts, to warm up
+    tasks = loaded(name, k, data)
+    gc.collect()  # what loading left
+    start = time.perf_counter()
+    with TorchClock() as clock:
+        output: Any = evaluate(lm, tasks, limit=limit)
+    host = time.perf_counter() - start - clock.seconds
+    if output["results"][name]["k_used,none"] != k:
+        raise RuntimeError("The demonstrations do not all fit the window.")
+    pairs = [pair for sample in output["samples"][name] for pair in sample["arguments"]]
+    texts = ["".join(pair) for pair in pairs[:: len(pairs) // 200]]
+    start = time.perf_counter()
+    for text in texts:
+        lm.tokenizer.encode(text, verbose=False)
+    return Host(host / len(pairs), (time.perf_counter() - start) / len(texts))
+
+
+def building_memory(data: Path) -> tuple[int, int]:
+    """The requests of all of BANKING77, channel, at k = 500, and the process's peak."""
+    name = f"{BANKING}_channel"
+    task = loaded(name, 500, data)["tasks"][name]
+    task.build_all_requests()
+    return len(task.instances), peak_bytes()
+
+
+def apart(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls a function in a new process, so that no cache is warm from the call before."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=1, help="The median of these counts.")
+    parser.add_argument("--banking_examples", type=int, default=100)
+    options, missed = parser.parse_args(), []
+
+    def row(measure: str, value: float, target: float, detail: str) -> None:
+        print(f"| {measure} | {value:.2f} | {target:g} | {detail} |", flush=True)
+        missed.extend([measure] if value > target else [])
+
+    def timed(name: str, k: int, limit: int | None) -> Host:
+        runs = [apart(host_time, name, k, limit, data) for _ in range(options.repeats)]
+        return Host(*map(median, zip(*runs, strict=True)))
+
+    def ratio(measure: str, first: float, second: float, target: float) -> None:
+        row(measure, first / second, target, f"{1e6 * first:.0f} over {1e6 * second:.0f} µs")
+
+    print("| Measure | Result | Target | From |")
+    with tempfile.TemporaryDirectory() as scratch:
+        data = banking77(Path(scratch))
+        few, many = (timed(SST2, k, None) for k in (16, 200))
+        ratio("SST-2: host over tokenising once", few.working, few.tokenising, 0.3)
+        ratio("SST-2: k = 200 over k = 16", many.working, few.working, 1.5)
+        few, many = (timed(BANKING, k, options.banking_examples) for k in (16, 128))
+        ratio("BANKING77: k = 128 over k = 16", many.working, few.working, 1.5)
+        requests, peak = apart(building_memory, data)
+        row("BANKING77, channel, k = 500: GB to build", peak / 1e9, 3, f"{requests:,} requests")
+    sys.exit(f"Above the target: {missed}" if missed else None)
+
+
+if __name__ == "__main__":
+    main()
