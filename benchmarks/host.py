@@ -44,15 +44,25 @@ class Host(NamedTuple):
 
 
 class TorchClock(torch.overrides.TorchFunctionMode):
-    """Adds up the time inside calls of torch. Its own cost is the host's."""
+    """Counts the calls of torch, and adds up the time inside them."""
 
-    seconds = 0.0
+    seconds, calls = 0.0, 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         start = time.perf_counter()
         result = func(*args, **(kwargs or {}))
         self.seconds += time.perf_counter() - start
+        self.calls += 1
         return result
+
+
+def cost_of_clock(calls: int = 20_000) -> float:
+    """The seconds that the clock itself spends outside each call of torch."""
+    tensor, start = torch.ones(1), time.perf_counter()
+    with TorchClock() as clock:
+        for _ in range(calls):
+            tensor.dim()
+    return (time.perf_counter() - start - clock.seconds) / calls
 
 
 def banking77(folder: Path) -> Path:
@@ -89,7 +99,7 @@ def host_time(name: str, k: int, limit: int | None, data: Path) -> Host:
     start = time.perf_counter()
     with TorchClock() as clock:
         output: Any = evaluate(lm, tasks, limit=limit)
-    host = time.perf_counter() - start - clock.seconds
+    host = time.perf_counter() - start - clock.seconds - clock.calls * cost_of_clock()
     if output["results"][name]["k_used,none"] != k:
         raise RuntimeError("The demonstrations do not all fit the window.")
     pairs = [pair for sample in output["samples"][name] for pair in sample["arguments"]]

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import causal_mask_function
 
 from model_adapters.architectures import BEYOND_SDPA
 from model_adapters.attributes import replaced
@@ -39,9 +40,10 @@ class _Step(NamedTuple):
 
     rows: slice
     """Its tokens among those of the pass."""
-    kept: int
-    moved: Tensor
-    """The last of the kept slots, which are not yet in their places."""
+    own: slice
+    """Their slots, which follow those that it keeps."""
+    moved: tuple[slice, Tensor] | None
+    """The last of the kept slots, if they are not yet in their places, and where they are."""
     mask: Tensor
 
 
@@ -49,25 +51,24 @@ class _Stack:
     """One layer's keys or values along the current path. The shared prefix is never copied."""
 
     def __init__(self) -> None:
-        self._slots: Tensor | None = None
+        self._slots, self._room = torch.empty(0), 0
 
     def push(self, step: _Step, states: Tensor) -> Tensor:
         """All that the pack attends to: its kept path, then its own part of `states`."""
-        new = states[:, :, step.rows]
-        size = step.kept + new.shape[2]
-        slots = self._with_room(size, like=new)
-        if len(step.moved):
-            slots[:, :, step.kept - len(step.moved) : step.kept] = slots.index_select(2, step.moved)
-        slots[:, :, step.kept : size] = new
-        return slots[:, :, :size]
+        size = step.own.stop
+        if self._room < size:
+            self._grow(size + size // 4, like=states)
+        if step.moved:
+            places, sources = step.moved
+            self._slots[:, :, places] = self._slots.index_select(2, sources)
+        self._slots[:, :, step.own] = states[:, :, step.rows]
+        return self._slots[:, :, :size]
 
-    def _with_room(self, size: int, like: Tensor) -> Tensor:
-        if self._slots is None or self._slots.shape[2] < size:
-            larger = like.new_empty(1, like.shape[1], size + size // 4, like.shape[3])
-            if self._slots is not None:
-                larger[:, :, : self._slots.shape[2]] = self._slots
-            self._slots = larger
-        return self._slots
+    def _grow(self, room: int, like: Tensor) -> None:
+        larger = like.new_empty(1, like.shape[1], room, like.shape[3])
+        if self._room:
+            larger[:, :, : self._room] = self._slots
+        self._slots, self._room = larger, room
 
 
 class TreeWalk:
@@ -151,19 +152,29 @@ AttentionMaskInterface.register(_NAME, _rule_for_mask)
 
 
 def _steps(current: Pass, rule: MaskRule, device: torch.device, dtype: torch.dtype) -> list[_Step]:
-    def on_device(values: Sequence[int]) -> Tensor:
-        return torch.from_numpy(np.array(values, np.int64)).to(device, non_blocking=True)
+    """Makes each pack's mask, after one copy of what they need to the device."""
+    displaced = [_displaced(pack.kept) for pack in current.packs]
+    lists = [current.positions, *displaced, *(pack.ends for pack in current.packs)]
+    joined = torch.from_numpy(np.concatenate([np.asarray(own, np.int64) for own in lists]))
+    positions, *parts = torch.split(joined.to(device, non_blocking=True), list(map(len, lists)))
+    every_slot = torch.arange(max(len(pack.ends) for pack in current.packs), device=device)
+    seen, unseen = (
+        torch.full((1, 1, 1, 1), x, dtype=dtype, device=device) for x in (0, -torch.inf)
+    )
 
-    steps, start, positions, first = [], 0, on_device(current.positions), on_device([0])
-    for pack in current.packs:
-        kept, rows = len(pack.kept), slice(start, start + len(pack))
-        slots = torch.arange(len(pack.ends), device=device)
-        queries = slots[kept:, None]
-        ancestors = (slots <= queries) & (queries < on_device(pack.ends))
-        # A kept node's position is its depth, which is its slot.
-        near = rule(first, first, positions[rows, None], torch.cat([slots[:kept], positions[rows]]))
-        mask = torch.where(ancestors & near, 0.0, -torch.inf).to(dtype)[None, None]
-        steps.append(_Step(rows, kept, on_device(_displaced(pack.kept)), mask))
+    steps, start = [], 0
+    for pack, moving, sources, ends in zip(
+        current.packs, displaced, parts, parts[len(displaced) :], strict=False
+    ):
+        kept, size, rows = len(pack.kept), len(pack.ends), slice(start, start + len(pack))
+        slots, queries = every_slot[:size], every_slot[kept:size, None]
+        visible = (slots <= queries) & (queries < ends)
+        if rule is not causal_mask_function:  # which lets a node see all its ancestors
+            first, own = every_slot[:1], positions[rows]
+            # A kept node's position is its depth, which is its slot.
+            visible = visible & rule(first, first, own[:, None], torch.cat([slots[:kept], own]))
+        moved = (slice(kept - len(moving), kept), sources) if moving else None
+        steps.append(_Step(rows, slice(kept, size), moved, torch.where(visible, seen, unseen)))
         start = rows.stop
     return steps
 
@@ -181,11 +192,9 @@ def _sdpa(
     """
     _batch, heads, rows, size = query.shape
     groups = heads // key.shape[1]
+    if groups > 1:
+        query, mask = query.reshape(1, -1, groups * rows, size), torch.cat([mask] * groups, dim=2)
     output = nn.functional.scaled_dot_product_attention(
-        query.reshape(1, -1, groups * rows, size),
-        key,
-        value,
-        torch.cat([mask] * groups, dim=2) if groups > 1 else mask,
-        scale=more.get("scaling"),
+        query, key, value, mask, scale=more.get("scaling")
     )
-    return output.reshape(1, heads, rows, -1).transpose(1, 2), None
+    return (output.reshape(1, heads, rows, -1) if groups > 1 else output).transpose(1, 2), None

@@ -42,12 +42,12 @@ def read_logits(parts: Iterable[Tensor], reads: Sequence[Read]) -> Tensor:
     wanted, start, found = torch.tensor(ordered), 0, []
     for part in parts:
         wanted = wanted.to(part.device, non_blocking=True)
+        rows, targets, _ = wanted.unbind(1)
         for logits in torch.split(part, _SOFTMAX_ROWS.get(part.device.type, 1024)):
-            low, high = (
-                bisect.bisect_left(ordered, (row,)) for row in (start, start + len(logits))
-            )
-            found.append(_read(logits, wanted[low:high, 0] - start, wanted[low:high, 1]))
-            start += len(logits)
+            stop = start + logits.shape[0]
+            own = slice(bisect.bisect_left(ordered, (start,)), bisect.bisect_left(ordered, (stop,)))
+            found.append(_read(logits, rows[own] - start, targets[own]))
+            start = stop
     return torch.cat(found, dim=1)[:, wanted[:, 2].argsort()]
 
 

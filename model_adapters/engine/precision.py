@@ -44,13 +44,14 @@ def logits_dtype(head: nn.Linear) -> torch.dtype:
 
 def write_logits(head: nn.Linear, hidden: Tensor, logits: Tensor) -> Tensor:
     """Fills `logits` with the layer's output, computed in their type a block at a time."""
-    weight, bias, kind = head.weight, head.bias, logits.device.type
-    hidden, block = hidden.to(logits.dtype), _VOCABULARY_BLOCK.get(kind, 8192)
+    dtype, kind = logits.dtype, logits.device.type
+    hidden, block = hidden.to(dtype), _VOCABULARY_BLOCK.get(kind, 8192)
+    weights, parts = torch.split(head.weight, block), torch.split(logits, block, dim=-1)
+    biases = [None] * len(parts) if head.bias is None else torch.split(head.bias.to(dtype), block)
+    converts = head.weight.dtype != dtype
     with torch.autocast(kind, enabled=False):
-        for start in range(0, len(weight), block):
-            part = slice(start, start + block)
-            offsets = None if bias is None else bias[part].to(logits.dtype)
-            logits[..., part] = nn.functional.linear(hidden, weight[part].to(logits.dtype), offsets)
+        for part, weight, bias in zip(parts, weights, biases, strict=True):
+            part.copy_(nn.functional.linear(hidden, weight.to(dtype) if converts else weight, bias))
     return logits
 
 
