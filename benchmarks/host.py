@@ -62,7 +62,7 @@ def cost_of_clock(calls: int = 20_000) -> float:
     with TorchClock() as clock:
         for _ in range(calls):
             tensor.dim()
-    return (time.perf_counter() - start - clock.seconds) / calls
+    return float(time.perf_counter() - start - clock.seconds) / calls
 
 
 def banking77(folder: Path) -> Path:

@@ -71,8 +71,9 @@ class Workload:
                 )
 
     def _encode(self, key: int) -> tuple[Sequence[int], int]:
-        tokens, count = self._encoder(self.request(key))
-        for instance in self.instances(key):
+        instances = self.instances(key)
+        tokens, count = self._encoder(instances[0])
+        for instance in instances:
             self._encoder.check_agreement(instance, len(tokens), count)
         return tokens, count
 

@@ -7,7 +7,7 @@ BPE is also cut between a letter and a newline. A text with a token across a cut
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -36,6 +36,8 @@ class Piecewise:
         self._to_last_cut = re.compile(rf".*{cut}", re.DOTALL).match
         self._opening = lru_cache(maxsize=2**12)(lambda text: tuple(self._encode(text)))
         self._inner = lru_cache(maxsize=2**14)(self._encode_inner)
+        self._split = lru_cache(maxsize=2**10)(self._split_words)
+        self._recent = lru_cache(maxsize=2**10)(self._extend)
         self._step = lru_cache(maxsize=2**14)(self._encode_step)
 
     def __call__(self, text: str) -> Tokens:
@@ -54,14 +56,21 @@ class Piecewise:
     def after(self, before: str, tokens: Tokens, text: str) -> Tokens | None:
         """What `text` adds to the `tokens` of `before`, which ends at a cut. None if they change.
 
-        The first two pieces are as short as can be, so that the others serve after any `before`.
+        Its first two words go apart, so that the rest is known again after another `before`.
         """
-        starts = self._two_words(text)
-        assert starts is not None
-        pieces = (*filter(None, starts.groups()), *self._pieces(text, starts.end()))
-        return self._extend(before, tokens, pieces)
+        words, rest = self._split(text)
+        if (start := self._recent(before[-_OVERLAP:], tokens[-1:], words)) is None or not rest:
+            return start
+        more = self._recent(words[-1], start[-1:], rest)
+        return None if more is None else start + more
 
-    def _extend(self, before: str, tokens: Tokens, pieces: Iterable[str]) -> Tokens | None:
+    def _split_words(self, text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        found = self._two_words(text)
+        assert found is not None
+        words, rest = tuple(filter(None, found.groups())), tuple(self._pieces(text, found.end()))
+        return (words, rest) if words else (rest, ())
+
+    def _extend(self, before: str, tokens: Tokens, pieces: Sequence[str]) -> Tokens | None:
         added: list[int] = []
         last = tokens[-1:]
         for piece in pieces:

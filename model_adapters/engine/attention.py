@@ -31,6 +31,7 @@ Observer = Callable[[Tensor, Tensor, Mapping[str, Any]], None]
 """Is shown each layer's queries and keys (1, head, row, size), and attention's other arguments."""
 
 _NAME = "icl_tree"
+_CAUSAL: object = causal_mask_function  # the rule that lets a node see all its ancestors
 
 _ACTIVE: ContextVar["TreeWalk"] = ContextVar(_NAME)
 
@@ -169,7 +170,7 @@ def _steps(current: Pass, rule: MaskRule, device: torch.device, dtype: torch.dty
         kept, size, rows = len(pack.kept), len(pack.ends), slice(start, start + len(pack))
         slots, queries = every_slot[:size], every_slot[kept:size, None]
         visible = (slots <= queries) & (queries < ends)
-        if rule is not causal_mask_function:  # which lets a node see all its ancestors
+        if rule is not _CAUSAL:
             first, own = every_slot[:1], positions[rows]
             # A kept node's position is its depth, which is its slot.
             visible = visible & rule(first, first, own[:, None], torch.cat([slots[:kept], own]))

@@ -68,9 +68,9 @@ class _Packer:
     def __init__(self) -> None:
         self.current = Pass([Pack(kept=array("q"), ends=array("q"))])
         self.tokens: list[int] = []
-        self.prefix: Sequence[int] = ()  # of the latest sequence, and so the start of the path
+        self.prefix: object = None  # of the latest sequence, and so the start of the path
         self.slots = array("q")  # an array, since each pack copies one as long as the path
-        self.depths = array("q")  # 0, 1, 2 and so on
+        self._counted = array("q")
         self.rows: list[int] = []  # in the current pass, of the nodes after the first `computed`
         self.computed = 0  # leading nodes of the path that belong to earlier passes
         self.patch: tuple[int, Patch] | None = None  # the latest sequence's, with its depth
@@ -86,16 +86,18 @@ class _Packer:
             depth = min(depth, *(at for at, _ in filter(None, (patch, self.patch))))
             self.patch = patch
         ends = self.current.packs[-1].ends
+        end = len(ends)
         for slot in self.slots[depth:]:
-            ends[slot] = len(ends)
+            ends[slot] = end
         self.computed = min(self.computed, depth)
         del self.tokens[depth:], self.slots[depth:], self.rows[depth - self.computed :]
 
     def _in_common(self, tokens: Sequence[int]) -> int:
-        prefix = tokens.prefix if isinstance(tokens, Prefixed) else ()
-        known = len(prefix) if prefix is self.prefix else 0
-        self.prefix = prefix
-        return known + common_length(self.tokens[known:], tokens[known:])
+        if isinstance(tokens, Prefixed) and tokens.prefix is self.prefix:
+            known = len(tokens.prefix)
+            return known + common_length(self.tokens[known:], tokens.tail)
+        self.prefix = tokens.prefix if isinstance(tokens, Prefixed) else None
+        return common_length(self.tokens, tokens)
 
     def advance(self, sequence: TokenSequence, pack_size: int) -> bool:
         """Add as much of `sequence` as fits in the pack, and say whether that was all of it."""
@@ -103,20 +105,25 @@ class _Packer:
         stop = min(sequence.length, start + pack_size - len(pack))
         new = sequence.tokens[start:stop]
         self.tokens += new
-        self.slots.extend(range(len(pack.ends), len(pack.ends) + len(new)))
-        self.rows += range(len(current.tokens), len(current.tokens) + len(new))
+        slot, row, count = len(pack.ends), len(current.tokens), stop - start
+        self.slots += self._numbers(slot, slot + count)
+        self.rows += range(row, row + count)
         if sequence.patch is not None and start <= sequence.first_read < stop:
-            row = len(current.tokens) + sequence.first_read - start
-            current.patched.setdefault(sequence.patch, []).append(row)
+            current.patched.setdefault(sequence.patch, []).append(row + sequence.first_read - start)
         current.tokens += new
         current.positions += range(start, stop)
-        pack.ends += _STILL_OPEN * len(new)
+        pack.ends += _STILL_OPEN * count
         return stop == sequence.length
 
     def start_pack(self) -> None:
         self.current.packs.append(Pack(kept=self.slots, ends=_STILL_OPEN * len(self.slots)))
-        self.depths.extend(range(len(self.depths), len(self.slots)))
-        self.slots = self.depths[: len(self.slots)]
+        self.slots = self._numbers(0, len(self.slots))
+
+    def _numbers(self, start: int, stop: int) -> "array[int]":
+        """A range as an array, by a plain copy."""
+        if len(self._counted) < stop:
+            self._counted = array("q", range(2 * stop))
+        return self._counted[start:stop]
 
     def end_pass(self, unfinished: TokenSequence) -> Pass:
         self._read(unfinished)

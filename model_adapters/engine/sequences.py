@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from itertools import chain, takewhile
+from itertools import chain, compress, count
+from operator import ne
 from typing import Any, NamedTuple
 
 Patch = Callable[[list[int]], AbstractContextManager[object]]
@@ -89,4 +90,4 @@ class Tally:
 
 def common_length(a: Sequence[int], b: Sequence[int]) -> int:
     """The length of the longest common prefix."""
-    return sum(takewhile(bool, map(int.__eq__, a, b)))
+    return next(compress(count(), map(ne, a, b)), min(len(a), len(b)))
