@@ -13,6 +13,7 @@ import torch
 from icl_tasks.errors import IclError
 
 _KEY = "icl-tasks:model:1"  # the last part is the version of the fingerprint
+_GENERATION_KEY = "icl-tasks:generation:1"  # apart, since these settings change no score
 
 # What a config says about where it came from, which changes no score.
 _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures")
@@ -36,6 +37,32 @@ def claim_cache(database: Any, lm: Any) -> None:
             f"The cache {database.filename} holds scores of {whose}, and the harness would "
             "report them as this model's. Give --use_cache a new path."
         )
+    if _GENERATION_KEY in database:
+        claim_generation(database, lm)
+
+
+def claim_generation(database: Any, lm: Any) -> None:
+    """Marks a cache with the settings under which `lm` generates, and refuses one with others."""
+    ours = _generation_settings(lm)
+    theirs = database.setdefault(_GENERATION_KEY, ours)
+    if changed := sorted({name for name, _ in ours.items() ^ theirs.items()}):
+        raise IclError(
+            f"The cache {database.filename} holds texts that were generated with another "
+            f"{', '.join(changed)}, and the harness would report them as this run's. Give "
+            "--use_cache a new path."
+        )
+
+
+def _generation_settings(lm: Any) -> dict[str, str]:
+    """What decides a text, and is neither in a request nor in the fingerprint."""
+    config = getattr(lm.model, "generation_config", None)
+    settings = (config.to_diff_dict() if config else {}) | {
+        "think_end_token": lm.think_end_token,
+        "truncation": bool(lm.truncation),
+        "eos_token": lm.eot_token_id,
+    }
+    ignored = (*_INCIDENTAL, "_from_model_config")
+    return {name: repr(value) for name, value in settings.items() if name not in ignored}
 
 
 def fingerprint(lm: Any) -> str:

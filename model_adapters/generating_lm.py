@@ -11,6 +11,7 @@ from lm_eval.api.instance import Instance
 from icl_tasks.harness.piecewise import Piecewise
 from icl_tasks.progress import progress
 from model_adapters.architectures import length_limit, why_own_generation
+from model_adapters.cache_guard import claim_generation
 from model_adapters.engine.generation import Completion, Prompt, generate
 from model_adapters.engine.routing import TRIAL_TEXT, listed_route, tried_route
 from model_adapters.engine.sizing import PassSize, choose_size, shrinking
@@ -30,6 +31,8 @@ class GeneratingLM(EngineLM):
     """Adds a `generate_until` that runs greedy requests on the engine."""
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
+        if self.cache_hook.dbdict is not None:
+            claim_generation(self.cache_hook.dbdict, self)
         texts: dict[int, str] = {}
         precision: Any = self.mixed_precision_dtype
         greedy = self._greedy_requests(requests)

@@ -232,6 +232,30 @@ def test_a_run_that_broke_off_goes_on_from_the_cache(tokenizer, tmp_path):
     assert sum(calls[3:]) == len(tokenizer.encode("the 6")) + 5
 
 
+@pytest.mark.parametrize(
+    ("config", "arguments"),
+    [
+        ({"max_new_tokens": 2}, {}),
+        ({"repetition_penalty": 2.0}, {}),
+        ({}, {"think_end_token": "e"}),
+        ({}, {"truncation": True}),
+    ],
+)
+def test_cached_texts_serve_only_their_own_settings(tokenizer, tmp_path, config, arguments):
+    def cached(config, arguments):
+        model = tiny_model()
+        model.generation_config.update(**config)
+        lm = SharedPrefixLM(model, tokenizer=tokenizer, **arguments)
+        return CachingLM(lm, str(tmp_path / "cache.db"))
+
+    pairs = as_requests([("the film", " was")])
+    assert cached(config, arguments).loglikelihood(pairs) == cached({}, {}).loglikelihood(pairs)
+    assert cached({}, {}).generate_until(prompts()) == cached({}, {}).generate_until(prompts())
+    (name,) = config | arguments
+    with pytest.raises(IclError, match=f"with another {name}, and"):
+        cached(config, arguments)
+
+
 def test_running_out_of_memory_halves_the_pass_and_loses_nothing(tokenizer, caplog):
     model, calls = tiny_model(), []
 
