@@ -27,7 +27,7 @@ CHANCE = "chance"
 
 PERCENT_CORRECT = {"gold_labels": 100, **{f"correct{n}": n for n in (75, 50, 25, 0)}}
 
-Weights = Mapping[str, float]
+VariantWeights = Mapping[str, float]
 """A weighted sum of the scores of variants."""
 
 
@@ -59,7 +59,7 @@ class Contrast:
     second: str
 
     @property
-    def weights(self) -> Weights:
+    def weights(self) -> VariantWeights:
         return {self.first: 1, self.second: -1}
 
 
@@ -106,14 +106,14 @@ CONTRASTS: Mapping[str, Contrast] = {
 }
 
 
-def effect(weights: Weights, datasets: Mapping[str, Mapping[str, ScoreTable]]) -> Effect:
+def effect(weights: VariantWeights, datasets: Mapping[str, Mapping[str, ScoreTable]]) -> Effect:
     """Takes a weighted sum of variants' scores, which are paired by seed and example."""
     sums = {name: _weighted(weights, scores) for name, scores in datasets.items()}
     by_dataset = {name: interval_of(found) for name, found in sums.items()}
     return Effect(interval_of(combined(list(sums.values()))), by_dataset, _departures(sums))
 
 
-def slope_weights(variants: list[str], k: int) -> Weights | None:
+def slope_weights(variants: list[str], k: int) -> VariantWeights | None:
     """The least-squares slope on the share of correct labels. None if the shares are all equal."""
     shares = np.array([k * PERCENT_CORRECT[variant] // 100 / max(k, 1) for variant in variants])
     if len(set(shares)) < 2:
@@ -136,7 +136,7 @@ def average(scores: list[ScoreTable]) -> Interval:
     return interval_of(combined(terms))
 
 
-def _weighted(weights: Weights, scores: Mapping[str, ScoreTable]) -> Uncertainty:
+def _weighted(weights: VariantWeights, scores: Mapping[str, ScoreTable]) -> Uncertainty:
     terms = [(weight, scores[name].table) for name, weight in weights.items() if name != CHANCE]
     tables = [weight * table for weight, table in terms if table is not None]
     if len(tables) < len(terms):

@@ -69,7 +69,7 @@ class Uncertainty(Spread):
         return replace(self, by_seed=self.by_seed + constant, scale=scale)
 
 
-class Outcomes(Protocol):
+class PredictionTables(Protocol):
     """Two tables of seeds by examples, whose cells are equal where the prediction is right."""
 
     @property
@@ -79,11 +79,11 @@ class Outcomes(Protocol):
     def predicted(self) -> Labels: ...
 
 
-def score_table(outcomes: Outcomes, metric: Metric) -> Values:
+def score_table(tables: PredictionTables, metric: Metric) -> Values:
     """Gives each example's part in the metric. The mean of a row is that seed's score."""
     if metric == "acc":
-        return np.asarray(outcomes.answers == outcomes.predicted, dtype=np.float64)
-    by_seed, pseudo = jackknifed_f1(outcomes.answers, outcomes.predicted)
+        return np.asarray(tables.answers == tables.predicted, dtype=np.float64)
+    by_seed, pseudo = jackknifed_f1(tables.answers, tables.predicted)
     # The mean of the pseudo-values corrects F1 for bias. The papers report it uncorrected.
     return np.asarray(pseudo + (by_seed - pseudo.mean(axis=1))[:, None])
 

@@ -13,7 +13,7 @@ FILE_NAME = "momentum.json"
 VERSION = 1
 
 
-class Comparison(BaseModel):
+class TwinComparison(BaseModel):
     """One measure of the plain models and of their twins at one eta, by training seed."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -46,8 +46,8 @@ class MomentumResults(BaseModel):
 
     seeds: tuple[int, ...]
     settings: dict[str, Any]
-    perplexity: tuple[Comparison, ...]
-    accuracy: tuple[Comparison, ...]
+    perplexity: tuple[TwinComparison, ...]
+    accuracy: tuple[TwinComparison, ...]
 
 
 def find_momentum(folder: Path) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from icl_tasks.analysis.intervals import Outcomes, interval
+from icl_tasks.analysis.intervals import PredictionTables, interval
 from icl_tasks.protocol.metrics import Labels, Values
 
 ONE_CLASS_SHARE = 0.95
@@ -11,15 +11,13 @@ _HOVERING_SHARE = 0.85
 _BEYOND_DOUBT = 0.9999  # hundreds of hovering tasks then raise an alarm in 1% of reruns
 
 
-def answers_one_class(outcomes: Outcomes) -> bool:
+def answers_one_class(tables: PredictionTables) -> bool:
     """Says whether nearly all of a seed's predictions are one class, while the answers are not."""
-    predicted, actual = (
-        float(in_top_class(t).mean()) for t in (outcomes.predicted, outcomes.answers)
-    )
+    predicted, actual = (float(in_top_class(t).mean()) for t in (tables.predicted, tables.answers))
     return actual < ONE_CLASS_SHARE <= predicted or actual < predicted == 1
 
 
-def became_one_class(new: Outcomes, old: Outcomes) -> bool:
+def became_one_class(new: PredictionTables, old: PredictionTables) -> bool:
     """Says whether `new` answers one class and `old`, on the same seeds and examples, did not.
 
     A model that hovers about the threshold crosses it by chance, so its rise must be beyond noise.

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from icl_tasks.progress import progress
 from icl_tasks.study.cost import Cost, expected_pace
 from icl_tasks.study.failures import Failure, listed
-from icl_tasks.study.running import Progress, Run, stored_results
+from icl_tasks.study.running import FinishedStep, Runner, stored_results
 
 
-def print_run(run: Run, *, dry_run: bool) -> None:
+def print_run(run: Runner, *, dry_run: bool) -> None:
     """Prints a line as each task ends, or in a dry run the table of what they would cost."""
 
     def say(text: str) -> None:
@@ -28,18 +28,18 @@ def print_run(run: Run, *, dry_run: bool) -> None:
     run.finish()
 
 
-def _line(progress: Progress) -> str:
-    outcome = progress.outcome
+def _line(ended: FinishedStep) -> str:
+    outcome = ended.outcome
     if outcome is None:
-        return f"{progress.step.label}: stored by another run"
+        return f"{ended.step.label}: stored by another run"
     if isinstance(outcome, Failure):
-        return f"{progress.step.label}: FAILED. {outcome.reason}"
+        return f"{ended.step.label}: FAILED. {outcome.reason}"
     scores = [f"{m} {outcome.scores[m]:.3f}" for m in ("acc", "macro_f1") if m in outcome.scores]
-    left = f"; about {_duration(progress.seconds_left)} left" if progress.seconds_left else ""
-    return f"{progress.step.label}: {', '.join(scores)} ({_duration(progress.seconds)}{left})"
+    left = f"; about {_duration(ended.seconds_left)} left" if ended.seconds_left else ""
+    return f"{ended.step.label}: {', '.join(scores)} ({_duration(ended.seconds)}{left})"
 
 
-def _plan(run: Run) -> str:
+def _plan(run: Runner) -> str:
     study, steps, missing = run.study, run.steps, run.missing
     back_end = study.model.back_end
     efforts = (stored.effort for stored in stored_results(study) if stored.effort)

@@ -85,7 +85,7 @@ def run(
     from icl_tasks.study.failures import fit_for_logs
     from icl_tasks.study.model import ChatFlags, ModelSpec
     from icl_tasks.study.planning import Study
-    from icl_tasks.study.running import Run
+    from icl_tasks.study.running import Runner
 
     register()
     multiturn = apply_chat_template and fewshot_as_multiturn != "false"
@@ -94,7 +94,7 @@ def run(
     with fit_for_logs({**arguments, "metadata": overrides.metadata}):
         if as_published:
             chosen = studies.as_published(chosen, study.model.model_type)
-        print_run(Run(study, studies.jobs_of(chosen, overrides)), dry_run=dry_run)
+        print_run(Runner(study, studies.jobs_of(chosen, overrides)), dry_run=dry_run)
 
 
 def _split(flag: str, values: Words) -> list[str]:

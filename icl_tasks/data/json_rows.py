@@ -37,7 +37,7 @@ def _objects(path: Path, text: str, expected: Expected) -> Iterator[tuple[int, d
 
 
 def _json_rows(path: Path, text: str, expected: Expected) -> Iterator[tuple[int, Any]]:
-    """JSON Lines or one JSON document, whichever the text is and whatever its suffix says."""
+    """Parses JSON Lines or one JSON document, whichever the text is, whatever its suffix says."""
     lines = text.split("\n")
     filled = [number for number, line in enumerate(lines, start=1) if line.strip()]
     if len(filled) > 1 and _is_json(lines[filled[0] - 1]):

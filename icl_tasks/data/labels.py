@@ -181,7 +181,7 @@ def _composed(text: str) -> str:
 
 
 def _parse_list(text: str) -> Any:
-    """JSON, a list as Python prints it, or texts between bars."""
+    """Reads a cell's list: JSON, a list as Python prints it, or texts between bars."""
     if not text.startswith(("[", "{")):
         return text.split("|")
     try:

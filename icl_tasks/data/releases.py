@@ -123,5 +123,5 @@ def _text(data: bytes) -> io.StringIO:
 
 
 def _lines(text: str) -> list[str]:
-    """Not `splitlines`, which would also break at control characters inside a text."""
+    """Splits at line ends. `splitlines` would also break at control characters inside a text."""
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n")

@@ -67,7 +67,7 @@ def decode(path: Path, file: BinaryIO, encoding: str | None, setting: str | None
 
 
 def _guess(file: BinaryIO) -> str:
-    """UTF-8 if all of the file is that, else what chardet makes of it."""
+    """Guesses the encoding: UTF-8 if all of the file is that, else what chardet makes of it."""
     if _is_utf8(file):
         return "utf-8"
     import chardet

@@ -11,7 +11,7 @@ from icl_tasks.data.table import MAX_CELL, Table, as_text, column_key, too_long
 from icl_tasks.data.templates import compiled, expression, lacking_text
 from icl_tasks.errors import IclError, brief
 
-Row = dict[str, Any]
+SourceRow = dict[str, Any]
 T = TypeVar("T", bound=Example | None)
 
 
@@ -34,7 +34,7 @@ def minimal_examples(spec: DatasetSpec, table: Table) -> Iterator[Worded]:
 def reworded_example(spec: DatasetSpec, template: Template, worded: Worded) -> Example:
     plain = worded.example
 
-    def reword(row: Row) -> Example:
+    def reword(row: SourceRow) -> Example:
         row["input"] = plain.input
         options = template.options or tuple(
             compiled(template.option).render(row, option=option) for option in plain.options
@@ -74,7 +74,7 @@ def _class_names(spec: DatasetSpec, table: Table) -> dict[str, str]:
 
 
 def _minimal(
-    spec: DatasetSpec, class_names: Mapping[str, str], needs_text: bool, row: Row
+    spec: DatasetSpec, class_names: Mapping[str, str], needs_text: bool, row: SourceRow
 ) -> Example | None:
     if spec.drop and expression(spec.drop)(row):
         return None
@@ -89,7 +89,7 @@ def _minimal(
 
 
 def _classes(
-    spec: DatasetSpec, class_names: Mapping[str, str], row: Row
+    spec: DatasetSpec, class_names: Mapping[str, str], row: SourceRow
 ) -> tuple[tuple[str, ...], str]:
     assert spec.label, "the schema ensures it"
     assert spec.minimal.options, "the schema ensures it"
@@ -101,7 +101,7 @@ def _classes(
     return spec.minimal.options, spec.minimal.options[values.index(value)]
 
 
-def _choices(spec: DatasetSpec, row: Row) -> tuple[tuple[str, ...], str]:
+def _choices(spec: DatasetSpec, row: SourceRow) -> tuple[tuple[str, ...], str]:
     assert spec.choices, "the schema ensures it"
     listed = expression(spec.choices.options)(row)
     if isinstance(listed, str):
@@ -142,7 +142,7 @@ def _keys(names: tuple[str, ...]) -> list[tuple[str, int]]:
     ]
 
 
-def _from_row(spec: DatasetSpec, table: Table, index: int, make: Callable[[Row], T]) -> T:
+def _from_row(spec: DatasetSpec, table: Table, index: int, make: Callable[[SourceRow], T]) -> T:
     """Makes an example of one row, and names the row if that fails."""
     cells = ((key, table.columns[place][index]) for key, place in _keys(tuple(table.names)))
     try:

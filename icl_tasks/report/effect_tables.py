@@ -29,18 +29,18 @@ from icl_tasks.report.names import natural_key
 from icl_tasks.report.runs import METRIC
 
 
-class _Wording(NamedTuple):
+class _EffectText(NamedTuple):
     title: str
     formula: str
     meaning: str
 
 
-_GLER = _Wording(
+_GLER = _EffectText(
     "GLER",
     "(gold_labels - random_labels) / (gold_labels - no_demos)",
     "The share of the gain that needs correct labels; undefined unless there is a gain",
 )
-_SENSITIVITY = _Wording(
+_SENSITIVITY = _EffectText(
     "Sensitivity",
     "slope on the share of correct labels",
     "Points gained from all labels wrong to all right, by least squares",
@@ -85,10 +85,10 @@ def effects_section(models: Sequence[ModelEffects]) -> Section:
     return Section("effects", "Effects by model", lead, [Definitions(terms), *folds])
 
 
-def _wording(measured: MeasuredEffect) -> _Wording:
+def _wording(measured: MeasuredEffect) -> _EffectText:
     if (contrast := measured.contrast) is None:
         return _SENSITIVITY
-    return _Wording(contrast.title, f"{contrast.first} - {contrast.second}", contrast.meaning)
+    return _EffectText(contrast.title, f"{contrast.first} - {contrast.second}", contrast.meaning)
 
 
 def _label_note(shown: Sequence[ModelEffects]) -> str:

@@ -11,7 +11,7 @@ from icl_tasks.analysis.effects import (
     Contrast,
     Effect,
     ScoreTable,
-    Weights,
+    VariantWeights,
     effect,
     gler,
     slope_weights,
@@ -91,7 +91,7 @@ class _Paired:
             others = _Paired(self.arms, rest).effect(contrast.weights).average if rest else None
         return MeasuredEffect(self.effect(contrast.weights), basis, contrast, others)
 
-    def effect(self, weights: Weights) -> Effect:
+    def effect(self, weights: VariantWeights) -> Effect:
         return effect(weights, {subset.dataset: self.scores(subset) for subset in self.subsets})
 
     def scores(self, subset: Subset) -> dict[str, ScoreTable]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, stdev
 
-from icl_tasks.analysis.momentum import Comparison, MomentumResults
+from icl_tasks.analysis.momentum import MomentumResults, TwinComparison
 from icl_tasks.report.document import UNDEFINED, Cell, ReportTable, Row, Section, number, points
 from icl_tasks.report.names import printable
 
@@ -44,7 +44,7 @@ def momentum_tables(results: MomentumResults) -> list[ReportTable]:
     return [table for table in tables if table.rows]
 
 
-def _cells(row: Comparison, *, scale: int, digits: int) -> tuple[Cell, ...]:
+def _cells(row: TwinComparison, *, scale: int, digits: int) -> tuple[Cell, ...]:
     def mean(values: Sequence[float], sign: str = "") -> Cell:
         spread = f" ± {scale * stdev(values):.{digits}f}" if len(values) > 1 else ""
         return number(f"{scale * fmean(values):{sign}z.{digits}f}{spread}")
@@ -53,5 +53,5 @@ def _cells(row: Comparison, *, scale: int, digits: int) -> tuple[Cell, ...]:
     return Cell(printable(row.measure)), number(str(row.eta)), *means
 
 
-def _range(row: Comparison) -> Cell:
+def _range(row: TwinComparison) -> Cell:
     return number(" to ".join(points(end, "+") for end in row.interval or ()) or UNDEFINED)

@@ -25,7 +25,7 @@ def conditions(result: TaskResult) -> dict[str, Any]:
 
 
 def settings_of(result: TaskResult) -> dict[str, Any]:
-    """Those conditions that a whole study can share."""
+    """Gives the conditions that a whole study can share: those that are not the task's own."""
     chat = {"chat_template": True} if result.record.chat_template_sha256 else {}  # each has its own
     return _hashable(dict(sorted(result.record.written(Role.SETTING).items()))) | chat
 

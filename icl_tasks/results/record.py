@@ -9,11 +9,11 @@ from icl_tasks.protocol.settings import PREFIX, Role, Settings
 
 
 class Record(BaseModel):
-    """`metadata` in the harness's `configs`. Each field's `Role` says where it counts.
+    """What a task ran, as `metadata` in the harness's `configs`.
 
-    The `icl_*` settings are fields too, with the roles that `Settings` gives them. Only those that
-    results are read by are declared. A field that was never set is not written, so adding one
-    leaves the identity of stored results as it was.
+    Each field's `Role` says where it counts. The `icl_*` settings are fields too, with the roles
+    that `Settings` gives them. Only those that results are read by are declared. A field that was
+    never set is not written, so adding one leaves the identity of stored results as it was.
     """
 
     model_config = ConfigDict(frozen=True, extra="allow")

@@ -38,7 +38,7 @@ def without_secrets(value: Any) -> Any:
 
 
 def scrub(message: str, arguments: Mapping[str, Any]) -> str:
-    """`message` without the secrets of a model's `arguments` or of the environment."""
+    """Hides, in `message`, the secrets of a model's `arguments` and of the environment."""
     of_environment = (value for name, value in os.environ.items() if _is_secret_variable(name))
     secrets = {*_secrets(arguments), *of_environment}
     for secret in sorted(secrets, key=len, reverse=True):

@@ -14,7 +14,7 @@ from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec
 
 _SHARE_OF_PEAK = 0.6  # of a large matrix product's rate; see docs/performance.md
 
-Prompts = Sequence[Sequence[tuple[int, ...]]]
+PromptTokens = Sequence[Sequence[tuple[int, ...]]]
 """For each example, the tokens of its requests."""
 
 
@@ -58,7 +58,7 @@ class Pace:
     basis: str
 
 
-def count_tokens(first: Prompts, examples: int) -> TokenCounts:
+def count_tokens(first: PromptTokens, examples: int) -> TokenCounts:
     """Estimates a task's tokens from its `first` examples.
 
     The rest are taken to add as much as the later half of those did, since the earlier half also
@@ -111,7 +111,7 @@ def expected_pace(model: ModelSpec, earlier: Iterable[Effort]) -> Pace | None:
     return Pace(_SHARE_OF_PEAK * rate / (2 * weights), basis)
 
 
-def _tree_size(prompts: Prompts) -> int:
+def _tree_size(prompts: PromptTokens) -> int:
     ordered = pairwise([(), *sorted(chain(*prompts))])
     return sum(len(b) - len(os.path.commonprefix([a, b])) for a, b in ordered)  # noqa: RUF071
 

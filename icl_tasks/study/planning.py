@@ -22,7 +22,7 @@ from icl_tasks.protocol.tokens import Request, Tokens
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import file_name, model_folder
 from icl_tasks.study.activation_logs import log_folder
-from icl_tasks.study.cost import Cost, Prompts, TokenCounts, count_tokens
+from icl_tasks.study.cost import Cost, PromptTokens, TokenCounts, count_tokens
 from icl_tasks.study.failures import Failure, explain, is_disk_full
 from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec, template_variables
 from icl_tasks.study.presets import Job
@@ -145,7 +145,7 @@ class Study:
         with redirect_stderr(io.StringIO()):  # its progress bar
             task.build_all_requests(**which, chat_template=render, **vars(self.model.chat))
 
-    def _prompts(self, task: Any, job: Job) -> Prompts:
+    def _prompts(self, task: Any, job: Job) -> PromptTokens:
         """Tokenises the requests that were built last."""
         tokenizer = self._tokenizer(job)
 
@@ -161,7 +161,7 @@ def _by_example(task: Any) -> list[list[Any]]:
     return [list(own) for _, own in groupby(task.instances, key=lambda sent: sent.doc_id)]
 
 
-def _needs_more(prompts: Prompts, window: int) -> bool:
+def _needs_more(prompts: PromptTokens, window: int) -> bool:
     """Whether a dry run should double its sample. It does so once in any case, to time it."""
     lengths = list(map(len, chain(*prompts)))
     enough = _DRY_SAMPLE_IF_CUT if max(lengths) > _NEAR_THE_WINDOW * window else _DRY_SAMPLE

@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Progress:
+class FinishedStep:
     """How a step ended, and how long the rest should take."""
 
     step: Step
@@ -41,8 +41,8 @@ class Progress:
     seconds_left: float | None
 
 
-class Run:
-    """One pass through a study. Making it plans the jobs, with no weights loaded."""
+class Runner:
+    """Runs what a study lacks. Making it plans the jobs, with no weights loaded."""
 
     def __init__(self, study: Study, jobs: Sequence[Job]) -> None:
         self.study = study
@@ -63,7 +63,7 @@ class Run:
     def names(self) -> Names:
         return Names(self.study.model, (stored.result for stored in stored_results(self.study)))
 
-    def execute(self) -> Iterator[Progress]:
+    def execute(self) -> Iterator[FinishedStep]:
         """Runs and stores the missing steps. A failure joins `failures`, and stops no other."""
         with self.processes.together():
             for step in self.steps if self.processes.is_first else ():
@@ -85,7 +85,7 @@ class Run:
                 elif outcome:
                     self.failures.append(outcome)
                 left = seconds_spent * sum(work[index + 1 :]) / tokens_done if tokens_done else None
-                yield Progress(step, outcome, seconds, left)
+                yield FinishedStep(step, outcome, seconds, left)
         finally:
             gc.unfreeze()
 

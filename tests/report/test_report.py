@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from helpers.activation_logs import write as write_log
 from helpers.made_up import result, stored, study
-from icl_tasks.analysis.momentum import Comparison, MomentumResults, write_momentum
+from icl_tasks.analysis.momentum import MomentumResults, TwinComparison, write_momentum
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.report.findings import read_findings
@@ -137,7 +137,7 @@ def test_an_unfinished_log_is_named_and_costs_no_other_result(runs, tmp_path):
 def test_dual_logs_and_momentum_need_no_other_results(tmp_path):
     for setting, right in {"zsl": "0001", "ft": "1101", "icl": "1001"}.items():
         write_log(tmp_path / "runs" / "acts", setting, right)
-    row = Comparison(measure="Valid 256", eta=0.5, plain=(20,), momentum=(19.25,))
+    row = TwinComparison(measure="Valid 256", eta=0.5, plain=(20,), momentum=(19.25,))
     tables = MomentumResults(seeds=(1,), settings={}, perplexity=(row,), accuracy=())
     write_momentum(tmp_path / "runs", tables)
     printed = report(tmp_path / "runs", tmp_path / "runs" / "acts", to=tmp_path / "site")

@@ -11,7 +11,7 @@ from icl_tasks.study.cost import expected_pace
 from icl_tasks.study.model import ModelSpec
 from icl_tasks.study.planning import Study
 from icl_tasks.study.presets import Job
-from icl_tasks.study.running import Run
+from icl_tasks.study.running import Runner
 
 TASK = "icl_gold_labels_sample"
 CUT = {"icl_seeds": [1], "icl_overflow": "tokens", "icl_max_length": 128}
@@ -23,7 +23,7 @@ def study(tiny, tmp_path):
 
 
 def test_cuts_that_repeat_are_counted_once(study):
-    run = Run(study, [Job(TASK, 16, None, CUT, False)])
+    run = Runner(study, [Job(TASK, 16, None, CUT, False)])
     (step,) = run.missing
     estimate = study.measure(step).tokens.distinct
     list(run.execute())
@@ -79,7 +79,7 @@ def test_a_long_task_writes_plain_lines_to_a_log(
     monkeypatch.setattr(HFLM, "_create_model", load_a_slow_model)
     study = Study(ModelSpec(back_end, {"pretrained": tiny}), tmp_path)
     settings = {"icl_seeds": [1]} | ({"icl_ft_lr": [1e-4, 1e-3]} if "dual" in task else {})
-    steps = Run(study, [Job(task, 2, 2, settings, False)])
+    steps = Runner(study, [Job(task, 2, 2, settings, False)])
     lm = study.model.load()
     monkeypatch.setattr(ModelSpec, "load", lambda _: lm)
     capsys.readouterr()

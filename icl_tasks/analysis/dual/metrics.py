@@ -39,7 +39,7 @@ def by_layer(
 
 
 def defined_mean(values: Values, axis: int | tuple[int, ...]) -> Values:
-    """`np.nanmean`, without its warning where nothing is defined."""
+    """Averages what is not NaN, without the warning of `np.nanmean` where that is nothing."""
     return _divide(np.nansum(values, axis), np.count_nonzero(~np.isnan(values), axis))
 
 

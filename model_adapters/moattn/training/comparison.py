@@ -12,7 +12,7 @@ from icl_tasks.analysis.intervals import (
     interval_of,
     mean_over_tasks,
 )
-from icl_tasks.analysis.momentum import Comparison
+from icl_tasks.analysis.momentum import TwinComparison
 from icl_tasks.protocol.metrics import Values
 from model_adapters.moattn.training.recipe import TASK_PREFIX
 from model_adapters.moattn.training.scoring import Scores
@@ -21,9 +21,9 @@ Twins = Mapping[float, Sequence[Scores]]
 """For each eta, one model a training seed."""
 
 
-def compare_perplexity(plain: Sequence[Scores], twins: Twins) -> tuple[Comparison, ...]:
+def compare_perplexity(plain: Sequence[Scores], twins: Twins) -> tuple[TwinComparison, ...]:
     return tuple(
-        Comparison(
+        TwinComparison(
             measure=text,
             eta=eta,
             plain=tuple(scores.perplexity[text] for scores in plain),
@@ -36,13 +36,13 @@ def compare_perplexity(plain: Sequence[Scores], twins: Twins) -> tuple[Compariso
 
 def compare_accuracy(
     plain: Sequence[Scores], twins: Twins, datasets: Mapping[str, str]
-) -> tuple[Comparison, ...]:
+) -> tuple[TwinComparison, ...]:
     """Compares each task, and their average. `datasets` names the dataset of each task."""
-    rows: list[Comparison] = []
+    rows: list[TwinComparison] = []
     for eta, momentum in twins.items():
         gains = {t: (_tables(momentum, t) - _tables(plain, t)).mean(axis=0) for t in datasets}
         tasks = [
-            Comparison(
+            TwinComparison(
                 measure=task.removeprefix(TASK_PREFIX),
                 eta=eta,
                 plain=_tables(plain, task).mean(axis=(1, 2)).tolist(),
@@ -65,8 +65,8 @@ def _bounds(found: Interval) -> tuple[float, float] | None:
     return None if found.low is None or found.high is None else (found.low, found.high)
 
 
-def _average(tasks: Sequence[Comparison], difference: Interval) -> Comparison:
-    return Comparison(
+def _average(tasks: Sequence[TwinComparison], difference: Interval) -> TwinComparison:
+    return TwinComparison(
         measure="average",
         eta=tasks[0].eta,
         plain=tuple(map(fmean, zip(*(task.plain for task in tasks), strict=True))),

@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 from icl_tasks.errors import IclError
 from model_adapters.moattn.training.passages import Passage, passage_size, split_sources
 from model_adapters.moattn.training.recipe import Recipe
-from model_adapters.moattn.training.sources import END, Source
+from model_adapters.moattn.training.sources import END, TextSource
 from model_adapters.moattn.training.vocabulary import make_tokenizer
 
 TokenIds = NDArray[np.integer[Any]]
@@ -57,7 +57,7 @@ def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
     return np.random.RandomState([seed, epoch]).permutation(count)  # the same in every release
 
 
-def write_corpus(folder: Path, sources: Sequence[Source], recipe: Recipe) -> None:
+def write_corpus(folder: Path, sources: Sequence[TextSource], recipe: Recipe) -> None:
     """Tokenises the sources into `folder`, for `TokenisedCorpus.open`."""
     tokenizer = make_tokenizer(recipe, sources)
     tokenizer.save_pretrained(folder)

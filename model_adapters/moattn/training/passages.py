@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from icl_tasks.errors import IclError
 from model_adapters.moattn.training.recipe import Recipe
-from model_adapters.moattn.training.sources import END, Source
+from model_adapters.moattn.training.sources import END, TextSource
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def passage_size(recipe: Recipe) -> int:
     return _WINDOWS_PER_PASSAGE * recipe.window * _CHARACTERS_PER_TOKEN
 
 
-def split_sources(sources: Sequence[Source], recipe: Recipe) -> list[Iterator[Passage]]:
+def split_sources(sources: Sequence[TextSource], recipe: Recipe) -> list[Iterator[Passage]]:
     """Cuts each source into passages. One in 20 is held out, up to the source's share of 200."""
     share = math.ceil(_MOST_HELD_OUT / len(sources))
     # Each source starts one place on, or else many one-passage files would give none or all.
@@ -43,7 +43,7 @@ def _split(texts: Iterator[str], first: int, count: int) -> Iterator[Passage]:
     return (Passage(text, place in held_out) for place, text in enumerate(texts))
 
 
-def _passages_of(source: Source, recipe: Recipe) -> Iterator[str]:
+def _passages_of(source: TextSource, recipe: Recipe) -> Iterator[str]:
     """Yields a source's passages, no further than the training could use them."""
     enough = max(_CHARACTERS_PER_TOKEN * recipe.tokens, _ALWAYS_READ)
     read, blank = 0, True

@@ -79,15 +79,15 @@ class HubText:
         return "text" if "text" in row else strings[0]
 
 
-Source = TextFile | HubText
+TextSource = TextFile | HubText
 
 
-def find_sources(names: Sequence[str], data_dir: Path | None) -> list[Source]:
+def find_sources(names: Sequence[str], data_dir: Path | None) -> list[TextSource]:
     """Resolves each name: a text file, a folder of `.txt`, or `owner/name[:config[:split]]`."""
     return [source for name in names for source in _find(name, data_dir)]
 
 
-def _find(name: str, data_dir: Path | None) -> Sequence[Source]:
+def _find(name: str, data_dir: Path | None) -> Sequence[TextSource]:
     path = Path(name).expanduser()
     if name and path.is_dir():
         files = [file for file in _files(path) if file.suffix.lower() == ".txt"]

@@ -21,7 +21,7 @@ from model_adapters.moattn.training.machine import Machine
 from model_adapters.moattn.training.models import check_pretrained, initial_model, starting_model
 from model_adapters.moattn.training.recipe import SCORING, Recipe
 from model_adapters.moattn.training.scoring import LOSSES, Records, Scores, score, task_records
-from model_adapters.moattn.training.sources import Source
+from model_adapters.moattn.training.sources import TextSource
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class TwinStudy:
     """What to train: for each seed, one plain model and one twin for each eta."""
 
     recipe: Recipe
-    sources: Sequence[Source]
+    sources: Sequence[TextSource]
     seeds: Sequence[int]
     etas: Sequence[float]
     folder: Folder

@@ -11,13 +11,13 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from icl_tasks.errors import IclError, brief
 from model_adapters.moattn.training.passages import split_sources
 from model_adapters.moattn.training.recipe import Recipe
-from model_adapters.moattn.training.sources import END, Source
+from model_adapters.moattn.training.sources import END, TextSource
 
 _END_TOKEN = "<|endoftext|>"
 _SAMPLED_PASSAGES = 2000
 
 
-def make_tokenizer(recipe: Recipe, sources: Sequence[Source]) -> Any:
+def make_tokenizer(recipe: Recipe, sources: Sequence[TextSource]) -> Any:
     """Loads the tokenizer that the recipe names, or trains one of the size that it gives."""
     named = recipe.pretrained or recipe.tokenizer
     if isinstance(named, int):
@@ -34,7 +34,7 @@ def make_tokenizer(recipe: Recipe, sources: Sequence[Source]) -> Any:
     return tokenizer
 
 
-def _sample(sources: Sequence[Source], recipe: Recipe) -> Iterator[str]:
+def _sample(sources: Sequence[TextSource], recipe: Recipe) -> Iterator[str]:
     """Yields the start of each source, less the held-out text, which it would flatter to know."""
     for passages in split_sources(sources, recipe):
         for passage in islice(passages, math.ceil(_SAMPLED_PASSAGES / len(sources))):
