@@ -24,7 +24,7 @@ from icl_tasks.protocol.settings import parse_settings
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`scores[task][metric]` is a number. An undefined statistic has no entry."""
+    """What `evaluate` found. `scores[task][metric]` is a number, or absent if it is undefined."""
 
     scores: Mapping[str, Mapping[str, float]]
     raw: Mapping[str, Any] = field(repr=False)

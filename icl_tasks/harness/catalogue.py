@@ -8,7 +8,7 @@ from typing import Any, get_args
 from icl_tasks.data.spec import BUNDLE, dataset_specs
 from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError, did_you_mean
-from icl_tasks.protocol.dual import DUAL_K, Setting
+from icl_tasks.protocol.dual import DUAL_K, DualSetting
 from icl_tasks.protocol.experiment import PAPER_K
 from icl_tasks.protocol.scorers import SCORERS, Scorer
 from icl_tasks.protocol.variants import VARIANTS
@@ -16,7 +16,9 @@ from icl_tasks.protocol.variants import VARIANTS
 CUSTOM = "custom"
 VERSION = 1
 
-DUAL_VARIANTS: Mapping[str, Setting] = {f"dual_{setting}": setting for setting in get_args(Setting)}
+DUAL_VARIANTS: Mapping[str, DualSetting] = {
+    f"dual_{setting}": setting for setting in get_args(DualSetting)
+}
 """What stands in a variant's place in the name of one of Dai et al.'s tasks."""
 
 _IN_ALL = ("direct", "channel")  # the methods that the tag icl_all_<dataset> was released with
@@ -36,7 +38,7 @@ class TaskId:
         return f"icl_{self.variant}_{self.dataset}{suffix}"
 
     @property
-    def setting(self) -> Setting | None:
+    def setting(self) -> DualSetting | None:
         """Which of Dai et al.'s three settings this is, if any."""
         return DUAL_VARIANTS.get(self.variant)
 

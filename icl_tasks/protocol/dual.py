@@ -21,7 +21,7 @@ from icl_tasks.protocol.scorers import Reduction, most_likely
 from icl_tasks.protocol.tokens import Request, Span, Tokenizer, Tokens
 from icl_tasks.protocol.variants import Draw, random_labels
 
-Setting = Literal["zsl", "icl", "ft"]
+DualSetting = Literal["zsl", "icl", "ft"]
 DemoLabels = Literal["gold", "random"]
 Descent = Literal["plain", "layer_causal"]
 
@@ -93,7 +93,7 @@ class DualExperiment:
     """Everything that decides the tokens and the predictions of one of the three settings."""
 
     dataset: Dataset
-    setting: Setting
+    setting: DualSetting
     k: int
     seeds: tuple[int, ...]
     labels: DemoLabels

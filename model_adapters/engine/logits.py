@@ -33,9 +33,10 @@ def scored_rows(reads: Sequence[Read]) -> list[int]:
 
 
 def read_logits(parts: Iterable[Tensor], reads: Sequence[Read]) -> Tensor:
-    """Two rows, still on the device: each read's log-probability, and 1 if it is the likeliest.
+    """Looks up each read's log-probability, and below it 1 if its token is the likeliest.
 
-    `parts`, one below the other, are the logits of `scored_rows(reads)`.
+    The two rows stay on the device. `parts`, one below the other, are the logits of
+    `scored_rows(reads)`.
     """
     place = {row: index for index, row in enumerate(scored_rows(reads))}
     ordered = sorted((place[read.row], read.target, index) for index, read in enumerate(reads))

@@ -16,6 +16,9 @@ from icl_tasks.protocol.variants import VARIANTS, Draw
 
 CORPUS = Corpus("test", tuple(f"s{copy} " + "w " * n for n in range(40) for copy in range(30)))
 WORDS = np.array(sorted(english_words_set))
+OF_LABELS = ["random_labels", "correct75", "correct50", "correct25", "correct0", "random_words"]
+OF_LABELS += ["manual_random_labels", "no_labels"]
+OF_CLASSES = ["prior_labels", "permuted_labels", "abstract_labels"]
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -35,7 +38,6 @@ def question_lists(draw):
 
 
 any_demos = demo_lists() | question_lists()
-FOR_ANY_KIND = sorted(name for name, v in VARIANTS.items() if not v.classification_only)
 
 
 def apply(name, demos, seed, shares=None, query_words=10):
@@ -55,7 +57,7 @@ def labels(demos):
     return [demo.answer for demo in demos]
 
 
-@given(demo_lists(), seeds, st.sampled_from(sorted(VARIANTS.keys() - {"ood_inputs", "no_inputs"})))
+@given(demo_lists(), seeds, st.sampled_from(OF_LABELS + OF_CLASSES))
 def test_label_variants_leave_inputs_alone(demos, seed, name):
     assert inputs(apply(name, demos, seed)) == inputs(demos)
 
@@ -111,7 +113,7 @@ def test_random_words_does_not_run_out():
     assert {len(demo.options) for demo in changed} == {8}
 
 
-@given(question_lists(), seeds, st.sampled_from(FOR_ANY_KIND))
+@given(question_lists(), seeds, st.sampled_from([*OF_LABELS, "ood_inputs", "no_inputs"]))
 def test_only_the_input_variants_change_a_question(demos, seed, name):
     changes = name in ("ood_inputs", "no_inputs")
     assert (inputs(apply(name, demos, seed)) != inputs(demos)) == changes

@@ -19,7 +19,7 @@ from safetensors.numpy import save
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import write_atomically
-from icl_tasks.protocol.dual import Setting
+from icl_tasks.protocol.dual import DualSetting
 
 FORMAT = "icl-tasks activations"
 VERSION = 1
@@ -66,7 +66,7 @@ class Manifest(BaseModel):
     version: Literal[1] = 1
     model: dict[str, Any]
     dataset: str
-    setting: Setting
+    setting: DualSetting
     seeds: list[int] = Field(min_length=1)
     demonstrations: list[list[tuple[str, str]]]
     """For each seed, the inputs and labels."""

@@ -18,9 +18,9 @@ from icl_tasks.analysis.dual.log import (
     shards_in,
 )
 from icl_tasks.errors import IclError, brief
-from icl_tasks.protocol.dual import Setting
+from icl_tasks.protocol.dual import DualSetting
 
-_SETTINGS: tuple[Setting, ...] = get_args(Setting)
+_SETTINGS: tuple[DualSetting, ...] = get_args(DualSetting)
 _OF_FT_ALONE = {"setting", "learning_rate", "icl_ft_lr", "icl_ft_method"}
 _OF_DEMONSTRATIONS = {"seeds", "icl_seeds", "demonstrations", "icl_dual_labels"}
 _SAME_FOR_ALL_DATASETS = ("icl_dual_labels", "icl_ft_method", "icl_score")
