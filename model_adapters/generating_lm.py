@@ -12,7 +12,7 @@ from icl_tasks.harness.piecewise import Piecewise
 from icl_tasks.progress import progress
 from model_adapters.architectures import length_limit, why_own_generation
 from model_adapters.cache_guard import claim_generation
-from model_adapters.engine.generation import Completion, Prompt, generate
+from model_adapters.engine.generation import Completion, TokenPrompt, generate
 from model_adapters.engine.routing import TRIAL_TEXT, listed_route, tried_route
 from model_adapters.engine.sizing import PassSize, choose_size, shrinking
 from model_adapters.engine_lm import EngineLM
@@ -78,7 +78,7 @@ class GeneratingLM(EngineLM):
         encode = self._encode if self.truncation else Piecewise(self.tokenizer, self._encode)
         left, limit = set(range(len(greedy))), length_limit(self.model)
 
-        def prompts(keys: Sequence[int]) -> Iterator[Prompt]:
+        def prompts(keys: Sequence[int]) -> Iterator[TokenPrompt]:
             for key in keys:
                 context, rules, _ = greedy[key]
                 tokens = encode(context)
@@ -90,7 +90,7 @@ class GeneratingLM(EngineLM):
                 elif limit and len(tokens) + rules.limit - 1 > limit.tokens:
                     self._say_unshared(limit.reason)
                 else:
-                    yield Prompt(key, tokens, rules.limit, rules.stops)
+                    yield TokenPrompt(key, tokens, rules.limit, rules.stops)
 
         def generate_rest(size: PassSize) -> Iterator[Completion]:
             for completion in generate(self.model, prompts(sorted(left)), size):
@@ -111,7 +111,7 @@ class GeneratingLM(EngineLM):
         tokens, _ = self.tok_batch_encode([context], truncation=bool(self.truncation))
         return tokens[0].tolist()
 
-    def _why_no_tree(self, longest: Prompt) -> str | None:
+    def _why_no_tree(self, longest: TokenPrompt) -> str | None:
         """Why the model cannot run a tree, if so. A trial is as long as the prompt may get."""
         if not (route := listed_route(self.model)):
             text = self.tok_encode(TRIAL_TEXT, add_special_tokens=False)

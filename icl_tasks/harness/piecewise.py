@@ -13,7 +13,7 @@ from typing import Any
 
 from icl_tasks.protocol.tokens import Tokens
 
-_BEFORE_A_WORD = r"(?<=\S)(?= [^\W\d_])"
+_BEFORE_A_WORD = r"(?<=[\w!-~])(?= [^\W\d_])"  # not after the sign that stands for a space
 _BEFORE_A_NEWLINE = r"(?<=[^\W\d_])(?=\n)"
 _OVERLAP = 24  # characters
 _LONGEST_KEPT = 2048  # a script without spaces makes pieces as long as the text

@@ -31,6 +31,10 @@ class Span:
         digest.update(rest.encode())
         return digest.hexdigest()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies only the text and the tokens, so that a back end can pickle its requests."""
+        return type(self), (self.text, self.tokens)
+
     @cached_property
     def _hashed(self) -> "hashlib._Hash":
         return hashlib.sha256(self.text.encode())

@@ -25,7 +25,7 @@ _NO_TARGET = -1
 
 
 @dataclass(frozen=True)
-class Prompt:
+class TokenPrompt:
     """Tokens to be continued by 1 to `limit` more, until `stops` is true of those."""
 
     key: int
@@ -43,7 +43,7 @@ class Completion(NamedTuple):
 
 def generate(
     model: Any,
-    prompts: Iterable[Prompt],
+    prompts: Iterable[TokenPrompt],
     size: PassSize,
     interventions: Sequence[Intervention] = (),
 ) -> Iterator[Completion]:
@@ -61,7 +61,7 @@ class _Running:
     """A sequence in the batch. `unread` are its tokens from `position` on, which have no slots."""
 
     number: int
-    prompt: Prompt
+    prompt: TokenPrompt
     position: int
     unread: Sequence[int]
     written: list[int] = field(default_factory=list)
@@ -70,7 +70,7 @@ class _Running:
 class _Batch:
     """The running sequences. At their longest they hold `slots` slots, and one prompt's more."""
 
-    def __init__(self, prompts: Iterable[Prompt], pass_tokens: int, slots: int) -> None:
+    def __init__(self, prompts: Iterable[TokenPrompt], pass_tokens: int, slots: int) -> None:
         self.table = SlotTable()
         self._pass_tokens, self._slots = pass_tokens, slots
         self._waiting = enumerate(prompts)

@@ -22,7 +22,7 @@ from model_adapters.engine.sizing import PassSize
 _GROUP_TOKENS = 2**21  # bounds the token lists that wait in a group
 _CALL_COST = 256  # in tokens: fewer than this are not worth a call of their own
 
-Row = Sequence[TokenSequence]
+BatchRow = Sequence[TokenSequence]
 """Sequences that differ at most in their last token, and so have one input."""
 
 
@@ -54,11 +54,13 @@ def _groups(sequences: Iterable[TokenSequence]) -> Iterator[tuple[int, list[Toke
         yield shared, group
 
 
-def _batches(group: Sequence[TokenSequence], shared: int, size: PassSize) -> Iterator[list[Row]]:
+def _batches(
+    group: Sequence[TokenSequence], shared: int, size: PassSize
+) -> Iterator[list[BatchRow]]:
     rows: defaultdict[tuple[int, ...], list[TokenSequence]] = defaultdict(list)
     for sequence in sorted(group, key=lambda sequence: -sequence.length):
         rows[tuple(sequence.tokens[shared:-1])].append(sequence)
-    waiting: list[Row] = list(rows.values())
+    waiting: list[BatchRow] = list(rows.values())
     while waiting:
         fit = size.tokens // (waiting[0][0].length - shared)
         count = max(min(fit, size.batch), 1)
@@ -81,7 +83,7 @@ def _prefill(model: Any, tokens: Sequence[int], size: PassSize) -> dict[str, Any
 
 @torch.no_grad()
 def _score_batch(
-    model: Any, cache: dict[str, Any], shared: int, batch: Sequence[Row]
+    model: Any, cache: dict[str, Any], shared: int, batch: Sequence[BatchRow]
 ) -> Iterator[Likelihood]:
     end, sequences = batch[0][0].length, [sequence for row in batch for sequence in row]
     first = min(sequence.first_read for sequence in sequences)

@@ -18,7 +18,7 @@ from icl_tasks.protocol.tokens import make_request
 
 PROSE = (BUNDLE / "sample/pool.tsv").read_text()
 ODDITIES = ["  ", "\n", ".\n\n\n", " \n ", "'s", "1234567", "é", "e\u0301", "日本語", "🙂", "\t"]
-ODDITIES += ["<|end|>", "<|endoftext|>", "<|im_", "start|>", "a" * 150, " " * 40]
+ODDITIES += ["<|end|>", "<|endoftext|>", "<|im_", "start|>", "a" * 150, " " * 40, "▁ a"]
 
 
 def sentencepiece_like(model, trainer, pre_tokenizer, lines):

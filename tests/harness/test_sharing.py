@@ -1,5 +1,7 @@
 """The host handles a shared prefix once, and the back end trusts no tokens but its own."""
 
+import pickle
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -53,6 +55,16 @@ def test_the_model_scores_its_own_tokens_whatever_the_task_was_told(tiny, tmp_pa
     stock = HFLM(folder, device="cpu").loglikelihood(as_requests(r.args for r in task.instances))
     found = SharedPrefixLM(folder, device="cpu").loglikelihood(task.instances)
     assert [total for total, _ in found] == pytest.approx([total for total, _ in stock], abs=1e-3)
+
+
+def test_a_back_end_may_pickle_its_requests(tiny):
+    lm, sent = (
+        SharedPrefixLM(tiny, device="cpu"),
+        built("icl_gold_labels_sample", tiny, 2).instances,
+    )
+    copies = pickle.loads(pickle.dumps(sent[:4]))
+    assert [copy.request for copy in copies] == [instance.request for instance in sent[:4]]
+    assert lm.loglikelihood(copies) == lm.loglikelihood(sent[:4])
 
 
 places = st.none() | st.integers(-12, 12)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from helpers.support import tiny_model
 from model_adapters.engine import generation
-from model_adapters.engine.generation import Prompt, generate
+from model_adapters.engine.generation import TokenPrompt, generate
 from model_adapters.engine.sizing import PassSize
 
 CPU = torch.device("cpu")
@@ -23,7 +23,7 @@ def never(_):
 def branching(trunk, count, limit, stops=never):
     """Prompts that differ in the last of their tokens."""
     tokens = random.Random(0).choices(range(1000), k=trunk)
-    return [Prompt(key, [*tokens, key], limit, stops) for key in range(count)]
+    return [TokenPrompt(key, [*tokens, key], limit, stops) for key in range(count)]
 
 
 def watched(measure, prompts, size, model=None):
@@ -62,14 +62,14 @@ def alone(model, prompt):
 )
 def test_any_prompts_in_any_order_continue_as_they_do_alone(texts, size):
     model = tiny_model("llama")
-    prompts = [Prompt(key, text, 1 + key % 4, never) for key, text in enumerate(texts)]
+    prompts = [TokenPrompt(key, text, 1 + key % 4, never) for key, text in enumerate(texts)]
     assert dict(generate(model, prompts, size)) == {p.key: alone(model, p) for p in prompts}
 
 
 def test_a_prefix_runs_once_and_a_sequence_that_has_ended_costs_nothing():
     prompts = [
         *branching(100, 20, 50, lambda written: len(written) == 2),
-        Prompt(20, [1], 5, never),
+        TokenPrompt(20, [1], 5, never),
     ]
     assert watched(rows, prompts, PassSize(64, 12)) == [100 + 20 + 1, 21, 1, 1, 1]
 
@@ -100,7 +100,7 @@ def test_less_free_memory_runs_fewer_at_once(monkeypatch):
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_pack_holds_many_rows_only_if_they_share(shared):
     rng = random.Random(0)
-    apart = [Prompt(key, rng.choices(range(1000), k=100), 4, never) for key in range(4)]
+    apart = [TokenPrompt(key, rng.choices(range(1000), k=100), 4, never) for key in range(4)]
     prompts = branching(100, 4, 4) if shared else apart
     packs = watched(lambda walk: len(walk.packs_on(CPU)), prompts, PassSize(4, 100))
     assert packs[-1] == (1 if shared else 2)
