@@ -113,7 +113,7 @@ ANATOMIES = dict.fromkeys(_LIKE_LLAMA, Anatomy()) | {
 
 @dataclass(frozen=True)
 class LengthLimit:
-    """Sharing is exact for sequences of up to `tokens` input tokens, and `reason` says why."""
+    """The most input tokens for which sharing is exact, and the reason."""
 
     tokens: int
     reason: str

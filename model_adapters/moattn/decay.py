@@ -17,7 +17,7 @@ class Decay:
     """Of the weights, and so of the sums."""
 
     def __call__(self, steps: Tensor, where: Tensor) -> Tensor:
-        """eta ** steps, and 0 elsewhere.
+        """Gives eta ** steps at `where`, and 0 elsewhere.
 
         A power below 1/128 of the type's epsilon is 0 too. That is lost in rounding, and products
         of such powers would be denormal numbers, which slow a CPU many times over.
