@@ -22,6 +22,7 @@ from lm_eval.filters import build_filter_ensemble
 from icl_tasks.errors import IclError
 from icl_tasks.harness.aggregation import Scoreboard
 from icl_tasks.harness.catalogue import VERSION, find_task
+from icl_tasks.harness.documents import Doc, check_enough, chosen_docs
 from icl_tasks.harness.experiments import Flags
 from icl_tasks.harness.instance import DualRun, IclInstance
 from icl_tasks.harness.setup import Setup, set_up
@@ -31,8 +32,6 @@ from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.outcome import Outcome
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.tokens import Request
-
-Doc = dict[str, Any]
 
 _CONFIG_KEYS = {"task", "class", "base_task", "task_alias", "num_fewshot", "metadata"}
 
@@ -106,21 +105,8 @@ class IclTask(Task):
         samples: list[int] | None = None,
     ) -> Iterator[tuple[int, Doc]]:
         """Gives copies of the selected documents, so that `doc_hash` leaves out their outcomes."""
-        copies = map(dict, self._selected(limit, samples))
+        copies = map(dict, chosen_docs(self.task_name, self.test_docs(), limit, samples))
         return itertools.islice(enumerate(copies), rank, None, world_size)
-
-    def _selected(self, limit: int | None, samples: list[int] | None) -> list[Doc]:
-        """The documents in the order of `samples`, from which the harness logs each `doc_id`."""
-        docs = self.test_docs()
-        if limit is not None and limit <= 0:
-            raise IclError(
-                f"--limit selects no example of {self.task_name}. Give a positive count, or a "
-                "fraction between 0 and 1."
-            )
-        if samples is None:
-            return docs[: int(limit) if limit else None]
-        _check_samples(samples, len(docs), self.task_name)
-        return [docs[i] for i in samples]
 
     def build_all_requests(
         self,
@@ -144,32 +130,18 @@ class IclTask(Task):
             chat_template=chat_template if apply_chat_template else None,
             multiturn=bool(fewshot_as_multiturn) or not apply_chat_template,
         )
-        selected = list(enumerate(self._selected(limit, samples)))
-        self._check_enough(len(selected), world_size)
+        selected = list(enumerate(chosen_docs(self.task_name, self.test_docs(), limit, samples)))
+        check_enough(self.task_name, len(selected), world_size, self.setup.settings)
         docs, self._samples = selected[rank::world_size], samples
         self._sent, self._content_free, self._judged = {}, {}, {}
         self._is_shard = world_size > 1
         self._run = _dual_run(self.setup, [doc["index"] for _, doc in selected])
-        with _without_collection():
+        with _without_full_collections():
             self._instances = [
                 request
                 for doc_id, doc in progress(None if rank else f"Building {self.task_name}", docs)
                 for request in self.construct_requests(doc, metadata=(self.task_name, doc_id, 1))
             ]
-
-    def _check_enough(self, count: int, world_size: int) -> None:
-        """Refuses too few examples. `count` is of all processes, so that they all fail alike."""
-        if count < world_size:
-            raise IclError(
-                f"{self.task_name} has fewer selected examples ({count}) than processes "
-                f"({world_size}), and each process needs one. Select at least {world_size} with "
-                "--limit or --samples, or start fewer processes."
-            )
-        if count == 1 and self.setup.settings.calibration == "batch":
-            raise IclError(
-                f"icl_calibration=batch subtracts the mean over examples, and {self.task_name} has "
-                "only one selected. Select more, or use icl_calibration=contextual."
-            )
 
     def construct_requests(self, doc: Doc, ctx: str = "", **kwargs: Any) -> list[IclInstance]:
         trials = self.setup.trials(self.setup.experiment.queries[doc["index"]])
@@ -264,15 +236,14 @@ class IclTask(Task):
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
-    """Pauses the garbage collector, which would walk a million new requests again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
+def _without_full_collections() -> Iterator[None]:
+    """Keeps the garbage collector from walking a million new requests again and again."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 2**30)
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.set_threshold(young, middle, old)
 
 
 def _sha256(requests: Sequence[Request]) -> str:
@@ -290,18 +261,3 @@ def _dual_run(setup: Setup, examples: Sequence[int]) -> DualRun | None:
     record = {"task_version": record.pop("version"), **record}  # a log has a version of its own
     descent = setup.settings.ft_method
     return DualRun(setup.task.dataset, experiment, rates, descent, tuple(sorted(examples)), record)
-
-
-def _check_samples(samples: Sequence[int], size: int, task_name: str) -> None:
-    if not samples:
-        raise IclError(
-            f"--samples is empty for {task_name}. List an example, or leave the task out."
-        )
-    seen: set[int] = set()
-    for index in samples:
-        if type(index) is not int or not 0 <= index < size or index in seen:
-            raise IclError(
-                f"--samples has {index!r} for {task_name}. "
-                f"List whole numbers from 0 to {size - 1}, each at most once."
-            )
-        seen.add(index)
