@@ -117,7 +117,7 @@ def test_multiple_choice_refuses_what_needs_classes(run, tmp_path):
     metadata = {"icl_data": put(tmp_path, "a.jsonl", json_lines(records))}
     (context, _), *_ = run("icl_manual_random_labels_custom", metadata)[1].pairs
     assert context.count("The question is: Q") == context.count("The answer is: ") + 1 == 17
-    with pytest.raises(IclError, match="permuted_labels needs the same options"):
+    with pytest.raises(IclError, match="permuted_labels is for classification"):
         run("icl_permuted_labels_custom", metadata)
     with pytest.raises(IclError, match="is multiple choice"):
         run(TASK, metadata | {"icl_calibration": "contextual"})

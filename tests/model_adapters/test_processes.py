@@ -85,7 +85,9 @@ def test_the_scores_are_those_of_one_process(reports, tiny):
     lm = SharedPrefixLM(tiny, device="cpu")
     alone = evaluate(lm, TASKS, {"pretrained": tiny, **SETTINGS}, limit=7)["results"]
     for task in TASKS:
-        assert reports[0]["results"][task] == pytest.approx(alone[task], abs=1e-5)
+        found = dict(reports[0]["results"][task])
+        assert {found.pop(key, "N/A") for key in ("ties,none", "ties_stderr,none")} == {"N/A"}
+        assert found == pytest.approx(alone[task], abs=1e-5)
 
 
 def test_the_activation_log_is_that_of_one_process(folder, tiny, tmp_path):

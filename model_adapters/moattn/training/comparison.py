@@ -51,8 +51,10 @@ def compare_accuracy(
             )
             for task, gain in gains.items()
         ]
-        mean = interval_of(mean_over_tasks((datasets[task], gain) for task, gain in gains.items()))
-        rows += [*tasks, _average(tasks, mean)] if len(tasks) > 1 else tasks
+        rows += tasks
+        if len(tasks) > 1:
+            mean = mean_over_tasks((datasets[task], gain) for task, gain in gains.items())
+            rows.append(_average(tasks, interval_of(mean)))
     return tuple(rows)
 
 

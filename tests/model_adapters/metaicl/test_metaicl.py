@@ -83,7 +83,7 @@ def scores(lm):
 
 
 def warnings(caplog):
-    return [r.getMessage() for r in caplog.records if r.name == metaicl.__name__]
+    return [r.getMessage() for r in caplog.records if r.name == "icl_tasks"]
 
 
 @pytest.mark.parametrize(("zipped", "prefix"), [(True, ""), (False, ""), (True, "module.")])
