@@ -83,7 +83,8 @@ def scores(lm):
 
 
 def warnings(caplog):
-    return [r.getMessage() for r in caplog.records if r.name == "icl_tasks"]
+    ours = (record.getMessage() for record in caplog.records if record.name == "icl_tasks")
+    return [message for message in ours if "checkpoint" in message]
 
 
 @pytest.mark.parametrize(("zipped", "prefix"), [(True, ""), (False, ""), (True, "module.")])
