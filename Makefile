@@ -28,7 +28,6 @@ bench: $(READY)
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/own_data.py
 	$(BIN)/python benchmarks/scaling.py
-	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/generation.py
 	$(BIN)/python benchmarks/half.py
@@ -36,6 +35,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/momentum.py
 	$(BIN)/python benchmarks/study.py
 	$(BIN)/python benchmarks/report.py
+	$(BIN)/python benchmarks/host.py
 
 gpu-check: $(READY)
 	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu_check.py $(if $(DEVICE),--device $(DEVICE))
