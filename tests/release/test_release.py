@@ -1,11 +1,13 @@
 """What the release 086cc8d stored still opens and is reused, and what it named still works.
 
-`write_v1.py` wrote the files in `v1/` with that release. They are never edited.
+`write_v1.py` wrote the files in `v1/` with that release. They are never edited. Weights and
+activations are not committed, so the tests that need them have the release write its files anew.
 """
 
 import csv
 import json
 import lzma
+import os
 import pkgutil
 import re
 import shlex
@@ -25,6 +27,7 @@ from lm_eval.tasks import TaskManager
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 import icl_tasks
+from helpers import ROOT
 from icl_tasks.cli.main import app, main
 
 V1 = Path(__file__).with_name("v1")
@@ -35,9 +38,24 @@ INTERVALS = {"low", "high", "interval"}  # a correction may move these
 HASHES_OF_ALL_REQUESTS = {"requests_sha256", "doc_hash"}  # the requests are compared themselves
 
 
+@pytest.fixture(scope="module")
+def v1(tmp_path_factory):
+    """All of the release's files, written by its own code from the git history."""
+    release, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("written") / "v1"
+    archive = subprocess.run(["git", "-C", ROOT, "archive", "086cc8d"], capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the commit 086cc8d: clone with the whole history")
+    subprocess.run(["tar", "-x", "-C", release], input=archive.stdout, check=True)
+    command = [sys.executable, V1.with_name("write_v1.py"), folder]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(release)}, cwd=release, check=True)
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def _in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(V1, tmp_path / "v1"))
+def _in_a_copy(request, tmp_path, monkeypatch):
+    """Works in a copy of `v1` for a test that asks for it, and else of the committed files."""
+    source = request.getfixturevalue("v1") if "v1" in request.fixturenames else V1
+    monkeypatch.chdir(shutil.copytree(source, tmp_path / "v1"))
 
 
 @pytest.fixture
@@ -102,46 +120,46 @@ def as_number(value):
 
 @pytest.mark.usefixtures("_no_model_loads")
 @pytest.mark.parametrize("study", STUDIES)
-def test_run_reuses_every_result_and_log(shell, study):
+def test_run_reuses_every_result_and_log(v1, shell, study):
     assert "To run: 0." in shell(COMMANDS[study])
-    assert files("runs") == files(V1 / "runs")
+    assert files("runs") == files(v1 / "runs")
 
 
-def test_fresh_results_have_the_same_names_and_content(shell):
+def test_fresh_results_have_the_same_names_and_content(v1, shell):
     shutil.rmtree("runs")
     for study in STUDIES:
         shell(COMMANDS[study])
-    assert files("runs").keys() == files(V1 / "runs").keys()
+    assert files("runs").keys() == files(v1 / "runs").keys()
     for path in Path("runs").rglob("*.json"):
-        assert_kept(read(V1 / path), read(path), {"version", "finished", "effort"}, str(path))
+        assert_kept(read(v1 / path), read(path), {"version", "finished", "effort"}, str(path))
 
 
 @pytest.mark.usefixtures("_no_model_loads")
-def test_a_training_folder_is_reused(shell):
+def test_a_training_folder_is_reused(v1, shell):
     shell(COMMANDS["train"])
     summary = Path("momentum.json")
-    assert files("twins") | {summary: b""} == files(V1 / "twins") | {summary: b""}
-    assert_kept(read(V1 / "twins" / summary), read("twins" / summary), INTERVALS)
+    assert files("twins") | {summary: b""} == files(v1 / "twins") | {summary: b""}
+    assert_kept(read(v1 / "twins" / summary), read("twins" / summary), INTERVALS)
 
 
-def test_a_fresh_lm_eval_run_logs_the_same(shell):
+def test_a_fresh_lm_eval_run_logs_the_same(v1, shell):
     shutil.rmtree("lm_eval")
     shutil.rmtree("cache")
     shell(COMMANDS["lm_eval"])
-    old, new = (read(only(root / "lm_eval", "*/results_*")) for root in (V1, Path()))
+    old, new = (read(only(root / "lm_eval", "*/results_*")) for root in (v1, Path()))
     for key in ("results", "versions", "n-shot", "n-samples", "higher_is_better"):
         assert_kept(old[key], new[key], where=key)
     for task, config in old["configs"].items():
         assert_kept(config["metadata"], new["configs"][task]["metadata"], where=task)
         before, after = (
             list(map(json.loads, only(root, f"*/samples_{task}_2*").read_text().splitlines()))
-            for root in (V1 / "lm_eval", "lm_eval")
+            for root in (v1 / "lm_eval", "lm_eval")
         )
         assert [sample.keys() for sample in after] == [sample.keys() for sample in before]
         assert_kept(before, after, HASHES_OF_ALL_REQUESTS, task)
 
 
-def test_the_cache_is_accepted_and_answers_for_an_exported_task(monkeypatch):
+def test_the_cache_is_accepted_and_answers_for_an_exported_task(v1, monkeypatch):
     task = "icl_random_labels_sample"
     lm = get_model("hf-icl")(pretrained="model", device="cpu")
     monkeypatch.setattr(lm, "loglikelihood", lambda *_: pytest.fail("The cache lacks a request."))
@@ -156,7 +174,7 @@ def test_the_cache_is_accepted_and_answers_for_an_exported_task(monkeypatch):
     assert_kept(released, found["results"]["mine"], {"name", "alias"})
 
 
-def test_the_report_keeps_its_columns_keys_and_means(shell):
+def test_the_report_keeps_its_columns_keys_and_means(v1, shell):
     shell("icl-eval report runs twins --output_path new")
     old, new = (
         list(csv.DictReader(Path(folder, "scores.csv").read_text().splitlines()))
@@ -177,7 +195,7 @@ def test_a_folder_of_lm_eval_is_reported_whole(shell):
     )
 
 
-def test_activation_logs_give_the_same_dual_json(shell):
+def test_activation_logs_give_the_same_dual_json(v1, shell):
     shell(f"icl-eval dual {only('runs', '*/activations-*')} --output_path new")
     assert_kept(read("dual/dual.json"), read("new/dual.json"), INTERVALS)
 
@@ -193,7 +211,7 @@ def test_thresholds_are_read(shell):
     assert "icl_no_demos_sample" in shell("icl-eval check runs --thresholds thresholds.yaml")
 
 
-def test_a_momentum_checkpoint_gives_the_same_logits():
+def test_a_momentum_checkpoint_gives_the_same_logits(v1):
     import_module("model_adapters.moattn")
     model = AutoModelForCausalLM.from_pretrained("momentum")
     logits = model(torch.arange(12)[None]).logits[0, -1, :8]
@@ -244,7 +262,7 @@ def test_back_ends_keep_their_classes(name, entry_point):
     assert get_model(name) is pkgutil.resolve_name(entry_point)
 
 
-def test_a_variant_is_a_row_of_a_summary_and_a_function():
+def test_a_variant_is_a_row_of_a_summary_and_a_function(v1):
     """In a process of its own, since the row would stay in this one's catalogue."""
     script = """
 from icl_tasks.protocol.variants import VARIANTS, Variant
@@ -261,7 +279,7 @@ print(json.dumps([samples[task][0]["arguments"][0][0] for task in tasks]))
     assert backwards == [second, first, query]
 
 
-def test_evaluate_gives_the_scores_that_lm_eval_stored():
+def test_evaluate_gives_the_scores_that_lm_eval_stored(v1):
     task = "icl_abstract_labels_sample"
     found = icl_tasks.evaluate("model", task, num_fewshot=2, limit=2, icl_seeds=[1, 2])
     released = read(only("lm_eval", "*/results_*"))["results"][task]

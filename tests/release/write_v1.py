@@ -1,11 +1,11 @@
-"""Writes `v1/`: one small example of each format that the release 086cc8d stores.
+"""Writes one small example of each format that the release 086cc8d stores, into a new folder.
 
 Only that commit may run it, so unpack it first:
 
     mkdir RELEASE && git archive 086cc8d | tar -x -C RELEASE
-    PYTHONPATH=RELEASE python tests/release/write_v1.py
+    PYTHONPATH=RELEASE python tests/release/write_v1.py FOLDER
 
-Every path in the examples is relative to `v1/`, and `commands.json` has the commands that ran.
+Every path in the examples is relative to FOLDER, and `commands.json` has the commands that ran.
 """
 
 import json
@@ -15,7 +15,6 @@ import random
 import shlex
 import shutil
 import sys
-import tempfile
 from contextlib import chdir
 from pathlib import Path
 
@@ -177,8 +176,6 @@ def write_all():
 
 if __name__ == "__main__":
     os.environ.pop("ICL_DATA_DIR", None)
-    target = Path(__file__).resolve().with_name("v1")
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+    Path(sys.argv[1]).mkdir()
+    with chdir(sys.argv[1]):
         write_all()
-        shutil.rmtree(target, ignore_errors=True)
-        shutil.copytree(scratch, target)
