@@ -30,6 +30,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/generation.py
+	$(BIN)/python benchmarks/curve.py
+	$(BIN)/python benchmarks/mechanisms.py
 	$(BIN)/python benchmarks/half.py
 	$(BIN)/python benchmarks/dual.py
 	$(BIN)/python benchmarks/momentum.py

@@ -20,6 +20,7 @@ from lm_eval.models.huggingface import HFLM
 from safetensors.torch import load
 from torch import Tensor
 
+from icl_tasks.analysis.eta import Eta
 from model_adapters.architectures import find_parts
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn import with_momentum
@@ -52,7 +53,7 @@ class Check:
     settings: dict[str, Any] = field(default_factory=dict)
     path: str = "tree"
     pack_size: int | None = None
-    eta: float | None = None
+    eta: Eta | None = None
 
 
 class Twins:
@@ -66,6 +67,9 @@ class Twins:
         model.get_output_embeddings().weight.data[:3] = 0  # so only words are generated
         self.path = check.path
         self.reference = with_momentum(model, check.eta) if check.eta else model
+        for name, weight in self.reference.named_parameters():
+            if name.endswith(("decay_logits", "gains")):  # a large term, with long memories
+                weight.data = (8 * weight.data).bfloat16().float()
         self.model = copy.deepcopy(self.reference).to(device)
         for weight in self.model.parameters():  # rotary frequencies stay as loading leaves them
             weight.data = weight.data.to(dtype)
@@ -162,6 +166,7 @@ CHECKS = {
     "plain": Check(_scoring, "gpt2", {"add_cross_attention": True}, path="plain"),
     "momentum, GPT-2": Check(_scoring, "gpt2", eta=0.5),
     "momentum, grouped queries": Check(_scoring, "llama", _LLAMA, pack_size=33, eta=0.5),
+    "learned momentum": Check(_scoring, "llama", _LLAMA, pack_size=33, eta="learned"),
     "generation, GPT-2": Check(_generation, "gpt2"),
     "generation, grouped queries": Check(_generation, "llama", _LLAMA, pack_size=33),
     "generation, momentum": Check(_generation, "llama", _LLAMA, eta=0.5),

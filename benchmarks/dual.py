@@ -24,8 +24,9 @@ MEMORY_TARGET = 3e9
 LOG_TARGET = 300e3
 
 
-def scoring_seconds(lm: SharedPrefixLM, name: str, limit: int | None) -> float:
-    loaded: Any = TaskManager(include_defaults=False, metadata={"pretrained": "gpt2"}).load(name)
+def scoring_seconds(lm: SharedPrefixLM, name: str, limit: int | None, **settings: Any) -> float:
+    metadata = {"pretrained": "gpt2", **settings}
+    loaded: Any = TaskManager(include_defaults=False, metadata=metadata).load(name)
     for task in loaded["tasks"].values():
         task.test_docs()  # loads the data
     start = time.perf_counter()

@@ -5,9 +5,7 @@ answers every query. `hf` answers the first few at each batch size, and its best
 """
 
 import argparse
-import json
 import logging
-import os
 import sys
 import time
 from pathlib import Path
@@ -18,6 +16,9 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from memory import peak_bytes
 
+from icl_tasks.data.dataset import load_dataset
+from icl_tasks.data.spec import dataset_specs
+from icl_tasks.protocol.settings import parse_settings
 from model_adapters.hf_icl import SharedPrefixLM
 
 TARGET = 8
@@ -26,13 +27,12 @@ HF_BATCH_SIZES = (1, 4, 16, 64)
 SETTINGS = {"until": ["\n"], "max_gen_toks": 16}
 
 
-def antonyms(data_dir: Path) -> list[Instance]:
-    """A request for each word in a fifth of the file, after demonstrations from the rest."""
-    rows = json.loads((data_dir / "ericwtodd/function_vectors/antonym.json").read_bytes())
-    order = np.random.RandomState(100).permutation(len(rows))
-    pairs = [(rows[index]["input"].strip(), rows[index]["output"].strip()) for index in order]
-    shown = "".join(f"Q: {word}\nA: {answer}\n\n\n" for word, answer in pairs[:K])
-    words = dict.fromkeys(word for word, _ in pairs[-(len(pairs) // 5) :])
+def antonyms(data_dir: Path | None) -> list[Instance]:
+    """A request for each distinct word of the evaluation set, after one draw of demonstrations."""
+    dataset = load_dataset(dataset_specs()["antonym"], data_dir)
+    demos = [dataset.pool[i] for i in np.random.RandomState(100).permutation(len(dataset.pool))[:K]]
+    shown = "".join(f"Q: {demo.input}\nA: {demo.answer}\n\n\n" for demo in demos)
+    words = dict.fromkeys(example.input for example in dataset.evaluation)
     return [Instance("generate_until", {}, (f"{shown}Q: {w}\nA:", SETTINGS), 0) for w in words]
 
 
@@ -48,11 +48,9 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--hf_requests", type=int, default=64)
     arguments = parser.parse_args()
-    if not (data_dir := os.environ.get("ICL_DATA_DIR")):
-        sys.exit("Set ICL_DATA_DIR to a folder with ericwtodd/function_vectors/antonym.json.")
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
 
-    requests = antonyms(Path(data_dir))
+    requests = antonyms(parse_settings({}).data_dir)
     lm = SharedPrefixLM("gpt2", device=arguments.device, dtype="float32")
     stock = {n: HFLM(lm.model, tokenizer=lm.tokenizer, batch_size=n) for n in HF_BATCH_SIZES}
     for each in (lm, stock[1]):  # warms the model up

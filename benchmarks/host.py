@@ -8,19 +8,14 @@ import argparse
 import gc
 import logging
 import multiprocessing
-import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple, TypeVar
 
-import datasets
 import torch
-import yaml
 from lm_eval.evaluator import evaluate
 from lm_eval.tasks import TaskManager
 from memory import peak_bytes
@@ -30,7 +25,7 @@ from model_adapters.hf_icl import SharedPrefixLM
 
 WINDOW = 2**14
 SST2 = "icl_random_labels_sst2"
-BANKING = "icl_random_labels_custom"
+BANKING = "icl_random_labels_banking77"
 
 T = TypeVar("T")
 
@@ -65,36 +60,21 @@ def cost_of_clock(calls: int = 20_000) -> float:
     return float(time.perf_counter() - start - clock.seconds) / calls
 
 
-def banking77(folder: Path) -> Path:
-    """Writes a dataset YAML file for the offline copy of BANKING77."""
-    hub = "legacy-datasets/banking77"
-    rows = datasets.load_dataset(str(Path(os.environ["ICL_DATA_DIR"], hub)), split="test")
-    names = [name.replace("_", " ") for name in rows.features["label"].names]
-    spec = {
-        "source": {"hub": hub},
-        "splits": {"pool": "train", "evaluation": "test"},
-        "label": {"column": "label", "values": list(range(len(names)))},
-        "minimal": {"input": "query: {{ text }}", "options": names},
-    }
-    (folder / "banking77.yaml").write_text(yaml.safe_dump(spec))
-    return folder / "banking77.yaml"
-
-
-def loaded(name: str, k: int, data: Path) -> Any:
+def loaded(name: str, k: int) -> Any:
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
-    metadata: dict[str, Any] = {"tokenizer": "gpt2", "max_length": WINDOW, "icl_data": str(data)}
+    metadata: dict[str, Any] = {"tokenizer": "gpt2", "max_length": WINDOW}
     tasks: Any = TaskManager(include_defaults=False, metadata=metadata).load(name)
     tasks["tasks"][name].set_config("num_fewshot", k)
     tasks["tasks"][name].test_docs()  # loads the data
     return tasks
 
 
-def host_time(name: str, k: int, limit: int | None, data: Path) -> Host:
+def host_time(name: str, k: int, limit: int | None) -> Host:
     torch.set_num_threads(1)
     config = GPT2Config(n_layer=1, n_embd=16, n_head=1, n_positions=WINDOW)
     lm = SharedPrefixLM(AutoModelForCausalLM.from_config(config), tokenizer="gpt2", device="cpu")
-    evaluate(lm, loaded("icl_gold_labels_sample", 2, data), limit=8)  # other texts, to warm up
-    tasks = loaded(name, k, data)
+    evaluate(lm, loaded("icl_gold_labels_sample", 2), limit=8)  # other texts, to warm up
+    tasks = loaded(name, k)
     gc.collect()  # what loading left
     start = time.perf_counter()
     with TorchClock() as clock:
@@ -110,10 +90,10 @@ def host_time(name: str, k: int, limit: int | None, data: Path) -> Host:
     return Host(host / len(pairs), (time.perf_counter() - start) / len(texts))
 
 
-def building_memory(data: Path) -> tuple[int, int]:
+def building_memory() -> tuple[int, int]:
     """The requests of all of BANKING77, channel, at k = 500, and the process's peak."""
     name = f"{BANKING}_channel"
-    task = loaded(name, 500, data)["tasks"][name]
+    task = loaded(name, 500)["tasks"][name]
     task.build_all_requests()
     return len(task.instances), peak_bytes()
 
@@ -135,22 +115,20 @@ def main() -> None:
         missed.extend([measure] if value > target else [])
 
     def timed(name: str, k: int, limit: int | None) -> Host:
-        runs = [apart(host_time, name, k, limit, data) for _ in range(options.repeats)]
+        runs = [apart(host_time, name, k, limit) for _ in range(options.repeats)]
         return Host(*map(median, zip(*runs, strict=True)))
 
     def ratio(measure: str, first: float, second: float, target: float) -> None:
         row(measure, first / second, target, f"{1e6 * first:.0f} over {1e6 * second:.0f} µs")
 
     print("| Measure | Result | Target | From |")
-    with tempfile.TemporaryDirectory() as scratch:
-        data = banking77(Path(scratch))
-        few, many = (timed(SST2, k, None) for k in (16, 200))
-        ratio("SST-2: host over tokenising once", few.working, few.tokenising, 0.3)
-        ratio("SST-2: k = 200 over k = 16", many.working, few.working, 1.5)
-        few, many = (timed(BANKING, k, options.banking_examples) for k in (16, 128))
-        ratio("BANKING77: k = 128 over k = 16", many.working, few.working, 1.5)
-        requests, peak = apart(building_memory, data)
-        row("BANKING77, channel, k = 500: GB to build", peak / 1e9, 3, f"{requests:,} requests")
+    few, many = (timed(SST2, k, None) for k in (16, 200))
+    ratio("SST-2: host over tokenising once", few.working, few.tokenising, 0.3)
+    ratio("SST-2: k = 200 over k = 16", many.working, few.working, 1.5)
+    few, many = (timed(BANKING, k, options.banking_examples) for k in (16, 128))
+    ratio("BANKING77: k = 128 over k = 16", many.working, few.working, 1.5)
+    requests, peak = apart(building_memory)
+    row("BANKING77, channel, k = 500: GB to build", peak / 1e9, 3, f"{requests:,} requests")
     sys.exit(f"Above the target: {missed}" if missed else None)
 
 

@@ -5,6 +5,8 @@ import logging
 from collections.abc import Iterable
 from functools import cache
 
+_OTHER_WORDS = {"flipped": "permuted"}  # what the literature also calls our names
+
 
 class IclError(ValueError):
     """A fault that the user can put right. The message names the cause and the fix."""
@@ -12,6 +14,8 @@ class IclError(ValueError):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `name`."""
+    for word, ours in _OTHER_WORDS.items():
+        name = name.replace(word, ours)
     (nearest,) = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
     return f"Did you mean {nearest}?"
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from transformers import GenerationMixin
 from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
 
 from icl_tasks.errors import IclError
 from model_adapters.attributes import replaced
@@ -84,10 +85,10 @@ def _interleaved(index: Tensor, attention: Any) -> Tensor:
 
 @dataclass(frozen=True)
 class Anatomy:
-    """Where an architecture keeps the parts that are recorded or finetuned.
+    """Where an architecture keeps the parts that interventions act on.
 
-    `attention` names a child of a block, `projections` children of that, and `before_head` modules
-    of the whole model.
+    `attention` names a child of a block, `projections` and `output` children of that, and
+    `before_head` modules of the whole model.
     """
 
     attention: str = "self_attn"
@@ -95,19 +96,24 @@ class Anatomy:
     keys_and_values: Outputs = _all
     before_head: tuple[str, ...] = ("model.norm",)
     """What comes between the last block and the output layer. A model may lack some."""
+    output: str = "o_proj"
+    """The projection that takes the heads' outputs, side by side."""
 
 
 _LIKE_LLAMA = ("llama", "gemma", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
 
 ANATOMIES = dict.fromkeys(_LIKE_LLAMA, Anatomy()) | {
-    "gpt2": Anatomy("attn", ("c_attn",), _after_queries, ("transformer.ln_f",)),
+    "gpt2": Anatomy("attn", ("c_attn",), _after_queries, ("transformer.ln_f",), "c_proj"),
     "gpt_neox": Anatomy(
-        "attention", ("query_key_value",), _interleaved, ("gpt_neox.final_layer_norm",)
+        "attention", ("query_key_value",), _interleaved, ("gpt_neox.final_layer_norm",), "dense"
     ),
-    "gptj": Anatomy("attn", before_head=("transformer.ln_f",)),
-    "opt": Anatomy(before_head=("model.decoder.final_layer_norm", "model.decoder.project_out")),
+    "gptj": Anatomy("attn", before_head=("transformer.ln_f",), output="out_proj"),
+    "opt": Anatomy(
+        before_head=("model.decoder.final_layer_norm", "model.decoder.project_out"),
+        output="out_proj",
+    ),
     "phi3": Anatomy(projections=("qkv_proj",), keys_and_values=_after_queries),
-    "xglm": Anatomy(before_head=("model.layer_norm",)),
+    "xglm": Anatomy(before_head=("model.layer_norm",), output="out_proj"),
 }
 
 
@@ -205,8 +211,11 @@ def last_feed_forward(model: Any) -> list[nn.Module]:
     """Modules of the last block that take each token alone, after its attention."""
     if not listed_type(model) or getattr(model.config, "output_router_logits", False):
         return []
-    last = _blocks(model)[-1]
-    return [part for name, part in last.named_children() if name in ("mlp", "fc1", "fc2")]
+    return _feed_forward(_blocks(model)[-1])
+
+
+def _feed_forward(block: nn.Module) -> list[nn.Module]:
+    return [part for name, part in block.named_children() if name in ("mlp", "fc1", "fc2")]
 
 
 def slow_gelus(model: Any) -> list[nn.Module]:
@@ -231,6 +240,11 @@ class ModelParts:
     """Those that make keys or values, and for each of their outputs whether it is one."""
     read_out: nn.Sequential
     """From a block's output to logits."""
+    heads: int
+    """The number of query heads in a layer."""
+    output_projections: list[nn.Module]
+    tokenwise: list[list[nn.Module]]
+    """Each block's projections and feed-forward modules, which take each token alone."""
 
 
 def find_parts(model: Any) -> ModelParts:
@@ -238,9 +252,10 @@ def find_parts(model: Any) -> ModelParts:
     anatomy = ANATOMIES.get(listed_type(model) or "")
     if anatomy is None:
         raise IclError(
-            f"Finetuning and activation logs do not know the architecture "
-            f"{model.config.model_type!r} ({type(model).__name__}). They know the stock classes "
-            f"of {', '.join(sorted(ANATOMIES))}. Merge a PEFT adapter into its model first."
+            "Finetuning, activation logs, induction scores, ablation and task vectors do not know "
+            f"the architecture {model.config.model_type!r} ({type(model).__name__}). They know the "
+            f"stock classes of {', '.join(sorted(ANATOMIES))}. Merge a PEFT adapter into its model "
+            "first."
         )
     blocks = _blocks(model)
     attentions = [block.get_submodule(anatomy.attention) for block in blocks]
@@ -252,7 +267,17 @@ def find_parts(model: Any) -> ModelParts:
     modules = dict(model.named_modules())
     last = [modules[name] for name in anatomy.before_head if name in modules]
     return ModelParts(
-        blocks, attentions, projections, nn.Sequential(*last, model.get_output_embeddings())
+        blocks,
+        attentions,
+        projections,
+        read_out=nn.Sequential(*last, model.get_output_embeddings()),
+        heads=model.config.num_attention_heads,
+        output_projections=[attention.get_submodule(anatomy.output) for attention in attentions],
+        tokenwise=[
+            [part for part in attention.children() if isinstance(part, nn.Linear | Conv1D)]
+            + _feed_forward(block)
+            for block, attention in zip(blocks, attentions, strict=True)
+        ],
     )
 
 

@@ -21,6 +21,11 @@ _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures")
 
 def claim_cache(database: Any, lm: Any) -> None:
     """Marks an empty cache as belonging to `lm`, an `EngineLM`, and refuses one that does not."""
+    if lm.ablation and lm.ablation.by == "mean":
+        raise IclError(
+            "With ablation=mean a score depends on the task's pool, and --use_cache would give it "
+            "to any task with the same text. Leave out --use_cache; icl-eval run resumes without."
+        )
     ours = {"name": str(lm.model.name_or_path), "sha256": fingerprint(lm)}
     if not database:
         database[_KEY] = ours
@@ -81,6 +86,8 @@ def fingerprint(lm: Any) -> str:
     digest = hashlib.sha256(described.encode())
     if lm.in_half_precision:  # a release that rounded the logits too gave other scores
         digest.update(b"float32 logits")
+    if lm.ablation:
+        digest.update(json.dumps(lm.ablation.describe()).encode())
     for name, weight in lm.model.named_parameters():
         digest.update(f"{name} {weight.dtype} {weight.shape}".encode())
         if weight.is_meta:  # offloaded, so only its origin can stand for it

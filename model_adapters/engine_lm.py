@@ -25,6 +25,7 @@ from model_adapters.engine.routing import (
 from model_adapters.engine.sequences import Likelihood, TokenSequence
 from model_adapters.engine.sizing import PassSize, SizeArguments, choose_size, shrinking
 from model_adapters.engine.tree_scorer import Intervention, score_tree
+from model_adapters.interventions.ablation import Ablation
 from model_adapters.workload import Workload
 
 _log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class EngineLM(HFLM):
     """The harness's `hf` model, with a `score` that runs on the engine. `hf-icl` is built on it."""
 
     tokenizer: Any
+    ablation: Ablation | None = None
 
     def __init__(self, *args: Any, pack_size: int | None = None, **kwargs: Any) -> None:
         if pack_size is not None and (type(pack_size) is not int or pack_size < 1):

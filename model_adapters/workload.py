@@ -7,7 +7,7 @@ from typing import Any
 
 from lm_eval.api.instance import Instance
 
-from icl_tasks.harness.instance import IclInstance
+from icl_tasks.harness.instance import IclInstance, PatchedInstance
 from model_adapters.encoding import RequestEncoder
 from model_adapters.engine.sequences import Likelihood, Patch, TokenSequence
 
@@ -50,7 +50,9 @@ class Workload:
         if len(tokens) > self._window + 1:
             tokens = tokens[-(self._window + 1) :]  # hf's own cut
         patch = self._patches[self.copies[key][0]] if self._patches else None
-        return TokenSequence(key, tokens, count, patch)
+        instance = self.request(key)
+        answer = instance.request.answer_tokens if isinstance(instance, PatchedInstance) else None
+        return TokenSequence(key, tokens, count, patch, answer)
 
     def most_characters(self) -> int:
         """The key of the request with the longest text."""

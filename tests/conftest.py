@@ -44,19 +44,20 @@ def reference_dir(data_dir):
     return _folder(REFERENCE_DIR, "ICL_REFERENCE_DIR", "reference values")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def tokenizer():
+    """A new one for each test, since the harness adds a pad token to the tokenizer it is given."""
     from helpers.support import train_tokenizer
 
     return train_tokenizer()
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory, tokenizer):
+def tiny(tmp_path_factory):
     """The folder of a tiny GPT-2 with a window of 1,024 tokens."""
-    from helpers.support import save, tiny_model
+    from helpers.support import save, tiny_model, train_tokenizer
 
-    return save(tmp_path_factory.mktemp("tiny"), tiny_model(), tokenizer)
+    return save(tmp_path_factory.mktemp("tiny"), tiny_model(), train_tokenizer())
 
 
 @pytest.fixture

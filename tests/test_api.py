@@ -58,7 +58,9 @@ def test_a_vllm_object_keeps_one_token_for_generation(tiny):
 
 
 def test_patterns_and_undefined_statistics(tiny):
-    scores = icl_tasks.evaluate(tiny, ["icl_no_demos_sample*"], limit=1).scores
+    scores = icl_tasks.evaluate(
+        tiny, ["icl_no_demos_sampl?", "icl_no_demos_sample_ch*"], limit=1
+    ).scores
     assert list(scores) == ["icl_no_demos_sample", "icl_no_demos_sample_channel"]
     assert scores["icl_no_demos_sample"].keys() == {
         "acc",

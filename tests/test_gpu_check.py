@@ -9,6 +9,7 @@ import torch
 from helpers import ROOT
 from model_adapters.dual import scoring
 from model_adapters.engine import attention, prefix_scorer
+from model_adapters.moattn import learned
 from model_adapters.moattn.tree import TreeSum
 from model_adapters.workload import Workload
 
@@ -60,6 +61,7 @@ FAULTS = {
     "prefix": (prefix_scorer, "_prefill", reversed_prefix),
     "plain": (Workload, "plainly", swapped_answers),
     "momentum": (TreeSum, "__call__", no_momentum),
+    "learned momentum": (learned, "_tree_sum", no_momentum),
     "generation": (attention, "_sdpa", swapped_keys),
     "activation log": (attention, "_sdpa", swapped_keys),
     "finetuning": (scoring, "finetuned", no_update_in_half_precision),

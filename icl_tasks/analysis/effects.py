@@ -1,10 +1,11 @@
 """What each part of a demonstration is worth, as paired differences between variants.
 
 The contrasts follow Min et al.'s ablations. Sensitivity and GLER are Yoo et al.'s
-(arXiv:2205.12685); task recognition and task learning are Pan et al.'s (arXiv:2305.09731).
+(arXiv:2205.12685); task recognition and task learning are Pan et al.'s (arXiv:2305.09731), and
+flipped labels are Wei et al.'s (arXiv:2303.03846).
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -103,6 +104,18 @@ CONTRASTS: Mapping[str, Contrast] = {
         "random_labels",
         "abstract_labels",
     ),
+    "flipped_labels": Contrast(
+        "Flipped labels",
+        "What it costs when the labels go against the meaning of their words",
+        "gold_labels",
+        "permuted_labels",
+    ),
+    "prior_override": Contrast(
+        "Following flipped labels",
+        "Above zero, the model follows flipped labels; below, it keeps to what the words mean",
+        "permuted_labels",
+        CHANCE,
+    ),
 }
 
 
@@ -111,6 +124,22 @@ def effect(weights: VariantWeights, datasets: Mapping[str, Mapping[str, ScoreTab
     sums = {name: _weighted(weights, scores) for name, scores in datasets.items()}
     by_dataset = {name: interval_of(found) for name, found in sums.items()}
     return Effect(interval_of(combined(list(sums.values()))), by_dataset, _departures(sums))
+
+
+def effect_difference(
+    weights: VariantWeights, datasets: Mapping[str, Sequence[Mapping[str, ScoreTable]]]
+) -> Effect:
+    """Takes one model's effect minus another's. Each dataset has the scores of the two, in order.
+
+    All their tables are paired by seed and example. Chance is the same for both, and drops out.
+    """
+    signs = list(enumerate((1, -1)))
+    both = {f"{i} {v}": sign * w for i, sign in signs for v, w in weights.items() if v != CHANCE}
+    scores = {
+        name: {f"{i} {v}": score for i, own in enumerate(pair) for v, score in own.items()}
+        for name, pair in datasets.items()
+    }
+    return effect(both, scores)
 
 
 def slope_weights(variants: list[str], k: int) -> VariantWeights | None:

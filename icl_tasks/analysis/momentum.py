@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from icl_tasks.analysis.eta import Eta
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import write_atomically
 
@@ -19,7 +20,7 @@ class TwinComparison(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     measure: str
-    eta: float
+    eta: Eta
     plain: tuple[float, ...] = Field(min_length=1)
     momentum: tuple[float, ...]
     interval: tuple[float, float] | None = None

@@ -11,21 +11,24 @@ _HOVERING_SHARE = 0.85
 _BEYOND_DOUBT = 0.9999  # hundreds of hovering tasks then raise an alarm in 1% of reruns
 
 
-def answers_one_class(tables: PredictionTables) -> bool:
+def answers_one_class(tables: PredictionTables, classes: int | None = None) -> bool:
     """Says whether nearly all of a seed's predictions are one class, while the answers are not."""
-    predicted, actual = (float(in_top_class(t).mean()) for t in (tables.predicted, tables.answers))
+    both = tables.predicted, tables.answers
+    predicted, actual = (float(in_top_class(table, classes).mean()) for table in both)
     return actual < ONE_CLASS_SHARE <= predicted or actual < predicted == 1
 
 
-def became_one_class(new: PredictionTables, old: PredictionTables) -> bool:
+def became_one_class(
+    new: PredictionTables, old: PredictionTables, classes: int | None = None
+) -> bool:
     """Says whether `new` answers one class and `old`, on the same seeds and examples, did not.
 
     A model that hovers about the threshold crosses it by chance, so its rise must be beyond noise.
     """
-    if not answers_one_class(new) or answers_one_class(old):
+    if not answers_one_class(new, classes) or answers_one_class(old, classes):
         return False
-    before = in_top_class(old.predicted)
-    rise = (in_top_class(new.predicted) - before).mean(axis=0, keepdims=True)
+    before = in_top_class(old.predicted, classes)
+    rise = (in_top_class(new.predicted, classes) - before).mean(axis=0, keepdims=True)
     return bool(before.mean() < _HOVERING_SHARE) or interval(rise, _BEYOND_DOUBT).excludes_zero
 
 
@@ -38,8 +41,10 @@ def f1_beyond_one_class(accuracy: float, macro_f1: float, classes: int) -> float
     return classes * macro_f1 - 2 * accuracy / (1 + accuracy)
 
 
-def in_top_class(table: Labels) -> Values:
-    """Marks with 1 the cells that hold their seed's most frequent class."""
-    counted = (np.unique(row, return_counts=True) for row in table)
-    tops = np.array([classes[counts.argmax()] for classes, counts in counted])
+def in_top_class(table: Labels, classes: int | None = None) -> Values:
+    """Marks with 1 the cells that hold their seed's most frequent class.
+
+    A reply that is no option has the place after the last of the `classes`, and is not one.
+    """
+    tops = np.array([np.bincount(row)[:classes].argmax() for row in table])
     return np.asarray(table == tops[:, None], dtype=np.float64)

@@ -40,7 +40,7 @@ def check(
     ] = None,
     metric: Annotated[
         Literal["acc", "macro_f1"],
-        typer.Option(help="For classification. Multiple choice always has acc."),
+        typer.Option(help="For classification. Other tasks always have acc."),
     ] = "macro_f1",
     name: Annotated[str | None, typer.Option(help="Check only this model.")] = None,
     baseline_name: Annotated[
@@ -65,8 +65,9 @@ def check(
     checks: list[gate.Check] = []
     if baseline:
         earlier = _read([baseline])
-        if baseline_name is None and any(result.model == name for result in earlier):
-            baseline_name = name
+        shared = gate.given_name(results[0])
+        if name and baseline_name is None and shared in map(gate.given_name, earlier):
+            baseline_name = shared
         earlier = gate.of_model(earlier, baseline_name, "--baseline_name")
         checks += gate.against_baseline(results, earlier, metric)
     if thresholds:

@@ -36,10 +36,10 @@ def dual(
     else:
         print_parts(dual_tables(results))
     if output_path or not as_json:
-        from icl_tasks.report.dual_figure import by_layer_figure
+        from icl_tasks.report.dual_figure import BY_LAYER, by_layer_figure
         from icl_tasks.report.figures import figure_files
 
-        files = figure_files("by_layer", lambda: by_layer_figure(results))
+        files = figure_files(BY_LAYER, lambda: by_layer_figure(results))
         files["dual.json"] = json.dumps(dual_json(results), indent=1).encode()
         paths = {(output_path or folder) / name: content for name, content in files.items()}
         for path, content in paths.items():

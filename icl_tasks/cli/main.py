@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from icl_tasks.cli import check, dual, report, run, train
+from icl_tasks.cli import check, dual, heads, report, run, train
 from icl_tasks.cli.console import protect_output
 from icl_tasks.errors import IclError
 
@@ -85,7 +85,7 @@ def export(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     print(f"Wrote {export_yamls(folder)} files. Use them with: lm_eval --include_path {folder} ...")
 
 
-for command in (run, report, check, dual, train):
+for command in (run, report, check, dual, heads, train):
     command.add_to(app)
 
 

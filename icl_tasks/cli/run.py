@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 import typer
 
 from icl_tasks.cli.console import resumable
-from icl_tasks.errors import IclError
 
 Words = list[str] | None
 
@@ -23,15 +22,27 @@ def run(
         typer.Argument(
             help="YAML files of your own, or: quick, min2022_main, min2022_correct_share, "
             "min2022_k, min2022_templates, min2022_inputs, min2022_label_space, min2022_format, "
-            "dai2023."
+            "dai2023, metaicl2022, free_answers, generation, selection, order, sensitivity, "
+            "curves, many_shot, recognition_learning, mechanisms."
         ),
     ] = None,
     model: Annotated[str, typer.Option(help="Any back end of lm_eval.")] = "hf-icl",
-    model_args: Annotated[Words, typer.Option("--model_args", help="As for lm_eval.")] = None,
+    model_args: Annotated[
+        Words,
+        typer.Option("--model_args", help="As for lm_eval. pretrained=out/step* runs each match."),
+    ] = None,
     name: Annotated[str | None, typer.Option(help="The model's name in reports.")] = None,
-    datasets: Annotated[Words, typer.Option(help="Datasets or suites, with commas.")] = None,
+    revisions: Annotated[
+        Words, typer.Option(help="Revisions of a model on the Hub, with commas. Each is run.")
+    ] = None,
+    step: Annotated[int | None, typer.Option(help="The training step of this checkpoint.")] = None,
+    datasets: Annotated[
+        Words, typer.Option(help="Datasets, suites or your own files, with commas.")
+    ] = None,
     variants: Annotated[Words, typer.Option(help="Variants, with commas.")] = None,
-    methods: Annotated[Words, typer.Option(help="direct, channel, or both with a comma.")] = None,
+    methods: Annotated[
+        Words, typer.Option(help="direct, channel, generate, curve or task_vector, with commas.")
+    ] = None,
     num_fewshot: Annotated[
         Words, typer.Option("--num_fewshot", help="k, or several with commas.")
     ] = None,
@@ -58,54 +69,28 @@ def run(
         bool, typer.Option("--dry-run", help="Print the tasks, tokens and expected time.")
     ] = False,
 ) -> None:
-    """Run a study on one model. Run again, it does only what is missing."""
-    if name is not None and not (name.strip() and name.isprintable()):
-        raise IclError(f"--name must be one line of visible text, not {name!r}.")
-    if fewshot_as_multiturn == "true" and not apply_chat_template:
-        raise IclError("--fewshot_as_multiturn needs --apply_chat_template.")
+    """Run a study on one model or several. Run again, it does only what is missing."""
+    from icl_tasks.study.run import run_study
 
-    from icl_tasks.cli.arguments import parse_pairs
-    from icl_tasks.study import presets as studies
-
-    if limit is not None and not studies.is_limit(limit):
-        raise IclError(f"--limit must be {studies.LIMIT}, not {limit:g}.")
-    chosen = studies.read_presets(presets or [], _split("--datasets", datasets))
-    overrides = studies.Overrides(
-        _split("--datasets", datasets),
-        _split("--variants", variants),
-        _split("--methods", methods),
-        _counts(num_fewshot),
-        limit,
-        parse_pairs("--metadata", metadata or []),
+    run_study(
+        presets or None,
+        output_path=output_path,
+        model=model,
+        model_args=model_args,
+        name=name,
+        revisions=revisions,
+        step=step,
+        datasets=datasets,
+        variants=variants,
+        methods=methods,
+        num_fewshot=num_fewshot,
+        limit=limit,
+        metadata=metadata,
+        as_published=as_published,
+        device=device,
+        batch_size=batch_size,
+        apply_chat_template=apply_chat_template,
+        fewshot_as_multiturn=fewshot_as_multiturn == "true" if fewshot_as_multiturn else None,
+        system_instruction=system_instruction,
+        dry_run=dry_run,
     )
-    arguments = parse_pairs("--model_args", model_args or [], device=device, batch_size=batch_size)
-
-    from icl_tasks.cli.progress import print_run
-    from icl_tasks.harness.registration import register
-    from icl_tasks.study.failures import fit_for_logs
-    from icl_tasks.study.model import ChatFlags, ModelSpec
-    from icl_tasks.study.planning import Study
-    from icl_tasks.study.running import Runner
-
-    register()
-    multiturn = apply_chat_template and fewshot_as_multiturn != "false"
-    chat = ChatFlags(apply_chat_template, multiturn, system_instruction)
-    study = Study(ModelSpec(model, arguments, chat, name), output_path)
-    with fit_for_logs({**arguments, "metadata": overrides.metadata}):
-        if as_published:
-            chosen = studies.as_published(chosen, study.model.model_type)
-        print_run(Runner(study, studies.jobs_of(chosen, overrides)), dry_run=dry_run)
-
-
-def _split(flag: str, values: Words) -> list[str]:
-    words = [word.strip() for value in values or [] for word in value.split(",") if word.strip()]
-    if values and not words:
-        raise IclError(f"{flag} is empty. Give it a value, or leave it out.")
-    return words
-
-
-def _counts(values: Words) -> list[int]:
-    words = _split("--num_fewshot", values)
-    if bad := [word for word in words if not word.isdecimal()]:
-        raise IclError(f"--num_fewshot takes whole numbers from 0 up, not {bad[0]!r}.")
-    return list(map(int, words))

@@ -12,8 +12,11 @@ import typer
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
 from icl_tasks.harness.inputs import dataset_for
+from icl_tasks.harness.served import NO_WINDOW
 from icl_tasks.harness.setup import Setup
 from icl_tasks.protocol.experiment import Trial
+from icl_tasks.protocol.generation import Generation
+from icl_tasks.protocol.layout import candidates
 from icl_tasks.protocol.variants import VARIANTS
 
 
@@ -23,39 +26,57 @@ def print_prompt(setup: Setup, index: int) -> None:
     if index >= len(experiment.queries):
         raise IclError(f"--example must be below {len(experiment.queries)}, not {index}.")
     query = experiment.queries[index]
-    trial = setup.trials(query)[0]
-    prompt = trial.prompt
+    is_curve = task.method == "curve"  # its last point shows the whole repeat
+    trial = setup.trials(query)[-1 if is_curve else 0]
+    prompt, tokenizer = trial.prompt, setup.model.tokenizer
+    size = f"{prompt.length} of {experiment.window} tokens ({tokenizer.name})"
     typer.echo(
-        f"{task.name}: example {index}, seed {trial.seed}, {prompt.k_used:g} of "
-        f"{experiment.k} demonstrations, {prompt.length} of {experiment.window} tokens "
-        f"({setup.model.tokenizer.name})"
+        f"{task.name}: {'repeat' if is_curve else 'example'} {index}, seed {trial.seed}, "
+        f"{prompt.k_used:g} of {experiment.k} demonstrations, "
+        + (tokenizer.name if experiment.window == NO_WINDOW else size)
     )
-    _heading(f"Prompt, with the first option ({trial.query.options[0]})")
     first = prompt.requests[0]
+    if source := getattr(first, "source", None):
+        _heading("Demonstrations and dummy query, whose last token gives the vector")
+        typer.echo(source.context + source.continuation)
+    has_option = trial.query.options and not task.scorer.writes
+    _heading(
+        "Prompt" + (f", with the first option ({trial.query.options[0]})" if has_option else "")
+    )
     typer.echo(first.context + first.continuation if task.setting else _coloured(setup, trial))
     _heading("Scored")
-    options = zip(trial.query.options, prompt.requests, strict=True)
-    right = [request for option, request in options if option == trial.query.answer]
-    for request in trial.requests:
-        verdict = " (correct)" if request in right else ""
-        typer.echo(f"{request.arguments[1]!r} after ...{request.context[-30:]!r}{verdict}")
+    typer.echo("\n".join(_scored(trial)))
     if task.setting == "ft":
         _heading("Trained on first, one step each")
         typer.echo("\n".join(f"{demo.input} {demo.answer}" for demo in trial.demos) or "Nothing")
     elif not task.setting:
         _heading("Changed by the variant")
-        typer.echo("\n".join(_changes(setup, trial, query)) or "Nothing")
+        typer.echo(
+            "\n".join(_changes(setup, trial, trial.query if is_curve else query)) or "Nothing"
+        )
 
 
-def _shown(trial: Trial) -> list[tuple[Example, Example]]:
-    """Each demonstration in the prompt, before and after the variant.
+def _scored(trial: Trial) -> Iterator[str]:
+    options = zip(candidates(trial.query), trial.prompt.requests, strict=False)
+    right = [request for option, request in options if option == trial.query.answer]
+    for request in trial.requests:
+        if isinstance(request, Generation):
+            room, answer = request.continuation_tokens, trial.query.answer
+            yield f"What the model writes, in up to {room} tokens. The answer is {answer!r}."
+        else:
+            verdict = " (correct)" if request in right else ""
+            yield f"{request.arguments[1]!r} after ...{request.context[-30:]!r}{verdict}"
+
+
+def _shown(trial: Trial, count: int) -> list[tuple[Example, Example]]:
+    """The last `count` demonstrations, before and after the variant.
 
     A variant that adds or removes demonstrations leaves no such pairs, so all count as new.
     """
     before = trial.selected
     if len(before) != len(trial.demos):
         before = [Example("", (), "")] * len(trial.demos)
-    return list(zip(before, trial.demos, strict=True))[len(before) - len(trial.prompt.demos) :]
+    return list(zip(before, trial.demos, strict=True))[len(before) - count :]
 
 
 def _heading(text: str) -> None:
@@ -65,7 +86,7 @@ def _heading(text: str) -> None:
 def _coloured(setup: Setup, trial: Trial) -> str:
     prompt, manual = trial.prompt, VARIANTS[setup.task.variant].manual
     halves: list[tuple[str, bool]] = []
-    for block, (was, demo) in zip(prompt.demos, _shown(trial), strict=True):
+    for block, (was, demo) in zip(prompt.demos, _shown(trial, len(prompt.demos)), strict=True):
         changed = [demo.input != was.input or manual, demo.answer != was.answer or manual]
         if setup.task.scorer.direction == "channel":
             changed.reverse()
@@ -87,11 +108,12 @@ def _changes(setup: Setup, trial: Trial, query: Example) -> Iterator[str]:
     variant = VARIANTS[setup.task.variant]
     if not variant.uses_demos:
         yield "The demonstrations are left out."
-    if variant.manual:
+    if variant.manual and query in setup.experiment.dataset.evaluation:
         plain = dataset_for(replace(setup.task, variant="gold_labels"), setup.settings)
         index = setup.experiment.dataset.evaluation.index(query)
         yield from _differences("Wording, as in the query's", plain.evaluation[index], query)
-    for number, pair in enumerate(_shown(trial), start=1):
+    count = max(len(trial.prompt.demos), int(trial.prompt.k_used))  # a vector's are in no prompt
+    for number, pair in enumerate(_shown(trial, count), start=1):
         yield from _differences(f"Demonstration {number}", *pair)
     yield from _differences("Query", query, trial.query)
 

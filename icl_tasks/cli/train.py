@@ -7,10 +7,11 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from icl_tasks.analysis.eta import LEARNED, Eta
 from icl_tasks.cli.console import resumable
 from icl_tasks.errors import IclError
 
-_Number = TypeVar("_Number", int, float)
+_Value = TypeVar("_Value")
 
 
 def add_to(app: typer.Typer) -> None:
@@ -27,7 +28,7 @@ def train(
             "owner/name[:config[:split]]. Repeat the flag for more."
         ),
     ],
-    eta: Annotated[str, typer.Option(help="One twin for each, such as 0.5,0.9.")],
+    eta: Annotated[str, typer.Option(help="One twin for each, such as learned,0.1.")],
     output_path: Annotated[
         Path, typer.Option("--output_path", help="The folder of the models and the tables.")
     ],
@@ -48,8 +49,8 @@ def train(
 
     Run the same command again to resume, or to print the tables.
     """
-    etas = _numbers("--eta", eta, float, below=1)
-    training_seeds = _numbers("--seeds", seeds, int, below=2**32)
+    etas = _distinct("--eta", eta, _eta, f"values, each {LEARNED} or a number from 0 to below 1")
+    training_seeds = _distinct("--seeds", seeds, _seed, f"whole numbers from 0 to below {2**32}")
 
     from transformers.utils.logging import disable_progress_bar
 
@@ -74,14 +75,25 @@ def train(
         print_parts(momentum_tables(results))
 
 
-def _numbers(flag: str, text: str, kind: Callable[[str], _Number], below: int) -> list[_Number]:
+def _distinct(
+    flag: str, text: str, read: Callable[[str], _Value | None], wanted: str
+) -> list[_Value]:
+    """Reads values joined by commas. For a bad one, `read` gives None or raises a `ValueError`."""
+    parts = [part.strip() for part in text.strip("[]").split(",")]
     try:
-        numbers = [kind(part) + 0 for part in text.strip("[]").split(",")]  # -0.0 becomes 0.0
+        values = [value for value in map(read, parts) if value is not None]
     except ValueError:
-        numbers = []
-    if not numbers or len(set(numbers)) < len(numbers) or not all(0 <= n < below for n in numbers):
-        raise IclError(
-            f"{flag} takes distinct {'whole ' * (kind is int)}numbers, at least 0 and below "
-            f"{below}, joined by commas. It cannot use {text!r}."
-        )
-    return numbers
+        values = []
+    if len(set(values)) < len(parts):
+        raise IclError(f"{flag} takes distinct {wanted}, joined by commas. It cannot use {text!r}.")
+    return values
+
+
+def _eta(text: str) -> Eta | None:
+    if text == LEARNED:
+        return LEARNED
+    return float(text) + 0 if 0 <= float(text) < 1 else None  # -0.0 becomes 0.0
+
+
+def _seed(text: str) -> int | None:
+    return int(text) if 0 <= int(text) < 2**32 else None

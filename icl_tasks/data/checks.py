@@ -28,7 +28,7 @@ def check_classes(
         )
     if whole_pool and pool.isdisjoint(evaluation):
         raise IclError(
-            f"{sources[0]} has the labels {_some(pool)} and {sources[1]} has {_some(evaluation)}, "
+            f"{sources[0]} has the labels {some(pool)} and {sources[1]} has {some(evaluation)}, "
             f"with none in common. Write the labels alike in both, or {fix}."
         )
     if lacking := evaluation - pool:
@@ -38,7 +38,7 @@ def check_classes(
             sources[1],
             sum(example.answer in lacking for example in dataset.evaluation),
             len(dataset.evaluation),
-            _some(lacking),
+            some(lacking),
         )
 
 
@@ -54,6 +54,7 @@ def warn_of_overlap(dataset: Dataset) -> None:
         )
 
 
-def _some(labels: set[str]) -> str:
+def some(labels: set[str]) -> str:
+    """The first few labels, for a message."""
     listed = ", ".join(repr(label[:40]) for label in sorted(labels)[:8])
     return listed if len(labels) <= 8 else f"{listed} and {len(labels) - 8} more"

@@ -1,11 +1,15 @@
 """Decides which columns of a user's table hold the text, the label and the options."""
 
-from collections.abc import Mapping, Sequence
+import json
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from icl_tasks.data.header import Expected, Hint
-from icl_tasks.data.table import Table, column_key
+from icl_tasks.data.table import MAX_COLUMNS, Table, column_key
 from icl_tasks.errors import IclError
+
+_log = logging.getLogger(__name__)
 
 # For each role, the names that settle it, then the names that suggest it.
 _NAMES = {
@@ -20,70 +24,94 @@ _NAMES = {
     "options": ({"options", "choices"},),
 }
 _ROW_NUMBERS = {"", "id", "idx", "index", "unnamed:_0", "_index_level_0_"}
+_PLACES = {str(place + 1): place for place in range(MAX_COLUMNS)}
+_NO_HEADER = "set icl_header=false, and give the columns as numbers from 1"
 
 
 @dataclass(frozen=True)
 class ColumnNames:
-    """The columns that the user named, if any."""
+    """The columns that the user gave, if any, each by its name or its number from 1."""
 
-    text: str | None = None
+    text: str | tuple[str, ...] | None = None
     label: str | None = None
     options: str | None = None
 
+    def by_role(self) -> dict[str, tuple[str, ...]]:
+        given = {role: names for role in _NAMES if (names := getattr(self, role))}
+        return {role: (n,) if isinstance(n, str) else n for role, n in given.items()}
+
     def header_keys(self) -> Expected:
-        """What a header row is recognised by."""
-        given = {column_key(name) for name in (self.text, self.label, self.options) if name}
+        """What a header row is recognised by. A column's number could be any row's id or label."""
+        given = {column_key(name) for names in self.by_role().values() for name in names}
+        sure = (given - _PLACES.keys()).union(*(tiers[0] for tiers in _NAMES.values()))
         return (
             dict.fromkeys(_NAMES["text"][1], Hint.LIKELY)
             | dict.fromkeys(_NAMES["label"][1], Hint.LIKELY_LABEL)
-            | dict.fromkeys(given.union(*(tiers[0] for tiers in _NAMES.values())), Hint.SURE)
+            | dict.fromkeys(sure, Hint.SURE)
         )
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The place in a table of the column for each role."""
+    """The places in a table of the columns for each role."""
 
-    text: int
+    text: Sequence[int]
     label: int
     options: int | None
     unused: Sequence[str]
     """Columns that a guess passed over."""
 
-    def names(self, table: Table) -> dict[str, str]:
-        """The name of the column for each role."""
-        places = {role: getattr(self, role) for role in _NAMES}
-        return {role: table.names[place] for role, place in places.items() if place is not None}
-
 
 def find_columns(table: Table, named: ColumnNames) -> Columns:
-    given = {role: name for role in _NAMES if (name := getattr(named, role))}
-    found = {role: _by_name(table, role, name) for role, name in given.items()}
-    if len(set(found.values())) < len(found):
-        raise IclError(f"One column of {table.source} is named twice in {given}. Name each once.")
-    free = [i for i, name in enumerate(table.names) if column_key(name) not in _ROW_NUMBERS]
+    given = named.by_role()
+    found = {role: [_place(table, role, name) for name in names] for role, names in given.items()}
+    taken = [place for places in found.values() for place in places]
+    if len(set(taken)) < len(taken):
+        raise IclError(
+            f"One column of {table.source} is named twice in the icl_*_column settings. Name each "
+            f"once.{_about_the_header(table)}"
+        )
+    left = [i for i, name in enumerate(table.names) if column_key(name) not in _ROW_NUMBERS]
+    left = [i for i in left if i not in taken]
     for role in (role for role in _NAMES if role not in given):
-        place = _by_usual_name(table, role, [i for i in free if i not in found.values()])
-        if place is not None:
-            found[role] = place
-    left = [i for i in free if i not in found.values()]
+        if (place := _by_usual_name(table, role, left)) is not None:
+            found[role] = [place]
+            left.remove(place)
     missing = [role for role in ("text", "label") if role not in found]
     if len(missing) == len(left) == 1:
-        found[missing.pop()] = left.pop()
+        found[missing.pop()] = [left.pop()]
     if missing:
-        raise _unclear(table, missing[0], "no column has a usual name for it")
+        parts = left if missing == ["text"] else ()
+        raise _unclear(table, missing[0], "no column has a usual name for it", parts)
+    if table.header_row and any(_is_number(table, n) for names in given.values() for n in names):
+        _check_header_is_no_example(table, found["label"][0], named.header_keys())
     unused = [] if {"text", "label"} <= given.keys() else [table.names[i] for i in left]
-    return Columns(found["text"], found["label"], found.get("options"), unused)
+    return Columns(found["text"], found["label"][0], found.get("options", [None])[0], unused)
 
 
-def find_columns_like(table: Table, named: ColumnNames, pool_names: Mapping[str, str]) -> Columns:
+def find_columns_like(table: Table, named: ColumnNames, pool: Table, of_pool: Columns) -> Columns:
     """An evaluation table's columns: those of the pool where it has them, else a guess."""
-    keys = set(map(column_key, table.names))
-    shared = {role: name for role, name in pool_names.items() if column_key(name) in keys}
-    return find_columns(table, replace(named, **shared))
+    keys = {column_key(name) for name in table.names if name and table.names.count(name) == 1}
+    text = tuple(pool.names[place] for place in of_pool.text)
+    if keys.issuperset(map(column_key, text)):
+        named = replace(named, text=text)
+    if column_key(pool.names[of_pool.label]) in keys:
+        named = replace(named, label=pool.names[of_pool.label])
+    if of_pool.options is not None and column_key(pool.names[of_pool.options]) in keys:
+        named = replace(named, options=pool.names[of_pool.options])
+    return find_columns(table, named)
 
 
-def _by_name(table: Table, role: str, name: str) -> int:
+def list_setting(names: Sequence[str]) -> str:
+    """The setting that joins several columns into the text, quoted for a shell."""
+    return f"'icl_text_column={json.dumps([name[:40] for name in names], ensure_ascii=False)}'"
+
+
+def _place(table: Table, role: str, name: str) -> int:
+    if _is_number(table, name):
+        if _PLACES[name] >= len(table.names):
+            raise _unclear(table, role, f"there is no column {name}")
+        return _PLACES[name]
     exact = [i for i, own in enumerate(table.names) if own == name]
     alike = [i for i, own in enumerate(table.names) if column_key(own) == column_key(name)]
     places = exact or alike
@@ -92,20 +120,47 @@ def _by_name(table: Table, role: str, name: str) -> int:
     return places[0]
 
 
+def _is_number(table: Table, name: str) -> bool:
+    """Whether a column is given by its number. A column that is called so comes first."""
+    return name in _PLACES and name not in map(column_key, table.names)
+
+
 def _by_usual_name(table: Table, role: str, free: Sequence[int]) -> int | None:
     for names in _NAMES[role]:
         places = [i for i in free if column_key(table.names[i]) in names]
         if len(places) > 1:
             rivals = " or ".join(repr(table.names[i]) for i in places)
-            raise _unclear(table, role, f"it could be {rivals}")
+            raise _unclear(table, role, f"it could be {rivals}", places)
         if places:
             return places[0]
     return None
 
 
-def _unclear(table: Table, role: str, cause: str) -> IclError:
-    names = [name[:40] for name in table.names]
+def _check_header_is_no_example(table: Table, label: int, expected: Expected) -> None:
+    """Numbers fit any row, so a file with no header would lose its first example unnoticed."""
+    if sum(column_key(name) in expected for name in table.names) > 1:
+        return
+    name, where = table.names[label], f"{table.source}, row {table.header_row},"
+    if any(cell and cell.strip() == name for cell in table.columns[label]):
+        raise IclError(
+            f"{where} is read as the header, but has the label {name[:40]!r} as other rows do. "
+            "If it is an example, set icl_header=false. If not, give the columns by name."
+        )
+    if column_key(name) not in expected:
+        _log.warning("%s is read as the header. If it is an example, set icl_header=false.", where)
+
+
+def _unclear(table: Table, role: str, cause: str, parts: Sequence[int] = ()) -> IclError:
+    """The error for a role with no clear column. `parts` are columns that may all be the text."""
+    fix = f"Give a name, or a number from 1, as icl_{role}_column."
+    if role == "text":
+        names = [table.names[place] for place in parts] if len(parts) > 1 else ["first", "second"]
+        fix += f" If the input has several parts, list them all: {list_setting(names)}."
     return IclError(
-        f"Which column of {table.source} holds the {role}? The header is {names}, and {cause}. "
-        f"Name one with icl_{role}_column, and give each column its own name in a header row."
+        f"Which column of {table.source} holds the {role}? The columns are "
+        f"{[name[:40] for name in table.names]}, and {cause}. {fix}{_about_the_header(table)}"
     )
+
+
+def _about_the_header(table: Table) -> str:
+    return f" If the file has no header row, {_NO_HEADER}." if table.header_row else ""

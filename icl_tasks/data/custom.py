@@ -1,7 +1,6 @@
 """The `custom` dataset: a user's file, Hub dataset or YAML description."""
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,38 +8,44 @@ from pathlib import Path
 
 from icl_tasks.data import hub
 from icl_tasks.data.checks import check_classes, input_key, warn_of_overlap
-from icl_tasks.data.columns import ColumnNames, Columns, find_columns, find_columns_like
-from icl_tasks.data.dataset import cut_80_20
-from icl_tasks.data.example import Dataset, Example, Wording, fingerprint
-from icl_tasks.data.false_rows import refuse_false_rows
-from icl_tasks.data.files import SUFFIXES, read_table
-from icl_tasks.data.labels import (
-    find_classes,
-    read_cells,
-    read_labels,
-    read_options,
-    resolve_answers,
+from icl_tasks.data.columns import (
+    ColumnNames,
+    Columns,
+    find_columns,
+    find_columns_like,
+    list_setting,
 )
+from icl_tasks.data.dataset import cut_80_20
+from icl_tasks.data.example import Dataset, Example, Kind, Wording, fingerprint
+from icl_tasks.data.files import read_table
+from icl_tasks.data.names import hub_id
 from icl_tasks.data.spec import HubSource
 from icl_tasks.data.table import Table, column_key
+from icl_tasks.data.table_examples import table_examples
 from icl_tasks.data.wording import generic_wording
 from icl_tasks.errors import IclError
 
 _log = logging.getLogger(__name__)
 
-_HUB_ID = re.compile(r"(\w[\w.-]*/[\w.-]+)(?::(.+))?")
 _EVALUATION_SPLITS = ("validation", "dev", "test")
 
 
 @dataclass(frozen=True)
 class OwnData:
-    """Where a user's data is. `data` and `eval_data` are paths, or `owner/name[:config]`."""
+    """Where a user's data is, and how to read it.
+
+    `data` and `eval_data` are paths, or `owner/name[:config]`.
+    """
 
     data: str
     eval_data: str | None
     columns: ColumnNames
     data_dir: Path | None
     encoding: str | None = None
+    has_header: bool = True
+    label_words: tuple[tuple[str, str], ...] = ()
+    """Each label, with the word to show for it."""
+    free_answers: bool = False
 
 
 def load_custom(own: OwnData, wording: Wording = "minimal") -> Dataset:
@@ -60,11 +65,8 @@ def _in_wording(own: OwnData, wording: Wording, key: object) -> Dataset:
 def _load(own: OwnData) -> Dataset:
     tables = _tables(own)
     first = find_columns(tables[0], own.columns)
-    found = [
-        first,
-        *(find_columns_like(t, own.columns, first.names(tables[0])) for t in tables[1:]),
-    ]
-    splits = _examples(tables, found)
+    found = [first, *(find_columns_like(t, own.columns, tables[0], first) for t in tables[1:])]
+    splits = table_examples(tables, found, dict(own.label_words), free=own.free_answers)
     pool, evaluation = splits if len(splits) == 2 else _split_by_input(tables[0], splits[0])
     record = {
         "dataset_source": " and ".join(table.source for table in tables),
@@ -72,11 +74,7 @@ def _load(own: OwnData) -> Dataset:
         "pool_sha256": fingerprint(pool),
         "evaluation_sha256": fingerprint(evaluation),
     }
-    options = pool[0].options
-    alike = all(e.options is options or e.options == options for s in splits for e in s)
-    dataset = Dataset(
-        own.data, pool, evaluation, "classification" if alike else "multiple_choice", record
-    )
+    dataset = Dataset(own.data, pool, evaluation, _kind([*pool, *evaluation]), record)
     # MetaICL's pools list their options, and are draws of 16 that may hold a single class.
     listed = first.options is not None and any(tables[0].columns[first.options])
     check_classes(
@@ -90,32 +88,36 @@ def _load(own: OwnData) -> Dataset:
     return dataset
 
 
+def _kind(examples: Sequence[Example]) -> Kind:
+    if not (options := examples[0].options):
+        return "free_answer"
+    alike = all(e.options is options or e.options == options for e in examples)
+    return "classification" if alike else "multiple_choice"
+
+
 def _report_columns(tables: Sequence[Table], found: Sequence[Columns]) -> dict[str, list[str]]:
     """Warns of what a guess passed over. Returns the record of the columns in use."""
     record: dict[str, list[str]] = {}
     pool_keys = None
     fields = ("dataset_columns", "evaluation_columns")
     for field, table, columns in zip(fields, tables, found, strict=False):
-        used = [table.names[columns.text], table.names[columns.label]]
+        used = [table.names[place] for place in (*columns.text, columns.label)]
         keys = list(map(column_key, used))
         if keys != pool_keys:
             record[field], pool_keys = used, keys
         if field in record and columns.unused:
             _log.warning(
-                "%s: the text is column %r and the label is %r; %s go unused. "
-                "icl_text_column and icl_label_column choose others.",
-                table.source,
-                *used,
-                list(columns.unused),
+                "%s: the text is column %s and the label is %r; %s go unused. icl_text_column and "
+                "icl_label_column choose others, and a list puts several in the text: %s.",
+                *(table.source, " and ".join(map(repr, used[:-1])), used[-1], list(columns.unused)),
+                list_setting([*used[:-1], columns.unused[0]]),
             )
     return record
 
 
 def _hub_source(name: str) -> HubSource | None:
-    path, match = Path(name), _HUB_ID.fullmatch(name)
-    if match is None or path.suffix.lower() in SUFFIXES or path.exists():
-        return None
-    return HubSource(hub=match[1], config=match[2])
+    parts = hub_id(name)
+    return HubSource(hub=parts[0], config=parts[1]) if parts else None
 
 
 def _tables(own: OwnData) -> list[Table]:
@@ -124,7 +126,8 @@ def _tables(own: OwnData) -> list[Table]:
     def read(name: str, *wanted: Sequence[str]) -> list[Table]:
         source = _hub_source(name)
         if source is None:
-            return [read_table(Path(name).expanduser(), own.columns.header_keys(), own.encoding)]
+            path, expected = Path(name).expanduser(), own.columns.header_keys()
+            return [read_table(path, expected, own.encoding, has_header=own.has_header)]
         present = hub.split_names(source, own.data_dir)
         chosen = [next((s for s in names if s in present), None) for names in wanted]
         splits = present if len(present) == 1 else list(filter(None, chosen))
@@ -138,31 +141,6 @@ def _tables(own: OwnData) -> list[Table]:
     if own.eval_data is None:
         return read(own.data, ["train"], _EVALUATION_SPLITS)
     return read(own.data, ["train"]) + read(own.eval_data, _EVALUATION_SPLITS)
-
-
-def _examples(tables: Sequence[Table], found: Sequence[Columns]) -> list[list[Example]]:
-    pairs = list(zip(tables, found, strict=True))
-    texts = [read_cells(table, columns.text, "text") for table, columns in pairs]
-    labels = [read_labels(table, columns.label) for table, columns in pairs]
-    listed = [None if c.options is None else read_options(table, c.options) for table, c in pairs]
-    if not any(listed):
-        for table, columns in pairs:
-            refuse_false_rows(table, columns.label)
-        classes = find_classes(list(zip(tables, labels, strict=True)))
-        return [
-            [
-                Example(text.strip(), classes, label.strip())
-                for text, label in zip(*own, strict=True)
-            ]
-            for own in zip(texts, labels, strict=True)
-        ]
-    splits = []
-    for table, own_texts, own_labels, options in zip(tables, texts, labels, listed, strict=True):
-        if options is None:
-            raise IclError(f"{table.source} has no options, and the other table has. Add them.")
-        rows = zip(own_texts, options, resolve_answers(table, own_labels, options), strict=True)
-        splits.append([Example(text.strip(), own.texts, answer) for text, own, answer in rows])
-    return splits
 
 
 def _split_by_input(table: Table, examples: list[Example]) -> tuple[list[Example], list[Example]]:

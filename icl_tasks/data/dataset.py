@@ -56,8 +56,8 @@ def load_dataset(
     local = []
     if isinstance(spec.source, FileSource):
         local = [spec.path.parent / file for file in spec.source.files.values()]
-    elif isinstance(spec.source, HubSource) and data_dir:
-        local = [data_dir / spec.source.hub]
+    elif spec.source.offline and data_dir:
+        local = [data_dir / spec.source.offline]
     access = _Access(data_dir, None if spec.shipped else encoding, hub.last_changes(*local))
     return _in_wording(spec, access, wording)
 
@@ -91,8 +91,8 @@ def _in_wording(spec: DatasetSpec, access: _Access, wording: Wording) -> Dataset
 def _best_source(spec: DatasetSpec, access: _Access) -> _Loaded:
     """The first source that gives the published rows, else the first that gives any."""
     check_templates(spec)
-    if isinstance(spec.source, HubSource) and access.data_dir is None:
-        loaded = _download(spec, spec.source.hub, access)
+    if not isinstance(spec.source, FileSource) and access.data_dir is None:
+        loaded = _download(spec, spec.source.offline or str(spec.source), access)
     else:
         loaded = _load(spec, spec.source, access)
     if not spec.shipped:
@@ -122,7 +122,7 @@ def _check_own(spec: DatasetSpec, loaded: _Loaded) -> None:
         )
 
 
-def _download(spec: DatasetSpec, repository: str, access: _Access) -> _Loaded:
+def _download(spec: DatasetSpec, copy: str, access: _Access) -> _Loaded:
     failures, differing = [], []
     for source in (spec.first_choice or spec.source, *spec.fallbacks):
         try:
@@ -138,7 +138,7 @@ def _download(spec: DatasetSpec, repository: str, access: _Access) -> _Loaded:
                 return loaded
             differing.append(loaded)
     if not differing:
-        raise hub.UnreachableError(repository, failures)
+        raise hub.UnreachableError(copy, failures)
     return differing[0]
 
 
@@ -173,7 +173,8 @@ def _read_split(spec: DatasetSpec, source: Source, split: str, access: _Access) 
     if isinstance(source, HubSource):
         return hub.read_split(source, split, access.data_dir)
     if not isinstance(source, FileSource):
-        return from_records(source.url, enumerate(read_release(source, split), start=1))
+        rows = read_release(source, split, access.data_dir)
+        return from_records(source.url, enumerate(rows, start=1))
     if split not in source.files:
         raise IclError(f"{spec.path} has no file for split {split!r}. Add it to source.files.")
     return read_table(spec.path.parent / source.files[split], _header_keys(spec), access.encoding)
@@ -181,7 +182,8 @@ def _read_split(spec: DatasetSpec, source: Source, split: str, access: _Access) 
 
 def _header_keys(spec: DatasetSpec) -> Expected:
     words = re.findall(r"\w+", f"{spec.minimal.input} {spec.choices or ''}")
-    label = {column_key(spec.label.column): Hint.SURE} if spec.label else {}
+    section = spec.label or spec.free_answer
+    label = {column_key(section.column): Hint.SURE} if section else {}
     return dict.fromkeys(map(column_key, words), Hint.IN_TEMPLATE) | label
 
 

@@ -4,19 +4,22 @@ import csv
 import io
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from icl_tasks.data.header import Expected, Header, find_header
-from icl_tasks.data.table import MAX_BYTES, Table, check_size, column_key
+from icl_tasks.data.header import Expected, Header, find_header, numbered_header, text_candidates
+from icl_tasks.data.rows import from_rows
+from icl_tasks.data.table import MAX_BYTES, Table
 from icl_tasks.errors import IclError
 
 
-def read_delimited(source: str, text: str, expected: Expected) -> Table:
+def read_delimited(source: str, text: str, expected: Expected, *, has_header: bool) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    header = find_header(source, text, expected)
+    header = (find_header if has_header else numbered_header)(
+        source, text_candidates(text), expected
+    )
     body = _body(text, header.line)
     unquoted = header.delimiter == "\t" and _is_unquoted(body, header.width)
-    return _read_rows(source, body, header, quoted=not unquoted)
+    return from_rows(source, _rows(source, body, header, quoted=not unquoted), header)
 
 
 def _body(text: str, header_line: int) -> str:
@@ -52,14 +55,8 @@ def _is_well_quoted(cell: str) -> bool:
     return len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
 
 
-def _read_rows(source: str, body: str, header: Header, *, quoted: bool) -> Table:
-    width = header.width
-    check_size(source, 0, width)
-    names = header.cells[:width]
-    columns: list[list[str | None]] = [[] for _ in names]
-    numbers: list[int] = []
-    joins: list[int] = []
-    number = header.line + 1
+def _rows(source: str, body: str, header: Header, *, quoted: bool) -> Iterator[list[str]]:
+    number = header.row + 1
     rows = csv.reader(
         io.StringIO(body),
         delimiter=header.delimiter,
@@ -69,40 +66,10 @@ def _read_rows(source: str, body: str, header: Header, *, quoted: bool) -> Table
     )
     try:
         for cells in rows:
+            yield cells
             number += 1
-            stripped = [cell.strip() for cell in cells]
-            if not any(stripped):
-                continue
-            alike = len(cells) >= width and header.any_name.fullmatch(
-                stripped[width - 1].casefold()  # spares most rows the full comparison
-            )
-            if alike and _repeats_header(f"{source}, row {number}", stripped[:width], header):
-                if numbers:
-                    joins.append(len(numbers) - 1)
-                continue
-            if any(stripped[width:]):
-                raise IclError(
-                    f"{source}, row {number}, has {len(cells)} cells and the header has {width}. "
-                    f"Put quotation marks around a text that contains {header.delimiter!r}."
-                )
-            for column, cell in itertools.zip_longest(columns, cells[:width]):
-                column.append(cell)
-            numbers.append(number)
-            check_size(source, len(numbers))
     except csv.Error:
         raise IclError(
-            f"{source}, row {number + 1}, has a quotation mark that does not close its cell. "
+            f"{source}, row {number}, has a quotation mark that does not close its cell. "
             'Put the whole cell in quotation marks, and write "" for each one inside it.'
         ) from None
-    return Table(source, names, columns, numbers, delimiter=header.delimiter, joins=joins)
-
-
-def _repeats_header(where: str, cells: Sequence[str], header: Header) -> bool:
-    """Whether a row repeats the header, as where two files were joined."""
-    keys, own = tuple(map(column_key, cells)), header.keys[: header.width]
-    if keys != own and sorted(keys) == sorted(own):
-        raise IclError(
-            f"{where}, repeats the header in another order, {list(cells)}. "
-            "Give the joined files one order of columns."
-        )
-    return keys == own

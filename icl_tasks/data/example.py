@@ -10,13 +10,14 @@ from statistics import fmean
 from typing import Any, Literal
 
 Wording = Literal["minimal", "manual", "manual_channel", "dual"]
-Kind = Literal["classification", "multiple_choice"]
-"""The kind of a dataset. In classification, all examples have the same options."""
+Kind = Literal["classification", "multiple_choice", "free_answer"]
+"""The kind of a dataset. In classification, all examples have the same options. A free
+answer has none."""
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """An input, the options to choose from, and the text of the correct option."""
+    """An input, the options to choose from, and the correct one. A free answer has no options."""
 
     input: str
     options: tuple[str, ...]
@@ -40,7 +41,7 @@ class Dataset:
 
     @cached_property
     def label_shares(self) -> tuple[float, ...] | None:
-        """Each option's frequency in the pool. None for multiple choice."""
+        """Each option's frequency in the pool. None unless this is classification."""
         if not self.classification:
             return None
         counts = Counter([example.answer for example in self.pool])
@@ -50,6 +51,8 @@ class Dataset:
     def chance(self) -> dict[str, float]:
         """What uniform guessing scores on the evaluation set, in the limit of many guesses."""
         examples = self.evaluation
+        if self.kind == "free_answer":
+            return {}
         if not self.classification:
             return {"acc": fmean(e.options.count(e.answer) / len(e.options) for e in examples)}
         guessed = 1 / len(examples[0].options)
@@ -58,7 +61,8 @@ class Dataset:
 
     def describe(self) -> dict[str, Any]:
         classes = len(self.evaluation[0].options) if self.classification else None
-        return {**self.record, "classes": classes, "chance": self.chance}
+        free = {"free_answers": True} if self.kind == "free_answer" else {}
+        return {**self.record, "classes": classes, **free, "chance": self.chance}
 
 
 def fingerprint(examples: Iterable[Example]) -> str:

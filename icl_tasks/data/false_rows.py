@@ -1,4 +1,4 @@
-"""Refuses a CSV or TSV row that has the shape of an example, but whose label is no class."""
+"""Refuses a row that has the shape of an example, but whose label is no class."""
 
 from collections.abc import Sequence
 
@@ -8,10 +8,12 @@ from icl_tasks.errors import IclError
 
 def refuse_false_rows(table: Table, label_place: int) -> None:
     """Refuses titles and shifted rows in a classification table whose rows all have a label."""
-    if table.delimiter is None:
+    if not table.delimiter and not table.joins:
         return
     labels = [label.strip() for label in table.columns[label_place]]
     _refuse_titles(table, labels)
+    if not table.delimiter:
+        return
     classes = set(labels)
     for place in range(label_place + 1, len(table.columns)):
         _refuse_spills(table, labels, classes, place)

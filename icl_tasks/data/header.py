@@ -1,4 +1,4 @@
-"""Finds the header of a CSV or TSV file among its first lines, and with it the delimiter."""
+"""Finds the header of CSV, TSV or a worksheet among its first lines, and with it the delimiter."""
 
 import csv
 import logging
@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import islice
+from statistics import mode
 
 from icl_tasks.data.table import column_key
 from icl_tasks.errors import IclError
@@ -15,6 +17,7 @@ from icl_tasks.errors import IclError
 _log = logging.getLogger(__name__)
 
 _DELIMITERS = ",\t;|"
+_SEPARATE = "In CSV, put commas, semicolons or tabs between the columns."
 _HEAD_ROWS = 30  # how far down the header may be
 _HEAD_CHARACTERS = 1_000_000
 
@@ -37,9 +40,14 @@ class Header:
     """One line, split at one delimiter, that may be the header."""
 
     delimiter: str
+    """Empty in a worksheet."""
     line: int
-    """The number of its line, from 0."""
+    """The number of its line, from 0, or -1 if the file has no header."""
     cells: list[str]
+
+    @property
+    def row(self) -> int:
+        return self.line + 1
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
@@ -65,13 +73,12 @@ class Header:
         return differs and any(a and a == b for a, b in zip(self.keys, other.keys, strict=True))
 
 
-def find_header(source: str, text: str, expected: Expected) -> Header:
+def find_header(source: str, candidates: Sequence[Header], expected: Expected) -> Header:
     """The line that best names the columns, of those that have no examples above them."""
-    candidates = _candidates(text)
     if not candidates:
         raise IclError(
             f"{source} has no header with two or more columns. It needs a first row such as "
-            "text,label, with commas, semicolons or tabs between the columns."
+            f"text,label. {_SEPARATE}"
         )
     shapes = Counter(header.shape for header in candidates)
     usual = [header for header in candidates if 2 * shapes[header.shape] >= max(shapes.values())]
@@ -88,17 +95,45 @@ def find_header(source: str, text: str, expected: Expected) -> Header:
         _log.warning(
             "%s: line %d, %s, is read as the header, and what is above it as a title.",
             source,
-            best.line + 1,
+            best.row,
             [name[:40] for name in best.cells],
         )
     return best
 
 
-def _candidates(text: str) -> list[Header]:
+def numbered_header(source: str, candidates: Sequence[Header], expected: Expected) -> Header:
+    """Stands in for the header of a file that has none. Each column is called by its number."""
+    if not candidates:
+        raise IclError(f"{source} has no row with two or more columns. {_SEPARATE}")
+    lines = Counter(header.delimiter for header in candidates)
+    # Where every line has two delimiters, the one that is more usual in prose belongs to the text.
+    delimiter = max(lines, key=lambda found: (lines[found], ",;|\t".find(found)))
+    rows = [header for header in candidates if header.delimiter == delimiter]
+    if sum(_hints(rows[0], rows, expected)) >= Hint.LIKELY_LABEL:
+        raise IclError(
+            f"{source}, row {rows[0].row}, looks like a header, "
+            f"{[name[:40] for name in rows[0].cells]}. Leave out icl_header=false, or remove it."
+        )
+    width = mode(len(row.cells) for row in rows)
+    return Header(delimiter, -1, [str(place + 1) for place in range(width)])
+
+
+def text_candidates(text: str) -> list[Header]:
+    """The first lines of CSV or TSV, each split at every delimiter that it has."""
     lines = text[:_HEAD_CHARACTERS].split("\n")
     filled = [(number, line) for number, line in enumerate(lines) if line.strip()][:_HEAD_ROWS]
     split = (Header(d, number, _split(line, d)) for number, line in filled for d in _DELIMITERS)
     return [header for header in split if sum(map(bool, header.cells)) > 1]
+
+
+def sheet_candidates(rows: Sequence[Sequence[str]]) -> list[Header]:
+    """The first rows of a worksheet, filled up to one length as Excel does in CSV."""
+    filled = list(islice(((number, row) for number, row in enumerate(rows) if row), _HEAD_ROWS))
+    width = max((len(row) for _, row in filled), default=0)
+    padded = (
+        Header("", n, [*map(str.strip, row), *[""] * (width - len(row))]) for n, row in filled
+    )
+    return [header for header in padded if sum(map(bool, header.cells)) > 1]
 
 
 def _split(line: str, delimiter: str) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from icl_tasks.data.spec import HubSource
+from icl_tasks.data.spec import HubSource, ReleaseSource
 from icl_tasks.data.table import Table, check_bytes, check_size, from_arrow
 from icl_tasks.errors import IclError, brief
 
@@ -14,11 +14,11 @@ _TRY_SAMPLE = "The bundled `sample` dataset needs no download: try icl_random_la
 class UnreachableError(IclError):
     """No online source gave the data."""
 
-    def __init__(self, repository: str, failures: Iterable[str]) -> None:
+    def __init__(self, copy: str, failures: Iterable[str]) -> None:
         self.failures = list(failures)
         super().__init__(
-            f"Could not download {repository} ({'; '.join(self.failures)}). Check the name and "
-            f"the connection, or set ICL_DATA_DIR to a folder that holds a copy as {repository}/. "
+            f"Could not download {copy.rstrip('/')} ({'; '.join(self.failures)}). Check the name "
+            f"and the connection, or set ICL_DATA_DIR to a folder that holds a copy as {copy}. "
             f"{_TRY_SAMPLE}"
         )
 
@@ -28,7 +28,7 @@ def read_split(source: HubSource, split: str, data_dir: Path | None) -> Table:
     import datasets
     import pyarrow
 
-    with _explained(source, data_dir):
+    with explained(source, data_dir):
         if data_dir is None:
             pattern = source.data_files and source.data_files.replace("{split}", split)
             rows = datasets.load_dataset(
@@ -42,7 +42,7 @@ def read_split(source: HubSource, split: str, data_dir: Path | None) -> Table:
             check_size(name, len(rows))
             return from_arrow(name, rows.with_format("arrow")[:], rows.features)
         # Streaming bypasses the library's disk cache, which outlives a replaced file.
-        folder = _copy(source, data_dir)
+        folder = offline_copy(source.offline, data_dir)
         stream = datasets.load_dataset(str(folder), source.config, split=split, streaming=True)
         name, parts = f"{folder}, split {split}", []
         for part in stream.with_format("arrow").iter(batch_size=10_000):
@@ -55,8 +55,8 @@ def split_names(source: HubSource, data_dir: Path | None) -> list[str]:
     """Lists the splits of a user's dataset, and refuses one that is too large."""
     import datasets
 
-    with _explained(source, data_dir):
-        path = source.hub if data_dir is None else str(_copy(source, data_dir))
+    with explained(source, data_dir):
+        path = source.hub if data_dir is None else str(offline_copy(source.offline, data_dir))
         builder = datasets.load_dataset_builder(path, source.config)
         for name, split in (builder.info.splits or {}).items():
             check_size(f"{source.hub}, split {name},", split.num_examples or 0)
@@ -85,31 +85,36 @@ def _fetched(source: HubSource, pattern: str) -> str:
     )
 
 
-def _copy(source: HubSource, data_dir: Path) -> Path:
-    folder = data_dir.resolve() / source.hub
-    if not folder.is_dir():
+def offline_copy(name: str, data_dir: Path) -> Path:
+    """The path of a repository's or a file's copy, which must exist."""
+    path = data_dir.resolve() / name
+    if not path.exists():
         raise IclError(
-            f"There is no copy of {source.hub} at {folder}. Point ICL_DATA_DIR (or icl_data_dir) "
-            f"at a folder that holds {source.hub}/, or unset it to use the Hub. {_TRY_SAMPLE}"
+            f"There is no copy of {name.rstrip('/')} at {path}. Point ICL_DATA_DIR (or "
+            f"icl_data_dir) at a folder that holds {name}, or unset it to download the data. "
+            f"{_TRY_SAMPLE}"
         )
-    return folder
+    return path
 
 
 @contextmanager
-def _explained(source: HubSource, data_dir: Path | None) -> Iterator[None]:
+def explained(source: HubSource | ReleaseSource, data_dir: Path | None) -> Iterator[None]:
+    """Turns a failure to read a source into an error that names the ways out."""
     try:
         yield
     except IclError:
         raise
     except Exception as error:  # each layer of the library has errors of its own
-        if "Config name is missing" in str(error):
+        if isinstance(source, HubSource) and "Config name is missing" in str(error):
             raise IclError(
                 f"{source.hub} has several configs. Name one, as {source.hub}:CONFIG in icl_data "
                 f"or under config in a YAML file. {str(error).splitlines()[1]}"
             ) from None
         if data_dir is None:
-            raise UnreachableError(source.hub, [f"{source}: {brief(error)}"]) from None
+            raise UnreachableError(
+                source.offline or str(source), [f"{source}: {brief(error)}"]
+            ) from None
         raise IclError(
             f"Could not read {source} from {data_dir} ({brief(error)}). Replace that copy, or "
-            f"unset ICL_DATA_DIR (and icl_data_dir) to use the Hub. {_TRY_SAMPLE}"
+            f"unset ICL_DATA_DIR (and icl_data_dir) to download the data. {_TRY_SAMPLE}"
         ) from None

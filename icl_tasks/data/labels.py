@@ -5,19 +5,16 @@ import json
 import re
 import string
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from icl_tasks.data.table import MAX_CELL, Table, as_text, has_surrogate, too_long
+from icl_tasks.data.table import MAX_CELL, Table, Unreadable, as_text, has_surrogate, too_long
 from icl_tasks.errors import IclError
 
 MAX_OPTIONS = 1000
 
 _NO_COMMA = re.compile(r"""['"]\s+['"]""")
-
-_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +27,7 @@ class Options:
 
 
 def read_cells(table: Table, place: int, role: str) -> list[str]:
-    """A column as text, with its class names where it has some. No cell may be empty."""
+    """A column as stripped text, with its class names where it has some. No cell may be empty."""
     name = table.names[place]
     classes = dict(enumerate(table.class_names.get(name, ())))
     texts = []
@@ -40,10 +37,13 @@ def read_cells(table: Table, place: int, role: str) -> list[str]:
                 f"{table.where(index)}, has {str(cell)[:60]} as its {role}. "
                 f"Column {name!r} needs one plain value a row."
             )
-        texts.append(as_text(classes.get(cell) if classes else cell))
-        if len(texts[-1]) > MAX_CELL:
-            raise too_long(table.where(index), texts[-1])
-        if not texts[-1].strip():
+        if isinstance(cell, Unreadable):
+            raise IclError(f"{table.where(index)}, has no {role} in column {name!r}, but {cell}.")
+        text = as_text(classes.get(cell) if classes else cell)
+        if len(text) > MAX_CELL:
+            raise too_long(table.where(index), text)
+        texts.append(text.strip())
+        if not texts[-1]:
             raise IclError(
                 f"{table.where(index)}, has no {role} in column {name!r}. "
                 "Fill it in, or remove the row."
@@ -52,52 +52,7 @@ def read_cells(table: Table, place: int, role: str) -> list[str]:
 
 
 def read_labels(table: Table, place: int) -> list[str]:
-    return [_composed(label) for label in read_cells(table, place, "label")]
-
-
-def find_classes(labelled: Sequence[tuple[Table, Sequence[str]]]) -> tuple[str, ...]:
-    """The labels of all tables, in alphabetical order as in the paper."""
-    first: dict[str, tuple[str, str]] = {}
-    for table, labels in labelled:
-        first_rows = {label: index for index, label in reversed(list(enumerate(labels)))}
-        for label in dict.fromkeys(labels):
-            where = table.where(first_rows[label])
-            twin, twin_where = first.setdefault(_folded(label), (label, where))
-            if twin != label:
-                raise IclError(
-                    f"{where}, has the label {label!r}, and {twin_where}, has {twin!r}. They "
-                    "differ only by case, spaces, a final .0 or a full stop. Spell them alike, or "
-                    "rename one."
-                )
-            if len(first) > MAX_OPTIONS:
-                raise IclError(
-                    f"{table.source} has more than {MAX_OPTIONS:,} classes. "
-                    "Name the right column with icl_label_column, or merge classes."
-                )
-    _refuse_free_answers(labelled)
-    return tuple(sorted(label.strip() for label, _ in first.values()))
-
-
-def _folded(label: str) -> str:
-    """A label without case, spaces, a full stop, or the .0 that a data frame adds to a number.
-
-    1.1 and 1.10 stay apart, since they may be codes.
-    """
-    folded = "".join(unicodedata.normalize("NFKC", label).casefold().split())
-    return _WHOLE_NUMBER.sub(r"\1", folded.removesuffix("."))
-
-
-def _refuse_free_answers(labelled: Sequence[tuple[Table, Sequence[str]]]) -> None:
-    counts = Counter(label for _, labels in labelled for label in labels)
-    single = [label for label, count in counts.items() if count == 1]
-    if len(counts) > 20 and 2 * len(single) > counts.total():
-        table, labels = next(pair for pair in labelled if single[0] in pair[1])
-        raise IclError(
-            f"{table.where(labels.index(single[0]))}, has the label {single[0][:40]!r}, which no "
-            f"other row has. That holds for {len(single)} of {counts.total()} rows, so these are "
-            "free answers, not classes. Name the right column with icl_label_column, or add a "
-            "column of options."
-        )
+    return [composed(label) for label in read_cells(table, place, "label")]
 
 
 def read_options(table: Table, place: int) -> list[Options] | None:
@@ -125,7 +80,7 @@ def read_options(table: Table, place: int) -> list[Options] | None:
 
 def resolve_answers(table: Table, labels: Sequence[str], options: Sequence[Options]) -> list[str]:
     """Each row's correct option. One way of naming it must hold for the whole table."""
-    rows = [(label.strip(), own) for label, own in zip(labels, options, strict=True)]
+    rows = list(zip(labels, options, strict=True))
     readings = {name: [_named(names, *row) for row in rows] for name, names in _NAMINGS.items()}
     whole = {name: answers for name, answers in readings.items() if None not in answers}
     if not whole:
@@ -172,10 +127,10 @@ def _options(cell: Any) -> Options:
         return Options(own.texts, names if len(names) == len(own.texts) else ())
     if not isinstance(cell, list) or any(isinstance(item, list | dict) for item in cell):
         return Options(())
-    return Options(tuple(_composed(as_text(item).strip()) for item in cell))
+    return Options(tuple(composed(as_text(item).strip()) for item in cell))
 
 
-def _composed(text: str) -> str:
+def composed(text: str) -> str:
     """An accented letter in one spelling, since nobody can see the difference."""
     return unicodedata.normalize("NFC", text)
 

@@ -1,6 +1,6 @@
 """Reads the files that datasets' authors released, where the Hub cannot supply the rows.
 
-Each reader yields a split with the columns and label numbers that the Hub's copy has.
+Each reader yields a split with the columns and label numbers that the Hub's copy has, if any.
 """
 
 import csv
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from icl_tasks.data import hub
 from icl_tasks.data.spec import ReleaseSource
 
 Rows = Iterator[dict[str, Any]]
@@ -19,16 +20,23 @@ Fetch = Callable[[str], bytes]
 """Downloads the source's URL with the given ending."""
 
 
-def read_release(source: ReleaseSource, split: str) -> Rows:
-    import datasets
+def read_release(source: ReleaseSource, split: str, data_dir: Path | None) -> list[dict[str, Any]]:
+    """Reads one split from the source's copy in `data_dir`, or else from its URL."""
+    reader = READERS[source.reader]
+    if data_dir and source.offline:
+        with hub.explained(source, data_dir):
+            file = hub.offline_copy(source.offline, data_dir)
+            return list(reader(lambda _: file.read_bytes(), split))
 
     def fetch(ending: str) -> bytes:
+        import datasets
+
         data = Path(datasets.DownloadManager().download(source.url + ending)).read_bytes()
         if source.sha256 not in (None, hashlib.sha256(data).hexdigest()):
             raise ValueError("the file does not have the expected SHA-256")
         return data
 
-    return READERS[source.reader](fetch, split)
+    return list(reader(fetch, split))
 
 
 def _climate_fever(fetch: Fetch, split: str) -> Rows:
@@ -100,6 +108,10 @@ def _tweet_eval(fetch: Fetch, split: str) -> Rows:
         yield {"text": text.strip(), "label": int(label)}
 
 
+def _word_pairs(fetch: Fetch, split: str) -> Rows:
+    yield from json.loads(fetch(""))
+
+
 READERS: Mapping[str, Callable[[Fetch, str], Rows]] = {
     "climate_fever": _climate_fever,
     "codah": _codah,
@@ -111,6 +123,7 @@ READERS: Mapping[str, Callable[[Fetch, str], Rows]] = {
     "poem_sentiment": _poem_sentiment,
     "sick": _sick,
     "tweet_eval": _tweet_eval,
+    "word_pairs": _word_pairs,
 }
 
 

@@ -38,6 +38,11 @@ class HubSource(_Section):
     revision: str | None = None
     data_files: str | None = None
 
+    @property
+    def offline(self) -> str:
+        """The path of its copy in the folder of offline copies."""
+        return f"{self.hub}/"
+
     def __str__(self) -> str:
         return " ".join(filter(None, (self.hub, self.config, self.revision, self.data_files)))
 
@@ -57,6 +62,8 @@ class ReleaseSource(_Section):
     reader: str
     url: str
     sha256: str | None = None
+    offline: str | None = None
+    """The path of the file's copy in the folder of offline copies."""
 
     def __str__(self) -> str:
         return self.url
@@ -100,6 +107,12 @@ class Choices(_Section):
     strip: bool = True
 
 
+class FreeAnswer(_Section):
+    """Free answers: the column that holds the text that the model should write."""
+
+    column: str
+
+
 class Template(_Section):
     """Jinja templates over a row's columns. Classification lists its `options` instead."""
 
@@ -138,6 +151,8 @@ class DatasetSpec(_Section):
     """All that the project knows about a dataset."""
 
     path: Path
+    name: str = Field(min_length=1)
+    """What results call it. The default is the file's stem."""
     description: str = ""
     citation: str = ""
     licence: str = ""
@@ -151,6 +166,7 @@ class DatasetSpec(_Section):
     """A Jinja expression that is true for rows to leave out."""
     label: Label | None = None
     choices: Choices | None = None
+    free_answer: FreeAnswer | None = None
     minimal: Template
     manual: ManualTemplate | None = None
     dual: DualTemplate | None = None
@@ -160,11 +176,9 @@ class DatasetSpec(_Section):
     published: Published | None = None
 
     @property
-    def name(self) -> str:
-        return self.path.stem
-
-    @property
     def kind(self) -> Kind:
+        if self.free_answer:
+            return "free_answer"
         return "classification" if self.label else "multiple_choice"
 
     @property
@@ -174,13 +188,19 @@ class DatasetSpec(_Section):
 
     @model_validator(mode="after")
     def _options_fit_the_kind(self) -> Self:
-        if (self.label is None) == (self.choices is None):
-            raise ValueError("give either label (classification) or choices (multiple choice)")
+        if sum(map(bool, (self.label, self.choices, self.free_answer))) != 1:
+            raise ValueError(
+                "give either label (classification), choices (multiple choice) or free_answer"
+            )
         templates = (self.minimal, self.manual, self.manual and self.manual.channel, self.dual)
         lists = [template.options for template in templates if template]
         if self.label is None:
             if any(lists):
-                raise ValueError("multiple choice takes its options from choices.options")
+                raise ValueError(
+                    "multiple choice takes its options from choices.options"
+                    if self.choices
+                    else "free answers have no options"
+                )
             return self
         count = len(self.label.values)
         for listed in (self.label.values, *lists):
@@ -193,7 +213,7 @@ def read_spec(path: Path) -> DatasetSpec:
     content = read_yaml(path)
     fields = content if isinstance(content, dict) else {}
     try:
-        return DatasetSpec.model_validate(fields | {"path": path})
+        return DatasetSpec.model_validate({"name": path.stem} | fields | {"path": path})
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc'])) or 'file'}: {e['msg']}" for e in error.errors())
         raise IclError(

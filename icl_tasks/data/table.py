@@ -8,11 +8,16 @@ from typing import Any
 from icl_tasks.errors import IclError
 
 MAX_ROWS = 2_000_000
+MAX_COLUMNS = 1000
 MAX_BYTES = 10**9
 MAX_CELL = 250_000
 """The most characters in one text that can reach a prompt."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Unreadable(str):
+    """Says what a spreadsheet's cell has in place of a value. No prompt may use such a cell."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,10 @@ class Table:
     """Each row's number, as the user's editor or spreadsheet counts."""
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The names that a column's integers stand for, by column."""
-    delimiter: str | None = None
+    delimiter: str = ""
     """What separates the cells, if the source is CSV or TSV."""
+    header_row: int = 0
+    """The number of the row that the names are from, or 0 if they are from no row."""
     joins: Sequence[int] = ()
     """The index of each row that stands just above a repeat of the header."""
 
@@ -63,8 +70,10 @@ def from_arrow(source: str, rows: Any, features: Mapping[str, Any]) -> Table:
 def check_size(source: str, rows: int, columns: int = 1) -> None:
     if rows > MAX_ROWS:
         raise IclError(f"{source} has more than {MAX_ROWS:,} rows. Use a sample of it.")
-    if columns > 1000:
-        raise IclError(f"{source} has more than 1,000 columns. Keep the text and the label.")
+    if columns > MAX_COLUMNS:
+        raise IclError(
+            f"{source} has more than {MAX_COLUMNS:,} columns. Keep the text and the label."
+        )
 
 
 def check_bytes(source: str, size: int) -> None:

@@ -40,7 +40,7 @@ def check_templates(spec: DatasetSpec) -> None:
     for name, section in sections.items():
         if section:
             _check(spec, f"{name}.input", section.input, "text")
-        if section and spec.choices:
+        if section and not spec.label:
             _check(spec, f"{name}.option", section.option, "option")
 
 

@@ -1,14 +1,18 @@
 """Turns a user's file into text, in the encoding that they name or that chardet guesses."""
 
 import codecs
+import gzip
 import io
 import logging
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from icl_tasks.errors import IclError
+from icl_tasks.data import table
+from icl_tasks.data.names import is_gzipped
+from icl_tasks.errors import IclError, brief
 
 _log = logging.getLogger(__name__)
 
@@ -22,11 +26,24 @@ _TIE = 0.05
 def read_text(path: Path, encoding: str | None = None, setting: str | None = "icl_encoding") -> str:
     """The file's text, with `\\n` line ends. Messages offer `setting` to name the encoding."""
     try:
-        file = io.BytesIO(path.read_bytes())
+        file = io.BytesIO(_unzipped(path) if is_gzipped(path) else path.read_bytes())
     except OSError as error:
         raise IclError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     text = "".join(decode(path, file, encoding, setting))
     return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")  # each joined file brings a mark
+
+
+def _unzipped(path: Path) -> bytes:
+    try:
+        with gzip.open(path) as file:
+            table.check_bytes(str(path), file.seek(table.MAX_BYTES + 1))  # seeking keeps nothing
+            file.seek(0)
+            return file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise IclError(
+            f"{path} is not a whole gzip file ({brief(error)}). Copy it again, or if it is "
+            "already unpacked, take .gz off its name."
+        ) from None
 
 
 def decode(path: Path, file: BinaryIO, encoding: str | None, setting: str | None) -> Iterator[str]:

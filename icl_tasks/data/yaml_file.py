@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from icl_tasks.data.names import is_gzipped
 from icl_tasks.data.text_file import read_text
 from icl_tasks.errors import IclError, did_you_mean
 
@@ -41,6 +42,8 @@ S = TypeVar("S", bound=YamlSchema)
 
 def read_yaml(path: Path, *, typed: bool = False) -> Any:
     """The file's content. Unless `typed`, scalars are text, so `no` and `007` stay as written."""
+    if is_gzipped(path):
+        raise IclError(f"{path} is gzipped, and a YAML file cannot be. Unpack it.")
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise IclError(f"{path} {_TOO_LARGE}. Check the path, or shorten the file.")
     text, loader = read_text(path, setting=None), _Typed if typed else _AS_TEXT

@@ -8,17 +8,22 @@ processes change.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from icl_tasks.errors import IclError
+from icl_tasks.harness.setup import Setup
 from icl_tasks.protocol import calibration, metrics
+from icl_tasks.protocol.curve import shown_points
 from icl_tasks.protocol.experiment import Trial
+from icl_tasks.protocol.generation import same_answer
 from icl_tasks.protocol.metrics import Estimate, Labels
 from icl_tasks.protocol.outcome import Outcome
 from icl_tasks.protocol.scorers import Measure
+from icl_tasks.protocol.task_vector import PatchedOutcome
 
 _ABSENT = "N/A"  # the harness's word for a standard error that does not exist
 
@@ -37,11 +42,24 @@ class Scoreboard:
     """Then predictions wait for all documents, and a single outcome can measure nothing."""
     ties: bool
     """Whether to report the share of predictions that were ties."""
+    copies: bool = False
+    """Whether to report the share of predictions that are the last demonstration's label."""
+    blocks: int = 0
+    """Of a model whose every block gave a task vector."""
 
     @property
     def means(self) -> list[str]:
         """The metrics that are the mean of one number from each document."""
         return ["k_used"] if self.batch_calibration else ["k_used", "acc", *self.measures]
+
+    @property
+    def higher_is_better(self) -> dict[str, bool]:
+        of_measures = {name: measure.higher_is_better for name, measure in self.measures.items()}
+        return dict.fromkeys(["acc", "macro_f1", *self._by_block], True) | of_measures
+
+    @property
+    def _by_block(self) -> list[str]:
+        return [f"acc_layer_{block}" for block in range(self.blocks)]
 
     def document_values(
         self, trials: Sequence[Trial], outcomes: Sequence[Outcome]
@@ -57,6 +75,14 @@ class Scoreboard:
             for name, measure in self.measures.items():
                 by_seed = [float(measure.of(outcome)) for outcome in outcomes]
                 values |= self._rows(name, fmean(by_seed), by_seed)
+            if self.copies:
+                by_seed = [float(_copies(*pair)) for pair in zip(trials, outcomes, strict=True)]
+                values |= {"copy_rate": by_seed, "copy_rate_stderr": by_seed}
+            patched = [outcome for outcome in outcomes if isinstance(outcome, PatchedOutcome)]
+            for block, name in enumerate(self._by_block):
+                by_seed = [float(outcome.correct_by_block[block]) for outcome in patched]
+                values |= {name: by_seed, f"{name}_stderr": by_seed}
+            values |= {"layer": fmean(outcome.block for outcome in patched)} if patched else {}
         prompts = [trial.prompt for trial in trials]
         inputs = sum(len(prompt.demos) + 1 for prompt in prompts)
         values["k_used"] = fmean([prompt.k_used for prompt in prompts])
@@ -71,7 +97,8 @@ class Scoreboard:
             "acc": lambda documents: metrics.accuracy(*tabulate(documents)),
             "macro_f1": lambda documents: metrics.macro_f1(*tabulate(documents)),
             **dict.fromkeys(
-                self.measures, lambda documents: metrics.mean_of(np.array(documents).T)
+                [*self.measures, "copy_rate", *self._by_block],
+                lambda documents: metrics.mean_of(np.array(documents).T),
             ),
         }
         functions: dict[str, Callable[[Documents], float | str]] = {
@@ -81,13 +108,79 @@ class Scoreboard:
         }
         return (
             functions
-            | dict.fromkeys(self.means, fmean)
+            | dict.fromkeys([*self.means, "layer"], fmean)
             | {"inputs_cut": _share, "ties": _share_if_any, "ft_lr": _one_rate}
         )
 
     def _rows(self, name: str, for_mean: object, by_seed: object) -> dict[str, Any]:
         spread = {f"{name}_sd": by_seed} if self.several_seeds else {}
         return {name: for_mean, f"{name}_stderr": by_seed, **spread}
+
+
+@dataclass(frozen=True)
+class CurveBoard(Scoreboard):
+    """The metrics of a curve. Its points are fixed, so only the repeats count as random."""
+
+    points: Sequence[int] = ()
+    """Those that get metrics of their own, besides the mean over all."""
+
+    @property
+    def higher_is_better(self) -> dict[str, bool]:
+        measures = self._measures.items()
+        return {name + end: m.higher_is_better for name, m in measures for end in self._ends}
+
+    def document_values(
+        self, trials: Sequence[Trial], outcomes: Sequence[Outcome]
+    ) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for name, measure in self._measures.items():
+            by_point = [float(measure.of(outcome)) for outcome in outcomes]
+            own = (fmean(by_point), *(by_point[point] for point in self.points))
+            for end, value in zip(self._ends, own, strict=True):
+                values |= {name + end: value, f"{name}{end}_stderr": value}
+        return values | {"inputs_cut": (trials[-1].prompt.inputs_cut, len(trials))}
+
+    def aggregations(self) -> Mapping[str, Callable[[Documents], float | str]]:
+        error = partial(_statistic, lambda own: metrics.mean_of(np.array([own])), "stderr")
+        names = self.higher_is_better
+        errors = {f"{name}_stderr": error for name in names}
+        return {**dict.fromkeys(names, fmean), **errors, "inputs_cut": _share}
+
+    @property
+    def means(self) -> list[str]:
+        return list(self._measures)
+
+    @property
+    def _measures(self) -> dict[str, Measure]:
+        return {"acc": Measure(attrgetter("correct"), higher_is_better=True), **self.measures}
+
+    @property
+    def _ends(self) -> list[str]:
+        return ["", *(f"_at_{point}" for point in self.points)]
+
+
+def scoreboard_for(setup: Setup, ties: bool, blocks: int) -> Scoreboard:
+    """Chooses a task's metrics. `ties` and `blocks` are known once it has its replies."""
+    task, settings, experiment = setup.task, setup.settings, setup.experiment
+    dataset, batch = experiment.dataset, settings.calibration == "batch"
+    measures = task.scorer.measures_for(dataset.kind)
+    common = (measures, dataset.classification, len(experiment.seeds) > 1, batch)
+    if task.method == "curve":
+        return CurveBoard(*common, ties=False, points=shown_points(experiment.k))
+    if task.scorer.writes:
+        can_copy = dataset.kind != "multiple_choice"
+    else:  # it predicts an option, which a random word is not
+        can_copy = dataset.classification and task.variant != "random_words"
+    shows_labels = experiment.k > 0 and task.variant != "no_labels" and not (task.setting or blocks)
+    copies = can_copy and shows_labels
+    return Scoreboard(*common, ties=ties and not batch, copies=copies, blocks=blocks)
+
+
+def _copies(trial: Trial, outcome: Outcome) -> bool:
+    if not trial.prompt.demos:  # none fitted the window
+        return False
+    said, shown = outcome.prediction, trial.demos[-1].answer
+    return said == shown if said in outcome.options else same_answer(said, shown)
 
 
 def _as_predicted(documents: Documents) -> tuple[Labels, Labels]:

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_args
 
+from icl_tasks.data.example import Kind
 from icl_tasks.data.spec import BUNDLE, dataset_specs
 from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.plugins import load_plugins
 from icl_tasks.protocol.dual import DUAL_K, DualSetting
 from icl_tasks.protocol.experiment import PAPER_K
 from icl_tasks.protocol.scorers import SCORERS, Scorer
-from icl_tasks.protocol.variants import VARIANTS
+from icl_tasks.protocol.variants import VARIANTS, WITH_OPTIONS
 
 CUSTOM = "custom"
 VERSION = 1
@@ -34,8 +36,7 @@ class TaskId:
 
     @property
     def name(self) -> str:
-        suffix = "" if self.method == "direct" else f"_{self.method}"
-        return f"icl_{self.variant}_{self.dataset}{suffix}"
+        return self.scorer.task_name.format_map(vars(self))
 
     @property
     def setting(self) -> DualSetting | None:
@@ -51,6 +52,20 @@ class TaskId:
         return self.setting != "zsl" if self.setting else VARIANTS[self.variant].uses_demos
 
     @property
+    def kinds(self) -> list[Kind]:
+        """The kinds of dataset on which this variant and this method have a meaning."""
+        if self.setting:
+            return list(WITH_OPTIONS)
+        variant = VARIANTS[self.variant]
+        of_variant = variant.nested if self.method == "curve" else variant.kinds
+        return [kind for kind in of_variant if kind in self.scorer.kinds]
+
+    @property
+    def applies(self) -> bool:
+        """Whether it has a meaning on its dataset. Of a user's own, only the file can tell."""
+        return self.dataset == CUSTOM or dataset_specs()[self.dataset].kind in self.kinds
+
+    @property
     def default_k(self) -> int:
         return (DUAL_K if self.setting else PAPER_K) if self.uses_demos else 0
 
@@ -58,12 +73,18 @@ class TaskId:
     def tags(self) -> list[str]:
         if self.setting:
             return [f"icl_dual_{self.dataset}"]
+        if not self.applies:
+            return []
         every = f"icl_all_{self.dataset}"
         return [*([every] if self.method in _IN_ALL else []), f"{every}_{self.method}"]
 
 
 def catalogue() -> Mapping[str, TaskId]:
-    """Every variant that applies, on every dataset, by every method."""
+    """Every variant, on every dataset, by every method.
+
+    A method that does not apply to a dataset still has its task, which says why it cannot run.
+    """
+    load_plugins()
     kinds = {name: spec.kind for name, spec in dataset_specs().items()}
     tasks = (
         TaskId(name, dataset, method)
@@ -71,6 +92,8 @@ def catalogue() -> Mapping[str, TaskId]:
         for name, variant in VARIANTS.items()
         if dataset == CUSTOM or kinds[dataset] in variant.kinds
         for method in SCORERS
+        if (variant.nested or method != "curve")
+        and (name == "gold_labels" or method != "task_vector")
     )
     return {task.name: task for task in tasks}
 
@@ -103,10 +126,12 @@ def task_configs() -> Iterator[dict[str, Any]]:
 
 
 def group_configs() -> Iterator[dict[str, Any]]:
+    tasks = [task for task in catalogue().values() if task.applies and task.method != "curve"]
     for suite, datasets in suites().items():
-        f1 = ["macro_f1"] if all(dataset_specs()[dataset].label for dataset in datasets) else []
-        for first in (task for task in catalogue().values() if task.dataset == datasets[0]):
-            metrics = ["acc", *first.scorer.measures, "k_used", *f1]
+        kind = dataset_specs()[datasets[0]].kind
+        f1 = ["macro_f1"] if kind == "classification" else []
+        for first in (task for task in tasks if task.dataset == datasets[0]):
+            metrics = ["acc", *first.scorer.measures_for(kind), "k_used", *f1]
             yield {
                 "group": TaskId(first.variant, suite, first.method).name,
                 "task": [TaskId(first.variant, dataset, first.method).name for dataset in datasets],

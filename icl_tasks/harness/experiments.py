@@ -1,7 +1,9 @@
 """Builds each paper's experiment from a task's name, its settings and the model's tokenizer."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 from lm_eval.api.model import LM
 
@@ -9,15 +11,22 @@ from icl_tasks.data.example import Dataset
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.harness.inputs import corpus_for, spec_for
-from icl_tasks.harness.instance import FINETUNED
+from icl_tasks.harness.instance import BY_BLOCK, FINETUNED
+from icl_tasks.harness.served import served_chat
 from icl_tasks.harness.tokenizer import ModelView
+from icl_tasks.protocol.curve import Curve
 from icl_tasks.protocol.dual import DEFAULT_SEED, DualExperiment
+from icl_tasks.protocol.embeddings import find_encoder
 from icl_tasks.protocol.experiment import PAPER_K, PAPER_SEEDS, Experiment
 from icl_tasks.protocol.frames import ChatFrame, Frame, PlainFrame, Render
-from icl_tasks.protocol.layout import BETWEEN_EXAMPLES, Layout
+from icl_tasks.protocol.generation import CHAT_INSTRUCTIONS, CHAT_ROOM, Writing
+from icl_tasks.protocol.layout import Layout
+from icl_tasks.protocol.orders import ORDERS
 from icl_tasks.protocol.prompts import Format
 from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.settings import Settings
+from icl_tasks.protocol.styles import paper_style
+from icl_tasks.protocol.task_vector import TaskVector
 from icl_tasks.protocol.tokens import Span
 from icl_tasks.protocol.variants import VARIANTS
 
@@ -40,20 +49,36 @@ def corruption_experiment(
     task: TaskId, dataset: Dataset, settings: Settings, flags: Flags, model: ModelView
 ) -> Experiment:
     """Min et al.'s experiment, for a variant and a method."""
-    direction, seeds = task.scorer.direction, _chosen_seeds(settings, flags) or PAPER_SEEDS
-    layout = Layout(direction, settings.separator, settings.max_input_tokens, model.tokenizer)
-    window = settings.max_length or model.window
-    return Experiment(
+    selector, uses_demos = SELECTORS[settings.select], task.uses_demos
+    seeds = _chosen_seeds(settings, flags) or PAPER_SEEDS
+    if settings.vary != "demos" and len(seeds) < 2:
+        raise IclError(
+            f"icl_vary={settings.vary} measures the spread between seeds, and there is only one. "
+            "Give icl_seeds several, or leave it unset."
+        )
+    if not uses_demos and settings.vary != "format":  # then a seed would change nothing
+        seeds = seeds[:1]
+    build: Callable[..., Experiment] = Experiment
+    if task.method == "curve":
+        build, seeds = partial(Curve, flip_at=settings.flip_at), ()
+    elif task.method == "task_vector":
+        build = TaskVector
+        if not hasattr(LM, BY_BLOCK):
+            setattr(LM, BY_BLOCK, _cannot_patch)  # else the user gets a bare AttributeError
+    return build(
         dataset,
-        flags.k if task.uses_demos else 0,
-        seeds if task.uses_demos else seeds[:1],
-        SELECTORS[settings.select],
+        flags.k if uses_demos else 0,
+        seeds,
+        selector,
         VARIANTS[task.variant],
-        Format(layout, _frame(settings, flags), window, settings.overflow),
+        _format(task, dataset, settings, flags, model),
         task.scorer,
         settings.score,
         corpus_for(task, settings),
         asks_content_free=settings.calibration == "contextual",
+        order=ORDERS[settings.order],
+        vary=settings.vary,
+        encoder=find_encoder(settings.encoder) if selector.uses_encoder and uses_demos else None,
     )
 
 
@@ -106,11 +131,33 @@ def _chosen_seeds(settings: Settings, flags: Flags) -> tuple[int, ...] | None:
     return (flags.seed,)
 
 
-def _frame(settings: Settings, flags: Flags) -> Frame:
-    instruction = flags.system_instruction
-    if flags.chat_template:
-        return ChatFrame(flags.chat_template, instruction, flags.multiturn)
-    return PlainFrame(instruction + BETWEEN_EXAMPLES[settings.separator] if instruction else "")
+def _format(
+    task: TaskId, dataset: Dataset, settings: Settings, flags: Flags, model: ModelView
+) -> Format:
+    """How the task's examples become requests."""
+    writes, template, system = task.scorer.writes, flags.chat_template, flags.system_instruction
+    window = settings.max_length or model.window
+    style = paper_style(settings.separator, free_answers=dataset.kind == "free_answer")
+    instruction = settings.instruction
+    if instruction is None:
+        instruction = CHAT_INSTRUCTIONS[dataset.kind] if writes and template else ""
+    layout = Layout(
+        task.scorer.direction,
+        style,
+        settings.max_input_tokens,
+        model.tokenizer,
+        instruction,
+        lists_options=writes and dataset.kind == "multiple_choice",
+    )
+    frame: Frame = PlainFrame(system + style.lead if system else "")
+    writing = Writing(
+        in_chat=False, least_room=0, fixed_room=settings.max_gen_toks, is_local=model.is_local
+    )
+    if template:
+        render, wrap = (served_chat(template) if writes else None) or (template, str)
+        frame = ChatFrame(render, system, flags.multiturn, writes)
+        writing = replace(writing, in_chat=True, least_room=min(CHAT_ROOM, window // 4), wrap=wrap)
+    return Format(layout, frame, window, settings.overflow, writing if writes else None)
 
 
 def _bos_and_separator(model: ModelView) -> tuple[Span, Span]:
@@ -121,6 +168,13 @@ def _bos_and_separator(model: ModelView) -> tuple[Span, Span]:
     if getattr(model.config, "model_type", None) == "xglm":  # the paper's, trained without newlines
         return tokenizer.bos, tokenizer.token(model.config.eos_token_id)
     return tokenizer.bos, tokenizer.newline()
+
+
+def _cannot_patch(lm: LM, _requests: object) -> None:
+    raise IclError(
+        f"The icl_task_vector tasks patch hidden states, which the back end {type(lm).__name__} "
+        "cannot do. Use --model hf-icl."
+    )
 
 
 def _cannot_finetune(lm: LM, _requests: object) -> None:

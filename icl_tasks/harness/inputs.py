@@ -1,5 +1,6 @@
 """Chooses a task's examples and corpus from its name and settings."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from icl_tasks.data.columns import ColumnNames
@@ -7,25 +8,47 @@ from icl_tasks.data.corpus import Corpus, load_corpus
 from icl_tasks.data.custom import OwnData, load_custom
 from icl_tasks.data.dataset import load_dataset
 from icl_tasks.data.example import Dataset, Wording
+from icl_tasks.data.names import default_name, is_yaml
 from icl_tasks.data.spec import DatasetSpec, dataset_specs, read_spec
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import CUSTOM, TaskId
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.variants import VARIANTS
 
+_FOR_TABLES = (
+    *("eval_data", "text_column", "label_column", "options_column"),
+    *("header", "label_words", "answers"),
+)
+
 
 def dataset_for(task: TaskId, settings: Settings) -> Dataset:
     wording = _wording(task)
     if spec := spec_for(task, settings):
-        return load_dataset(spec, settings.data_dir, wording, settings.encoding)
-    if settings.data is None:
+        dataset, name = load_dataset(spec, settings.data_dir, wording, settings.encoding), spec.name
+    elif settings.data:
+        dataset = load_custom(_own_data(settings.data, settings), wording)
+        name = default_name(settings.data)
+    else:
         raise IclError(
             f"{task.name} needs your data: add --metadata icl_data=FILE. It takes CSV, TSV, "
-            "JSON Lines, JSON, Parquet, a Hub id or a dataset YAML file."
+            "JSON Lines, JSON, Parquet, Excel, a Hub id or a dataset YAML file."
         )
-    columns = ColumnNames(settings.text_column, settings.label_column, settings.options_column)
-    own = OwnData(settings.data, settings.eval_data, columns, settings.data_dir, settings.encoding)
-    return load_custom(own, wording)
+    if task.dataset != CUSTOM:
+        return dataset
+    return replace(dataset, record={**dataset.record, "dataset_name": settings.data_name or name})
+
+
+def _own_data(data: str, settings: Settings) -> OwnData:
+    return OwnData(
+        data,
+        settings.eval_data,
+        ColumnNames(settings.text_column, settings.label_column, settings.options_column),
+        settings.data_dir,
+        settings.encoding,
+        has_header=settings.header,
+        label_words=tuple((settings.label_words or {}).items()),
+        free_answers=settings.answers == "free",
+    )
 
 
 def _wording(task: TaskId) -> Wording:
@@ -48,12 +71,12 @@ def corpus_for(task: TaskId, settings: Settings) -> Corpus | None:
 def spec_for(task: TaskId, settings: Settings) -> DatasetSpec | None:
     if task.dataset != CUSTOM:
         return dataset_specs()[task.dataset]
-    if settings.data is None or not settings.data.lower().endswith((".yaml", ".yml")):
+    if settings.data is None or not is_yaml(settings.data):
         return None
-    for name in ("eval_data", "text_column", "label_column", "options_column"):
-        if getattr(settings, name) is not None:
+    for name in _FOR_TABLES:
+        if getattr(settings, name) != Settings.model_fields[name].default:
             raise IclError(
-                f"icl_{name} has no effect beside {settings.data}, which names its own splits and "
-                "columns. Leave the setting out."
+                f"icl_{name} has no effect beside {settings.data}, which states its own splits, "
+                "columns, labels and kind. Leave the setting out."
             )
     return read_spec(Path(settings.data).expanduser().absolute())

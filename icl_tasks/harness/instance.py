@@ -1,17 +1,21 @@
 """The requests that our tasks send to a back end, in the harness's wrapper."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lm_eval.api.instance import Instance
 
 from icl_tasks.protocol.dual import Descent, DualExperiment, DualRequest
+from icl_tasks.protocol.task_vector import Marked
 from icl_tasks.protocol.tokens import Request
 
 FINETUNED = "loglikelihood_finetuned"
 """The `ft` setting's request type. The harness calls the back end's method of this name, and
 `--use_cache` does not come between."""
+
+BY_BLOCK = "loglikelihood_by_block"
+"""The request type of a task vector. Its reply is that to `loglikelihood`, once for each block."""
 
 
 @dataclass(kw_only=True)
@@ -19,10 +23,27 @@ class IclInstance(Instance):
     """An ordinary request that keeps the task's own token count, which our back ends check."""
 
     request: Request
+    pool_texts: Callable[[], Sequence[str]] | None = field(default=None, repr=False)
+    """Gives a sample of the task's pool, each row alone with its right answer."""
 
     @property
     def continuation_tokens(self) -> int:
         return self.request.continuation_tokens
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves the task's pool out of a copy, so that a back end can pickle its requests."""
+        return vars(self) | {"pool_texts": None}
+
+
+@dataclass(kw_only=True)
+class PatchedInstance(IclInstance):
+    """A request to score with a task vector in place of a block's output."""
+
+    request: Marked
+    source: Marked
+    """The demonstrations and a dummy query."""
+    vector_name: str
+    """Names the task, k and the seed, for a file of the vectors."""
 
 
 @dataclass(eq=False)

@@ -28,19 +28,19 @@ _TRAINED_ON = {
     "hr_to_lr_noinst": "agnews imdb piqa",
     "hr_to_lr_inst": "agnews imdb piqa",
     "hr_to_lr_inst_all": "agnews imdb piqa",
-    "class_to_class": "imdb mr mrpc rte sick sst2 wnli",
+    "class_to_class": "imdb mr mrpc rte sick sst2 trec wnli",
     "non_class_to_class": "commonsense_qa dream openbookqa piqa quarel quartz_no_knowledge",
     "qa_to_qa": "commonsense_qa piqa",
     "non_qa_to_qa": "agnews imdb sst2",
     "non_nli_to_nli": (
         "agnews climate_fever ethos_national_origin ethos_race ethos_religion "
         "financial_phrasebank hate_speech18 imdb medical_questions_pairs mr mrpc poem_sentiment "
-        "sick sst2 tweet_atheism tweet_feminist tweet_hate"
+        "sick sst2 trec tweet_atheism tweet_feminist tweet_hate"
     ),
     "non_paraphrase_to_paraphrase": (
         "agnews cb climate_fever ethos_national_origin ethos_race ethos_religion "
-        "financial_phrasebank hate_speech18 imdb mr poem_sentiment rte sick sst2 tweet_atheism "
-        "tweet_feminist tweet_hate wnli"
+        "financial_phrasebank hate_speech18 imdb mr poem_sentiment rte sick sst2 trec "
+        "tweet_atheism tweet_feminist tweet_hate wnli"
     ),
 }
 TRAINED_ON = {setting: tuple(names.split()) for setting, names in _TRAINED_ON.items()}

@@ -6,6 +6,7 @@ A failure here is a warning and never an error: it must not stop a run that does
 import functools
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,6 +63,8 @@ def _register_tasks(index_module: ModuleType) -> None:
     @functools.wraps(build)
     def build_with_ours(*args: Any, **kwargs: Any) -> Any:
         index = build(*args, **kwargs)
+        if not _plugins_load():
+            return index
         with _only_a_warning():
             for name, entry in _entries(index_module).items():
                 theirs = index.setdefault(name, entry)  # a YAML file of the same name wins
@@ -71,6 +74,20 @@ def _register_tasks(index_module: ModuleType) -> None:
 
     vars(build_with_ours)["adds_icl_tasks"] = True
     index_module.TaskIndex.build = staticmethod(build_with_ours)
+
+
+def _plugins_load() -> bool:
+    """Loads users' own variants. A failure stops the run only if `ICL_PLUGINS` asked for some."""
+    from icl_tasks.plugins import VARIABLE, PluginError, load_plugins
+
+    try:
+        load_plugins()
+    except PluginError as error:
+        if os.environ.get(VARIABLE):
+            raise
+        _log.warning("%s Until then there are no icl_* tasks.", error)
+        return False
+    return True
 
 
 def _entries(index_module: ModuleType) -> dict[str, Any]:

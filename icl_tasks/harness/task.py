@@ -8,8 +8,8 @@ import gc
 import hashlib
 import itertools
 import json
-from collections import ChainMap, defaultdict
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -20,17 +20,18 @@ from lm_eval.defaults import DEFAULT_OTHER_SEED
 from lm_eval.filters import build_filter_ensemble
 
 from icl_tasks.errors import IclError
-from icl_tasks.harness.aggregation import Scoreboard
+from icl_tasks.harness.aggregation import Scoreboard, scoreboard_for
 from icl_tasks.harness.catalogue import VERSION, find_task
 from icl_tasks.harness.documents import Doc, check_enough, chosen_docs
+from icl_tasks.harness.exchange import Exchange, requests_sha256
 from icl_tasks.harness.experiments import Flags
-from icl_tasks.harness.instance import DualRun, IclInstance
+from icl_tasks.harness.instance import DualRun, IclInstance, PatchedInstance
 from icl_tasks.harness.setup import Setup, set_up
 from icl_tasks.progress import progress
 from icl_tasks.protocol.dual import DualExperiment
-from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.outcome import Outcome
 from icl_tasks.protocol.settings import parse_settings
+from icl_tasks.protocol.task_vector import Marked
 from icl_tasks.protocol.tokens import Request
 
 _CONFIG_KEYS = {"task", "class", "base_task", "task_alias", "num_fewshot", "metadata"}
@@ -67,10 +68,19 @@ class IclTask(Task):
         self._samples: list[int] | None = None
         self._prepared: tuple[Setup, list[Doc]] | None = None
         self._run: DualRun | None = None
-        self._sent: dict[int, tuple[list[Trial], list[Request]]] = {}
-        self._content_free: dict[Request, Any] = {}
+        self._exchange = Exchange()
         self._judged: dict[int, list[Outcome]] = {}
         self._is_shard = self._ties = False
+        self._blocks = 0
+
+    def set_config(self, key: str, value: Any, update: bool = False) -> None:
+        if key != "generation_kwargs":
+            super().set_config(key, value, update)
+        elif value:  # the command lm_eval passes {} without the flag
+            raise IclError(
+                f"{self.task_name} always decodes greedily. Leave out --gen_kwargs; for longer "
+                "replies, set --metadata icl_max_gen_toks=N."
+            )
 
     def set_fewshot_seed(self, seed: int | None = None) -> None:
         self._flags = replace(self._flags, seed=None if seed == DEFAULT_OTHER_SEED else seed)
@@ -133,7 +143,7 @@ class IclTask(Task):
         selected = list(enumerate(chosen_docs(self.task_name, self.test_docs(), limit, samples)))
         check_enough(self.task_name, len(selected), world_size, self.setup.settings)
         docs, self._samples = selected[rank::world_size], samples
-        self._sent, self._content_free, self._judged = {}, {}, {}
+        self._exchange, self._judged = Exchange(), {}
         self._is_shard = world_size > 1
         self._run = _dual_run(self.setup, [doc["index"] for _, doc in selected])
         with _without_full_collections():
@@ -144,23 +154,32 @@ class IclTask(Task):
             ]
 
     def construct_requests(self, doc: Doc, ctx: str = "", **kwargs: Any) -> list[IclInstance]:
-        trials = self.setup.trials(self.setup.experiment.queries[doc["index"]])
-        own = [request for trial in trials for request in trial.requests]
-        blanks = [r for t in trials for prompt in t.prompt.content_free for r in prompt.requests]
+        setup = self.setup
+        trials = setup.trials(setup.experiment.queries[doc["index"]])
         # The harness's prompt_hash sees only the first request. This puts them all in doc_hash.
-        doc["requests_sha256"] = _sha256([*own, *blanks])
-        # A content-free request goes with the first document that needs it.
-        new = dict.fromkeys(request for request in blanks if request not in self._content_free)
-        self._content_free |= new
-        self._sent[doc["index"]] = (trials, [*own, *new])
+        doc["requests_sha256"] = requests_sha256(trials)
         metadata = kwargs.get("metadata", (self.task_name, doc["index"], 1))
-        return [self._instance(r, doc, index, metadata) for index, r in enumerate([*own, *new])]
+        requests = self._exchange.send(doc["index"], trials)
+        return [self._instance(setup, r, doc, index, metadata) for index, r in enumerate(requests)]
 
-    def _instance(self, request: Request, doc: Doc, index: int, metadata: Any) -> IclInstance:
+    def _instance(
+        self, setup: Setup, request: Request, doc: Doc, index: int, metadata: Any
+    ) -> IclInstance:
+        of_harness = (self.OUTPUT_TYPE, doc, request.arguments, index, metadata)
+        instance: IclInstance
         if self._run:
-            return self._run.instance(request, doc, index, metadata)
-        kind = self.OUTPUT_TYPE
-        return IclInstance(kind, doc, request.arguments, index, metadata, request=request)
+            instance = self._run.instance(request, doc, index, metadata)
+        elif isinstance(request, Marked) and request.source:
+            instance = PatchedInstance(
+                *of_harness,
+                request=request,
+                source=request.source,
+                vector_name=setup.vector_name(request.seed),
+            )
+        else:
+            instance = IclInstance(*of_harness, request=request)
+        instance.pool_texts = setup.pool_texts
+        return instance
 
     def apply_filters(self) -> Any:
         """Judges every document, since one tie gives all of them the metric `ties`."""
@@ -168,21 +187,15 @@ class IclTask(Task):
         replies = defaultdict(list)
         for instance in self.instances:
             replies[instance.doc["index"]].append(instance.filtered_resps["none"])
-        self._judged = {index: self._judge(index, own) for index, own in replies.items()}
+        self._judged = {index: self._exchange.judge(index, own) for index, own in replies.items()}
         # Several processes must have the same metrics, and none sees the others' outcomes.
         self._ties = self._is_shard or any(o.tied for own in self._judged.values() for o in own)
 
-    def _judge(self, index: int, results: Sequence[Any]) -> list[Outcome]:
-        trials, requests = self._sent[index]
-        replies: MutableMapping[Request, Any] = dict(zip(requests, results, strict=True))
-        if shared := self._content_free:
-            shared |= {request: reply for request, reply in replies.items() if request in shared}
-            replies = ChainMap(replies, shared)
-        return [trial.judge(replies) for trial in trials]
-
     def process_results(self, doc: Doc, results: Sequence[Any]) -> dict[str, Any]:
-        trials, _ = self._sent[doc["index"]]
-        outcomes = self._judged.pop(doc["index"], None) or self._judge(doc["index"], results)
+        index = doc["index"]
+        trials = self._exchange.trials[index]
+        outcomes = self._judged.pop(index, None) or self._exchange.judge(index, results)
+        self._blocks = len(getattr(outcomes[0], "correct_by_block", ()))
         doc["outcomes"] = [vars(outcome) for outcome in outcomes]
         values = self._scoreboard().document_values(trials, outcomes)
         rate = self._run and self._run.searched_rate
@@ -192,17 +205,10 @@ class IclTask(Task):
         return self._scoreboard().aggregations()
 
     def _scoreboard(self) -> Scoreboard:
-        return Scoreboard(
-            self._id.scorer.measures,
-            classification=self.setup.experiment.dataset.classification,
-            several_seeds=len(self.setup.experiment.seeds) > 1,
-            batch_calibration=self.setup.settings.calibration == "batch",
-            ties=self._ties and self.setup.settings.calibration != "batch",
-        )
+        return scoreboard_for(self.setup, self._ties, self._blocks)
 
     def higher_is_better(self) -> dict[str, bool]:
-        measures = self._id.scorer.measures.items()
-        return {"acc": True, "macro_f1": True} | {name: m.higher_is_better for name, m in measures}
+        return self._scoreboard().higher_is_better
 
     def dump_config(self) -> dict[str, Any]:
         """The configuration, with our record in place of the metadata, which may hold keys."""
@@ -244,12 +250,6 @@ def _without_full_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(young, middle, old)
-
-
-def _sha256(requests: Sequence[Request]) -> str:
-    """Hashes the requests' texts. A prefix that they share is read once."""
-    texts = [(r.prefix.sha256(r.rest), r.arguments[1]) for r in requests]
-    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
 
 def _dual_run(setup: Setup, examples: Sequence[int]) -> DualRun | None:

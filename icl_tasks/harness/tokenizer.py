@@ -155,6 +155,8 @@ class ModelView:
     """False if it is only the window of the model that the tokenizer comes from."""
     config: Any
     """None if only a tokenizer is known."""
+    is_local: bool = False
+    """Whether the back end loads the model itself, and calls no server."""
 
     def record(self) -> dict[str, Any]:
         tokenizer = self.tokenizer
@@ -188,7 +190,14 @@ def view_model(metadata: Mapping[str, Any]) -> ModelView:
         window -= _SGLANG_RESERVE
     elif metadata.keys() & {"base_url", *_VLLM_ARGUMENTS}:
         window -= 1  # these generate one token after each prompt
-    return ModelView(encoder, window, bool(stated or own_config), config)
+    return ModelView(encoder, window, bool(stated or own_config), config, runs_here(metadata))
+
+
+def runs_here(metadata: Mapping[str, Any]) -> bool:
+    """Whether the model's arguments are those of a back end that loads it, and not of an API."""
+    # Of a model that is already loaded, `icl_tasks.evaluate` gives only the `backend` of `hf`.
+    loads = metadata.get("pretrained") or metadata.get("backend")
+    return bool(loads) and "base_url" not in metadata
 
 
 def _add_bos_token(metadata: Mapping[str, Any]) -> bool | None:

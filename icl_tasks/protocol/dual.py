@@ -114,12 +114,15 @@ class DualExperiment:
 
     @cached_property
     def queries(self) -> list[Example]:
-        return _shuffled(self.dataset.evaluation, _EVALUATION_SEED)[:_EVALUATION_SIZE]
+        return dual_queries_of(self.dataset)
 
     @cached_property
     def demonstrations(self) -> dict[int, Demonstrations]:
         """Each seed's demonstrations. `zsl` has one seed, with none."""
         return {seed: self._draw(seed) for seed in self.seeds}
+
+    def trials(self, query: Example) -> list[Trial]:
+        return [self.trial(query, seed) for seed in self.seeds]
 
     def trial(self, query: Example, seed: int) -> Trial:
         """Puts a query after the demonstrations in `icl`, and after BOS alone in `zsl` and `ft`."""
@@ -196,6 +199,11 @@ class DualExperiment:
 
     def _encode(self, text: str) -> Tokens:
         return self.tokenizer.encode(text, special=False)
+
+
+def dual_queries_of(dataset: Dataset) -> list[Example]:
+    """Shuffles and cuts the evaluation set as Dai et al. do."""
+    return _shuffled(dataset.evaluation, _EVALUATION_SEED)[:_EVALUATION_SIZE]
 
 
 def _shuffled(examples: Sequence[Example], seed: int) -> list[Example]:

@@ -4,23 +4,35 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Literal
 
 from numpy.random import RandomState
 
 from icl_tasks.data.corpus import Corpus
 from icl_tasks.data.example import Dataset, Example
 from icl_tasks.errors import IclError
+from icl_tasks.protocol.embeddings import Encoder
+from icl_tasks.protocol.orders import ORDERS, Order
 from icl_tasks.protocol.outcome import Outcome
+from icl_tasks.protocol.pool import Pool, pool_of
 from icl_tasks.protocol.prompts import Format, Prompt, Prompter
 from icl_tasks.protocol.scorers import Reduction, Replies, Scorer
 from icl_tasks.protocol.selectors import Selector
+from icl_tasks.protocol.styles import Style, drawn_style
 from icl_tasks.protocol.tokens import Request
 from icl_tasks.protocol.variants import Draw, Variant
 
 PAPER_K = 16
 PAPER_SEEDS = (100, 13, 21, 42, 87)
 
+OPTIONS_FIELD = "{options}"
+"""Stands for the query's options in an instruction."""
+
+Vary = Literal["demos", "order", "format"]
+"""What a seed changes. For the last two, the first seed's demonstrations serve throughout."""
+
 _EVALUATION_ORDER_SEED = 0
+_OWN_STREAM = 1  # beside a seed, it gives numbers that are unrelated to those of the variant
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,8 @@ class Trial:
     prompt: Prompt
     requests: Sequence[Request]
     judge: Callable[[Replies], Outcome]
+    shared: Sequence[Request] = ()
+    """Further requests that `judge` needs. They serve many trials, and are sent once."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,9 @@ class Experiment:
     reduction: Reduction
     corpus: Corpus | None = None
     asks_content_free: bool = False
+    order: Order = ORDERS["drawn"]
+    vary: Vary = "demos"
+    encoder: Encoder | None = None
     _drawn: dict[tuple[int, int], tuple[list[Example], Prompter]] = field(
         default_factory=dict, init=False
     )
@@ -65,35 +82,93 @@ class Experiment:
 
     @cached_property
     def queries(self) -> list[Example]:
-        """The evaluation set in a fixed shuffled order, so that its head is a fair sample."""
-        examples = self.dataset.evaluation
-        return [examples[i] for i in RandomState(_EVALUATION_ORDER_SEED).permutation(len(examples))]
+        return queries_of(self.dataset)
+
+    @cached_property
+    def pool(self) -> Pool:
+        return pool_of(self.dataset, self.encoder)
+
+    def trials(self, query: Example) -> list[Trial]:
+        return [self.trial(query, seed) for seed in self.seeds]
 
     def trial(self, query: Example, seed: int) -> Trial:
-        """Takes a query all the way: select, corrupt, format, fit, ask and judge."""
-        pool, variant, per_query = self.dataset.pool, self.variant, self.selector.per_query
-        words = len(query.input.split()) if variant.uses_corpus else 0
+        """Takes a query all the way: select, corrupt, order, format, fit, ask and judge."""
+        words = len(query.input.split()) if self.variant.uses_corpus else 0
+        of_demos = seed if self.vary == "demos" else self.seeds[0]
+        asked = self.variant.relabel(query, of_demos)
 
-        if per_query or (seed, words) not in self._drawn:  # else an earlier query's draw serves
-            # 1. Select k demonstrations from the pool.
-            selected = [pool[i] for i in self.selector.select(pool, query, self.k, seed)]
-            # 2. Corrupt them. A query with its own demonstrations has its own luck too.
-            rng = RandomState([seed, zlib.crc32(query.input.encode())] if per_query else seed)
-            draw = Draw(rng, self.dataset.label_shares, self.corpus, words)
-            demos = [variant.relabel(demo, seed) for demo in variant.corrupt(list(selected), draw)]
-            self._drawn[seed, words] = selected, Prompter(demos, self.format)
+        is_own = self.selector.per_query or self._instruction_varies
+        if is_own or (seed, words) not in self._drawn:  # else it is at hand
+            # 1. Select k demonstrations from the pool, 2. corrupt them, and 3. order them.
+            selected, demos = self._ordered(*self.draw(query, of_demos), seed)
+            self._drawn[seed, words] = selected, Prompter(demos, self.format_for(asked, seed))
         selected, prompter = self._drawn[seed, words]
-        query = variant.relabel(query, seed)
 
-        # 3. Format them and the query as text, and 4. fit that to the window.
-        prompt = prompter.prompt(query)
+        # 4. Format them and the query as text, and 5. fit that to the window.
+        prompt = prompter.prompt(asked)
         if self.asks_content_free:
-            prompt = replace(prompt, content_free=prompter.blanks(query.options, len(prompt.demos)))
+            prompt = replace(prompt, content_free=prompter.blanks(asked.options, len(prompt.demos)))
 
-        # 5. Ask the model, and 6. judge its replies. The harness carries them in between.
+        # 6. Ask the model, and 7. judge its replies. The harness carries them in between.
         requests = self.scorer.requests(prompt)
-        judge = partial(self.scorer.judge, query, prompt, self.reduction)
-        return Trial(seed, selected, prompter.demos, query, prompt, requests, judge)
+        blanks = [request for blank in prompt.content_free for request in blank.requests]
+        judge = partial(self.scorer.judge, asked, prompt, self.reduction)
+        return Trial(seed, selected, prompter.demos, asked, prompt, requests, judge, blanks)
+
+    def draw(self, query: Example, seed: int) -> tuple[list[Example], list[Example]]:
+        """Selects and corrupts. Gives the demonstrations before the variant, and after it."""
+        pool, variant = self.pool, self.variant
+        selected = [pool[i] for i in self.selector.select(pool, query, self.k, seed)]
+        # A query with its own demonstrations has its own luck too.
+        luck = [seed, zlib.crc32(query.input.encode())] if self.selector.per_query else seed
+        words = len(query.input.split()) if variant.uses_corpus else 0
+        draw = Draw(RandomState(luck), self.dataset.label_shares, self.corpus, words, pool)
+        return selected, [variant.relabel(d, seed) for d in variant.corrupt(list(selected), draw)]
+
+    def style(self, seed: int) -> Style:
+        """The seed's prefixes and separators. A written answer has to end its line."""
+        if self.vary != "format":
+            return self.format.layout.style
+        return drawn_style(RandomState([seed, _OWN_STREAM]), ends_lines=self.scorer.writes)
+
+    def format_for(self, query: Example, seed: int) -> Format:
+        """The seed's format, with the query's options named in the instruction."""
+        layout = self.format.layout
+        instruction = layout.instruction.replace(OPTIONS_FIELD, ", ".join(query.options))
+        layout = replace(layout, style=self.style(seed), instruction=instruction)
+        return replace(self.format, layout=layout)
+
+    @property
+    def instruction(self) -> str:
+        """The instruction as the first seed shows it, or as given if each query has its own."""
+        if self._instruction_varies:
+            return self.format.layout.instruction
+        seed = next(iter(self.seeds), 0)  # a curve has no seeds
+        query = self.variant.relabel(self.dataset.evaluation[0], seed)
+        return self.format_for(query, seed).layout.instruction
+
+    @cached_property
+    def _instruction_varies(self) -> bool:
+        """Whether it names options that differ from query to query."""
+        names_options = OPTIONS_FIELD in self.format.layout.instruction
+        return names_options and self.dataset.kind == "multiple_choice"
+
+    def _ordered(
+        self, selected: list[Example], demos: list[Example], seed: int
+    ) -> tuple[list[Example], list[Example]]:
+        places = list(range(len(demos)))
+        if self.vary == "order":
+            RandomState([seed, _OWN_STREAM]).shuffle(places)
+        places = [places[i] for i in self.order.arrange([demos[i] for i in places])]
+        if len(selected) == len(demos):  # else the variant has left no pairs
+            selected = [selected[i] for i in places]
+        return selected, [demos[i] for i in places]
+
+
+def queries_of(dataset: Dataset) -> list[Example]:
+    """Puts the evaluation set in a fixed shuffled order, so that its head is a fair sample."""
+    examples = dataset.evaluation
+    return [examples[i] for i in RandomState(_EVALUATION_ORDER_SEED).permutation(len(examples))]
 
 
 def check_k(k: int, dataset: Dataset) -> None:

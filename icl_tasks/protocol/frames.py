@@ -13,6 +13,7 @@ Messages = list[dict[str, str]]
 Render = Callable[..., str]
 """A model's chat template: `render(messages, add_generation_prompt=True)`."""
 
+_PROBE = "a-system-message"
 
 Joined = tuple[str, list[tuple[str, str]]]
 """The text that all options begin with, then each one's further context and continuation."""
@@ -47,10 +48,13 @@ class ChatFrame:
     instruction: str | None
     multiturn: bool
     """Each demonstration is an exchange. Otherwise they are all in the query's message."""
+    writes: bool = False
+    """Whether the model writes its whole reply, and so any header and any reasoning too."""
 
     def __post_init__(self) -> None:
         # The harness drops the system message if the template rejects it.
-        if self.instruction and self.instruction.strip() not in self._context([_user("text")]):
+        probe = [{"role": "system", "content": _PROBE}, _user("text")]
+        if self.instruction and _PROBE not in self._render(probe, asking=True):
             raise IclError(
                 "This model's chat template does not show a system message. "
                 "Leave out --system_instruction."
@@ -77,7 +81,7 @@ class ChatFrame:
         return self._context([_user("text"), _reply("label"), _user("text")])
 
     def _context(self, turns: Messages) -> str:
-        return self._rendered(turns, asking=True) + self._header
+        return self._rendered(turns, asking=True) + ("" if self.writes else self._header)
 
     @cached_property
     def _header(self) -> str:
@@ -92,8 +96,11 @@ class ChatFrame:
 
     def _rendered(self, turns: Messages, *, asking: bool) -> str:
         system = [{"role": "system", "content": self.instruction}] if self.instruction else []
+        return self._render([*system, *turns], asking=asking)
+
+    def _render(self, messages: Messages, *, asking: bool) -> str:
         try:
-            text: object = self.render([*system, *turns], add_generation_prompt=asking)
+            text: object = self.render(messages, add_generation_prompt=asking)
         except Exception as error:  # a template is a program, and may raise anything
             raise IclError(
                 f"The model's chat template cannot be applied ({brief(error)}). Name a chat model "
@@ -102,7 +109,8 @@ class ChatFrame:
         if not isinstance(text, str):
             raise IclError(
                 "This back end leaves the chat template to its server, so the prompt is unknown. "
-                "Use local-completions with tokenizer_backend=huggingface,tokenized_requests=True."
+                "Use local-completions with tokenizer_backend=huggingface,tokenized_requests=True, "
+                "or a task that ends in _generate."
             )
         return text
 

@@ -6,13 +6,11 @@ from functools import lru_cache
 from typing import Literal
 
 from icl_tasks.data.example import Example
+from icl_tasks.protocol.styles import Style
 from icl_tasks.protocol.tokens import Tokenizer, count_tokens
 
 Direction = Literal["direct", "channel"]
-Separator = Literal["newline", "space"]
 
-BETWEEN_EXAMPLES = {"newline": "\n\n\n", "space": " "}
-_BETWEEN_HALVES = {"newline": "\n", "space": " "}
 _MIN_INPUT_TOKENS = 32
 
 
@@ -36,40 +34,61 @@ class Layout:
     """Lays examples out. Direct shows input then label; channel shows label then input."""
 
     direction: Direction
-    separator: Separator
+    style: Style
     max_input_tokens: int | None
     tokenizer: Tokenizer
+    instruction: str = ""
+    """Opens the first example."""
+    lists_options: bool = False
+    """Whether an input is followed by its options, for a model that has to write one of them."""
 
     def demonstration(self, demo: Example, *, first: bool) -> Block:
         joint = self._joint(bool(demo.input), bool(demo.answer), first)
-        (block,) = self._blocks(demo.input, joint, [demo.answer], first)
+        (block,) = self._blocks(demo, joint, [demo.answer], first)
         return block
 
     def lead(self, *, first: bool) -> str:
         """What comes before an example."""
-        return "" if first else BETWEEN_EXAMPLES[self.separator]
+        return "" if first else self.style.lead
 
     @lru_cache(maxsize=8)  # noqa: B019 (all seeds ask for a query in turn)
     def query(self, query: Example, *, first: bool) -> list[Block]:
-        """Lays the query out once for each option. The back half is what is scored."""
+        """Lays the query out once for each candidate. The back half is what is scored."""
+        labels = candidates(query)
         # A content-free query has no answer, and is spaced like a real one even if it is empty.
-        joint = self._joint(bool(query.input) or not query.answer, any(query.options), first)
-        return self._blocks(query.input, joint, query.options, first)
+        joint = self._joint(bool(query.input) or not query.answer, any(labels), first)
+        return self._blocks(query, joint, labels, first)
 
-    def _blocks(self, text: str, joint: str, labels: Sequence[str], first: bool) -> list[Block]:
-        lead = self.lead(first=first)
-        if self.direction == "direct":
-            shown = self._capped(lead, text, [joint + label for label in labels])
-            return [Block(lead, shown, joint, label, shown != text) for label in labels]
-        shown = self._capped(joint, text, [lead + label for label in labels])
-        return [Block(lead, label, joint, shown, shown != text) for label in labels]
+    def _blocks(
+        self, example: Example, joint: str, labels: Sequence[str], first: bool
+    ) -> list[Block]:
+        lead, text, is_direct = self.lead(first=first), example.input, self.direction == "direct"
+        # An empty half takes its prefix along.
+        of_input = self.style.input_prefix if text or not example.answer else ""
+        of_label = self.style.label_prefix if any(labels) else ""
+        before_input, before_label = (lead, joint) if is_direct else (joint, lead)
+        spelt = [before_label + of_label + label for label in labels]
+        shown = self._capped(before_input + of_input, text, spelt)
+        is_cut = shown != text
+        if self.lists_options and text:
+            shown += "\nOptions: " + " | ".join(example.options)
+
+        opening = self.instruction + "\n\n" if first and self.instruction else ""
+        closing = ""
+        if of_back := of_label if is_direct else of_input:  # all of it but its space is context
+            closing, joint = joint + of_back[:-1], " "
+        if is_direct:
+            front = opening + of_input + shown + closing
+            return [Block(lead, front, joint, label, is_cut) for label in labels]
+        fronts = (opening + of_label + label + closing for label in labels)
+        return [Block(lead, front, joint, shown, is_cut) for front in fronts]
 
     def _joint(self, has_input: bool, has_label: bool, first: bool) -> str:
         """What joins the halves. As in the paper, an empty half mostly takes its newline along."""
         opens_the_prompt = first and self.direction == "direct" and not has_input
-        if self.separator == "newline" and not (has_input and has_label) and not opens_the_prompt:
+        if self.style.joint == "\n" and not (has_input and has_label) and not opens_the_prompt:
             return ""
-        return _BETWEEN_HALVES[self.separator]
+        return self.style.joint
 
     def _capped(self, separator: str, text: str, labels: Sequence[str]) -> str:
         if self.max_input_tokens is None:
@@ -81,3 +100,8 @@ class Layout:
         if short or count_tokens(whole, self.tokenizer) <= room:
             return text
         return whole[len(separator) : self.tokenizer.offset(whole, room)]
+
+
+def candidates(query: Example) -> Sequence[str]:
+    """The texts that are scored: the options, or the answer alone if it is free."""
+    return query.options or (query.answer,)

@@ -60,8 +60,29 @@ def macro_f1(answers: Labels, predictions: Labels) -> Estimate:
 
 def jackknifed_f1(answers: Labels, predictions: Labels) -> tuple[Values, Values]:
     """Each seed's macro-F1, and the table of jackknife pseudo-values."""
-    rows = [_jackknifed_f1(*row) for row in zip(answers, predictions, strict=True)]
-    return np.array([f1 for f1, _ in rows]), np.array([pseudo for _, pseudo in rows])
+    seeds, n = answers.shape
+    codes = np.array([answers, predictions])
+    if codes.dtype.kind != "i" or not 0 <= codes.min() <= codes.max() < n:
+        codes = np.unique(codes, return_inverse=True)[1].reshape(codes.shape)
+    # Each seed gets classes of its own, so that one count serves all.
+    classes = int(codes.max()) + 1
+    true, guessed = codes + classes * np.arange(seeds)[:, None]
+    right = true == guessed
+    hits, actual, predicted = (
+        np.bincount(table.ravel(), weights, minlength=seeds * classes)
+        for table, weights in ((true, right.ravel()), (true, None), (guessed, None))
+    )
+    sizes = actual + predicted
+    f1 = _f1(hits, sizes)
+    total, occurring = (a.reshape(seeds, -1).sum(axis=1, keepdims=True) for a in (f1, actual > 0))
+    macro = total / occurring
+    if n == 1:
+        return macro[:, 0], macro
+    # Leaving an example out changes only its true class and, if it is wrong, the guessed one.
+    if_right, if_wrong = _f1(hits - 1, sizes - 2) - f1, _f1(hits, sizes - 1) - f1
+    change = np.where(right, if_right[true], if_wrong[true] + if_wrong[guessed])
+    without = (total + change) / (occurring - (actual == 1)[true])
+    return macro[:, 0], n * macro - (n - 1) * without
 
 
 def standard_error(table: Values) -> float | None:
@@ -87,28 +108,6 @@ def spread(table: Values) -> Spread:
 def _estimate(by_seed: Values, table: Values) -> Estimate:
     sd = float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None
     return Estimate(float(by_seed.mean()), standard_error(table), sd)
-
-
-def _jackknifed_f1(answers: Labels, predictions: Labels) -> tuple[float, Values]:
-    """One seed's macro-F1, and each example's jackknife pseudo-value."""
-    n = len(answers)
-    classes, codes = np.unique(np.concatenate([answers, predictions]), return_inverse=True)
-    true, guessed = codes[:n], codes[n:]
-    right = true == guessed
-    hits, actual, predicted = (
-        np.bincount(labels, minlength=len(classes)) for labels in (true[right], true, guessed)
-    )
-    f1 = _f1(hits, actual + predicted)
-    occurring = np.count_nonzero(actual)
-    macro = float(f1.sum() / occurring)
-    if n == 1:
-        return macro, np.array([macro])
-    # Leaving an example out changes only its true class and, if it is wrong, the guessed one.
-    sizes = actual + predicted
-    change = _f1(hits[true] - right, sizes[true] - 1 - right) - f1[true]
-    change += ~right * (_f1(hits[guessed], sizes[guessed] - 1) - f1[guessed])
-    without = (f1.sum() + change) / (occurring - (actual[true] == 1))
-    return macro, n * macro - (n - 1) * without
 
 
 def _f1(hits: Labels, actual_plus_predicted: Labels) -> Values:

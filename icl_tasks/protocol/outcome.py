@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
+from icl_tasks.protocol.layout import candidates
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,10 @@ class Outcome:
     answer: str
     prediction: str
     scores: Sequence[float] | None = None
-    """One for each option, if the prediction is the option with the highest."""
+    """One for each option, if the prediction is the option with the highest.
+
+    A free answer has the one score of its total log-probability.
+    """
 
     @property
     def correct(self) -> bool:
@@ -39,7 +43,8 @@ class Outcome:
 
     def place(self, text: str) -> int:
         """The text's place among the options. Any other text comes after the last of them."""
-        return self.options.index(text) if text in self.options else len(self.options)
+        texts = self.options or (self.answer,)
+        return texts.index(text) if text in texts else len(texts)
 
 
 def highest(query: Example, scores: Sequence[float]) -> Outcome:
@@ -52,13 +57,22 @@ def highest(query: Example, scores: Sequence[float]) -> Outcome:
 def log_loss(outcome: Outcome) -> float:
     """Minus the log of the answer's probability, which repeats of its text add to."""
     scores = outcome.scores or ()
+    if not outcome.options:
+        return -scores[0]
     pairs = zip(outcome.options, scores, strict=True)
     return _log_sum_exp(scores) - _log_sum_exp([s for text, s in pairs if text == outcome.answer])
 
 
+def entropy(outcome: Outcome) -> float:
+    """The entropy of the options' probabilities, in nats."""
+    scores = outcome.scores or ()
+    total = _log_sum_exp(scores)
+    return sum([(total - score) * math.exp(score - total) for score in scores])
+
+
 def check_finite(query: Example, values: Sequence[float]) -> None:
     """Refuses NaN and infinity, which would pass for a plausible prediction."""
-    for option, value in zip(query.options, values, strict=True):
+    for option, value in zip(candidates(query), values, strict=True):
         if not math.isfinite(value):
             raise IclError(
                 f"The model gave the log-likelihood {'NaN' if math.isnan(value) else value} to "

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -12,8 +12,9 @@ from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.calibration import CONTENT_FREE
 from icl_tasks.protocol.frames import Frame
+from icl_tasks.protocol.generation import Generation, Writing
 from icl_tasks.protocol.layout import Block, Layout
-from icl_tasks.protocol.tokens import Request, Tokenizer, count_tokens, make_request
+from icl_tasks.protocol.tokens import NO_PREFIX, Request, Tokenizer, count_tokens, make_request
 
 Overflow = Literal["drop", "tokens", "error"]
 
@@ -26,6 +27,8 @@ class Format:
     frame: Frame
     window: int
     overflow: Overflow
+    writing: Writing | None = None
+    """If it is set, a prompt is one request for text, and not one request for each option."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ class Prompter:
             raise IclError(
                 f"The query {query.input[:60]!r} needs {with_last(0).length} tokens with no "
                 f"demonstrations, and the window has {window}. Raise icl_max_length or the "
-                "model's max_length, or lower icl_max_input_tokens."
+                "model's max_length, or lower icl_max_input_tokens"
+                + (" or icl_max_gen_toks." if self._format.writing else ".")
             )
         self._last_fit = kept
         if kept == k or overflow == "drop":
@@ -126,10 +130,18 @@ class Prompter:
     def _with_last(self, count: int, query: Example) -> Prompt:
         layout, opening = self._format.layout, self._opening(count)
         options = layout.query(query, first=not count)
+        writing = self._format.writing
+        if writing:
+            options = [replace(options[0], back="")]
         text, pairs = self._format.frame.join(opening.text, opening.demos, options)
         prefix = self._prefix_of(text)
         start = text[len(prefix.text) :]
-        requests = [make_request(start + a, b, layout.tokenizer, prefix) for a, b in pairs]
+        requests: Sequence[Request]
+        if writing:
+            room = writing.room(query, layout.tokenizer)
+            requests = [writing.request(start + "".join(pairs[0]), room, layout.tokenizer, prefix)]
+        else:
+            requests = [make_request(start + a, b, layout.tokenizer, prefix) for a, b in pairs]
         inputs_cut = opening.inputs_cut + options[0].input_cut
         return Prompt(requests, count, opening.demos, options, inputs_cut)
 
@@ -161,6 +173,10 @@ def _cut_request(request: Request, window: int, tokenizer: Tokenizer) -> tuple[R
     context = request.prefix.text + request.rest  # not `request.context`, which is kept
     while cut.length > window and lost < len(context):
         lost = tokenizer.offset(context, excess)
-        cut = make_request(context[lost:], request.continuation, tokenizer)
+        if isinstance(request, Generation):
+            room = request.continuation_tokens
+            cut = request.writing.request(context[lost:], room, tokenizer, NO_PREFIX)
+        else:
+            cut = make_request(context[lost:], request.continuation, tokenizer)
         excess += 1  # in case the rest tokenises differently on its own
     return cut, lost

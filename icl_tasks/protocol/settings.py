@@ -4,25 +4,32 @@ import os
 from collections.abc import Mapping
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
+import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    StrictBool,
     StrictInt,
     ValidationError,
 )
 
 from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.plugins import load_plugins
 from icl_tasks.protocol.calibration import Calibration
 from icl_tasks.protocol.dual import DEFAULT_RATE, SEARCHED_RATES, DemoLabels, Descent
-from icl_tasks.protocol.layout import Separator
+from icl_tasks.protocol.embeddings import DEFAULT_ENCODER
+from icl_tasks.protocol.experiment import Vary
+from icl_tasks.protocol.orders import ORDERS
 from icl_tasks.protocol.prompts import Overflow
 from icl_tasks.protocol.scorers import Reduction
 from icl_tasks.protocol.selectors import SELECTORS
+from icl_tasks.protocol.styles import Separator
+from icl_tasks.protocol.variants import VARIANTS
 
 PREFIX = "icl_"
 
@@ -65,10 +72,31 @@ def _distinct(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
-def _selector(name: str) -> str:
-    if name not in SELECTORS:
+def _row_of(table: Mapping[str, object]) -> AfterValidator:
+    def known(name: str) -> str:
+        if name not in table:
+            raise ValueError("no such row")
+        return name
+
+    return AfterValidator(known)
+
+
+def _variant(name: str) -> str:
+    if name not in VARIANTS:
+        load_plugins()
+    if name not in VARIANTS:
         raise ValueError("no such row")
     return name
+
+
+def _unquoted(value: object) -> object:
+    """Reads `[a,b]` and `{0: a, 1: b}`, which the harness leaves as text for want of quotes."""
+    if not isinstance(value, str) or value[:1] + value[-1:] not in ("[]", "{}"):
+        return value
+    try:
+        return yaml.load(value, yaml.BaseLoader)
+    except yaml.YAMLError:
+        return value
 
 
 def _rates(value: object) -> object:
@@ -87,6 +115,10 @@ def _none_if_spelt_out(value: object) -> object:
 
 def _spelt_out(value: object) -> object:
     return "none" if value is None else value
+
+
+def _empty_if_none(value: object) -> object:
+    return "" if value in (None, "none") else value
 
 
 def _not_empty(value: object) -> object:
@@ -112,6 +144,7 @@ _Rates = Annotated[tuple[_Rate, ...], BeforeValidator(_rates), AfterValidator(_d
 _Count = Annotated[StrictInt, Field(gt=0)]
 _Path = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(Path.expanduser)]
 _Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+_Names = Annotated[tuple[_Name, ...], Field(min_length=1)]
 
 
 class Settings(BaseModel):
@@ -122,8 +155,21 @@ class Settings(BaseModel):
     seeds: _Seeds | None = Field(
         None, description="an integer from 0 to 2**32 - 1, or a list of distinct ones like [13,21]"
     )
-    select: Annotated[str, AfterValidator(_selector)] = Field(
-        "random", description=" or ".join(SELECTORS)
+    select: Annotated[str, _row_of(SELECTORS)] = Field("random", description=" or ".join(SELECTORS))
+    encoder: Annotated[_Name, Role.PATH] = Field(
+        DEFAULT_ENCODER, description="the Hub id or the folder of a sentence-transformers model"
+    )
+    order: Annotated[str, _row_of(ORDERS)] = Field("drawn", description=" or ".join(ORDERS))
+    vary: Vary = Field("demos", description="demos, order or format")
+    instruction: Annotated[str | None, BeforeValidator(_empty_if_none)] = Field(
+        None, description="a text, or none"
+    )
+    max_gen_toks: _Count | None = Field(None, description="a positive whole number of tokens")
+    flip_at: Annotated[StrictInt, Field(ge=0)] | None = Field(
+        None, description="a whole number of demonstrations"
+    )
+    vector_from: Annotated[str, AfterValidator(_variant), Role.NOTE] = Field(
+        "gold_labels", description="a variant of `icl-eval list`"
     )
     separator: Separator = Field("newline", description="newline or space")
     score: Reduction = Field("mean", description="mean or sum")
@@ -149,10 +195,22 @@ class Settings(BaseModel):
     eval_data: Annotated[_Name | None, Role.PATH] = Field(
         None, description="the path of a file, or a Hub id"
     )
-    text_column: Annotated[_Name | None, Role.READING] = Field(None, description="a column's name")
-    label_column: Annotated[_Name | None, Role.READING] = Field(None, description="a column's name")
+    data_name: Annotated[_Name | None, Role.PATH] = Field(None, description="a name")
+    text_column: Annotated[_Name | _Names | None, BeforeValidator(_unquoted), Role.READING] = Field(
+        None, description="a column's name or number, or a list of them"
+    )
+    label_column: Annotated[_Name | None, Role.READING] = Field(
+        None, description="a column's name or number"
+    )
     options_column: Annotated[_Name | None, Role.READING] = Field(
         None, description="a column's name"
+    )
+    header: Annotated[StrictBool, Role.READING] = Field(True, description="true or false")
+    label_words: Annotated[dict[_Name, _Name] | None, BeforeValidator(_unquoted), Role.READING] = (
+        Field(None, description='the word for each label, as in {"0": "negative", "1": "positive"}')
+    )
+    answers: Annotated[Literal["options", "free"], Role.READING] = Field(
+        "options", description="options or free"
     )
     encoding: Annotated[_Name | None, Role.NOTE] = Field(
         None, description="the name of an encoding, such as cp1251"

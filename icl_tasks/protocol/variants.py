@@ -18,6 +18,10 @@ from icl_tasks.errors import IclError
 
 Demos = Sequence[Example]
 
+KINDS: tuple[Kind, ...] = get_args(Kind)
+WITH_OPTIONS: tuple[Kind, ...] = ("classification", "multiple_choice")
+_CLASSES: tuple[Kind, ...] = ("classification",)
+
 # Letters, because some tokenizers fuse punctuation with the separator next to it.
 # Those that read as a word or an answer (A, I, T, F, Y, N, P) and the vowels are left out.
 _SYMBOLS = "BCDGHJKLMQRSVWXZ"
@@ -30,9 +34,10 @@ class Draw:
     rng: RandomState
     """Fresh from the seed."""
     label_shares: Sequence[float] | None
-    """Each option's frequency in the pool. None for multiple choice."""
+    """Each option's frequency in the pool. None unless the dataset is classification."""
     corpus: Corpus | None = None
     query_words: int = 0
+    pool: Sequence[Example] = ()
 
 
 def unchanged(demos: Demos, draw: Draw) -> Demos:
@@ -40,13 +45,16 @@ def unchanged(demos: Demos, draw: Draw) -> Demos:
 
 
 def random_labels(demos: Demos, draw: Draw) -> Demos:
+    if _are_free(demos):  # there are no options to draw from, so the answers change places
+        answers = (demos[i].answer for i in draw.rng.permutation(len(demos)))
+        return [replace(demo, answer=answer) for demo, answer in zip(demos, answers, strict=True)]
     return [replace(demo, answer=_pick(demo.options, draw.rng)) for demo in demos]
 
 
 def partly_correct(demos: Demos, draw: Draw, percent: int) -> Demos:
     order = draw.rng.permutation(len(demos)).tolist() if percent else []
     kept = set(order[: len(demos) * percent // 100])
-    return [demo if i in kept else _mislabelled(demo, draw.rng) for i, demo in enumerate(demos)]
+    return [demo if i in kept else _mislabelled(demo, draw) for i, demo in enumerate(demos)]
 
 
 def random_words(demos: Demos, draw: Draw) -> Demos:
@@ -56,6 +64,8 @@ def random_words(demos: Demos, draw: Draw) -> Demos:
         options = tuple(words[i] for i in order[: len(draw.label_shares)])
         return random_labels([replace(demo, options=options) for demo in demos], draw)
     fresh = (words[i] for i in itertools.cycle(order))
+    if _are_free(demos):
+        return random_labels([replace(demo, answer=next(fresh)) for demo in demos], draw)
     renamed = [replace(d, options=tuple(itertools.islice(fresh, len(d.options)))) for d in demos]
     return random_labels(renamed, draw)
 
@@ -122,10 +132,14 @@ class Variant:
     """Its name in figures and tables. By default, that of its row."""
     baseline: str | None = "gold_labels"
     """The variant that its effect is measured against."""
-    kinds: tuple[Kind, ...] = get_args(Kind)
+    kinds: tuple[Kind, ...] = KINDS
     """Of the datasets that it applies to."""
     version: int = 1
     """Raise it when the variant changes, so that no stored result is reused."""
+    source_sha256: str | None = None
+    """Of a user's own variant, whose results also record its label and its baseline."""
+    nested: tuple[Kind, ...] = ()
+    """The kinds for which a draw of k begins with that of any smaller k, as a curve needs."""
 
     @property
     def classification_only(self) -> bool:
@@ -134,23 +148,32 @@ class Variant:
 
 def _correct(percent: int, summary: str | None = None) -> Variant:
     summary = summary or f"{percent}% of labels right, the rest wrong"
-    return Variant(summary, partial(partly_correct, percent=percent), label=f"{percent}% correct")
+    corrupt = partial(partly_correct, percent=percent)
+    return Variant(summary, corrupt, label=f"{percent}% correct", nested=() if percent else KINDS)
 
 
 VARIANTS: dict[str, Variant] = {
     "no_demos": Variant(
         "No demonstrations", uses_demos=False, label="No demonstrations", baseline=None
     ),
-    "gold_labels": Variant("Correct labels", label="Gold labels", baseline="no_demos"),
+    "gold_labels": Variant(
+        "Correct labels", label="Gold labels", baseline="no_demos", nested=KINDS
+    ),
     "random_labels": Variant(
-        "Labels drawn uniformly from the options", random_labels, label="Random labels"
+        "Labels drawn uniformly from the options",
+        random_labels,
+        label="Random labels",
+        nested=WITH_OPTIONS,
     ),
     "correct75": _correct(75),
     "correct50": _correct(50),
     "correct25": _correct(25),
     "correct0": _correct(0, "Every label wrong"),
     "manual_gold_labels": Variant(
-        "Correct labels, manual template", manual=True, label="Gold labels, manual"
+        "Correct labels, manual template",
+        manual=True,
+        label="Gold labels, manual",
+        nested=KINDS,
     ),
     "manual_random_labels": Variant(
         "Random labels, manual template",
@@ -158,6 +181,7 @@ VARIANTS: dict[str, Variant] = {
         manual=True,
         label="Random labels, manual",
         baseline="manual_gold_labels",
+        nested=WITH_OPTIONS,
     ),
     "ood_inputs": Variant(
         "Unrelated sentences, random labels",
@@ -171,31 +195,41 @@ VARIANTS: dict[str, Variant] = {
         random_words,
         label="Random words",
         baseline="random_labels",
+        nested=WITH_OPTIONS,
     ),
-    "no_labels": Variant("Inputs alone", no_labels, label="No labels", baseline="random_words"),
+    "no_labels": Variant(
+        "Inputs alone", no_labels, label="No labels", baseline="random_words", nested=KINDS
+    ),
     "no_inputs": Variant(
-        "Random labels alone", no_inputs, label="No inputs", baseline="ood_inputs"
+        "Random labels alone",
+        no_inputs,
+        label="No inputs",
+        baseline="ood_inputs",
+        nested=WITH_OPTIONS,
     ),
     "prior_labels": Variant(
         "Labels drawn with the pool's frequencies",
         prior_labels,
         later_work="later work",
         label="Labels by frequency",
-        kinds=("classification",),
+        kinds=_CLASSES,
+        nested=_CLASSES,
     ),
     "permuted_labels": Variant(
         "The next option as label, also in answers",
         relabel=next_label,
         later_work="Wei et al. 2023",
         label="Permuted labels",
-        kinds=("classification",),
+        kinds=_CLASSES,
+        nested=_CLASSES,
     ),
     "abstract_labels": Variant(
         "Letters as labels, also in answers",
         relabel=abstract_label,
         later_work="Pan et al. 2023",
         label="Abstract labels",
-        kinds=("classification",),
+        kinds=_CLASSES,
+        nested=_CLASSES,
     ),
 }
 
@@ -204,9 +238,18 @@ def _pick(options: Sequence[str], rng: RandomState, shares: Sequence[float] | No
     return options[rng.choice(len(options), p=shares)]
 
 
-def _mislabelled(demo: Example, rng: RandomState) -> Example:
-    wrong = [option for option in demo.options if option != demo.answer]
-    return replace(demo, answer=_pick(wrong, rng))
+def _are_free(demos: Demos) -> bool:
+    return bool(demos) and not demos[0].options
+
+
+def _mislabelled(demo: Example, draw: Draw) -> Example:
+    if demo.options:
+        wrong = [option for option in demo.options if option != demo.answer]
+        return replace(demo, answer=_pick(wrong, draw.rng))
+    if all(row.answer == demo.answer for row in draw.pool):
+        raise IclError(f"Every answer in the pool is {demo.answer!r}, so none can be a wrong one.")
+    answers = (draw.pool[draw.rng.randint(len(draw.pool))].answer for _ in itertools.count())
+    return replace(demo, answer=next(answer for answer in answers if answer != demo.answer))
 
 
 @cache

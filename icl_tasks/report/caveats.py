@@ -1,7 +1,7 @@
 """Finds the reasons to read a number with care. `scores.csv` and JSON call them `marks`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from icl_tasks.analysis.one_class import ONE_CLASS_SHARE
@@ -10,6 +10,9 @@ from icl_tasks.results.comparable import K_USED_TOLERANCE, unequal_k_used
 
 Caveats = Mapping[str, tuple[str, ...]]
 """For each key of `CAVEATS` that applies, the datasets that it applies to."""
+
+HIGH_SHARE = 0.1
+"""From this share on, replies that are off-label or empty get a caveat."""
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,45 @@ CAVEATS: Mapping[str, Caveat] = {
         "=",
         "In some predictions the best two options had equal scores, so their order decided",
     ),
+    "off_label": Caveat(
+        "off-label replies",
+        "?",
+        f"At least {HIGH_SHARE:.0%} of the replies are none of the options. They count as wrong",
+    ),
+    "empty": Caveat(
+        "empty replies",
+        "ø",
+        f"At least {HIGH_SHARE:.0%} of the replies have no answer. They count as wrong",
+    ),
+    "fixed_demos": Caveat(
+        "fixed demonstrations",
+        "\N{MULTIPLICATION SIGN}",
+        "The seeds change only the order or the format, so the interval holds for the first "
+        "seed's demonstrations and labels alone",
+    ),
 }
+
+_SPELT_OUT = {
+    "one_class": "the model nearly always predicts one class",
+    "fewer_demos": "not all k demonstrations fit the window",
+}
+
+
+def caveat_symbols(caveats: Caveats) -> str:
+    return "".join(CAVEATS[key].symbol for key in caveats)
+
+
+def caveat_key(present: Collection[str]) -> str:
+    """Explains the symbols of a figure in a sentence, which is empty if it has none."""
+    labels = {key: caveat.label for key, caveat in CAVEATS.items()} | _SPELT_OUT
+    said = [f"{CAVEATS[key].symbol} {label}" for key, label in labels.items() if key in present]
+    return f"On at least one dataset: {'; '.join(said)}." if said else ""
 
 
 def caveat_labels(caveats: Caveats) -> list[str]:
     """Names each caveat, with its number of datasets if there are several."""
-    return [CAVEATS[key].label + f" ({len(on)})" * (len(on) > 1) for key, on in caveats.items()]
+    counts = {CAVEATS[key].label: len(on) for key, on in caveats.items()}
+    return [label + f" on {count} datasets" * (count > 1) for label, count in counts.items()]
 
 
 def caveats_of(run: Run) -> list[str]:
@@ -89,6 +125,8 @@ def caveats_of(run: Run) -> list[str]:
         "no_predictions": result.predictions is None,
         "half_precision": result.in_half_precision,
         "ties": result.scores.get("ties"),
+        **{key: result.scores.get(key, 0) >= HIGH_SHARE for key in ("off_label", "empty")},
+        "fixed_demos": record.icl_vary != "demos" and result.k,
     }
     return [key for key, found in applies.items() if found]
 

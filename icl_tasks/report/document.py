@@ -1,21 +1,18 @@
-"""The parts of a report as a reader meets them. The page, the Markdown and the terminal show these.
+"""The parts of a report as a reader meets them. The page, Markdown, LaTeX and terminal show these.
 
 All strings are plain text. Whoever shows them escapes them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeVar
 
 from icl_tasks.analysis.intervals import Interval
-from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats
 
-KINDS: Mapping[Kind, str] = {
-    "classification": "Classification",
-    "multiple_choice": "Multiple choice",
-}
-MEASURES: Mapping[Kind, str] = {"classification": "macro-F1", "multiple_choice": "accuracy"}
+T = TypeVar("T")
+
+_MOST_OPENED = 4
 
 UNDEFINED = "n/a"
 
@@ -47,6 +44,12 @@ class ReportTable:
     notes: Sequence[str] = ()
     reference: float | None = None
     """Where the line through the drawn intervals stands: zero, or chance."""
+    name: str = ""
+    """The name of its LaTeX file, once `with_named_tables` has given it one."""
+
+    @property
+    def file(self) -> str:
+        return f"tables/{self.name}.tex"
 
     @property
     def columns(self) -> list[tuple[Cell, ...]]:
@@ -139,10 +142,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def heading(kind: Kind, *more: str) -> str:
-    return ", ".join((f"{KINDS[kind]} ({MEASURES[kind]})", *more))
-
-
 def scope(datasets: Mapping[str, int]) -> str:
     """Names the dataset, or counts them."""
     return next(iter(datasets)) if len(datasets) == 1 else counted(len(datasets), "dataset")
@@ -161,3 +160,13 @@ def coverage(datasets: Mapping[str, int], left_out: Iterable[str]) -> str:
     omitted = ", ".join(left_out)
     start = "Mean over" if len(datasets) > 1 else "On"
     return f"{start} {named}." + (f" Left out: {omitted}." if omitted else "")
+
+
+def first_opened(folds: Iterable[Fold]) -> list[Part]:
+    """Opens the first few folds of a section, and leaves the rest closed."""
+    return [replace(fold, opened=place < _MOST_OPENED) for place, fold in enumerate(folds)]
+
+
+def figure_names(stem: str, studies: Sequence[T]) -> dict[str, T]:
+    """Names the files of the studies' figures: `curve_1`, `curve_2` and so on."""
+    return {f"{stem}_{index}": study for index, study in enumerate(studies, start=1)}

@@ -1,4 +1,4 @@
-"""Draws an experiment at the width of a paper's text.
+"""Draws an experiment as bars, at the width of a paper's text.
 
 Sizes are worked out here, in inches: Matplotlib's layout engines are too slow for ten models.
 """
@@ -6,9 +6,9 @@ Sizes are worked out here, in inches: Matplotlib's layout engines are too slow f
 import itertools
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -19,25 +19,33 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from icl_tasks.report.caveats import CAVEATS, Caveats
-from icl_tasks.report.document import KINDS, MEASURES, coverage, scope
-from icl_tasks.report.experiments import Bar, Cluster, FigureSpec, Panel, ceiling, legend_of
+from icl_tasks.report.caveats import caveat_key, caveat_symbols
+from icl_tasks.report.curve_parts import curve_figures
+from icl_tasks.report.document import scope
+from icl_tasks.report.experiments import (
+    Bar,
+    Cluster,
+    FigureSpec,
+    Panel,
+    averaged_over,
+    ceiling,
+    legend_of,
+)
+from icl_tasks.report.figures import CHANCE_LINE, INK, LINE, WIDTH, legend_rows, write_footnote
+from icl_tasks.report.findings import Findings
+from icl_tasks.report.history_parts import history_figures
 from icl_tasks.report.legend import Look
-from icl_tasks.report.names import name_pieces
+from icl_tasks.report.line_drawing import line_figure
+from icl_tasks.report.measures import KINDS, axis_label
+from icl_tasks.report.mechanisms_figures import mechanism_drawings
+from icl_tasks.report.names import wrapped
+from icl_tasks.report.over_k import figure_over_k
+from icl_tasks.report.spread_parts import spread_figures
 
-_WIDTH, _MARGIN, _TITLE, _PLOT, _LINE = 6.75, 0.45, 0.27, 1.15, 0.115
+_MARGIN, _TITLE, _PLOT = 0.45, 0.27, 1.15
 _WIDEST_BAR = 0.35
 _CHARACTERS_PER_INCH = 19
-_CLUSTERS_PER_ROW, _KS_PER_ROW, _FEW = 10, 50, 4
-_NAMED_DATASETS = 6
-_LEGEND_CHARACTERS = 105
-_SPELT_OUT = {
-    "one_class": "the model nearly always predicts one class",
-    "fewer_demos": "not all k demonstrations fit the window",
-}
-_INK = "#222222"
-_CHANCE: Mapping[str, Any] = {"color": _INK, "linewidth": 0.7, "linestyle": (0, (4, 2))}
-_MARKERS = {"gold_labels": "o", "random_labels": "s"}
+_CLUSTERS_PER_ROW, _FEW = 10, 4
 
 Legend = Mapping[str, Look]
 
@@ -51,7 +59,7 @@ class _Strip:
     slots: int
     """How many clusters it has room for."""
     left: float = 0
-    width: float = _WIDTH
+    width: float = WIDTH
 
     @property
     def methods(self) -> set[str]:
@@ -64,65 +72,69 @@ class _Strip:
 
     @property
     def height(self) -> float:
-        lines = max(label.count("\n") + 1 for label in self.labels) + (self.panel.k is None)
-        return _TITLE + _PLOT + lines * _LINE + 0.05
+        lines = max(label.count("\n") + 1 for label in self.labels)
+        return _TITLE + _PLOT + lines * LINE + 0.05
+
+
+def drawings_of(findings: Findings) -> dict[str, Callable[[], Figure]]:
+    """Gives a function that draws each figure of scores, by the name of its files."""
+    bars, lines = mechanism_drawings(findings.mechanisms), history_figures(findings.histories)
+    lines |= curve_figures(findings.curves) | spread_figures(findings.spreads)
+    for name, panels in findings.experiments.items():
+        if (spec := findings.specs[name]).over_k:
+            lines[name] = figure_over_k(spec, panels)
+        else:
+            bars[name] = partial(experiment_figure, spec, panels)
+    return {**bars, **{name: partial(line_figure, shown) for name, shown in lines.items()}}
 
 
 def experiment_figure(spec: FigureSpec, panels: Sequence[Panel]) -> Figure:
     looks = legend_of(spec, panels)
     rows, handles, footnote = _rows(panels), _handles(looks, panels), _footnote(panels)
-    longest = max(len(look.name) for look in looks.values())
-    legend_rows = math.ceil(len(handles) / min(5, max(_LEGEND_CHARACTERS // longest, 1)))
     heights = [max(strip.height for strip in row) for row in rows]
-    top = sum(heights) + (footnote.count("\n") + 1) * _LINE + 0.08
-    height = top + 0.05 + 0.16 * legend_rows
-    figure = Figure(figsize=(_WIDTH, height))
+    top = sum(heights) + (footnote.count("\n") + 1) * LINE + 0.08
+    height = top + 0.05 + 0.16 * (lines := legend_rows(handles))
+    figure = Figure(figsize=(WIDTH, height))
     for row, row_height in zip(rows, heights, strict=True):
         for strip in row:
             left, width = strip.left + _MARGIN, strip.width - _MARGIN - 0.06
             bottom = top - _TITLE - _PLOT
-            axes = figure.add_axes((left / _WIDTH, bottom / height, width / _WIDTH, _PLOT / height))
+            axes = figure.add_axes((left / WIDTH, bottom / height, width / WIDTH, _PLOT / height))
             _draw(axes, strip, looks)
             axes.set_ylim(0, 100 * ceiling([p for p in panels if p.kind == strip.panel.kind]))
         top -= row_height
-    figure.legend(handles=handles, loc="upper center", ncols=math.ceil(len(handles) / legend_rows))
-    figure.text(0.01, 0.04 / height, footnote, va="bottom", fontsize=6, color="#555555")
+    figure.legend(handles=handles, loc="upper center", ncols=math.ceil(len(handles) / lines))
+    write_footnote(figure, footnote)
     return figure
 
 
 def _rows(panels: Sequence[Panel]) -> list[list[_Strip]]:
     strips = [strip for panel in panels for strip in _strips(panel)]
     slots = max(strip.slots for strip in strips)
-    if len(strips) == 2 and slots <= (2 if panels[0].k is None else _FEW):
-        return [[replace(s, left=i * _WIDTH / 2, width=_WIDTH / 2) for i, s in enumerate(strips)]]
+    if len(strips) == 2 and slots <= _FEW:
+        return [[replace(s, left=i * WIDTH / 2, width=WIDTH / 2) for i, s in enumerate(strips)]]
     return [[replace(strip, slots=slots)] for strip in strips]
 
 
 def _strips(panel: Panel) -> Iterator[_Strip]:
     by_method = [list(found) for _, found in itertools.groupby(panel.clusters, lambda c: c.method)]
-    most = max(min(_CLUSTERS_PER_ROW, _KS_PER_ROW // len(_ks(panel))), 1)
     for group in [list(panel.clusters)] if len(panel.clusters) <= _FEW else by_method:
-        size = math.ceil(len(group) / math.ceil(len(group) / most))
+        size = math.ceil(len(group) / math.ceil(len(group) / _CLUSTERS_PER_ROW))
         yield from (_Strip(panel, group[i : i + size], size) for i in range(0, len(group), size))
-
-
-def _ks(panel: Panel) -> list[int]:
-    return sorted({bar.k for cluster in panel.clusters for bar in cluster.bars})
 
 
 def _draw(axes: Axes, strip: _Strip, looks: Legend) -> None:
     panel = strip.panel
-    (_draw_lines if panel.k is None else _draw_bars)(axes, strip, looks)
+    _draw_bars(axes, strip, looks)
     if panel.chance is not None:
-        axes.axhline(100 * panel.chance, zorder=2.5, **_CHANCE)
+        axes.axhline(100 * panel.chance, zorder=2.5, **CHANCE_LINE)
     about = [scope(panel.datasets), *([f"k = {panel.k}"] if panel.k else [])]
     about += list(strip.methods) if len(strip.methods) == 1 else []
     axes.set_title(f"{KINDS[panel.kind]}: {', '.join(about)}", y=1)
     for slot, label in enumerate(strip.labels):
-        _write_below(axes, slot, label, lines_down=int(panel.k is None), size=6.2)
+        _write_below(axes, slot, label)
     axes.set(xticks=[], xlim=(-0.5, strip.slots - 0.5))
-    measure = MEASURES[panel.kind]
-    axes.set_ylabel(f"{measure[0].upper()}{measure[1:]} (%)")
+    axes.set_ylabel(axis_label(panel.metric))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.grid(axis="y")
 
@@ -140,92 +152,45 @@ def _draw_bars(axes: Axes, strip: _Strip, looks: Legend) -> None:
     corners = [[(left, 0), (left, top), (right, top), (right, 0)] for left, right, top in boxes]
     colours = [looks[bar.variant].colour for _, bar in placed]
     axes.add_collection(PolyCollection(corners, facecolors=colours, edgecolors="w", linewidths=0.4))
-    _draw_intervals(axes, placed, _INK)
+    _draw_intervals(axes, placed)
     owners = (cluster for cluster in clusters for _ in cluster.bars)
     for cluster, (x, bar) in zip(owners, placed, strict=True):
-        _write_above(axes, x, bar, _symbols(cluster.own_caveats(bar)), _INK)
+        _write_above(axes, x, bar, caveat_symbols(cluster.own_caveats(bar)))
 
 
-def _draw_lines(axes: Axes, strip: _Strip, looks: Legend) -> None:
-    panel, clusters = strip.panel, strip.clusters
-    ks = _ks(panel)
-    offsets = {k: 0.86 * ((index + 0.5) / len(ks) - 0.5) for index, k in enumerate(ks)}
-    for (slot, cluster), variant in itertools.product(enumerate(clusters), looks):
-        nudge = {"gold_labels": -0.07, "random_labels": 0.07}.get(variant, 0) / len(ks)
-        placed = [(slot + offsets[b.k] + nudge, b) for b in cluster.bars if b.variant == variant]
-        places, heights = [x for x, _ in placed], [100 * bar.score.mean for _, bar in placed]
-        axes.plot(places, heights, zorder=3, **_line(variant, looks))
-        _draw_intervals(axes, placed, looks[variant].colour)
-        for x, bar in placed:
-            _write_above(axes, x, bar, _symbols(cluster.own_caveats(bar)), looks[variant].colour)
-    for slot, k in itertools.product(range(len(clusters)), ks):
-        _write_below(axes, slot + offsets[k], str(k), lines_down=0, size=5)
-
-
-def _write_below(axes: Axes, x: float, text: str, lines_down: int, size: float) -> None:
+def _write_below(axes: Axes, x: float, text: str) -> None:
     """Writes under the axis. Ticks would do, but take most of a report's time."""
-    down = ScaledTranslation(0, -0.04 - lines_down * _LINE, axes.figure.dpi_scale_trans)
+    down = ScaledTranslation(0, -0.04, axes.figure.dpi_scale_trans)
     place = axes.get_xaxis_transform() + down
-    axes.text(x, 0, text, transform=place, ha="center", va="top", fontsize=size)
+    axes.text(x, 0, text, transform=place, ha="center", va="top", fontsize=6.2)
 
 
-def _write_above(axes: Axes, x: float, bar: Bar, text: str, colour: str) -> None:
+def _write_above(axes: Axes, x: float, bar: Bar, text: str) -> None:
     if text:
         top = 100 * (bar.score.high or bar.score.mean)
-        axes.text(x, top, text, ha="center", va="bottom", fontsize=6, color=colour)
+        axes.text(x, top, text, ha="center", va="bottom", fontsize=6, color=INK)
 
 
-def _draw_intervals(axes: Axes, placed: Sequence[tuple[float, Bar]], colour: str) -> None:
+def _draw_intervals(axes: Axes, placed: Sequence[tuple[float, Bar]]) -> None:
     ends = ((x, bar.score.low, bar.score.high) for x, bar in placed)
     known = [(x, 100 * lo, 100 * hi) for x, lo, hi in ends if lo is not None and hi is not None]
     if known:
         places, lows, highs = zip(*known, strict=True)
-        axes.vlines(places, lows, highs, color=colour, linewidth=0.7, zorder=3)
-
-
-def _line(variant: str, looks: Legend) -> dict[str, Any]:
-    marker = _MARKERS.get(variant, "D")
-    return {"color": looks[variant].colour, "marker": marker, "markersize": 3, "linewidth": 1}
+        axes.vlines(places, lows, highs, color=INK, linewidth=0.7, zorder=3)
 
 
 def _label(cluster: Cluster, width: int, *, with_method: bool) -> str:
-    lines = [""]
-    for piece in name_pieces(cluster.model, width + 1):
-        fits = len(lines[-1] + piece.rstrip()) <= width
-        lines[-1:] = [lines[-1] + piece] if fits else [lines[-1], piece]
-    lines = [part for line in lines for part in textwrap.wrap(line, width + 1)]
-    lines = lines if len(lines) <= 6 else [*lines[:3], "…", *lines[-2:]]
-    lines += [cluster.method] if with_method else []
-    return "\n".join(lines) + f" {_symbols(cluster.shared_caveats)}".rstrip()
-
-
-def _symbols(caveats: Caveats) -> str:
-    return "".join(CAVEATS[key].symbol for key in caveats)
+    name = wrapped(cluster.model, width) + f"\n{cluster.method}" * with_method
+    return f"{name} {caveat_symbols(cluster.shared_caveats)}".rstrip()
 
 
 def _handles(looks: Legend, panels: Sequence[Panel]) -> list[Artist]:
-    handles: list[Artist] = [
-        Line2D([], [], label=look.name, **_line(variant, looks))
-        if panels[0].k is None
-        else Patch(facecolor=look.colour, label=look.name)
-        for variant, look in looks.items()
-    ]
+    handles = [Patch(facecolor=look.colour, label=look.name) for look in looks.values()]
     known = any(panel.chance is not None for panel in panels)
-    return [*handles, *([Line2D([], [], label="Chance", **_CHANCE)] if known else [])]
+    return [*handles, *([Line2D([], [], label="Chance", **CHANCE_LINE)] if known else [])]
 
 
 def _footnote(panels: Sequence[Panel]) -> str:
-    """Says what was averaged, since a figure is read without its report."""
     present = {key for panel in panels for cluster in panel.clusters for key in cluster.caveats}
-    labels = {key: caveat.label for key, caveat in CAVEATS.items()} | _SPELT_OUT
-    caveats = [f"{CAVEATS[key].symbol} {label}" for key, label in labels.items() if key in present]
-    parts = ["Small numbers are k."] if panels[0].k is None else []
-    parts.append("Vertical lines are 95% intervals.")
-    parts += [f"On at least one dataset: {'; '.join(caveats)}."] if caveats else []
-    sentences = [" ".join(parts)]
-    for panel in panels:
-        if len(panel.datasets) <= _NAMED_DATASETS:
-            said = coverage(panel.datasets, ())
-            sentences.append(f"{KINDS[panel.kind]}: {said[0].lower()}{said[1:]}")
-    lines = (sentences[0], " ".join(dict.fromkeys(sentences[1:])))
+    lines = (f"Vertical lines are 95% intervals. {caveat_key(present)}", averaged_over(panels))
     return "\n".join(textwrap.fill(line, 145) for line in lines if line)

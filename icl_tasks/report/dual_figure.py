@@ -11,6 +11,9 @@ from icl_tasks.analysis.dual.summary import DualResult
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.report.dual_tables import describe_model
 
+BY_LAYER = "by_layer"
+"""The name of the figure that `icl-eval dual` writes, which is no part of a report."""
+
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#888888"
 _PANELS = {
     "SimAOU": {

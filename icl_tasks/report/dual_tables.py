@@ -1,7 +1,7 @@
 """Lays out the dual metrics as Dai et al.'s tables, and as JSON."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -22,10 +22,12 @@ from icl_tasks.report.names import printable
 
 VERSION = 1
 
+_LOWERED = "FT lowered accuracy"
 _TABLES = {
     "Accuracy": (
         {"acc_zsl": "ZSL", "acc_ft": "FT", "acc_icl": "ICL", "rec2ftp": "Rec2FTP"},
-        "Rec2FTP is the share that ICL gets right of what FT gets right and ZSL wrong.",
+        "Rec2FTP is the share that ICL gets right of what FT gets right and ZSL wrong. The "
+        "denominator counts those examples, over all seeds.",
     ),
     "Updates of the attention output (SimAOU)": (
         {"simaou": "ICL, FT", "simaou_random": "ICL, random", "simaou_raw": "ICL, FT, unscaled"},
@@ -62,13 +64,8 @@ def dual_section(logs: Mapping[str, Sequence[DualResult]], unfinished: Sequence[
 
 def dual_tables(results: Sequence[DualResult]) -> list[ReportTable]:
     """Tabulates what was run, and then the metrics in the paper's four tables."""
-    tables = [_what_ran(results)]
-    for title, (columns, note) in _TABLES.items():
-        rows = [_row(r.dataset, (r.overall[key] for key in columns)) for r in results]
-        if len(results) > 1:
-            rows.append(_row("Mean", (_mean([r.means[key] for r in results]) for key in columns)))
-        tables.append(ReportTable(title, ("Dataset", *columns.values()), rows, [note]))
-    return tables
+    accuracy, *others = (_metrics_table(title, results) for title in _TABLES)
+    return [_what_ran(results), _with_basis_of_rec2ftp(accuracy, results), *others]
 
 
 def dual_json(results: Sequence[DualResult]) -> dict[str, Any]:
@@ -77,6 +74,8 @@ def dual_json(results: Sequence[DualResult]) -> dict[str, Any]:
         result.dataset: {
             "run": result.manifest.model_dump(exclude={"format", "version", "setting"}),
             "overall": {key: found and asdict(found) for key, found in result.overall.items()},
+            "rec2ftp_denominator": result.rec2ftp_denominator,
+            "finetuning_lowered_accuracy": result.finetuning_lowered_accuracy,
             "by_layer": {
                 key: [found and asdict(found) for found in layers]
                 for key, layers in result.by_layer.items()
@@ -90,15 +89,40 @@ def dual_json(results: Sequence[DualResult]) -> dict[str, Any]:
 def describe_model(results: Sequence[DualResult]) -> str:
     """Names the model, and the controls that are on."""
     manifest = results[0].manifest
-    eta = manifest.model.get("eta")
+    eta, heads = manifest.model.get("eta"), manifest.model.get("ablated_heads")
     controls = {
         f"momentum attention with eta={eta}": eta is not None,
+        f"{manifest.model.get('ablation')} ablation of {heads}": heads,
         "untrained": manifest.model["untrained"],
         "layer-causal descent": manifest.settings["icl_ft_method"] == "layer_causal",
         "random labels": manifest.settings["icl_dual_labels"] == "random",
     }
     name = manifest.model["name"] or "Unnamed model"
     return printable(", ".join([name, *(control for control, on in controls.items() if on)]))
+
+
+def _metrics_table(title: str, results: Sequence[DualResult]) -> ReportTable:
+    columns, note = _TABLES[title]
+    rows = [_row(r.dataset, (r.overall[key] for key in columns)) for r in results]
+    if len(results) > 1:
+        rows.append(_row("Mean", (_mean([r.means[key] for r in results]) for key in columns)))
+    return ReportTable(title, ("Dataset", *columns.values()), rows, [note])
+
+
+def _with_basis_of_rec2ftp(table: ReportTable, results: Sequence[DualResult]) -> ReportTable:
+    """Adds Rec2FTP's denominator, and flags the datasets on which finetuning did harm."""
+    rows = [Row((*row.cells, number(""))) for row in table.rows]
+    for place, result in enumerate(results):
+        name, *metrics = table.rows[place].cells
+        name = replace(name, detail=_LOWERED * result.finetuning_lowered_accuracy)
+        rows[place] = Row((name, *metrics, number(f"{result.rec2ftp_denominator:,}")))
+    notes = [*table.notes]
+    if lowered := [printable(r.dataset) for r in results if r.finetuning_lowered_accuracy]:
+        notes.append(
+            f"Finetuning lowered accuracy on {', '.join(lowered)}, so there ICL is compared with "
+            "an update that did harm. Try icl_ft_lr=search."
+        )
+    return replace(table, headers=(*table.headers, "Denominator"), rows=rows, notes=notes)
 
 
 def _what_ran(results: Sequence[DualResult]) -> ReportTable:

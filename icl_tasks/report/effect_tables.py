@@ -1,10 +1,10 @@
 """Puts the effects into words and tables."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
-from icl_tasks.analysis.effects import CHANCE
+from icl_tasks.analysis.effects import CHANCE, Contrast
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.report.document import (
     UNDEFINED,
@@ -18,42 +18,50 @@ from icl_tasks.report.document import (
     counted,
     coverage,
     difference_cell,
-    heading,
     number,
     points,
     reading_cell,
     scope,
 )
-from icl_tasks.report.model_effects import SENSITIVITY, Basis, Gler, MeasuredEffect, ModelEffects
+from icl_tasks.report.measures import KINDS, heading
+from icl_tasks.report.model_effects import SENSITIVITY, Gler, MeasuredEffect, ModelEffects
 from icl_tasks.report.names import natural_key
-from icl_tasks.report.runs import METRIC
 
 
-class _EffectText(NamedTuple):
+class EffectText(NamedTuple):
     title: str
     formula: str
     meaning: str
 
 
-_GLER = _EffectText(
+class _Covering(Protocol):
+    @property
+    def datasets(self) -> Mapping[str, int]: ...
+
+    @property
+    def left_out(self) -> tuple[str, ...]: ...
+
+
+_GLER = EffectText(
     "GLER",
     "(gold_labels - random_labels) / (gold_labels - no_demos)",
     "The share of the gain that needs correct labels; undefined unless there is a gain",
 )
-_SENSITIVITY = _EffectText(
+_SENSITIVITY = EffectText(
     "Sensitivity",
     "slope on the share of correct labels",
     "Points gained from all labels wrong to all right, by least squares",
 )
 _READINGS = {
     "recognition_over_learning": ("recognition is higher", "learning is higher"),
+    "flipped_labels": ("gold is higher", "flipped is higher"),
     SENSITIVITY: ("rises", "falls"),
 }
 
 
 def label_tables(models: Sequence[ModelEffects]) -> Iterator[ReportTable]:
     """Sets gold against random labels, for each series at the k that has the most datasets."""
-    for kind in METRIC:
+    for kind in KINDS:
         by_series = defaultdict(list)
         for model in models:
             if model.kind == kind and "labels" in model.effects:
@@ -65,12 +73,14 @@ def label_tables(models: Sequence[ModelEffects]) -> Iterator[ReportTable]:
         if shown := sorted(fullest, key=lambda model: natural_key(model.model)):
             headers = ("Model", "Gold", "Random", "Difference", "Reading")
             rows = [_label_row(model) for model in shown]
-            yield ReportTable(heading(kind), headers, rows, [_label_note(shown)], reference=0)
+            yield ReportTable(heading(shown[0]), headers, rows, [_label_note(shown)], reference=0)
 
 
 def effects_section(models: Sequence[ModelEffects]) -> Section:
     names = sorted({model.model for model in models}, key=natural_key)
-    present = [_wording(measured) for model in models for measured in model.effects.values()]
+    present = [
+        wording(measured.contrast) for model in models for measured in model.effects.values()
+    ]
     present += [_GLER for model in models if model.gler]
     terms = [(w.title, f"{w.formula}. {w.meaning}.") for w in dict.fromkeys(present)]
     folds = (
@@ -85,10 +95,27 @@ def effects_section(models: Sequence[ModelEffects]) -> Section:
     return Section("effects", "Effects by model", lead, [Definitions(terms), *folds])
 
 
-def _wording(measured: MeasuredEffect) -> _EffectText:
-    if (contrast := measured.contrast) is None:
+def effects_over_k(models: Sequence[ModelEffects], names: Sequence[str]) -> Iterator[Part]:
+    """Tabulates some effects at each k, for the series that have all of them at several."""
+    by_series = defaultdict(list)
+    for model in sorted(models, key=lambda model: model.k):
+        if names and model.effects.keys() >= {*names}:
+            by_series[f"{model.model}: {heading(model, model.method)}"].append(model)
+    several = {title: own for title, own in by_series.items() if len(own) > 1}
+    for title in sorted(several, key=natural_key):
+        found = [(name, m.k, m.effects[name]) for name in names for m in several[title]]
+        rows = [_effect_row(name, measured, f", k = {k}") for name, k, measured in found]
+        bases = [(row.cells[0].text, e.basis) for row, (*_, e) in zip(rows, found, strict=True)]
+        notes = [" ".join((f"{title}.", *coverage_notes(bases)))]
+        table = ReportTable("Effects by k", ("Effect", "Points", "Reading"), rows, notes, 0)
+        yield Fold(title, [table], opened=len(several) == 1)
+
+
+def wording(contrast: Contrast | None) -> EffectText:
+    """Words an effect. The one that has no contrast is the sensitivity."""
+    if contrast is None:
         return _SENSITIVITY
-    return _EffectText(contrast.title, f"{contrast.first} - {contrast.second}", contrast.meaning)
+    return EffectText(contrast.title, f"{contrast.first} - {contrast.second}", contrast.meaning)
 
 
 def _label_note(shown: Sequence[ModelEffects]) -> str:
@@ -122,12 +149,14 @@ def _parts(of_model: Sequence[ModelEffects]) -> Iterator[Part]:
 
 def _effect_parts(model: ModelEffects) -> Iterator[Part]:
     rows = [_effect_row(name, measured) for name, measured in model.effects.items()]
-    bases = [(_wording(measured).title, measured.basis) for measured in model.effects.values()]
+    bases = [
+        (wording(measured.contrast).title, measured.basis) for measured in model.effects.values()
+    ]
     if model.gler:
         rows.append(_gler_row(model.gler))
         bases.append((_GLER.title, model.gler.basis))
-    title = heading(model.kind, model.method, f"k = {model.k}", counted(model.seeds, "seed"))
-    notes = [*_departures(model), *_coverage(bases)]
+    title = heading(model, model.method, f"k = {model.k}", counted(model.seeds, "seed"))
+    notes = [*_departures(model), *coverage_notes(bases)]
     if model.seeds == 1:
         notes.append("With one seed, the intervals hold for that draw of demonstrations alone.")
     yield ReportTable(title, ("Effect", "Points", "Reading"), rows, notes, reference=0)
@@ -135,14 +164,14 @@ def _effect_parts(model: ModelEffects) -> Iterator[Part]:
         yield Fold("By dataset", [_by_dataset(model, title)])
 
 
-def _effect_row(name: str, measured: MeasuredEffect) -> Row:
-    found, basis, wording = measured.effect.average, measured.basis, _wording(measured)
+def _effect_row(name: str, measured: MeasuredEffect, at: str = "") -> Row:
+    found, basis, text = measured.effect.average, measured.basis, wording(measured.contrast)
     if measured.contrast and measured.contrast.second == CHANCE:
         reading = _against_chance(measured)
     else:
         reading = reading_cell(found, basis.caveats, *_READINGS.get(name, ()))
-    about = f"{wording.formula}; {scope(basis.datasets)}"
-    cells = Cell(wording.title, about, caveats=basis.caveats), difference_cell(found), reading
+    about = f"{text.formula}; {scope(basis.datasets)}"
+    cells = Cell(text.title + at, about, caveats=basis.caveats), difference_cell(found), reading
     return Row(cells, found)
 
 
@@ -184,10 +213,11 @@ def _departures(model: ModelEffects) -> Iterator[str]:
         apart = (f"{d} ({mean}{', one class' * (d in constant)})" for d, mean in means.items())
         if named := ", ".join(apart):
             mean = points(found.average.mean, "+")
-            yield f"{_wording(measured).title}: departing from the mean of {mean}: {named}."
+            yield f"{wording(measured.contrast).title}: departing from the mean of {mean}: {named}."
 
 
-def _coverage(bases: Sequence[tuple[str, Basis]]) -> list[str]:
+def coverage_notes(bases: Sequence[tuple[str, _Covering]]) -> list[str]:
+    """Says which datasets each titled statistic is over, once for those that are alike."""
     alike = defaultdict(list)
     for title, basis in bases:
         alike[coverage(basis.datasets, basis.left_out)].append(title)
@@ -203,7 +233,7 @@ def _by_dataset(model: ModelEffects, title: str) -> ReportTable:
     for name in sorted({name for measured in effects for name in measured.basis.datasets}):
         first = Cell(name, caveats={key: (name,) for key, on in caveats if name in on})
         rows.append(Row((first, *(_on(name, measured) for measured in effects))))
-    return ReportTable(title, ("Dataset", *(_wording(m).title for m in effects)), rows)
+    return ReportTable(title, ("Dataset", *(wording(m.contrast).title for m in effects)), rows)
 
 
 def _on(dataset: str, measured: MeasuredEffect) -> Cell:

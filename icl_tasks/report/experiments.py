@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from icl_tasks.analysis.effects import PERCENT_CORRECT
-from icl_tasks.analysis.intervals import Interval
+from icl_tasks.analysis.intervals import Interval, Metric
 from icl_tasks.data.example import Kind
+from icl_tasks.protocol.variants import Variant
 from icl_tasks.report.caveats import Caveats, gather_caveats
 from icl_tasks.report.common_data import (
     best_common_data,
@@ -16,13 +17,16 @@ from icl_tasks.report.common_data import (
     left_out,
     partition,
 )
+from icl_tasks.report.document import coverage
 from icl_tasks.report.legend import Look, label_of, looks_of
-from icl_tasks.report.names import printable
-from icl_tasks.report.runs import METRIC, Run, Subset, variant_row
+from icl_tasks.report.measures import KINDS
+from icl_tasks.report.runs import Run, Subset
 from icl_tasks.report.series import Arm, Series
 from icl_tasks.results.redaction import digest
 
 BASELINES = ("no_demos", "gold_labels", "random_labels")
+
+_NAMED_DATASETS = 6
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class FigureSpec:
     needs: tuple[str, ...]
     """The variants of which one must have results for the figure to be drawn."""
     over_k: bool = False
+    effects: tuple[str, ...] = ()
+    """The effects that a table under a figure over k gives at each k."""
 
 
 Experiment = FigureSpec
@@ -62,6 +68,16 @@ EXPERIMENTS: Mapping[str, FigureSpec] = {
         BASELINES,
         BASELINES[1:],
         over_k=True,
+        effects=("labels",),
+    ),
+    "recognition_learning": FigureSpec(
+        "Task recognition and task learning",
+        "Does the model recognise a task that it knows, which random labels allow, or learn it "
+        "from the demonstrations, which abstract labels demand?",
+        (*BASELINES, "abstract_labels"),
+        ("abstract_labels",),
+        over_k=True,
+        effects=("task_recognition", "task_learning", "recognition_over_learning"),
     ),
     "templates": _ablation(
         "Manual templates",
@@ -126,6 +142,7 @@ class Panel:
     """Bars that all average over the same examples of the same datasets."""
 
     kind: Kind
+    metric: Metric
     k: int | None
     """The k of all bars, or None in the figure over k."""
     datasets: Mapping[str, int]
@@ -133,20 +150,25 @@ class Panel:
     chance: float | None
     clusters: tuple[Cluster, ...]
     left_out: tuple[str, ...]
+    labels: Mapping[str, str]
+    """What each variant is called."""
+
+    def arm_name(self, arm: Arm) -> str:
+        return self.labels[arm.variant] + f", k = {arm.k}" * (self.k is None and arm.k > 0)
 
 
 def figure_specs(all_series: Sequence[Series]) -> dict[str, FigureSpec]:
     """Gives `EXPERIMENTS`, and a figure of its own to each variant that none of them draws."""
-    present = {arm.variant for series in all_series for arm in series.arms}
-    others = present.difference(*(spec.variants for spec in EXPERIMENTS.values()))
-    return {**EXPERIMENTS, **{_figure_name(v): _beside_baseline(v) for v in sorted(others)}}
+    rows = {variant: row for series in all_series for variant, row in series.rows.items()}
+    others = sorted(set(rows).difference(*(spec.variants for spec in EXPERIMENTS.values())))
+    return {**EXPERIMENTS, **{_figure_name(v): _beside_baseline(v, rows[v]) for v in others}}
 
 
 def panels_of(spec: FigureSpec, all_series: Sequence[Series]) -> tuple[Panel, ...]:
     """Lays a figure out. A series that shares few datasets with the others gets its own panel."""
     return tuple(
         panel
-        for kind in METRIC
+        for kind in KINDS
         for panel in _panels(spec, [series for series in all_series if series.key.kind == kind])
     )
 
@@ -168,19 +190,26 @@ def ceiling(panels: Sequence[Panel]) -> float:
 def legend_of(spec: FigureSpec, panels: Sequence[Panel]) -> dict[str, Look]:
     """Gives the label and colour of each variant that is drawn, in the order of the bars."""
     drawn = {bar.variant for panel in panels for cluster in panel.clusters for bar in cluster.bars}
-    return looks_of(variant for variant in spec.variants if variant in drawn)
+    labels = {variant: label for panel in panels for variant, label in panel.labels.items()}
+    return looks_of({v: labels[v] for v in spec.variants if v in drawn})
+
+
+def averaged_over(panels: Sequence[Panel]) -> str:
+    """Names the datasets of each panel that has few, since a figure is read without its report."""
+    few = (panel for panel in panels if len(panel.datasets) <= _NAMED_DATASETS)
+    said = dict.fromkeys((KINDS[panel.kind], coverage(panel.datasets, ())) for panel in few)
+    return " ".join(f"{kind}: {text[0].lower()}{text[1:]}" for kind, text in said)
 
 
 def _figure_name(variant: str) -> str:
     """Names a file safely. A hash keeps apart the names that lose characters, or their case."""
-    safe = re.sub("[^a-z0-9_]", "", variant.lower())[:40]
+    safe = re.sub("[^a-z0-9_-]", "", variant.lower())[:40]
     return f"variant_{safe}" + f"-{digest(variant)[:8]}" * (safe != variant)
 
 
-def _beside_baseline(variant: str) -> FigureSpec:
-    row = variant_row(variant)
+def _beside_baseline(variant: str, row: Variant) -> FigureSpec:
     bars = dict.fromkeys((*BASELINES, row.baseline or variant, variant))
-    return FigureSpec(label_of(variant), f"{printable(row.summary)}.", tuple(bars), (variant,))
+    return FigureSpec(label_of(variant, row), f"{row.summary}.", tuple(bars), (variant,))
 
 
 def _panels(spec: FigureSpec, of_kind: Sequence[Series]) -> Iterator[Panel]:
@@ -213,11 +242,13 @@ def _panel(
     runs = [arm[subset] for arm in arms for subset in subsets if subset in arm]
     return Panel(
         runs[0].kind,
+        runs[0].metric,
         k,
         {subset.dataset: subset.examples for subset in subsets},
         chance_of(runs),
         tuple(_cluster(spec, series, k, subsets) for series in members),
         left_out(arms, subsets),
+        {v: label_of(v, row) for s in members for v, row in s.rows.items() if v in spec.variants},
     )
 
 

@@ -1,14 +1,23 @@
-"""Saves a figure for a paper, in PDF and SVG, with the same bytes on every run."""
+"""Gives figures their common style, and saves them as PDF and SVG, always with the same bytes."""
 
 import io
+import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import matplotlib.style
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 CREATOR = "icl-eval report"
 
+WIDTH, LINE = 6.75, 0.115
+"""The width of a paper's text, and the height of a line of a label, in inches."""
+INK = "#222222"
+CHANCE_LINE: Mapping[str, Any] = {"color": INK, "linewidth": 0.7, "linestyle": (0, (4, 2))}
+
+_LEGEND_CHARACTERS = 105
 _METADATA = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 _STYLE = {
     "font.size": 7,
@@ -26,6 +35,15 @@ _STYLE = {
     "svg.hashsalt": CREATOR,
     "text.parse_math": False,
 }
+
+
+def legend_rows(handles: Sequence[Artist]) -> int:
+    longest = max((len(str(handle.get_label())) for handle in handles), default=1)
+    return math.ceil(len(handles) / min(5, max(_LEGEND_CHARACTERS // longest, 1)))
+
+
+def write_footnote(figure: Figure, text: str) -> None:
+    figure.text(0.01, 0.04 / figure.get_figheight(), text, va="bottom", fontsize=6, color="#555555")
 
 
 def creator_of(name: str) -> str:

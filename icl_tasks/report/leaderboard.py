@@ -1,20 +1,21 @@
 """Ranks models by their score with gold labels, among runs that were measured alike."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from icl_tasks.analysis.effects import average, effect
-from icl_tasks.analysis.intervals import Interval
+from icl_tasks.analysis.intervals import Interval, Metric
 from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, comparison_caveats
 from icl_tasks.report.common_data import CommonData, by_preference, left_out, partition
 from icl_tasks.report.experiments import chance_of
 from icl_tasks.report.names import printable
-from icl_tasks.report.runs import Run, SettingPairs, Subset
-from icl_tasks.report.series import Arm, Series
+from icl_tasks.report.runs import VARY, Run, SettingPairs, Subset
+from icl_tasks.report.series import OF_CHOICE, Arm, Series
 from icl_tasks.results.comparable import differences
 
 RANKED = "gold_labels"
@@ -34,6 +35,7 @@ class Place:
 @dataclass(frozen=True)
 class Board:
     kind: Kind
+    metric: Metric
     method: str
     k: int
     datasets: Mapping[str, int]
@@ -47,6 +49,7 @@ class Board:
 class Unranked:
     model: str
     kind: Kind
+    metric: Metric
     method: str
     reason: str
 
@@ -58,7 +61,11 @@ class Leaderboard:
 
 
 def leaderboard_of(all_series: Sequence[Series]) -> Leaderboard:
-    if len({series.name for series in all_series}) < 2:
+    all_series = [series for series in all_series if "ablate" not in dict(series.key.settings)]
+    # One model's ways to choose, order and format demonstrations have sections of their own.
+    keys = (series.key.without(OF_CHOICE | {VARY}) for series in all_series)
+    entrants = {(key.model, key.settings, key.model_settings) for key in keys}
+    if min(len(entrants), len({series.name for series in all_series})) < 2:
         return Leaderboard()
     boards: list[Board] = []
     unranked: list[Unranked] = []
@@ -68,7 +75,9 @@ def leaderboard_of(all_series: Sequence[Series]) -> Leaderboard:
         boards += [_board(k, common) for (_, k), common in parts]
         ranked = [series for _, common in parts for series in common.members]
         unranked += [
-            Unranked(series.name, kind, method, _reason(series, ranked or rivals))
+            Unranked(
+                series.name, kind, series.key.metric, method, _reason(series, ranked or rivals)
+            )
             for series in rivals
             if series not in ranked
         ]
@@ -95,7 +104,7 @@ def _board(k: int, common: CommonData[Series]) -> Board:
     other_ks = sorted({a.k for s in arms for a in s.arms if a.variant == RANKED} - {k})
     key = common.members[0].key
     return Board(
-        *(key.kind, key.method, k),
+        *(key.kind, key.metric, key.method, k),
         {subset.dataset: subset.examples for subset in subsets},
         chance_of([run for runs in by_model.values() for run in runs]),
         places,
@@ -132,7 +141,12 @@ def _reason(series: Series, rivals: Sequence[Series]) -> str:
     found, rival = min(causes, key=lambda cause: len(cause[0]))
     if not found:
         return "it lacks too many of the datasets that the others share"
-    return f"{printable('; '.join(found))} for {rival}"
+    if any(cause.startswith("chat_template is") for cause in found):
+        if "chat_template" in dict(series.key.settings):
+            return f"it has a chat template, and {rival} has none"
+        return f"it has no chat template, and {rival} has one"
+    said = "; ".join(re.sub(r"^(\w+)_sha256 is .*", r"its \1 is not as", cause) for cause in found)
+    return f"{printable(said)} for {rival}"
 
 
 def _ranked_runs(series: Series) -> list[Run]:

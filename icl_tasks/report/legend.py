@@ -1,12 +1,11 @@
 """Gives each variant its label and colour, which the page and the figure files share."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from icl_tasks.protocol.variants import Variant
 from icl_tasks.report.names import printable
-from icl_tasks.report.runs import variant_row
-from icl_tasks.report.series import Arm
 
 
 class Look(NamedTuple):
@@ -39,16 +38,12 @@ LOOKS: Mapping[str, Look] = {
 _SPARE_COLOURS = ("#cc79a7", "#d55e00", "#44aa99", "#999933", "#332288")
 
 
-def label_of(variant: str) -> str:
-    return printable(LOOKS.get(variant, Look()).name or variant_row(variant).label or variant)
+def label_of(variant: str, row: Variant) -> str:
+    return printable(LOOKS.get(variant, Look()).name or row.label or variant)
 
 
-def looks_of(variants: Iterable[str]) -> dict[str, Look]:
-    """Labels and colours the variants of one figure."""
+def looks_of(labels: Mapping[str, str]) -> dict[str, Look]:
+    """Colours the variants of one figure, which come with their labels."""
     spare = itertools.cycle(_SPARE_COLOURS)
-    return {v: Look(label_of(v), LOOKS.get(v, Look()).colour or next(spare)) for v in variants}
-
-
-def arm_name(arm: Arm, *, with_k: bool) -> str:
-    with_k = with_k and variant_row(arm.variant).uses_demos
-    return label_of(arm.variant) + f", k = {arm.k}" * with_k
+    colours = {variant: LOOKS.get(variant, Look()).colour or next(spare) for variant in labels}
+    return {variant: Look(label, colours[variant]) for variant, label in labels.items()}

@@ -16,14 +16,13 @@ from icl_tasks.analysis.effects import (
     gler,
     slope_weights,
 )
-from icl_tasks.analysis.intervals import Interval
+from icl_tasks.analysis.intervals import Interval, Metric
 from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, comparison_caveats
 from icl_tasks.report.common_data import best_common_data, by_preference, left_out
 from icl_tasks.report.experiments import BASELINES, chance_of
 from icl_tasks.report.legend import label_of
-from icl_tasks.report.names import printable
-from icl_tasks.report.runs import Run, Subset, variant_row
+from icl_tasks.report.runs import Run, Subset
 from icl_tasks.report.series import Arm, Series
 
 SENSITIVITY = "sensitivity"
@@ -71,6 +70,7 @@ class ModelEffects:
     model: str
     method: str
     kind: Kind
+    metric: Metric
     k: int
     seeds: int
     effects: Mapping[str, MeasuredEffect]
@@ -78,7 +78,7 @@ class ModelEffects:
 
 
 @dataclass(frozen=True)
-class _Paired:
+class Paired:
     """Variants on the subsets that all of them have."""
 
     arms: Mapping[Arm, Mapping[Subset, Run]]
@@ -88,8 +88,16 @@ class _Paired:
         basis, others = self.basis(), None
         if CHANCE in contrast.weights and (constant := basis.caveats.get("one_class")):
             rest = [subset for subset in self.subsets if subset.dataset not in constant]
-            others = _Paired(self.arms, rest).effect(contrast.weights).average if rest else None
+            others = Paired(self.arms, rest).effect(contrast.weights).average if rest else None
         return MeasuredEffect(self.effect(contrast.weights), basis, contrast, others)
+
+    def has(self, weights: VariantWeights) -> bool:
+        """Says whether every term is known, which chance may not be."""
+        return all(self.scores(subset).keys() >= {*weights} for subset in self.subsets)
+
+    def mean(self, weights: VariantWeights) -> float:
+        scores = map(self.scores, self.subsets)
+        return fmean(sum(w * own[name].mean for name, w in weights.items()) for own in scores)
 
     def effect(self, weights: VariantWeights) -> Effect:
         return effect(weights, {subset.dataset: self.scores(subset) for subset in self.subsets})
@@ -115,28 +123,36 @@ def effects_of(all_series: Sequence[Series]) -> tuple[ModelEffects, ...]:
     return tuple(model for model in models if model.effects)
 
 
+def shared_effects(
+    members: Sequence[Series], k: int
+) -> dict[str, tuple[VariantWeights, Contrast | None]]:
+    """Defines the effects that several series might have, each in the same way for all of them."""
+    contrasts = {**CONTRASTS, **dict(pair for s in members for pair in _against_baselines(s))}
+    shares = [variant for variant in PERCENT_CORRECT if all(s.at(k, [variant]) for s in members)]
+    slope = {SENSITIVITY: (weights, None)} if (weights := slope_weights(shares, k)) else {}
+    return {**{name: (found.weights, found) for name, found in contrasts.items()}, **slope}
+
+
 def _model_effects(series: Series, k: int) -> ModelEffects:
     effects = dict(_contrasts(series, k)) | dict(_sensitivity(series, k))
-    runs = (run for arm in series.arms.values() for run in arm.values())
-    seeds = max(len(run.record.icl_seeds) for run in runs)
-    key = series.key
-    return ModelEffects(series.name, key.method, key.kind, k, seeds, effects, _gler(series, k))
+    seeds = max(len(run.record.icl_seeds) for run in series.runs)
+    name, key, ratio = series.name, series.key, _gler(series, k)
+    return ModelEffects(name, key.method, key.kind, key.metric, k, seeds, effects, ratio)
 
 
 def _contrasts(series: Series, k: int) -> Iterator[tuple[str, MeasuredEffect]]:
     for name, contrast in {**CONTRASTS, **dict(_against_baselines(series))}.items():
         paired = _paired(series, k, [variant for variant in contrast.weights if variant != CHANCE])
-        if paired and all(paired.scores(s).keys() >= {*contrast.weights} for s in paired.subsets):
+        if paired and paired.has(contrast.weights):
             yield name, paired.measure(contrast)
 
 
 def _against_baselines(series: Series) -> Iterator[tuple[str, Contrast]]:
     """Sets each variant that no other effect measures against its baseline."""
     measured = {*PERCENT_CORRECT, *(v for contrast in CONTRASTS.values() for v in contrast.weights)}
-    for variant in sorted({arm.variant for arm in series.arms} - measured):
-        row = variant_row(variant)
-        if row.baseline and row.baseline != variant:
-            contrast = Contrast(label_of(variant), printable(row.summary), variant, row.baseline)
+    for variant, row in sorted(series.rows.items()):
+        if variant not in measured and row.baseline and row.baseline != variant:
+            contrast = Contrast(label_of(variant, row), row.summary, variant, row.baseline)
             yield f"{variant}_vs_{row.baseline}", contrast
 
 
@@ -156,7 +172,7 @@ def _gler(series: Series, k: int) -> Gler | None:
     return Gler(gler(gold, random, no_demos), labels.average, gain.average, basis)
 
 
-def _paired(series: Series, k: int, variants: Sequence[str]) -> _Paired | None:
+def _paired(series: Series, k: int, variants: Sequence[str]) -> Paired | None:
     arms = series.at(k, variants)
     common = best_common_data(arms, lambda members: len(members) == len(variants))
-    return _Paired(arms, common.chosen) if common else None
+    return Paired(arms, common.chosen) if common else None

@@ -12,7 +12,6 @@ from icl_tasks.report.document import Section
 from icl_tasks.report.experiments import ceiling, legend_of
 from icl_tasks.report.figures import CREATOR
 from icl_tasks.report.findings import Findings
-from icl_tasks.report.legend import arm_name
 from icl_tasks.report.names import name_pieces
 
 # An underscore inside a word is not markup, and task names are full of them. GitHub makes links of
@@ -51,7 +50,7 @@ def _render(
     environment: Environment, template: str, findings: Findings, laid_out: Sequence[Section]
 ) -> str:
     titles = (sections.overview, sections.panel_notes, sections.panel_title)
-    functions = (*titles, arm_name, caveat_labels, ceiling, legend_of, name_pieces)
+    functions = (*titles, caveat_labels, ceiling, legend_of, name_pieces)
     environment.globals |= {function.__name__: function for function in functions}
     environment.globals |= {"CREATOR": CREATOR, "CAVEATS": CAVEATS}
     return environment.get_template(template).render(findings=findings, sections=laid_out)

@@ -3,16 +3,17 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from icl_tasks.report.caveats import caveats_of
 from icl_tasks.report.names import printable
-from icl_tasks.report.runs import SEEDS, Run, settings_text
+from icl_tasks.report.runs import SEEDS, Run, exact_settings
 
 VERSION = 1
 
-_AFTER_THE_VERSION = ("dtype", "ties")
+_LATER_SCORES = ("ties", "calibration_error", "entropy", "off_label", "empty", "copy_rate")
+_AFTER_THE_VERSION = ("dtype", *_LATER_SCORES)
 
 # Where a spreadsheet expects semicolons, each starts a cell. Excel reads the wide signs too.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@＝＋－＠])')  # noqa: RUF001
@@ -28,7 +29,7 @@ def score_row(run: Run) -> dict[str, Any]:
         "task": printable(result.task),
         "k": result.k,
         "dataset": run.subset.dataset,
-        "variant": printable(record.variant or f"dual_{record.setting}"),
+        "variant": run.variant or printable(f"dual_{record.setting}"),
         "method": printable(record.method),
         "examples": result.example_count,
         **_metric(run, "acc"),
@@ -37,19 +38,28 @@ def score_row(run: Run) -> dict[str, Any]:
         "top_class_share": run.top_class_share,
         "marks": " ".join(caveats_of(run)),
         "seeds": " ".join(map(str, record.icl_seeds)),
-        "settings": settings_text(settings),
+        "settings": ", ".join(map("=".join, exact_settings(settings).items())),
         **dict(zip(hashes, run.subset.hashes, strict=True)),
         "corpus_sha256": record.corpus_sha256,
         "template_sha256": record.template_sha256,
         "dtype": result.dtype and printable(result.dtype),
-        "ties": result.scores.get("ties"),
+        **{name: result.scores.get(name) for name in _LATER_SCORES},
     }
 
 
-def scores_csv(runs: Sequence[Run]) -> str:
+def score_rows(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """Gives the rows of `scores.csv`, with their columns in order and their values unrounded."""
     rows = [score_row(run) | {"format_version": VERSION} for run in runs]
     for row in rows:  # a program may read the older columns by their places
         row |= {column: row.pop(column) for column in _AFTER_THE_VERSION}
+    return rows
+
+
+def scores_csv(runs: Sequence[Run]) -> str:
+    return as_csv(score_rows(runs))
+
+
+def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()

@@ -5,48 +5,60 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from icl_tasks.report.caveats import CAVEATS, gather_caveats
+from icl_tasks.report.comparison_tables import comparisons_section, printed_comparisons
+from icl_tasks.report.curve_parts import curves_section, ends_table
 from icl_tasks.report.document import (
-    UNDEFINED,
     Cell,
     Chart,
     Definitions,
     Fold,
     Part,
+    Picture,
     ReportTable,
     Row,
     Section,
     counted,
     coverage,
     difference_cell,
-    heading,
     number,
     points,
     reading_cell,
     score_cell,
 )
 from icl_tasks.report.dual_tables import dual_section
-from icl_tasks.report.effect_tables import effects_section, label_tables
+from icl_tasks.report.effect_tables import effects_over_k, effects_section, label_tables
 from icl_tasks.report.experiments import Panel
 from icl_tasks.report.findings import Findings
+from icl_tasks.report.history_parts import history_section
 from icl_tasks.report.leaderboard import Board, Leaderboard, Place
-from icl_tasks.report.legend import arm_name
+from icl_tasks.report.measures import heading
+from icl_tasks.report.mechanisms_tables import mechanisms_section, printed_mechanisms
 from icl_tasks.report.momentum_tables import momentum_section
-from icl_tasks.report.names import printable
-from icl_tasks.report.runs import METRIC, SEEDS, Run, settings_text
+from icl_tasks.report.published_tables import published_section
+from icl_tasks.report.score_tables import k_used_cell, scores_section
+from icl_tasks.report.selection_tables import selection_table, selections_section
+from icl_tasks.report.spread_parts import spreads_section, spreads_table
 
-_MOST_PRINTED_SCORES = 40
+_MOST_PRINTED_SCORES, _MOST_PRINTED_TABLES = 40, 4
 
 
 def sections_of(findings: Findings) -> list[Section]:
     """Gives the sections that have something to say, in the page's order."""
     sections = [
         _summary(findings),
+        published_section(findings.published),
         _leaderboard(findings.leaderboard),
+        history_section(findings.histories),
         *(_experiment(name, findings) for name in findings.experiments),
+        curves_section(findings.curves),
+        selections_section(findings.selections),
+        spreads_section(findings.spreads),
         *([effects_section(findings.models)] if findings.models else []),
+        comparisons_section(findings.comparisons),
+        mechanisms_section(findings.mechanisms),
         dual_section(findings.dual, findings.unfinished),
         momentum_section(findings.momentum),
-        _scores(findings.runs),
+        scores_section(findings.runs),
         _notes(findings),
     ]
     return [section for section in sections if section.parts]
@@ -58,9 +70,18 @@ def printed_parts(findings: Findings) -> list[Part]:
     if (summary := _summary(findings)).parts:
         parts += [summary.lead + "\n", *summary.parts]
     elif len(findings.runs) <= _MOST_PRINTED_SCORES:
-        parts += _scores(findings.runs).parts
+        parts += scores_section(findings.runs).parts
+    parts += published_section(findings.published).parts
     if boards := _leaderboard(findings.leaderboard).parts:
         parts += ["Leaderboard, by the score with gold labels.\n", *boards]
+    parts += printed_comparisons(findings.comparisons)
+    parts += printed_mechanisms(findings.mechanisms)
+    for tables in (
+        [*map(ends_table, findings.curves)],
+        [*map(selection_table, findings.selections)],
+        [*map(spreads_table, findings.spreads)],
+    ):
+        parts += tables if len(tables) <= _MOST_PRINTED_TABLES else []
     dual = dual_section(findings.dual, findings.unfinished)
     return [*parts, *dual.parts, *momentum_section(findings.momentum).parts]
 
@@ -71,6 +92,7 @@ def overview(findings: Findings) -> str:
         "model": len({run.model for run in runs}),
         "dataset": len({run.subset.dataset for run in runs}),
         "result": len(runs),
+        "heat map": len(findings.mechanisms.heads),
         "activation log": len(findings.dual),
         "momentum experiment": len(findings.momentum),
     }
@@ -83,26 +105,17 @@ def _summary(findings: Findings) -> Section:
         "difference with its 95% interval."
     )
     parts: list[Part] = [*label_tables(findings.models)]
-    if parts and any(run.subset.dataset == "sample" for run in findings.runs):
+    if parts and any(run.record.dataset == "sample" for run in findings.runs):
         parts.append(
             "sample is model-written and model-labelled. It shows the tool, not a finding."
         )
     return Section("summary", "Do the labels matter?", lead, parts)
 
 
-def _score_table(title: str, runs: Sequence[Run]) -> ReportTable:
-    """Tabulates one model's scores. It names the settings only if they tell rows apart."""
-    shared = set.intersection(*({*run.settings, *run.model_settings} for run in runs))
-    seeded = [run for run in runs if run.uses_demos or not run.variant] or runs
-    shared |= set.intersection(*({*run.settings} for run in seeded))
-    rows = [_score_row(run, shared) for run in runs]
-    return ReportTable(title, ("Task", "k", "Examples", "Macro-F1", "Accuracy", "k_used"), rows)
-
-
 def _leaderboard(leaderboard: Leaderboard) -> Section:
     parts: list[Part] = [*map(_board, leaderboard.boards)]
     rows = [
-        Row((Cell(found.model, heading(found.kind, found.method)), Cell(found.reason)))
+        Row((Cell(found.model, heading(found, found.method)), Cell(found.reason)))
         for found in leaderboard.unranked
     ]
     if rows:
@@ -117,7 +130,7 @@ def _leaderboard(leaderboard: Leaderboard) -> Section:
 
 def _board(board: Board) -> ReportTable:
     return ReportTable(
-        heading(board.kind, board.method, f"k = {board.k}"),
+        heading(board, board.method, f"k = {board.k}"),
         ("Model", "Score", "k_used", "Gap to first", "Reading"),
         [_place_row(place, board.places[0]) for place in board.places],
         [" ".join(_scope_notes(board, board.other_ks))],
@@ -131,13 +144,23 @@ def _place_row(place: Place, first: Place) -> Row:
         gap = difference_cell(place.gap)
         reading = reading_cell(place.gap, {**first.caveats, **place.caveats}, below="lower")
     name = Cell(f"{place.rank}. {place.model}", caveats=place.caveats)
-    return Row((name, score_cell(place.score), _k_used(place.k_used), gap, reading), place.score)
+    return Row(
+        (name, score_cell(place.score), k_used_cell(place.k_used), gap, reading), place.score
+    )
 
 
 def _experiment(name: str, findings: Findings) -> Section:
     spec, panels = findings.specs[name], findings.experiments[name]
     numbers = Fold("The numbers", [_panel_table(panel) for panel in panels])
-    return Section(name, spec.title, spec.question, [Chart(name), numbers])
+    parts: list[Part] = [Chart(name)]
+    if spec.over_k:
+        notes = (" ".join((f"{panel_title(panel)}.", *panel_notes(panel))) for panel in panels)
+        parts = [Picture(name, "Scores against the number of demonstrations"), *notes]
+        drawn = {cluster.model for panel in panels for cluster in panel.clusters}
+        parts += effects_over_k([m for m in findings.models if m.model in drawn], spec.effects)
+    if findings.in_between:
+        parts.append("Of a long history, only the first model and the last are shown here.")
+    return Section(name, spec.title, spec.question, [*parts, numbers])
 
 
 def _panel_table(panel: Panel) -> ReportTable:
@@ -150,12 +173,12 @@ def _panel_table(panel: Panel) -> ReportTable:
         }
         name = Cell(cluster.model, cluster.method, caveats=cluster.shared_caveats)
         rows.append(Row((name, *(cells.get(arm, number("")) for arm in arms))))
-    headers = ("Model", *(arm_name(arm, with_k=panel.k is None) for arm in arms))
+    headers = ("Model", *map(panel.arm_name, arms))
     return ReportTable(panel_title(panel), headers, rows)
 
 
 def panel_title(panel: Panel) -> str:
-    return heading(panel.kind, *([f"k = {panel.k}"] if panel.k else []))
+    return heading(panel, *([f"k = {panel.k}"] if panel.k else []))
 
 
 def panel_notes(panel: Panel) -> Iterator[str]:
@@ -163,7 +186,7 @@ def panel_notes(panel: Panel) -> Iterator[str]:
     ks = sorted({arm.k for _, arm in omitted if panel.k is not None} - {panel.k, 0})
     yield from _scope_notes(panel, ks)
     for cluster, found in itertools.groupby(omitted, lambda pair: pair[0]):
-        if arms := [arm_name(arm, with_k=panel.k is None) for _, arm in found if arm.k not in ks]:
+        if arms := [panel.arm_name(arm) for _, arm in found if arm.k not in ks]:
             whose = f"{cluster.model} ({cluster.method})"
             yield f"Left out for {whose}, which ran them on other examples: {'; '.join(arms)}."
 
@@ -176,39 +199,10 @@ def _scope_notes(shown: Panel | Board, other_ks: Sequence[int]) -> Iterator[str]
         yield f"Results at k = {', '.join(map(str, other_ks))} are left out."
 
 
-def _scores(runs: Sequence[Run]) -> Section:
-    by_model = itertools.groupby(runs, lambda run: run.model)
-    folds = [Fold(model, [_score_table(model, list(found))]) for model, found in by_model]
-    lead = "Every result that was read, in points, with its 95% interval."
-    return Section("scores", "All scores", lead, folds)
-
-
-def _score_row(run: Run, shared: set[tuple[str, str]]) -> Row:
-    result = run.result
-    apart = [pair for pair in (*run.settings, *run.model_settings) if pair not in shared]
-    if run.variant and not run.uses_demos:
-        apart = [pair for pair in apart if pair[0] != SEEDS]
-    if run.subset.dataset != run.record.dataset:
-        apart.insert(0, ("dataset", run.subset.dataset))
-    scores = (run.intervals.get(metric) for metric in METRIC.values())
-    cells = (
-        Cell(printable(result.task), settings_text(tuple(apart)), caveats=gather_caveats([run])),
-        *(number(f"{count:,}") for count in (result.k, result.example_count)),
-        *(score_cell(found) if found else number("") for found in scores),
-        _k_used(result.scores.get("k_used")),
-    )
-    return Row(cells)
-
-
-def _k_used(value: float | None) -> Cell:
-    return number(UNDEFINED if value is None else f"{value:.1f}")
-
-
 def _notes(findings: Findings) -> Section:
     present = {*gather_caveats(findings.runs)}
     present |= {"unequal_k_used"} if "fewer_demos" in present else set()
     terms = [(c.label, f"{c.meaning}.") for key, c in CAVEATS.items() if key in present]
-    terms += [("(2) after a caveat", "It applies to that many datasets.")] if terms else []
     terms += [
         (
             "95% interval",
@@ -221,6 +215,6 @@ def _notes(findings: Findings) -> Section:
         ),
         ("chance", "The expected score of guessing uniformly, on the whole evaluation set."),
     ]
-    if usual := settings_text(findings.settings):
+    if usual := ", ".join(map("=".join, findings.settings)):
         terms.append(("settings", f"Unless a name says otherwise: {usual}."))
     return Section("notes", "How to read this", "", [Definitions(terms)] if findings.runs else [])

@@ -11,7 +11,7 @@ from icl_tasks.report.caveats import CAVEATS, caveat_labels
 from icl_tasks.report.document import Cell, Fold, Part, ReportTable
 
 _COLOURS = {"above": "green", "below": "red"}
-_NARROWEST_TEXT = 14
+_NARROWEST_TEXT = len("distinguishable")
 
 
 def print_parts(parts: Sequence[Part]) -> None:
@@ -37,7 +37,7 @@ def _print_cells(table: ReportTable, room: int) -> None:
     grid = RichTable(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False, show_edge=False)
     needed = 0
     for header, cells in zip(table.headers, table.columns, strict=True):
-        lines = [header, *(line for cell in cells for line in (cell.text, cell.detail))]
+        lines = [header, *(line for cell in cells for line in _text(cell).plain.split("\n"))]
         if cells[0].style == "number":
             grid.add_column(header, justify="right", no_wrap=True)
             needed += max(map(len, lines)) + 2

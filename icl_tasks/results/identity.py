@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
+from icl_tasks.results.ablate import parse_ablate, spelled
 from icl_tasks.results.redaction import without_secrets
 
 WEIGHT_ARGUMENTS = (
@@ -15,13 +16,29 @@ WEIGHT_ARGUMENTS = (
 
 HALF_PRECISION = frozenset({"float16", "bfloat16"})
 
+OF_ABLATION = frozenset({"ablate", "ablation"})
+"""The arguments that say which heads are ablated, and how."""
+
 _DTYPE_ALIASES = {"half": "float16", "float": "float32", "double": "float64"}
 _SAME_AS_HF = {"hf-icl", "hf-auto", "huggingface"}
-_DEFAULTS = {"revision": "main", "dtype": "auto", "subfolder": "", "backend": "default"}
+_DEFAULTS = {
+    "revision": "main",
+    "dtype": "auto",
+    "subfolder": "",
+    "backend": "default",
+    "ablation": "zero",
+}
 # Any argument that is not listed here is taken to decide a score.
 _INCIDENTAL = frozenset(
     {
-        *("batch_size", "max_batch_size", "pack_size", "logits_cache", "activations"),
+        *(
+            "batch_size",
+            "max_batch_size",
+            "pack_size",
+            "logits_cache",
+            "activations",
+            "task_vectors",
+        ),
         *("device", "device_map", "parallelize", "tp_plan", "gpus", "low_cpu_mem_usage"),
         *("max_memory_per_gpu", "max_cpu_memory", "offload_folder", "cache_dir", "download_dir"),
         *("trust_remote_code", "local_files_only", "force_download", "proxies"),
@@ -47,6 +64,11 @@ def model_identity(
         "arguments": dict(sorted(deciding.items())),
         "weights": dict(sorted(weights.items())),
     }
+
+
+def ablation_of(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives the arguments that ablate a model. A whole model has none."""
+    return {k: v for k, v in identity.get("arguments", {}).items() if k in OF_ABLATION}
 
 
 def dtype_name(dtype: object) -> str | None:
@@ -82,6 +104,8 @@ def default_name(identity: Mapping[str, Any]) -> str:
 def _normalised(key: str, value: Any) -> Any:
     if key in WEIGHT_ARGUMENTS and "://" not in str(value):
         return os.path.normpath(str(value))
+    if key == "ablate":
+        return spelled(parse_ablate(value))
     if type(value) is float and value.is_integer():  # eta=0 is eta=0.0
         return int(value)
     return str(value) if key == "revision" else value

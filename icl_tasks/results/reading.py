@@ -1,7 +1,6 @@
 """Reads the folders of `icl-eval run` and of `lm_eval --output_path`, without torch or lm-eval."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,26 +9,34 @@ from typing import Any, TypeVar
 from icl_tasks.errors import IclError
 from icl_tasks.results.comparable import name_scope
 from icl_tasks.results.lm_eval_files import LM_EVAL_NAME, read_lm_eval, with_samples
+from icl_tasks.results.naming import named_apart
 from icl_tasks.results.redaction import digest
-from icl_tasks.results.result import TaskResult
+from icl_tasks.results.result import Predictions, TaskResult
 from icl_tasks.results.store import SUFFIX, Stored, read_file
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def read_results(folders: Iterable[Path | str], *, option_scores: bool = False) -> list[TaskResult]:
+def read_results(
+    folders: Iterable[Path | str],
+    *,
+    option_scores: bool = False,
+    measure: Callable[[TaskResult], TaskResult] = lambda result: result,
+) -> list[TaskResult]:
     """Reads all results at any depth, sorted by model, task and k, and then oldest first.
 
     Of repeats of one run, the latest is kept, and in half precision one with float32 logits before
     any other. Runs with other settings or examples are all kept. A name that stands for several
-    models gets a `#hash` for each. Option scores take much memory, so they are kept only if asked.
+    models becomes one for each, such as `mine@step500`. Option scores take much memory, so they
+    are kept only if asked, or for a curve. `measure` sees each result while it still has them.
     """
 
     def lean(stored: Stored) -> Stored:
-        if option_scores or (found := stored.result.predictions) is None:
-            return stored
-        result = replace(stored.result, predictions=replace(found, option_scores=None))
+        result = measure(stored.result)
+        is_kept = option_scores or result.record.method == "curve"
+        if not is_kept and (found := result.predictions) is not None:
+            result = replace(result, predictions=replace(found, option_scores=None))
         return replace(stored, result=result)
 
     paths = sorted({p.resolve(): p for folder in folders for p in _files(Path(folder))}.values())
@@ -52,8 +59,14 @@ def read_results(folders: Iterable[Path | str], *, option_scores: bool = False) 
     results = [*_recognised(theirs_by_age, ours_by_age), *ours_by_age]
     ranked = sorted(enumerate(results), key=lambda placed: placed[1].float32_logits)
     latest = sorted({_run(result): place for place, result in ranked}.values())
-    named = _named_apart([results[place] for place in latest])
+    named = named_apart([results[place] for place in latest])
     return sorted(named, key=lambda result: (result.model, result.task, result.k))
+
+
+def whole_predictions(result: TaskResult) -> Predictions | None:
+    """Reads a result's predictions again, with the option scores that `read_results` let go."""
+    is_ours = result.source.name.endswith(SUFFIX)
+    return (read_file(result.source).result if is_ours else with_samples(result)).predictions
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -118,13 +131,3 @@ def _run(result: TaskResult) -> tuple[object, ...]:
     what = digest([result.model_identity, result.record.deciding()])
     # The examples are the first ones, or those of --samples, whose hash is in the record.
     return result.model, result.task, result.k, what, result.example_count
-
-
-def _named_apart(results: Sequence[TaskResult]) -> Iterator[TaskResult]:
-    hashes = [digest(result.model_identity)[:6] for result in results]
-    of_name = defaultdict(set)
-    for result, short in zip(results, hashes, strict=True):
-        of_name[result.model].add(short)
-    for result, short in zip(results, hashes, strict=True):
-        shared = len(of_name[result.model]) > 1
-        yield replace(result, model=f"{result.model}#{short}") if shared else result

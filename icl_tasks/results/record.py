@@ -24,16 +24,29 @@ class Record(BaseModel):
     variant: Annotated[str | None, Role.TASK] = None
     """None for the tasks of Dai et al., which have a `setting`."""
     variant_version: Annotated[int, Role.TASK] = 1
+    variant_sha256: Annotated[str, Role.TASK] = ""
+    """This and the next three are set for a user's own variant, so a report needs no plugin."""
+    variant_summary: Annotated[str | None, Role.NOTE] = None
+    variant_label: Annotated[str | None, Role.NOTE] = None
+    variant_baseline: Annotated[str | None, Role.NOTE] = None
     setting: Annotated[str | None, Role.TASK] = None
     pool_sha256: Annotated[str, Role.TASK] = ""
     evaluation_sha256: Annotated[str, Role.TASK] = ""
     samples_sha256: Annotated[str, Role.TASK] = ""
     corpus_sha256: Annotated[str, Role.TASK] = ""
     template_sha256: Annotated[str, Role.TASK] = ""
+    encoder_sha256: Annotated[str, Role.TASK] = ""
+    instruction: Annotated[str | None, Role.TASK] = None
+    formats: Annotated[list[str] | None, Role.NOTE] = None
+    """Under `icl_vary=format`, that of each seed."""
 
     icl_seeds: tuple[int, ...] = ()
     icl_max_length: int | None = None
     icl_calibration: str = "none"
+    icl_select: str = "random"
+    icl_order: str = "drawn"
+    icl_vary: str = "demos"
+    icl_flip_at: int | None = None
     system_instruction: str | None = None
     fewshot_as_multiturn: bool | None = None
 
@@ -48,12 +61,15 @@ class Record(BaseModel):
     """None where nothing says what a checkpoint was trained on."""
     metaicl_overlapping_datasets: Annotated[list[str] | None, Role.MODEL] = None
 
+    dataset_name: Annotated[str | None, Role.PATH] = None
+    """What a user's own data is called: `icl_data_name`, or else its file's stem."""
     dataset_source: Annotated[str | None, Role.PATH] = None
     dataset_columns: Annotated[list[str] | None, Role.READING] = None
     evaluation_columns: Annotated[list[str] | None, Role.READING] = None
     dataset_description: Annotated[str | None, Role.NOTE] = None
     data_as_published: Annotated[bool | None, Role.NOTE] = None
     classes: Annotated[int | None, Role.NOTE] = None
+    free_answers: Annotated[bool, Role.NOTE] = False
     chance: Annotated[dict[str, FiniteFloat], Role.NOTE] = {}
 
     def written(self, *roles: Role) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """One model's result on one task, wherever it was stored, and the test of whether it is whole."""
 
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,11 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True)
 class Predictions:
-    """Tables of seeds by examples, in which a class is its place among the example's options."""
+    """Tables of seeds by examples, in which a class is its place among the example's options.
+
+    A reply that is no option has the place after the last. A free answer is the only option of its
+    example, so 0 is right and 1 is wrong. A curve has a row for each point, and none for seeds.
+    """
 
     examples: tuple[int, ...]
     """Each column's place in the shuffled evaluation set, ascending."""
@@ -28,6 +33,12 @@ class Predictions:
     """Seeds by examples by options. NaN fills the row of an example that has fewer options."""
     label_words: list[list[str]] | None = None
     """For classification, the word that each seed showed for each class."""
+    answer_words: list[str] | None = None
+    """Each example's free answer."""
+    written: list[list[str]] | None = None
+    """Under the generate method, the answers that the model wrote."""
+    blocks: list[int] | None = None
+    """For a task vector, the block that each seed chose."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,10 @@ class TaskResult:
     """The precision that the model ran in, where that is known."""
     float32_logits: bool = False
     """Whether it ran in half precision on a back end that takes the output layer in float32."""
+    step: int | None = None
+    """The training step of a checkpoint, if the run was told it."""
+    finished: float | None = field(default=None, compare=False)
+    """When it was computed, in seconds since 1970. Readers fill it in."""
 
     @property
     def in_half_precision(self) -> bool:
@@ -67,7 +82,8 @@ def _faults(result: TaskResult) -> Iterator[str]:
     """What is wrong with a result. Each test relies on those before it."""
     record, count, found = result.record, result.example_count, result.predictions
     # Without macro-F1, a classification task would be averaged with the multiple-choice ones.
-    for metric in ("acc", "macro_f1") if record.classes else ("acc",):
+    is_curve = record.method == "curve"
+    for metric in ("acc", "macro_f1") if record.classes and not is_curve else ("acc",):
         if metric not in result.scores:
             yield f"it has no {metric}"
         if not 0 <= result.scores[metric] <= 1:
@@ -83,12 +99,22 @@ def _faults(result: TaskResult) -> Iterator[str]:
         yield f"it has {lines} examples, {distinct} of them distinct, and not {count}"
     if not found.answers.shape == found.predicted.shape == (len(found.answers), count):
         yield f"its predictions are not a table of seeds by {count} examples"
-    if len(found.answers) != max(len(record.icl_seeds), 1):
-        yield "its predictions do not have one row for each of its seeds"
-    for name, value in _recomputed(found, result.scores):
+    if len(found.answers) != (result.k if is_curve else max(len(record.icl_seeds), 1)):
+        yield "its predictions do not have one row for each of its seeds or points"
+    if min(found.answers.min(), found.predicted.min()) < 0:
+        yield "it has a negative class"
+    if found.written is not None and np.shape(found.written) != found.answers.shape:
+        yield "its written answers do not fit its predictions"
+    if found.answer_words is not None and len(found.answer_words) != count:
+        yield "its answers' words do not fit its predictions"
+    for name, value in _of_curve(found) if is_curve else _recomputed(found, result.scores):
         if value is not None and abs(value - result.scores.get(name, value)) > _ROUNDING:
             yield f"its predictions give {name} {value:.4f}, not {result.scores[name]:.4f}"
-    if found.option_scores is not None:
+    if found.option_scores is not None and record.free_answers:
+        loss = -float(np.mean(found.option_scores, dtype=float))
+        if not math.isclose(loss, result.scores.get("log_loss", loss), rel_tol=1e-4, abs_tol=1e-4):
+            yield f"its answers' scores give log_loss {loss:.4f}"
+    elif found.option_scores is not None:
         yield from _score_faults(found.option_scores, found, result)
 
 
@@ -101,6 +127,12 @@ def _recomputed(
             yield from ((name + end, getattr(estimate, f)) for end, f in metrics.SUFFIXES.items())
 
 
+def _of_curve(found: Predictions) -> Iterator[tuple[str, float | None]]:
+    correct = found.answers == found.predicted
+    yield "acc", float(correct.mean())
+    yield from ((f"acc_at_{point}", float(row.mean())) for point, row in enumerate(correct))
+
+
 def _score_faults(
     scores: NDArray[np.float32], found: Predictions, result: TaskResult
 ) -> Iterator[str]:
@@ -109,17 +141,18 @@ def _score_faults(
         yield "it has a class with no option score"
     if words is not None and [len(own) for own in words] != [width] * len(scores):
         yield "its label words do not fit its option scores"
-    of_answer, of_predicted = (
-        np.take_along_axis(scores, table[..., None], axis=2)[..., 0]
-        for table in (found.answers, found.predicted)
-    )
+    starts = np.arange(0, scores.size, width).reshape(found.answers.shape)
+    of_answer, of_predicted = (scores.take(starts + t) for t in (found.answers, found.predicted))
+    by_option = np.moveaxis(scores, 2, 0).copy()  # NumPy is slow along a short last axis
+    top = np.fmax.reduce(by_option)
     if not np.isfinite([of_answer, of_predicted]).all():
         yield "an option score is not a number"
     slack = 1e-4 * (1 + float(np.nanmax(np.abs(scores))))
     batch = result.record.icl_calibration == "batch"  # then the other examples have a say
-    if not batch and np.any(np.nanmax(scores, axis=2) - of_predicted > slack):
+    if not batch and np.any(top - of_predicted > slack):
         yield "a prediction is not the option with the highest score"
     if words is not None and "log_loss" in result.scores:
-        loss = float(np.mean(np.logaddexp.reduce(scores, axis=2) - of_answer, dtype=float))
+        log_total = top + np.log(np.exp(by_option - top).sum(axis=0))
+        loss = float(np.mean(log_total - of_answer, dtype=float))
         if not abs(loss - result.scores["log_loss"]) <= slack:
             yield f"its option scores give log_loss {loss:.4f}, not {result.scores['log_loss']:.4f}"

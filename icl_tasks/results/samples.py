@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from icl_tasks.results.result import Predictions, TaskResult
 
 Sample = Mapping[str, Any]
 """One evaluation example, as a line of `--log_samples`."""
+
+_OF_OUTCOME = itemgetter("options", "answer", "prediction", "scores")
 
 
 def task_result(
@@ -49,8 +52,11 @@ def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:
     if "outcomes" not in docs[0]:
         classes = [_classes_from_pairs(docs, own) for own in zip(*pairs, strict=True)]
         return Predictions(examples, *np.array(classes, np.int32).swapaxes(0, 1))
-    logged = zip(*(doc["outcomes"] for doc in docs), strict=True)
-    by_seed = [[Outcome(**fields) for fields in own] for own in logged]
+    logged = list(zip(*(doc["outcomes"] for doc in docs), strict=True))
+    by_seed = [[Outcome(*_OF_OUTCOME(fields)) for fields in own] for own in logged]
+    has_answers = record.free_answers and record.method != "curve"  # a point has its own answer
+    # The symbols of abstract_labels differ between a curve's repeats, which are its columns.
+    has_words = record.classes and all(o.options == by_seed[0][0].options for o in by_seed[0])
     answers = [[outcome.place(outcome.answer) for outcome in own] for own in by_seed]
     predicted = [_predicted(own, record) for own in by_seed]
     return Predictions(
@@ -59,7 +65,10 @@ def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:
         np.array(predicted, np.int32),
         _option_scores(by_seed),
         # The options of multiple choice are input text, which results do not keep.
-        [list(own[0].options) for own in by_seed] if record.classes else None,
+        [list(own[0].options) for own in by_seed] if has_words else None,
+        [outcome.answer for outcome in by_seed[0]] if has_answers else None,
+        [[o.prediction for o in own] for own in by_seed] if record.method == "generate" else None,
+        [own[0]["block"] for own in logged] if record.method == "task_vector" else None,
     )
 
 

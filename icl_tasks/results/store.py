@@ -6,7 +6,7 @@ a kill, or a second run, could corrupt.
 
 import re
 import time
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, FiniteFloat, PlainSerializer, ValidationError
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
@@ -28,8 +29,11 @@ SUFFIX = ".icl.json"
 
 _KEY_VERSION = 1  # not the format's, so that a result in an older format is still found
 _SCORE_TYPE = "<f4"
+_AS_THEY_ARE = ("label_words", "answer_words", "written", "blocks")
 
-_Table = list[list[Annotated[int, Field(ge=0, lt=2**31)]]]
+_Table = list[list[int]]
+# pydantic reads base64 faster than Python does, but would write it in the alphabet for URLs.
+_Base64 = Annotated[bytes, PlainSerializer(lambda raw: b64encode(raw).decode())]
 
 
 class Effort(BaseModel):
@@ -45,12 +49,15 @@ class Effort(BaseModel):
     """The part of `seconds` outside the back end."""
 
 
-class _Predictions(BaseModel, strict=True):
+class _Predictions(BaseModel, strict=True, val_json_bytes="base64"):
     examples: list[int]
     answers: _Table
     predicted: _Table
     label_words: list[list[str]] | None = None
-    option_scores: bytes | None = None
+    option_scores: _Base64 | None = None
+    answer_words: list[str] | None = None
+    written: list[list[str]] | None = None
+    blocks: list[int] | None = None
 
 
 class _File(BaseModel, strict=True):
@@ -60,6 +67,7 @@ class _File(BaseModel, strict=True):
     model_identity: dict[str, Any]
     dtype: str | None = None
     float32_logits: bool = False
+    step: int | None = None
     task: str
     k: int
     record: dict[str, Any]
@@ -108,6 +116,7 @@ def write_file(path: Path, stored: Stored) -> None:
         model_identity=dict(result.model_identity),
         dtype=result.dtype,
         float32_logits=result.float32_logits,
+        step=result.step,
         task=result.task,
         k=result.k,
         record=result.record.written(),
@@ -132,13 +141,15 @@ def read_file(path: Path) -> Stored:
             *(predictions, path),
             dtype=dtype,
             float32_logits=file.float32_logits,
+            step=file.step,
+            finished=file.finished,
         )
         check_whole(result)
     except OSError as error:
         raise IclError(f"{path}: {error.strerror}") from None
     except ValidationError as error:
         raise IclError(f"{path}: {_fault(error)}") from None
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise IclError(f"{path}: {error}") from None
     return Stored(result, file.finished, file.effort)
 
@@ -159,19 +170,26 @@ def _packed(found: Predictions) -> _Predictions:
         examples=list(map(int, found.examples)),
         answers=found.answers.tolist(),
         predicted=found.predicted.tolist(),
-        label_words=found.label_words,
-        option_scores=None if scores is None else b64encode(scores.astype(_SCORE_TYPE).tobytes()),
+        **{name: getattr(found, name) for name in _AS_THEY_ARE},
+        option_scores=None if scores is None else scores.astype(_SCORE_TYPE).tobytes(),
     )
 
 
 def _unpacked(found: _Predictions) -> Predictions:
-    answers, predicted = (np.array(table, np.int32) for table in (found.answers, found.predicted))
+    answers, predicted = _array(found.answers), _array(found.predicted)
     scores = None
     if found.option_scores is not None:
-        numbers = np.frombuffer(b64decode(found.option_scores, validate=True), _SCORE_TYPE)
-        scores = numbers.reshape(*answers.shape, -1)
+        scores = np.frombuffer(found.option_scores, _SCORE_TYPE).reshape(*answers.shape, -1)
     examples = _shared(tuple(found.examples))
-    return Predictions(examples, answers, predicted, scores, found.label_words)
+    others = {name: getattr(found, name) for name in _AS_THEY_ARE}
+    return Predictions(examples, answers, predicted, scores, **others)
+
+
+def _array(table: _Table) -> NDArray[np.int32]:
+    """Converts a table. Seeds mostly share their answers, and such a row is converted once."""
+    if table and table.count(table[0]) == len(table):
+        return np.array(table[:1], np.int32).repeat(len(table), axis=0)
+    return np.array(table, np.int32)
 
 
 @lru_cache(maxsize=256)

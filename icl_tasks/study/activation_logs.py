@@ -12,7 +12,7 @@ from icl_tasks.harness.catalogue import dual_catalogue
 from icl_tasks.protocol.dual import DUAL_K
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.results.redaction import digest
-from icl_tasks.study.presets import Job
+from icl_tasks.study.jobs import Job
 
 _OWNER = "result.txt"  # names the result that the log was written with
 

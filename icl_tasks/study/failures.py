@@ -3,9 +3,10 @@
 import errno
 import logging
 import sys
+import textwrap
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,13 @@ from icl_tasks.errors import IclError, brief
 from icl_tasks.results.redaction import scrub
 
 
+class StudyStoppedError(IclError):
+    """A failure after which no other task or model can run."""
+
+
 @dataclass(frozen=True)
 class Failure:
-    """Why one task has no result."""
+    """Why one task, or one model, lacks results."""
 
     task: str
     reason: str
@@ -26,7 +31,8 @@ def listed(failures: Sequence[Failure]) -> str:
     tasks: dict[str, list[str]] = {}
     for failure in failures:
         tasks.setdefault(failure.reason, []).append(failure.task)
-    return "\n".join(f"  {'; '.join(dict.fromkeys(n))}: {why}" for why, n in tasks.items())
+    lines = (f"{'; '.join(dict.fromkeys(names))}: {why}" for why, names in tasks.items())
+    return textwrap.indent("\n".join(lines), "  ")
 
 
 def explain(error: BaseException, arguments: Mapping[str, Any]) -> str:
@@ -49,6 +55,16 @@ def fit_for_logs(arguments: Mapping[str, Any]) -> Iterator[None]:
         def format(self, record: logging.LogRecord) -> str:
             return scrub(super().format(record), arguments)
 
+    make_record = logging.getLogRecordFactory()
+
+    def scrubbed_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        """Makes a record that is also fit for the handlers of the caller and of the harness."""
+        record = make_record(*args, **kwargs)
+        with suppress(TypeError, ValueError):  # a malformed call is for the handlers to report
+            record.msg, record.args = scrub(record.getMessage(), arguments), ()
+        return record
+
+    logging.setLogRecordFactory(scrubbed_record)
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(Scrubbing("%(levelname)s: %(message)s"))
     handler.setLevel(logging.WARNING)
@@ -67,3 +83,4 @@ def fit_for_logs(arguments: Mapping[str, Any]) -> Iterator[None]:
     finally:
         logging.captureWarnings(False)
         logging.root.removeHandler(handler)
+        logging.setLogRecordFactory(make_record)

@@ -1,5 +1,6 @@
-"""Describes the model that a study is about, and loads it only when asked."""
+"""Describes a model that a study is about. It and transformers are loaded only when asked."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval.api.registry import get_model, model_registry
-from transformers import AutoConfig, set_seed
 
 from icl_tasks.errors import IclError, brief, did_you_mean
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
+from icl_tasks.harness.served import adapt_api
 from icl_tasks.protocol.settings import is_setting
-from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, model_identity
+from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, default_name, model_identity
+from icl_tasks.study.arguments import CHAT_ONLY, INTERVENTIONS
 from icl_tasks.study.weights import checkpoint_dtype, identify_weights
 
 OUR_BACK_ENDS = frozenset(MODELS)
@@ -23,6 +25,8 @@ _HARNESS_SEED = 1234
 _HARNESS_DEFAULTS = {"device": "cuda:0", "batch_size": 1}  # hf falls back to the CPU
 _BATCH_THEMSELVES = ("vllm", "sglang")  # a batch size of 1 would hand them one request at a time
 _OF_CONFIG = ("subfolder", "trust_remote_code", "token", "cache_dir", "gguf_file")
+_TOKENIZER_ELSEWHERE = {"tokenizer", "tokenizer_path", "gguf_file", "base_url"}
+_TOKENIZER_FILE = re.compile(r"token|vocab|tekken|\.(model|spm)$")
 
 
 @dataclass(frozen=True)
@@ -44,13 +48,19 @@ class ModelSpec:
     chat: ChatFlags = ChatFlags()
     name: str | None = None
     """`--name`."""
+    step: int | None = None
+    """`--step`."""
 
     def __post_init__(self) -> None:
+        if self.name is not None and not (self.name.strip() and self.name.isprintable()):
+            raise IclError(f"--name must be one line of visible text, not {self.name!r}.")
         if self.back_end not in model_registry:
             hint = did_you_mean(self.back_end, model_registry)
             raise IclError(f"There is no back end {self.back_end!r}. {hint}")
         if misplaced := [key for key in self.arguments if is_setting(key)]:
             raise IclError(f"{misplaced[0]} is a task setting: move it to --metadata.")
+        if (ours := self.arguments.keys() & INTERVENTIONS) and self.back_end not in OUR_BACK_ENDS:
+            raise IclError(f"{self.back_end} does not know {min(ours)}=. Use --model hf-icl.")
         if "activations" in self.arguments:
             raise IclError(
                 "A study keeps activations in its own folder. Leave out activations=, and use the "
@@ -64,10 +74,17 @@ class ModelSpec:
             hint = "Write ~ as $HOME." if path.startswith("~") else "Check the path."
             raise IclError(f"There is no folder {path}, which pretrained= names. {hint}")
 
+    @property
+    def label(self) -> str:
+        """Tells it from the study's other models, without reading its files."""
+        default = default_name(model_identity(self.back_end, self.arguments, {}))
+        return f"{default}, as {self.name}" if self.name else default
+
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """All about the model that decides a score. The name stands for unseen weights."""
-        named = {"name": self.name} if self.name and not self.has_known_weights else {}
+        """All about the model that decides a score. The name and step stand for unseen weights."""
+        told = {} if self.has_known_weights else {"name": self.name, "step": self.step}
+        named = {key: str(value) for key, value in told.items() if value is not None}
         return model_identity(self.back_end, self.arguments, self._weights | named)
 
     @cached_property
@@ -97,10 +114,15 @@ class ModelSpec:
     @cached_property
     def config(self) -> Any:
         """The config of transformers, or None. A served model has that of its tokenizer."""
+        from transformers import AutoConfig
+
         arguments = with_base_model(self.arguments)
         options = {key: arguments[key] for key in _OF_CONFIG if arguments.get(key)}
         options = {"trust_remote_code": False, **options}
-        name = arguments.get("pretrained") or arguments.get("tokenizer") or arguments.get("model")
+        name = arguments.get("pretrained") or arguments.get("tokenizer")
+        if not name and self.back_end in CHAT_ONLY:
+            return None
+        name = name or arguments.get("model")
         try:
             revision = str(arguments.get("revision") or "main")
             return AutoConfig.from_pretrained(str(name), revision=revision, **options)
@@ -114,8 +136,22 @@ class ModelSpec:
             return "metaicl"
         return None if self.config is None else str(self.config.model_type)
 
+    def check_tokenizer(self) -> None:
+        """Refuses a folder of weights alone, as trainers save them, unless a tokenizer is named."""
+        arguments = self.arguments
+        folder = Path(str(arguments.get("pretrained")), str(arguments.get("subfolder") or ""))
+        if arguments.keys() & _TOKENIZER_ELSEWHERE or not (folder / "config.json").is_file():
+            return
+        if not any(_TOKENIZER_FILE.search(file.name) for file in folder.iterdir()):
+            raise IclError(
+                f"The folder {folder} has a model but no tokenizer. Name the one that it was "
+                "trained with: add tokenizer=NAME_OR_FOLDER to --model_args."
+            )
+
     def load(self) -> Any:
         """Makes the back end, with the seed and the defaults that `lm_eval` would give it."""
+        from transformers import set_seed
+
         batching = {"batch_size": "auto"} if self.back_end in _BATCH_THEMSELVES else {}
         before, arguments = self._weights, {**_HARNESS_DEFAULTS, **batching, **self.arguments}
         set_seed(_HARNESS_SEED)
@@ -123,12 +159,16 @@ class ModelSpec:
             lm = get_model(self.back_end).create_from_arg_obj(arguments)
         except IclError:
             raise
+        except ImportError as error:
+            raise IclError(f"{self.back_end} needs a package that is missing. {error}") from None
         except Exception as error:
             raise IclError(
                 f"{self.back_end} could not load the model ({brief(error)}). Check --model_args."
             ) from None
         if identify_weights(self.arguments) != before:
             raise IclError("The model's files changed while it was being loaded. Run again.")
+        if self.back_end not in OUR_BACK_ENDS:
+            adapt_api(lm)
         return lm
 
 

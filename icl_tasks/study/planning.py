@@ -14,18 +14,21 @@ from typing import Any
 from lm_eval.evaluator_utils import get_sample_size
 from lm_eval.tasks import TaskManager
 
-from icl_tasks.errors import IclError
+from icl_tasks.errors import IclError, warn_once
+from icl_tasks.harness.catalogue import find_task
 from icl_tasks.harness.metaicl import with_base_model
+from icl_tasks.harness.served import as_messages, view_writer
 from icl_tasks.harness.tokenizer import HarnessTokenizer, view_model
 from icl_tasks.progress import progress
 from icl_tasks.protocol.tokens import Request, Tokens
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import file_name, model_folder
 from icl_tasks.study.activation_logs import log_folder
+from icl_tasks.study.arguments import CHAT_ONLY
 from icl_tasks.study.cost import Cost, PromptTokens, TokenCounts, count_tokens
 from icl_tasks.study.failures import Failure, explain, is_disk_full
+from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec, template_variables
-from icl_tasks.study.presets import Job
 from icl_tasks.study.weights import identify_weights
 
 _SAMPLE = 8  # examples whose prompts size a task. They are in its key, so this cannot change.
@@ -50,7 +53,7 @@ class Step:
 
     @property
     def label(self) -> str:
-        return f"{self.job.task}, k = {self.k}"
+        return f"{self.job.label}, k = {self.k}"
 
 
 @dataclass(frozen=True)
@@ -77,22 +80,22 @@ class Study:
         self, jobs: Sequence[Job], title: str | None = None
     ) -> tuple[list[Step], list[Failure]]:
         """Makes each job a step or a failure. Jobs that come to the same thing are one step."""
-        known = set(self._manager("{}").all_subtasks)
-        if unknown := [job.task for job in jobs if job.task not in known]:
-            raise IclError(f"There is no task {unknown[0]}. `icl-eval list` shows the tasks.")
-        if any(job.activations for job in jobs) and self.model.back_end not in OUR_BACK_ENDS:
-            raise IclError(f"{self.model.back_end} cannot log activations. Use --model hf-icl.")
+        _check_back_end(self.model.back_end, jobs)
+        if "tokenizer" not in jobs[0].metadata:
+            self.model.check_tokenizer()
         self._tokenizer(jobs[0])  # without one, every task would fail alike
         steps: dict[tuple[Path, Path | None], Step] = {}
         failures = []
         for job in progress(title, jobs):
             try:
                 step, _ = self.prepare(job)
-                steps.setdefault((step.path, step.log), step)
+                first = steps.setdefault((step.path, step.log), step).job.dataset_name
+                if first != job.dataset_name:
+                    warn_once(f"{job.dataset_name} has the rows of {first}, and is run as that.")
             except Exception as error:
                 if is_disk_full(error):
                     raise
-                failures.append(Failure(job.task, self.explain(error)))
+                failures.append(Failure(job.label, self.explain(error)))
         return list(steps.values()), failures
 
     def prepare(self, job: Job) -> tuple[Step, Any]:
@@ -134,16 +137,20 @@ class Study:
         return Cost(count_tokens(prompts, step.examples), seconds)
 
     def _tokenizer(self, job: Job) -> HarnessTokenizer:
-        return view_model(with_base_model({**self.model.arguments, **job.metadata})).tokenizer
+        view = view_writer if find_task(job.task).scorer.writes else view_model
+        return view(with_base_model({**self.model.arguments, **job.metadata})).tokenizer
 
     def _build(self, task: Any, job: Job, examples: range) -> None:
         """Builds these examples' requests. This also tells the task how to frame them."""
         variables = template_variables(self.model.arguments)
-        render = partial(self._tokenizer(job).render_chat, **variables)
+        sends_messages = self.model.back_end in CHAT_ONLY
+        render = as_messages if sends_messages else self._tokenizer(job).render_chat
         # A task records `samples`, and so would have another key.
         which = {"samples": list(examples)} if examples.start else {"limit": len(examples)}
         with redirect_stderr(io.StringIO()):  # its progress bar
-            task.build_all_requests(**which, chat_template=render, **vars(self.model.chat))
+            task.build_all_requests(
+                **which, chat_template=partial(render, **variables), **vars(self.model.chat)
+            )
 
     def _prompts(self, task: Any, job: Job) -> PromptTokens:
         """Tokenises the requests that were built last."""
@@ -155,6 +162,23 @@ class Study:
             return tokenizer.encode(request.context + request.continuation, special=True)
 
         return [[tokens(sent.request) for sent in own] for own in _by_example(task)]
+
+
+def _check_back_end(back_end: str, jobs: Sequence[Job]) -> None:
+    """Refuses a study that asks for what its back end cannot do."""
+    tasks = [find_task(job.task) for job in jobs]
+    if back_end in CHAT_ONLY and (scored := [t.method for t in tasks if not t.scorer.writes]):
+        raise IclError(
+            f"{back_end} returns only text, and the {scored[0]} method needs log-likelihoods. "
+            "Use --methods generate."
+        )
+    needs = {
+        "log activations": any(job.activations for job in jobs),
+        "score attention heads": any(job.heads for job in jobs),
+        "patch in task vectors": any(task.method == "task_vector" for task in tasks),
+    }
+    if back_end not in OUR_BACK_ENDS and (need := next(filter(needs.get, needs), None)):
+        raise IclError(f"{back_end} cannot {need}. Use --model hf-icl.")
 
 
 def _by_example(task: Any) -> list[list[Any]]:

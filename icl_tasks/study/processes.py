@@ -36,6 +36,11 @@ class Processes:
         """Whether this is the process that prints and stores."""
         return self.rank == 0
 
+    def say(self, text: str) -> None:
+        """Prints a line, in the first process only."""
+        if self.is_first:
+            print(text, flush=True)
+
     def gather(self, value: T) -> list[T]:
         """Collects every process's value, in the order of their ranks."""
         if self.count == 1:

@@ -10,21 +10,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import torch
 from lm_eval.evaluator import evaluate
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
 from icl_tasks.progress import thinned
+from icl_tasks.results.heads import read_heads, store_heads
 from icl_tasks.results.result import TaskResult, check_whole
 from icl_tasks.results.samples import task_result
 from icl_tasks.results.store import SUFFIX, Effort, Stored, read_file, write_file
 from icl_tasks.study import activation_logs
 from icl_tasks.study.cost import metered
-from icl_tasks.study.failures import Failure, is_disk_full, listed
+from icl_tasks.study.failures import Failure, StudyStoppedError, is_disk_full, listed
+from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import OUR_BACK_ENDS, dtype_of
 from icl_tasks.study.names import Names
 from icl_tasks.study.planning import Step, Study
-from icl_tasks.study.presets import Job
 from icl_tasks.study.processes import join_processes
 
 _log = logging.getLogger(__name__)
@@ -53,10 +55,12 @@ class Runner:
             )
         self.task_count = len(self.steps) + len(self.failures)
         self.missing = self._missing_steps()
+        wants_heads = any(job.heads for job in jobs) and "ablate" not in study.model.arguments
+        self.lacks_heads = self.processes.gather(wants_heads and not _has_heads(study))[0]
         if len(self.missing) < len(self.steps) and not study.model.has_known_weights:
             _log.warning(
                 "Stored results are reused, though this model's weights cannot be seen. If they "
-                "have changed, give the model a new --name."
+                "have changed, give the model a new --name or --step."
             )
 
     @cached_property
@@ -66,27 +70,15 @@ class Runner:
     def execute(self) -> Iterator[FinishedStep]:
         """Runs and stores the missing steps. A failure joins `failures`, and stops no other."""
         with self.processes.together():
-            for step in self.steps if self.processes.is_first else ():
-                self.names.reuse(step.path)
-        if not self.missing:
+            if self.processes.is_first:
+                self.names.reuse({step.path: step.job.dataset_name for step in self.steps})
+        if not (self.missing or self.lacks_heads):
             return
-        lm = self._load_model()
-        work = [step.tokens.computed(self.study.model.back_end) for step in self.missing]
-        tokens_done, seconds_spent = 0, 0.0
         gc.freeze()  # so that collecting after each task need not walk through torch
         try:
-            for index, step in enumerate(self.missing):
-                start = time.perf_counter()
-                outcome = self._attempt(lm, step)
-                gc.collect()  # a task's prompts refer to each other
-                seconds = time.perf_counter() - start
-                if isinstance(outcome, TaskResult):
-                    tokens_done, seconds_spent = tokens_done + work[index], seconds_spent + seconds
-                elif outcome:
-                    self.failures.append(outcome)
-                left = seconds_spent * sum(work[index + 1 :]) / tokens_done if tokens_done else None
-                yield FinishedStep(step, outcome, seconds, left)
+            yield from self._run_missing(self._load_model())
         finally:
+            free_memory()
             gc.unfreeze()
 
     def finish(self) -> None:
@@ -113,11 +105,40 @@ class Runner:
             if self.processes.is_first:  # a folder that takes no files should cost no task's work
                 write_atomically(self.study.folder / ".writable", b"")
                 (self.study.folder / ".writable").unlink(missing_ok=True)
-        # Not `together`: loading has collective operations of its own. A process that fails here
-        # exits, and the launcher ends the others.
-        lm = self.study.model.load()
+        # Processes that share one model talk as they load it, where none can report a failure.
+        shares_model = self.processes.count > 1 and self.study.model.arguments.get("tp_plan")
+        try:
+            with nullcontext() if shares_model else self.processes.together():
+                lm = self.study.model.load()
+        except IclError as error:
+            raise StudyStoppedError(error) if shares_model else error from None
         self.processes.guard(lm)
         return lm
+
+    def _score_heads(self, lm: Any) -> None:
+        study = self.study
+        with nullcontext() if lm.world_size < self.processes.count else self.processes.together():
+            if self.processes.is_first:
+                store_heads(study.output, str(self.names), study.model.identity, lm)
+            else:  # processes that share one model must all run it
+                lm.induction_scores()
+
+    def _run_missing(self, lm: Any) -> Iterator[FinishedStep]:
+        if self.lacks_heads:
+            self._score_heads(lm)
+        work = [step.tokens.computed(self.study.model.back_end) for step in self.missing]
+        tokens_done, seconds_spent = 0, 0.0
+        for index, step in enumerate(self.missing):
+            start = time.perf_counter()
+            outcome = self._attempt(lm, step)
+            gc.collect()  # a task's prompts refer to each other
+            seconds = time.perf_counter() - start
+            if isinstance(outcome, TaskResult):
+                tokens_done, seconds_spent = tokens_done + work[index], seconds_spent + seconds
+            elif outcome:
+                self.failures.append(outcome)
+            left = seconds_spent * sum(work[index + 1 :]) / tokens_done if tokens_done else None
+            yield FinishedStep(step, outcome, seconds, left)
 
     def _attempt(self, lm: Any, step: Step) -> TaskResult | Failure | None:
         processes, log = self.processes, step.log
@@ -132,7 +153,7 @@ class Runner:
             except Exception as error:
                 reason = self.study.explain(error)
                 if shares_model or any(processes.gather(is_disk_full(error))):
-                    raise IclError(f"{step.label} failed: {reason}") from error
+                    raise StudyStoppedError(f"{step.label} failed: {reason}") from error
                 return Failure(step.label, reason)
 
     def _run(self, lm: Any, planned: Step) -> TaskResult | None:
@@ -174,11 +195,23 @@ class Runner:
         return result
 
 
+def free_memory() -> None:
+    """Gives back the memory of a model that nothing uses any more."""
+    gc.collect()  # a back end and its hooks refer to each other
+    torch.cuda.empty_cache()
+
+
 def stored_results(study: Study) -> Iterator[Stored]:
     """Reads all of this model's results in the folder, and passes over damaged ones."""
     for path in sorted(study.folder.glob(f"*{SUFFIX}")):
         with suppress(IclError):
             yield read_file(path)
+
+
+def _has_heads(study: Study) -> bool:
+    with suppress(IclError):  # a damaged file is written again
+        return bool(read_heads([study.folder]))
+    return False
 
 
 def _is_done(step: Step, *, warn: bool) -> bool:

@@ -12,7 +12,6 @@ from typing import Any
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 from safetensors import safe_open
-from transformers.utils.hub import cached_file
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import sha256_of
@@ -47,6 +46,8 @@ def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
 
 def checkpoint_dtype(arguments: Mapping[str, Any]) -> str | None:
     """The type that `dtype=auto` gives: the config's, or else that of the weights if at hand."""
+    from transformers.utils.hub import cached_file
+
     name = str(with_base_model(arguments).get("pretrained"))
     options: dict[str, Any] = {key: arguments.get(key) for key in ("token", "cache_dir")}
     options["revision"] = str(arguments.get("revision") or "main")

@@ -60,6 +60,8 @@ def manifests_for(
     }
     if isinstance(lm.model.config, MomentumConfig):
         model["eta"] = lm.model.config.eta
+    if lm.ablation:
+        model |= lm.ablation.describe()
     if lm.in_half_precision:
         _log.warning(
             "Activations in %s are rounded by about as much as a small update changes them, which "

@@ -81,7 +81,7 @@ class _Packer:
         if sequence.first_read < self.computed:
             # The logits of earlier passes are gone, so a node that is scored again runs again.
             depth = min(depth, sequence.first_read)
-        patch = None if sequence.patch is None else (sequence.first_read, sequence.patch)
+        patch = None if sequence.patch is None else (sequence.patched, sequence.patch)
         if patch != self.patch:
             depth = min(depth, *(at for at, _ in filter(None, (patch, self.patch))))
             self.patch = patch
@@ -108,8 +108,8 @@ class _Packer:
         slot, row, count = len(pack.ends), len(current.tokens), stop - start
         self.slots += self._numbers(slot, slot + count)
         self.rows += range(row, row + count)
-        if sequence.patch is not None and start <= sequence.first_read < stop:
-            current.patched.setdefault(sequence.patch, []).append(row + sequence.first_read - start)
+        if sequence.patch is not None and start <= sequence.patched < stop:
+            current.patched.setdefault(sequence.patch, []).append(row + sequence.patched - start)
         current.tokens += new
         current.positions += range(start, stop)
         pack.ends += _STILL_OPEN * count

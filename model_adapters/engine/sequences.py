@@ -8,7 +8,7 @@ from operator import ne
 from typing import Any, NamedTuple
 
 Patch = Callable[[list[int]], AbstractContextManager[object]]
-"""An intervention at one token of a sequence: the last before the scored ones.
+"""An intervention at one token of a sequence: the last before its answer.
 
 Given that token's rows in a pass, it makes a `with` block for the call of the model. It is
 hashable, and sequences share that token and what follows only if their patches are equal.
@@ -47,6 +47,8 @@ class TokenSequence:
     tokens: Sequence[int]
     count: int
     patch: Patch | None = None
+    answer: int | None = None
+    """How many of the scored tokens come after the patched one. By default, all."""
     length: int = field(init=False)
     """The number of tokens that go into the model. The last one is only a target."""
     first_read: int = field(init=False)
@@ -55,6 +57,11 @@ class TokenSequence:
     def __post_init__(self) -> None:
         self.length = len(self.tokens) - 1
         self.first_read = self.length - self.count
+
+    @property
+    def patched(self) -> int:
+        """The position at which the patch acts."""
+        return self.length - (self.answer or self.count)
 
 
 class Read(NamedTuple):

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.tokens import Tokens
 from model_adapters.architectures import find_parts
-from model_adapters.engine.attention import TreeWalk
+from model_adapters.engine.attention import Observer, TreeWalk
 from model_adapters.engine.prefix_tree import Pass
 from model_adapters.engine.sequences import TokenSequence
 from model_adapters.engine.sizing import PassSize
@@ -90,9 +90,7 @@ class Recorder:
         path_keys[index] = keys[:, self._last_path.to(keys.device)]
         asking = query[0][:, self._rows.to(query.device)].float()  # heads, queries, head size
         with torch.autocast(query.device.type, enabled=False):
-            grouped = torch.unflatten(asking, 0, (len(keys), -1))
-            scores = (grouped @ keys.float().mT[:, None]).flatten(0, 1) * more["scaling"]
-            self._scores.append(scores)
+            self._scores.append(attention_scores(asking, keys, more["scaling"]))
             if self._trained:
                 self._products.append(_across_heads(asking) @ self._trained[index].T)
 
@@ -119,18 +117,29 @@ class Recorder:
             )
 
 
+def attention_scores(queries: Tensor, keys: Tensor, scaling: float) -> Tensor:
+    """Multiplies queries and keys, both (head, row, size), in float32. Heads may share keys."""
+    grouped = torch.unflatten(queries.float(), 0, (len(keys), -1))
+    return (grouped @ keys.float().mT[:, None]).flatten(0, 1) * scaling
+
+
 def query_vectors(model: Any, tokens: Tokens) -> list[Tensor]:
     """Each layer's query vectors as they enter the attention product, with a row for each token."""
     by_layer: list[Tensor] = []
+    observe(model, tokens, lambda query, *_: by_layer.append(_across_heads(query[0].float())))
+    return by_layer
+
+
+def observe(model: Any, tokens: Sequence[int], observer: Observer) -> None:
+    """Runs the tokens in one pass, and shows `observer` each layer's queries and keys."""
 
     @contextmanager
     def keep(walk: TreeWalk) -> Iterator[None]:
-        walk.observers.append(lambda query, *_: by_layer.append(_across_heads(query[0].float())))
+        walk.observers.append(observer)
         yield
 
     whole = TokenSequence(0, [*tokens, tokens[-1]], 1)  # a sequence's last token is only a target
     list(score_tree(model, [whole], PassSize(len(tokens), 1), [keep]))
-    return by_layer
 
 
 def _paths(current: Pass, inherited: int, rows: set[int]) -> tuple[dict[int, Tensor], Tensor]:

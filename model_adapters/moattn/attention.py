@@ -11,7 +11,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.gpt2 import modeling_gpt2 as gpt2
 from transformers.models.llama import modeling_llama as llama
 
-from model_adapters.moattn.momentum import Momentum
+from model_adapters.moattn.decay import Momentum
 
 
 class MoAttnGPT2Attention(gpt2.GPT2Attention):
@@ -37,7 +37,7 @@ class MoAttnGPT2Attention(gpt2.GPT2Attention):
             output, weights = kernel(
                 self, query, key, values, attention_mask, scaling=self.scaling, **more
             )
-        output = _plus(output, momentum(new.transpose(1, 2), values, self.layer_idx))
+        output = _plus(output, momentum(new.transpose(1, 2), values, self))
         return self.resid_dropout(self.c_proj(output)), weights
 
 
@@ -61,7 +61,7 @@ class MoAttnLlamaAttention(llama.LlamaAttention):
         output, weights = kernel(
             self, query, key, values, attention_mask, scaling=self.scaling, **more
         )
-        output = _plus(output, momentum(new.transpose(1, 2), values, self.layer_idx))
+        output = _plus(output, momentum(new.transpose(1, 2), values, self))
         return self.o_proj(output), weights
 
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from transformers import GPT2Config, LlamaConfig
 
+from icl_tasks.analysis.eta import LEARNED, Eta
 from icl_tasks.errors import IclError
 from model_adapters.attributes import replaced
 
@@ -18,10 +19,14 @@ _VERSION = 1
 _MARK = " (momentum attention: use --model moattn, or import model_adapters.moattn)"
 
 
-def checked_eta(eta: Any) -> float:
+def checked_eta(eta: Any) -> Eta:
+    if isinstance(eta, str) and eta == LEARNED:
+        return LEARNED
     is_number = isinstance(eta, Real) and not isinstance(eta, bool)
     if not (is_number and 0 <= eta < 1 and float(eta) < 1):
-        raise IclError(f"eta must be a number from 0 up to but not including 1, not {eta!r}.")
+        raise IclError(
+            f"eta must be {LEARNED!r} or a number from 0 up to but not including 1, not {eta!r}."
+        )
     return float(eta)
 
 
@@ -29,7 +34,7 @@ class MomentumConfig:
     """Adds `eta` to a family's config, and checks values whenever they are set."""
 
     activation_key: ClassVar[str]
-    eta: float | None
+    eta: Eta | None
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "eta" and value is not None:
@@ -57,7 +62,7 @@ class MoAttnGPT2Config(MomentumConfig, GPT2Config):
     model_type = "moattn_gpt2"
     activation_key = "activation_function"
 
-    eta: float | None = None
+    eta: Eta | None = None
     moattn_version: int = _VERSION
 
 
@@ -65,7 +70,7 @@ class MoAttnLlamaConfig(MomentumConfig, LlamaConfig):
     model_type = "moattn_llama"
     activation_key = "hidden_act"
 
-    eta: float | None = None
+    eta: Eta | None = None
     moattn_version: int = _VERSION
 
 

@@ -1,6 +1,7 @@
-"""The weights of the sum: powers of eta, in float32 or better."""
+"""What both forms of the sum share. Its weights are powers of a decay, in float32 or better."""
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers.utils.generic import maybe_autocast
+
+Momentum = Callable[[Tensor, Tensor, Any], Tensor]
+"""From a layer's new values (batch, token, head, size), those with the cached ones before them
+(batch, head, token, size) and the layer, to the sums, in the shape and type of the new values."""
 
 
 @dataclass(frozen=True)
@@ -17,14 +22,23 @@ class Decay:
     """Of the weights, and so of the sums."""
 
     def __call__(self, steps: Tensor, where: Tensor) -> Tensor:
-        """Gives eta ** steps at `where`, and 0 elsewhere.
+        """Gives eta ** steps at `where`, and 0 elsewhere."""
+        log_eta = math.log(self.eta) if self.eta else 2 * _floor(self.dtype)
+        return powers(steps.to(self.dtype) * log_eta) * where
 
-        A power below 1/128 of the type's epsilon is 0 too. That is lost in rounding, and products
-        of such powers would be denormal numbers, which slow a CPU many times over.
-        """
-        floor = math.log(torch.finfo(self.dtype).eps / 128)
-        exponents = steps.to(self.dtype) * (math.log(self.eta) if self.eta else 2 * floor)
-        return exponents.clamp(floor, 0).exp() * (where & (exponents > floor))
+
+def powers(exponents: Tensor) -> Tensor:
+    """Gives e to the `exponents`, up to 1.
+
+    A power below 1/128 of the type's epsilon is 0. That is lost in rounding, and products of such
+    powers would be denormal numbers, which slow a CPU many times over.
+    """
+    floor = _floor(exponents.dtype)
+    return exponents.clamp(floor, 0).exp() * (exponents > floor)
+
+
+def _floor(dtype: torch.dtype) -> float:
+    return math.log(torch.finfo(dtype).eps / 128)
 
 
 def without_autocast(values: Tensor) -> AbstractContextManager[Any]:

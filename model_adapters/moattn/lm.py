@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from icl_tasks.analysis.eta import LEARNED, Eta
 from icl_tasks.errors import IclError
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn.config import MomentumConfig, checked_eta, config_with_eta
@@ -17,7 +18,7 @@ _log = logging.getLogger(__name__)
 class MoAttnLM(SharedPrefixLM):
     """Scores a momentum model. Takes `hf-icl`'s arguments, and `eta`, which a plain one needs."""
 
-    def __init__(self, pretrained: Any = None, *, eta: float | None = None, **kwargs: Any) -> None:
+    def __init__(self, pretrained: Any = None, *, eta: Eta | None = None, **kwargs: Any) -> None:
         if pretrained is None:
             raise IclError("moattn needs a checkpoint. Add pretrained=FOLDER to --model_args.")
         if clashing := [key for key in _OTHER_LOADERS if kwargs.get(key)]:
@@ -53,7 +54,7 @@ class MoAttnLM(SharedPrefixLM):
                 setattr(self._config, key, kwargs.pop(key))
         super()._create_model(pretrained, *args, config=self._config, **kwargs)
 
-    def _choose_eta(self, trained: float | None) -> float:
+    def _choose_eta(self, trained: Eta | None) -> Eta:
         self._trained = trained
         eta = trained if self._asked is None else self._asked
         if eta is None:
@@ -63,7 +64,8 @@ class MoAttnLM(SharedPrefixLM):
             )
         if eta != trained:
             how = "without momentum" if trained is None else f"with eta={trained}"
-            _log.warning("moattn uses eta=%s, but the model was trained %s.", eta, how)
+            drawn = " Its decays and gains are untrained, and drawn with seed 0." * (eta == LEARNED)
+            _log.warning("moattn uses eta=%s, but the model was trained %s.%s", eta, how, drawn)
         return eta
 
     def get_model_info(self) -> dict[str, Any]:

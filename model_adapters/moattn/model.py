@@ -5,6 +5,7 @@ import inspect
 from functools import partial
 from typing import Any
 
+import torch
 from transformers import (
     TOKENIZER_MAPPING,
     AutoConfig,
@@ -18,6 +19,7 @@ from transformers import (
 from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
 from transformers.models.llama.modeling_llama import LlamaAttention
 
+from icl_tasks.analysis.eta import LEARNED, Eta
 from icl_tasks.errors import IclError
 from model_adapters.moattn.attention import MoAttnGPT2Attention, MoAttnLlamaAttention
 from model_adapters.moattn.config import (
@@ -26,7 +28,10 @@ from model_adapters.moattn.config import (
     checked_eta,
     config_with_eta,
 )
+from model_adapters.moattn.learned import DECAYS, PARAMETERS, draw_parameters
 from model_adapters.moattn.momentum import plan_momentum
+
+_DEFAULT_SEED = 0
 
 
 class MomentumModel(PreTrainedModel):
@@ -37,6 +42,13 @@ class MomentumModel(PreTrainedModel):
         with config.unmarked():
             super().__init__(config)
         _switch_attention(self)
+        _fit_parameters(self, _DEFAULT_SEED)
+
+    def initialize_weights(self) -> None:
+        """Also draws the learned form's parameters, unless a checkpoint gave them."""
+        super().initialize_weights()  # type: ignore[no-untyped-call]
+        for layer in filter(_has_parameters, _momentum_layers(self)):
+            draw_parameters(layer, _DEFAULT_SEED)
 
     @classmethod
     def is_custom_code(cls) -> bool:
@@ -61,10 +73,13 @@ MODELS: dict[Any, Any] = {
 _LAYERS: dict[Any, Any] = {GPT2Attention: MoAttnGPT2Attention, LlamaAttention: MoAttnLlamaAttention}
 
 
-def with_momentum(model: PreTrainedModel, eta: float) -> PreTrainedModel:
-    """A copy of `model` with momentum attention. It shares no weight and draws no random number.
+def with_momentum(
+    model: PreTrainedModel, eta: Eta, *, seed: int = _DEFAULT_SEED
+) -> PreTrainedModel:
+    """A copy of `model` with momentum attention. It shares no weight.
 
-    The copy keeps the dtype, device, mode and attention kernel.
+    The copy keeps the dtype, device, mode and attention kernel. With `eta="learned"`, a model that
+    has no decays and gains yet gets those of `seed`. No global generator is used.
     """
     is_plain = type(model) in MODELS
     if not is_plain and type(model) not in MODELS.values():
@@ -82,6 +97,7 @@ def with_momentum(model: PreTrainedModel, eta: float) -> PreTrainedModel:
     if is_plain:
         twin.__class__ = MODELS[type(model)]
         _switch_attention(twin)
+    _fit_parameters(twin, seed)
     return twin
 
 
@@ -94,6 +110,30 @@ def _switch_attention(model: Any) -> None:
         layer.__class__ = _LAYERS[type(layer)]
     names = tuple(inspect.signature(model.base_model.forward).parameters)
     model.base_model.register_forward_pre_hook(partial(_hand_down, names), with_kwargs=True)
+
+
+def _fit_parameters(model: Any, seed: int) -> None:
+    """Gives each layer the learned form's parameters, or takes them away, as the config asks."""
+    config, learned = model.config, model.config.eta == LEARNED
+    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
+    for layer in _momentum_layers(model):
+        if learned and not _has_parameters(layer):
+            like = {"dtype": model.dtype, "device": next(layer.parameters()).device}
+            for name in PARAMETERS:
+                empty = torch.empty(heads * layer.head_dim, DECAYS, **like)
+                layer.register_parameter(name, torch.nn.Parameter(empty))
+            draw_parameters(layer, seed)
+        elif not learned and _has_parameters(layer):
+            for name in PARAMETERS:
+                delattr(layer, name)
+
+
+def _momentum_layers(model: Any) -> list[Any]:
+    return [module for module in model.modules() if type(module) in _LAYERS.values()]
+
+
+def _has_parameters(layer: Any) -> bool:
+    return all(hasattr(layer, name) for name in PARAMETERS)
 
 
 def _hand_down(

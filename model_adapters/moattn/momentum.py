@@ -1,11 +1,10 @@
-"""Chooses how one call of the model sums eta^(t-i) v_i, over the tokens i < t that t attends to.
+"""Chooses how one call of the model sums the values of the tokens that each token attends to.
 
 Padding adds nothing and takes no step. Nothing is stored beside the key-value cache, so whatever
 reorders, crops or copies a cache stays right.
 """
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,17 +12,14 @@ from torch import Tensor, nn
 from transformers import Cache
 from transformers.utils.generic import is_flash_attention_requested
 
+from icl_tasks.analysis.eta import LEARNED
 from icl_tasks.errors import IclError
 from model_adapters.engine.attention import walk_of
 from model_adapters.engine.slots import SlotWalk
 from model_adapters.moattn.config import checked_eta
-from model_adapters.moattn.decay import Decay, without_autocast
-from model_adapters.moattn.scan import plan_scan, scanned
-from model_adapters.moattn.tree import TreeSum, slot_sum
-
-Momentum = Callable[[Tensor, Tensor, int], Tensor]
-"""From a layer's new values (batch, token, head, size), those with the cached ones before them
-(batch, head, token, size) and its index, to the sums, in the shape and type of the new values."""
+from model_adapters.moattn.decay import Decay, Momentum
+from model_adapters.moattn.fixed import FixedForm
+from model_adapters.moattn.learned import LearnedForm
 
 
 def plan_momentum(body: Any, given: Mapping[str, Any]) -> Momentum:
@@ -32,11 +28,9 @@ def plan_momentum(body: Any, given: Mapping[str, Any]) -> Momentum:
     inputs = given["input_ids"] if embedded is None else embedded[..., 0]
     mask, cache = given.get("attention_mask"), given.get("cache", given.get("past_key_values"))
     _check_supported(mask, cache)
-    decay = Decay(checked_eta(body.config.eta), torch.promote_types(body.dtype, torch.float32))
-    if isinstance(walk := walk_of(body.config), SlotWalk):
-        return slot_sum(decay, walk, inputs.device)
-    if walk:
-        return TreeSum(decay, walk, inputs.device)
+    form = _form(body, inputs)
+    if walk := walk_of(body.config):
+        return form.over_slots(walk) if isinstance(walk, SlotWalk) else form.over_tree(walk)
 
     length, past = inputs.shape[-1], 0 if cache is None else cache.get_seq_length()
     if mask is not None:
@@ -45,14 +39,20 @@ def plan_momentum(body: Any, given: Mapping[str, Any]) -> Momentum:
     if isinstance(past, Tensor) or past or (mask is not None and mask.ndim == 4):
         slots = length if cache is None else cache.get_mask_sizes(length, 0)[0]
         queries = torch.arange(length, device=inputs.device) + past
-        return partial(_sum_rows, _row_weights(decay, _visible(mask, queries, slots)))
+        return form.over_rows(_visible(mask, queries, slots))
 
     real = inputs.new_ones(1, length, dtype=torch.bool) if mask is None else mask[:, :length].bool()
     texts, positions = torch.zeros_like(real), given.get("position_ids")
     if positions is not None and mask is None and _attention_unpacks(body, given, cache):
         texts = (positions.diff(prepend=positions[:, :1]) != 1).cumsum(1).to(inputs.device)
-    scan = plan_scan(decay, real, texts)
-    return lambda new, _all, _layer: scanned(scan, new)
+    return form.over_texts(real, texts)
+
+
+def _form(body: Any, inputs: Tensor) -> FixedForm | LearnedForm:
+    eta = checked_eta(body.config.eta)
+    if eta == LEARNED:
+        return LearnedForm(inputs.shape[:-1].numel(), inputs.device)
+    return FixedForm(Decay(eta, torch.promote_types(body.dtype, torch.float32)), inputs.device)
 
 
 def _check_supported(mask: Any, cache: Any) -> None:
@@ -87,16 +87,3 @@ def _visible(mask: Tensor | None, queries: Tensor, slots: int) -> Tensor:
         return causal & nn.functional.pad(mask.bool(), (0, slots - mask.shape[1]))[:, None]
     # An additive mask hides a token with any number low enough for the softmax to give it nothing.
     return causal & (mask > -100 if mask.is_floating_point() else mask.bool())[:, 0, :, :slots]
-
-
-def _row_weights(decay: Decay, visible: Tensor) -> Tensor:
-    counts = visible.cumsum(-1, dtype=torch.int32)
-    steps = counts[..., -1:] - counts  # the last token that a query sees is itself
-    return decay(steps, visible & (steps > 0))
-
-
-def _sum_rows(weights: Tensor, new: Tensor, values: Tensor, _layer: int) -> Tensor:
-    weights = weights.to(values.device)
-    with without_autocast(values):
-        sums = torch.einsum("bqk,bhkd->bqhd", weights, values.to(weights.dtype))
-    return sums.to(new.dtype)

@@ -1,4 +1,4 @@
-"""The sum over whole sequences, in chunks: three matrix products and no loop over tokens.
+"""The fixed sum over whole sequences, in chunks: three matrix products and no loop over tokens.
 
 Every weight is a power of eta between 0 and 1 and nothing is divided, so it is stable at any
 length.

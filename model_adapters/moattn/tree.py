@@ -1,4 +1,4 @@
-"""The sum over a token's ancestors in a pass of `hf-icl`'s prefix tree.
+"""The fixed sum over a token's ancestors in a pass of `hf-icl`'s prefix tree.
 
 Let a node's total be its value plus eta times its parent's total. A node whose parent lies in an
 earlier pass, or an earlier chunk of this one, first takes the parent's share into its own value.
@@ -7,15 +7,14 @@ One batched product then gives every total. The totals along the current path ou
 Generation keeps every ancestor's value, so there the sum is one product for each pack.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from model_adapters.engine.attention import TreeWalk
 from model_adapters.engine.slots import SlotWalk
-from model_adapters.moattn.decay import Decay, without_autocast
+from model_adapters.moattn.decay import Decay, Momentum, without_autocast
 
 
 class _Ancestry(NamedTuple):
@@ -54,10 +53,10 @@ class TreeSum:
         self._within = _weights(decay, ancestry, chunks[:, :, None], chunks[:, None, :])
         self._to_parents = _weights(decay, ancestry, ancestry.parents[:, None], rows)
 
-    def __call__(self, new: Tensor, _all: Tensor, layer: int) -> Tensor:
+    def __call__(self, new: Tensor, _all: Tensor, layer: Any) -> Tensor:
         values, ancestry = new[0].flatten(1).to(self._within), self._ancestry
         # Row d has the total of the parent of a node at depth d.
-        before = self._totals.get(layer)
+        before = self._totals.get(layer.layer_idx)
         before = torch.zeros_like(values[:1]) if before is None else before
         inflow = nn.functional.pad(values, (0, 0, 0, len(ancestry.depths) - len(values)))
         inflow.index_add_(0, ancestry.roots, before[self._root_depths], alpha=self._eta)
@@ -65,21 +64,20 @@ class TreeSum:
             shares = (self._to_parents @ inflow)[ancestry.link_parents]
             inflow.index_add_(0, ancestry.links, shares, alpha=self._eta)
             totals = (self._within @ torch.unflatten(inflow, 0, (-1, self._chunk))).flatten(0, 1)
-        self._totals[layer] = torch.cat([before[: self._kept + 1], totals[ancestry.path]])
+        self._totals[layer.layer_idx] = torch.cat([before[: self._kept + 1], totals[ancestry.path]])
         return totals[: len(values)].sub_(values).to(new).view(new.shape)
 
 
-def slot_sum(
-    decay: Decay, walk: SlotWalk, device: torch.device
-) -> Callable[[Tensor, Tensor, int], Tensor]:
+def slot_sum(decay: Decay, walk: SlotWalk, device: torch.device) -> Momentum:
     """Computes any layer's sums for a pass of generation, after that layer's attention."""
     weights = []
     for pack in walk.packs_on(device):
         steps = pack.row_positions - pack.slot_positions
         weights.append(decay(steps, pack.ancestors & (steps > 0)))
 
-    def sums(new: Tensor, _all: Tensor, layer: int) -> Tensor:
-        values = (walk.values[layer].read(pack.slots) for pack in walk.packs_on(new.device))
+    def sums(new: Tensor, _all: Tensor, layer: Any) -> Tensor:
+        store = walk.values[layer.layer_idx]
+        values = (store.read(pack.slots) for pack in walk.packs_on(new.device))
         with without_autocast(new):
             parts = [
                 torch.einsum("qk,bhkd->bqhd", weight.to(new.device), value.to(weight.dtype))

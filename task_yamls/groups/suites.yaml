@@ -1,5 +1,6 @@
-# The sets of datasets that Min et al. average over. Each gives one group per variant and method.
+# Sets of datasets to average over. Each gives one group per variant and method.
 
+# Min et al.'s.
 min2022_classification:
   - financial_phrasebank
   - poem_sentiment
@@ -33,3 +34,6 @@ min2022_multichoice:
 ablation_classification: [poem_sentiment, rte, sick, mrpc, tweet_hate]
 
 ablation_multichoice: [openbookqa, commonsense_qa, arc_challenge, copa]
+
+# Todd et al.'s free answers.
+word_tasks: [antonym, country_capital, present_past, singular_plural]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from icl_tasks.analysis.effects import ScoreTable, average, effect
+from icl_tasks.analysis.effects import ScoreTable, average, effect, effect_difference
 from icl_tasks.analysis.intervals import (
     CORRELATION,
     DIFFERENCE,
@@ -82,6 +82,41 @@ def coverage(seed_spread, studies, seeds=5, skill=0.4):
 )
 def test_intervals_cover_the_true_score_and_an_effect_of_zero(seeds, spread, studies):
     shares = coverage(spread, studies, seeds)
+    assert all(0.92 <= share <= 0.98 for share in shares.values()), shares
+
+
+def coverage_between_models(seed_spread, studies, seeds=5):
+    """The share of intervals that hold zero, for two models with the same effect of 10 points.
+
+    One model is better throughout. Both find the same examples easy, and half of a seed's luck with
+    a variant is common to both.
+    """
+    rng, covered = np.random.default_rng(0), Counter()
+    skills = 1.5 * stats.norm.ppf([[0.6, 0.5], [0.75, 0.65]])[..., None, None]
+    skills *= (1 + seed_spread**2 / 1.5**2) ** 0.5  # so that these are the true accuracies
+    for _ in range(studies):
+        luck = (rng.normal(size=(2, seeds, 1)) + rng.normal(size=(3, 2, 2, seeds, 1))) / 2**0.5
+        ease = rng.normal(size=(3, 1, 1, 1, 100)) + rng.normal(0, 0.5, (3, 2, 2, 1, 100))
+        right = skills + seed_spread * luck + ease + rng.normal(size=(3, 2, 2, seeds, 100)) > 0
+        answers = np.broadcast_to(rng.integers(2, size=(3, 1, 1, 1, 100)), right.shape)
+        predicted = np.where(right, answers, 1 - answers)
+        for metric in ("acc", "macro_f1"):
+            datasets = {
+                name: [
+                    paired(*(Predictions((), answers[name, 0, 0], side) for side in model), metric)
+                    for model in models
+                ]
+                for name, models in enumerate(predicted)
+            }
+            gaps = effect_difference(GAP, datasets)
+            covered["one", metric] += fmean(not i.excludes_zero for i in gaps.by_dataset.values())
+            covered["three", metric] += not gaps.average.excludes_zero
+    return {case: round(count / studies, 3) for case, count in sorted(covered.items())}
+
+
+@pytest.mark.parametrize(("seeds", "spread"), [(5, 0), (3, 0.4)])
+def test_intervals_cover_zero_where_two_models_have_the_same_effect(seeds, spread):
+    shares = coverage_between_models(spread, 500, seeds)
     assert all(0.92 <= share <= 0.98 for share in shares.values()), shares
 
 
@@ -203,7 +238,9 @@ def test_one_example_gives_no_bounds():
     assert not Interval(0.5, None, None).excludes_zero
 
 
-if __name__ == "__main__":  # prints the table of docs/intervals.md
+if __name__ == "__main__":  # prints the tables of docs/intervals.md
     for seeds in (5, 3, 2, 1):
         for skill, seed_spread in ((0.4, 0), (0.4, 0.4), (2.5, 0))[: 3 if seeds > 2 else 2]:
             print(seeds, skill, seed_spread, coverage(seed_spread, 2000, seeds, skill), flush=True)
+    for seeds, seed_spread in ((5, 0), (5, 0.4), (3, 0), (3, 0.4)):
+        print(seeds, seed_spread, coverage_between_models(seed_spread, 2000, seeds), flush=True)

@@ -3,15 +3,20 @@
 import pytest
 from typer.testing import CliRunner
 
-from icl_tasks.cli.arguments import parse_pairs
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
+from icl_tasks.study.arguments import parse_pairs
 
 
 def test_values_are_merged_and_a_key_may_repeat_its_value():
     values = ["a=1,b=[1,2],a=1", ' {"b": [1, 2], "c": {"a": 2}}', "batch_size=4", ""]
     merged = parse_pairs("--flag", values, batch_size="4", device="cpu", limit=None)
     assert merged == {"a": 1, "b": [1, 2], "c": {"a": 2}, "batch_size": 4, "device": "cpu"}
+
+
+def test_a_pairs_value_may_be_a_json_object():
+    merged = parse_pairs("--flag", ['a=x.csv,b={"0": "no, a=b", "1": false}', 'c={"d": 1}'])
+    assert merged == {"a": "x.csv", "b": {"0": "no, a=b", "1": False}, "c": {"d": 1}}
 
 
 @pytest.mark.parametrize(

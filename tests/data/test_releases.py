@@ -6,6 +6,7 @@ import http.server
 import io
 import itertools
 import json
+import shutil
 import threading
 import zipfile
 from pathlib import Path
@@ -18,6 +19,7 @@ from icl_tasks.data.dataset import load_dataset
 from icl_tasks.data.releases import READERS
 from icl_tasks.data.spec import ReleaseSource, dataset_specs
 from icl_tasks.errors import IclError
+from icl_tasks.harness.catalogue import suites
 
 
 def table(rows, **dialect):
@@ -154,9 +156,32 @@ def test_a_release_gives_the_published_rows(name, data_dir, server, tmp_path):
 
 
 def test_every_reader_is_used_and_tested():
-    fallbacks = [source for spec in dataset_specs().values() for source in spec.fallbacks]
-    used = {source.reader for source in fallbacks if isinstance(source, ReleaseSource)}
-    assert used == READERS.keys() == {dataset_specs()[n].fallbacks[-1].reader for n in WRITERS}
+    sources = [s for spec in dataset_specs().values() for s in (spec.source, *spec.fallbacks)]
+    used = {source.reader for source in sources if isinstance(source, ReleaseSource)}
+    tested = {"word_pairs", *(dataset_specs()[name].fallbacks[-1].reader for name in WRITERS)}
+    assert used == READERS.keys() == tested
+
+
+@pytest.mark.parametrize("name", suites()["word_tasks"])
+def test_a_word_task_downloads_the_authors_file(name, data_dir, server, tmp_path):
+    spec = dataset_specs()[name]
+    file = Path(shutil.copy(Path(data_dir, spec.source.offline), tmp_path)).name
+    assert spec.source.url.endswith(f"/dataset_files/abstractive/{file}")
+    source = spec.source.model_copy(update={"url": f"{server}/{file}"})
+    dataset = load_dataset(spec.model_copy(update={"source": source}), None)
+    assert dataset.record["data_as_published"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(None, "no copy of .*antonym.json"), ("[{", "Replace that copy")]
+)
+def test_a_missing_or_damaged_copy_of_a_word_task(tmp_path, content, message):
+    spec = dataset_specs()["antonym"]
+    if content:
+        (tmp_path / spec.source.offline).parent.mkdir(parents=True)
+        (tmp_path / spec.source.offline).write_text(content)
+    with pytest.raises(IclError, match=message):
+        load_dataset(spec, tmp_path)
 
 
 def test_a_file_with_another_hash_is_refused(server, tmp_path):

@@ -97,7 +97,7 @@ def test_first_choices_and_fallbacks(online, name, first, last):
 @pytest.mark.parametrize("name", sorted(SPECS.keys() - {"sample"}))
 def test_with_no_source_left_the_error_names_the_ways_out(online, name):
     online.serve = unreachable
-    repository = SPECS[name].source.hub
+    repository = SPECS[name].source.offline
     with pytest.raises(IclError, match=rf"no route.*ICL_DATA_DIR.*{repository}.*`sample`"):
         load_dataset(SPECS[name], None)
     assert len(online.asked) == 1 + len(SPECS[name].fallbacks)

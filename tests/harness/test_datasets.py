@@ -10,8 +10,7 @@ from helpers.support import StandIn, evaluate, write_csv
 from icl_tasks.data.corpus import load_corpus
 from icl_tasks.data.dataset import _best_source, _in_wording, load_dataset
 from icl_tasks.data.spec import BUNDLE, dataset_specs
-from icl_tasks.harness.catalogue import catalogue, dual_catalogue, group_configs, suites
-from icl_tasks.protocol.scorers import most_likely
+from icl_tasks.harness.catalogue import TaskId, catalogue, dual_catalogue, group_configs, suites
 from icl_tasks.protocol.variants import VARIANTS
 
 SPECS = dataset_specs()
@@ -21,7 +20,6 @@ PAPERS_TEMPLATES += " arc_challenge codah commonsense_qa copa"
 
 
 def test_each_description_is_complete():
-    assert len(SPECS) == 34 + 2  # medical_questions_pairs_min2022 and sample
     for name, spec in SPECS.items():
         assert all((spec.description, spec.citation, spec.licence, spec.manual)), name
         assert (spec.published is None) == (name == "sample")
@@ -56,13 +54,14 @@ def test_every_registered_task_runs(data_dir, tmp_path):
     lm = StandIn("gpt2")
     tasks = {**catalogue(), **dual_catalogue()}
     assert set(manager.all_subtasks) == tasks.keys()
-    for name in (name for name in tasks if tasks[name].scorer.judge is most_likely):
+    scored = (name for name, task in tasks.items() if task.method in ("direct", "channel"))
+    for name in (name for name in scored if tasks[name].applies):
         task = manager.load(name)["tasks"][name]
         task.build_all_requests(limit=1)
         lm.seen = []
         values = task.process_results(task.eval_docs[0], lm.loglikelihood(task.instances, True))
         assert (values["k_used"] > 0) == tasks[name].uses_demos, name
-        assert len(lm.seen) == len(task.eval_docs[0]["options"]), name
+        assert len(lm.seen) == max(len(task.eval_docs[0]["options"]), 1), name
         for sent, (_, before, scored) in zip(task.instances, lm.seen, strict=True):
             assert len(before + scored) <= 1024, name
             assert len(scored) == sent.continuation_tokens, name
@@ -146,7 +145,10 @@ def test_multiple_choice_has_no_macro_f1_and_is_judged_by_text(data_dir):
 
 def test_groups_hold_each_dataset_once():
     sizes = {name: len(set(datasets)) for name, datasets in suites().items()}
-    assert list(sizes.values()) == [16, 10, 5, 4]
+    papers = [
+        f"{p}_{k}" for p in ("min2022", "ablation") for k in ("classification", "multichoice")
+    ]
+    assert [sizes[name] for name in papers] == [16, 10, 5, 4]
     assert "medical_questions_pairs_min2022" in suites()["min2022_classification"]
     groups = {config["group"]: config["task"] for config in group_configs()}
     assert "icl_abstract_labels_min2022_classification_channel" in groups
@@ -155,8 +157,7 @@ def test_groups_hold_each_dataset_once():
     for name, members in groups.items():
         tasks = [catalogue()[member] for member in members]
         ((variant, method),) = {(task.variant, task.method) for task in tasks}
-        suite = name.removeprefix(f"icl_{variant}_").removesuffix(f"_{method}")
-        assert name.endswith("_channel") == (method == "channel")
+        (suite,) = (suite for suite in sizes if TaskId(variant, suite, method).name == name)
         assert len(members) == sizes[suite]
 
 

@@ -2,17 +2,20 @@
 
 import zlib
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
 from icl_tasks.protocol import metrics
+from icl_tasks.results.naming import named_apart
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
 from icl_tasks.results.store import store_result
 
 SEEDS = [100, 13, 21, 42, 87]
 BASELINES = {"no_demos": 0.5, "gold_labels": 0.8, "random_labels": 0.6}
+NEW_YEAR = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 MULTIPLE_CHOICE = {"copa", "qasc"}
 
 
@@ -59,3 +62,13 @@ def stored(folder, results):
     for found in results:
         store_result(folder, found)
     return folder
+
+
+def versions(studies, paths, days=None, name=None):
+    """Gives each study to the weights at one of `paths`, run on one of `days` of 2026."""
+    found = []
+    for index, (results, path) in enumerate(zip(studies, paths, strict=True)):
+        identity = {"arguments": {"pretrained": path}, "weights": {"pretrained": str(index)}}
+        own = {"model": name or path, "finished": NEW_YEAR + 86_400 * (days[index] if days else 0)}
+        found += [replace(result, model_identity=identity, **own) for result in results]
+    return list(named_apart(found))

@@ -1,6 +1,7 @@
 """Rows, files and short ways to read them, for the tests of the user's own data."""
 
 import csv
+import gzip
 import io
 import json
 
@@ -8,6 +9,9 @@ import pandas as pd
 
 from icl_tasks.data.columns import ColumnNames
 from icl_tasks.data.custom import OwnData, load_custom
+from icl_tasks.harness.catalogue import TaskId
+from icl_tasks.harness.inputs import dataset_for
+from icl_tasks.protocol.settings import Settings
 
 TASK = "icl_gold_labels_custom"
 LABELS = ["0", "007", "NA", "None", "true"]
@@ -43,6 +47,11 @@ def put(folder, name, content):
 
 def read(path, eval_data=None, encoding=None, **columns):
     return load_custom(OwnData(path, eval_data, ColumnNames(**columns), None, encoding))
+
+
+def read_with(**settings):
+    """The dataset that the `icl_*` settings give, each named without its prefix."""
+    return dataset_for(TaskId("gold_labels", "custom"), Settings(**settings))
 
 
 def everything(dataset):
@@ -85,5 +94,8 @@ FORMS = {
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "columns.json": json.dumps(pd.DataFrame(RECORDS).to_dict("list")),
     "frame.json": pd.DataFrame(RECORDS).to_json(),
+    "zipped.csv.gz": gzip.compress(delimited().encode()),
+    "zipped_windows.TSV.GZ": gzip.compress(delimited(delimiter="\t").encode("windows-1252")),
+    "zipped_twice.jsonl.gz": b"".join(gzip.compress(json_lines([r]).encode()) for r in RECORDS),
     "frame.parquet": pd.DataFrame(RECORDS).to_parquet(),
 }

@@ -11,6 +11,7 @@ from lm_eval.models.huggingface import HFLM
 from transformers import GPT2LMHeadModel
 
 from helpers.against_hf import assert_same_texts, notices, random_prompts
+from helpers.momentum import twin_of
 from helpers.support import END, as_requests, tiny_model, train_tokenizer
 from icl_tasks.errors import IclError
 from model_adapters.hf_icl import SharedPrefixLM
@@ -21,6 +22,7 @@ MODELS = {
     "window": lambda: tiny_model("mistral", sliding_window=5),
     "momentum": lambda: with_momentum(tiny_model(), 0.7),
     "grouped momentum": lambda: with_momentum(tiny_model("llama"), 0.9),
+    "learned momentum": lambda: twin_of(tiny_model("llama"), "learned"),
 }
 
 
@@ -53,13 +55,14 @@ def reciting(tokenizer, tokens):
     batch_size=st.integers(1, 4),
     window=st.sampled_from([24, 1024]),
 )
-def test_random_request_sets(tokenizer, kind, seed, pack_size, batch_size, window):
+def test_random_request_sets(kind, seed, pack_size, batch_size, window):
     rng = random.Random(seed)
     requests = random_prompts(rng, rng.randint(1, 8))
     for request in requests:
         request.args[1]["until"] = rng.sample(["a", "e ", "in", "s", "t"], rng.randint(0, 2))
     requests += requests[:2]
-    assert_same_texts(MODELS[kind](), tokenizer, requests, pack_size, batch_size, max_length=window)
+    model = MODELS[kind]()
+    assert_same_texts(model, train_tokenizer(), requests, pack_size, batch_size, max_length=window)
 
 
 def test_gpt2_itself():

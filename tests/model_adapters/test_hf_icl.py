@@ -2,6 +2,8 @@
 
 import contextlib
 import random
+import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -24,11 +26,11 @@ from model_adapters.hf_icl import SharedPrefixLM
     batch_size=st.integers(1, 5),
     window=st.sampled_from([24, 1024]),
 )
-def test_random_request_sets(tokenizer, model_type, seed, pack_size, batch_size, window):
+def test_random_request_sets(model_type, seed, pack_size, batch_size, window):
     rng = random.Random(seed)
     requests = as_requests(random_pairs(rng, count=rng.randint(1, 12)))
     model = tiny_model(model_type, window=window)
-    assert_same_as_hf(model, tokenizer, requests, pack_size, batch_size)
+    assert_same_as_hf(model, train_tokenizer(), requests, pack_size, batch_size)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +174,16 @@ def test_a_request_that_hf_asserts_on_gets_a_message(tiny, pair):
 def test_bad_arguments(tiny, argument, message):
     with pytest.raises(IclError, match=message):
         SharedPrefixLM(tiny, device="cpu", **argument)
+
+
+def test_a_folder_named_like_a_hub_model_does_not_get_its_commit(tiny, tmp_path, monkeypatch):
+    commit = SimpleNamespace(sha="a" * 40)
+    hub = SimpleNamespace(model_info=lambda **_: commit)
+    monkeypatch.setattr("lm_eval.models.huggingface.HfApi", lambda: hub)
+    monkeypatch.chdir(tmp_path)
+    assert SharedPrefixLM("gpt2", device="cpu").get_model_info()["model_sha"] == commit.sha
+    shutil.copytree(tiny, "gpt2")
+    assert SharedPrefixLM("gpt2", device="cpu").get_model_info()["model_sha"] == ""
 
 
 def test_a_task_that_was_told_of_a_larger_window_is_refused(tiny):

@@ -14,6 +14,8 @@ from model_adapters.hf_icl import SharedPrefixLM
 
 TASKS = ["icl_gold_labels_sample", "icl_random_labels_sample_channel"]
 SETTINGS = {"icl_seeds": [13, 21]}
+VECTOR = "icl_task_vector_sample"
+ABLATION = {"ablate": "control:20", "ablation": "mean"}
 
 SCRIPT = f"""
 import gc, json, pathlib, sys
@@ -39,6 +41,8 @@ try:
     run(1)
 except IclError as error:
     report["error"] = str(error)
+lm = SharedPrefixLM(sys.argv[1], device="cpu", task_vectors="vectors", **{ABLATION})
+report["patched"] = (run(3, ["{VECTOR}"]) or {{}}).get("results")
 pathlib.Path(f"rank{{lm.rank}}.json").write_text(json.dumps(report))
 """
 
@@ -97,6 +101,14 @@ def test_the_activation_log_is_that_of_one_process(folder, tiny, tmp_path):
     assert len(list(folder.glob("log/sample/ft/*.safetensors"))) == 4  # two seeds in each process
     assert shared.manifest == alone.manifest
     assert shared.means == pytest.approx(alone.means, abs=1e-4)
+
+
+def test_ablation_and_task_vectors_are_those_of_one_process(reports, folder, tiny):
+    lm = SharedPrefixLM(tiny, device="cpu", **ABLATION)
+    alone = evaluate(lm, VECTOR, {"pretrained": tiny, **SETTINGS}, limit=3)["results"][VECTOR]
+    found = {key: reports[0]["patched"][VECTOR][key] for key in alone}
+    assert found == pytest.approx(alone, abs=1e-5)
+    assert len(list(folder.glob("vectors/*.safetensors"))) == 2  # one for each seed
 
 
 def test_each_process_scores_half_of_the_examples(reports):

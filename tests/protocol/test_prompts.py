@@ -10,6 +10,7 @@ from icl_tasks.harness.tokenizer import HarnessTokenizer
 from icl_tasks.protocol.frames import PlainFrame
 from icl_tasks.protocol.layout import Layout
 from icl_tasks.protocol.prompts import Format, Prompter
+from icl_tasks.protocol.styles import paper_style
 from icl_tasks.protocol.tokens import count_tokens
 
 PLAIN = HarnessTokenizer(train_tokenizer(), None, False)
@@ -22,7 +23,7 @@ demo_lists = st.lists(examples, max_size=40)
 layouts = st.builds(
     Layout,
     st.sampled_from(["direct", "channel"]),
-    st.sampled_from(["newline", "space"]),
+    st.sampled_from(["newline", "space"]).map(paper_style),
     st.none(),
     st.sampled_from([PLAIN, MERGING]),
 )
@@ -61,7 +62,7 @@ def test_tokens_cuts_each_request_from_the_left(demos, query, layout, window):
 
 def test_tokens_keeps_exactly_the_last_tokens():
     demos = [Example("the film was good", OPTIONS, "bad")] * 9
-    layout = Layout("direct", "newline", None, PLAIN)
+    layout = Layout("direct", paper_style("newline"), None, PLAIN)
     whole = unlimited(demos, layout, demos[0])
     for window in range(30, 60):
         cut = prompter(demos, layout, window, "tokens").prompt(demos[0])
@@ -72,7 +73,7 @@ def test_tokens_keeps_exactly_the_last_tokens():
 
 @pytest.mark.parametrize("method", ["direct", "channel"])
 def test_the_cap_counts_the_separators_and_the_label_or_longest_option(method):
-    layout = Layout(method, "newline", 254, PLAIN)
+    layout = Layout(method, paper_style("newline"), 254, PLAIN)
     example = Example("the " * 400 + "end", OPTIONS, "bad")
     demo, query = layout.demonstration(example, first=False), layout.query(example, first=False)
     assert demo.input_cut
@@ -84,14 +85,16 @@ def test_the_cap_counts_the_separators_and_the_label_or_longest_option(method):
 def test_an_input_keeps_32_tokens_however_long_its_label():
     label = "good " * 300
     example = Example("the " * 400, (label, "bad"), label)
-    block = Layout("direct", "newline", 254, PLAIN).demonstration(example, first=True)
+    block = Layout("direct", paper_style("newline"), 254, PLAIN).demonstration(example, first=True)
     assert count_tokens(block.front, PLAIN) == 32
 
 
 def test_the_cap_never_splits_a_character():
     example = Example("日" * 100, OPTIONS, "bad")
     for cap in range(40, 46):
-        block = Layout("direct", "space", cap, PLAIN).demonstration(example, first=True)
+        block = Layout("direct", paper_style("space"), cap, PLAIN).demonstration(
+            example, first=True
+        )
         assert set(block.front) == {"日"}
         assert cap - 2 <= count_tokens(block.text, PLAIN) <= cap
 
@@ -111,8 +114,8 @@ def test_what_cannot_fit_is_never_tokenised(overflow, monkeypatch):
         PLAIN, "encode", lambda t, special: lengths.append(len(t)) or encode(t, special=special)
     )
     demos = [Example("the film", OPTIONS, "bad")] * 100_000
-    prompt = prompter(demos, Layout("direct", "newline", 254, PLAIN), 1000, overflow).prompt(
-        demos[0]
-    )
+    prompt = prompter(
+        demos, Layout("direct", paper_style("newline"), 254, PLAIN), 1000, overflow
+    ).prompt(demos[0])
     assert 990 <= prompt.length <= 1000
     assert sum(lengths) < 200_000  # the demonstrations alone have 1,500,000 characters

@@ -35,6 +35,7 @@ COMMANDS = json.loads((V1 / "commands.json").read_text())
 NAMES = json.loads((V1 / "names.json").read_text())
 STUDIES = [name for name, command in COMMANDS.items() if command.startswith("icl-eval run")]
 INTERVALS = {"low", "high", "interval"}  # a correction may move these
+LATER_METRICS = {"copy_rate", "copy_rate_stderr"}
 HASHES_OF_ALL_REQUESTS = {"requests_sha256", "doc_hash"}  # the requests are compared themselves
 
 
@@ -155,7 +156,10 @@ def test_a_fresh_lm_eval_run_logs_the_same(v1, shell):
             list(map(json.loads, only(root, f"*/samples_{task}_2*").read_text().splitlines()))
             for root in (v1 / "lm_eval", "lm_eval")
         )
-        assert [sample.keys() for sample in after] == [sample.keys() for sample in before]
+        for sample in after:
+            sample["metrics"] = [name for name in sample["metrics"] if name not in LATER_METRICS]
+        kept = [sample.keys() - LATER_METRICS for sample in after]
+        assert kept == [sample.keys() for sample in before]
         assert_kept(before, after, HASHES_OF_ALL_REQUESTS, task)
 
 
@@ -176,6 +180,9 @@ def test_the_cache_is_accepted_and_answers_for_an_exported_task(v1, monkeypatch)
 
 def test_the_report_keeps_its_columns_keys_and_means(v1, shell):
     shell("icl-eval report runs twins --output_path new")
+    for path in Path("report").glob("*.*"):  # own files go by their stems
+        text = path.read_text().replace("custom#4fcfad", "tickets")
+        path.write_text(text.replace("custom#3ab4c9", "sums"))
     old, new = (
         list(csv.DictReader(Path(folder, "scores.csv").read_text().splitlines()))
         for folder in ("report", "new")

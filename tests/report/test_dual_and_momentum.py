@@ -65,3 +65,25 @@ def test_a_report_opens_each_log_once(tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "open_log", lambda path: opened.append(path) or open_log(path))
     assert list(read_findings([tmp_path]).dual) == ["dual_1"]
     assert [path.name for path in opened] == ["zsl", "icl", "ft"]
+
+
+def test_the_table_gives_the_denominator_and_flags_a_harmful_finetuning(tmp_path, capsys):
+    for dataset, ft in (("cb", "10000"), ("mr", "11100"), ("sst2", "00111")):
+        for setting, right in (("zsl", "00111"), ("icl", "10111"), ("ft", ft)):
+            write(tmp_path, setting, right, dataset, seeds=(1, 2, 3))
+    table = dual_tables(analyse(tmp_path))[1]
+    rows = {c[0].text: (c[0].detail, c[-2].text, c[-1].text) for c in (r.cells for r in table.rows)}
+    assert rows == {
+        "cb": ("FT lowered accuracy", "1.000", "3"),
+        "mr": ("", "0.500", "6"),
+        "sst2": ("", "n/a", "0"),
+        "Mean": ("", "n/a", ""),
+    }
+    print_parts([table])
+    assert "Finetuning lowered accuracy on cb, so" in capsys.readouterr().out
+
+
+def test_the_title_names_ablated_heads(tmp_path):
+    for setting in ("zsl", "icl", "ft"):
+        write(tmp_path, setting, model=MODEL | {"ablated_heads": "L1H0", "ablation": "mean"})
+    assert dual_tables(analyse(tmp_path))[0].title == f"{MODEL['name']}, mean ablation of L1H0"

@@ -47,7 +47,7 @@ def test_another_process_writes_the_same_bytes_without_torch_or_the_harness(runs
     )
     subprocess.run([sys.executable, "-c", script, "report", moved], check=True, cwd=tmp_path)
     first = contents(tmp_path / "one")
-    assert list(first) == FILES
+    assert [name for name in first if not name.endswith(".tex")] == FILES
     assert first == contents(tmp_path / "report")
     data = json.loads(first["report.json"])
     assert (data["format"], data["version"]) == ("icl-tasks report", 1)
@@ -63,7 +63,8 @@ def test_stale_figures_go_and_the_users_files_stay(runs, tmp_path):
     (site / "notes.txt").write_text("mine")
     assert (figures / "label_space.pdf").exists()
     report(runs, to=site)
-    assert {*contents(site)} == {*FILES, "figures/kept copy.svg", "figures/format.svg", "notes.txt"}
+    left = {name for name in contents(site) if not name.endswith(".tex")}
+    assert left == {*FILES, "figures/kept copy.svg", "figures/format.svg", "notes.txt"}
 
 
 def test_a_file_of_the_user_is_not_replaced(runs, tmp_path):

@@ -7,11 +7,10 @@ from playwright.sync_api import sync_playwright
 
 from helpers.made_up import BASELINES, result, study
 from icl_tasks.report.findings import findings_of
-from icl_tasks.report.pages import as_html
-from icl_tasks.report.sections import sections_of
+from icl_tasks.report.folder import report_files
 
 MARKUP = '"><script>document.title="run"</script><b id=injected>'
-NAMES = [MARKUP, "x" * 120, *(f"EleutherAI/pythia-160m@step{250 * n}" for n in range(1, 9))]
+NAMES = [MARKUP, "x" * 120, *(f"EleutherAI/pythia-{250 * n}m-deduped" for n in range(1, 9))]
 
 CONTRAST = """element => {
   const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(v => ((v / 255 + .055) / 1.055) ** 2.4)
@@ -45,7 +44,7 @@ def opened(request, browser, tmp_path_factory):
         )
     ]
     findings, path = findings_of(results), tmp_path_factory.mktemp("site") / "index.html"
-    path.write_text(as_html(findings, sections_of(findings), {}), encoding="utf-8")
+    path.write_text(report_files(findings)["index.html"], encoding="utf-8")
     page, heard = browser.new_page(offline=True), []
     page.set_default_timeout(10_000)
     page.on("request", lambda request: heard.append(request.url))
@@ -69,6 +68,14 @@ def test_the_page_fits_and_its_bars_are_to_scale(opened, width):
     assert [bar["height"] / bars[0]["height"] for bar in bars] == pytest.approx([1, 1.6, 1.2], 0.02)
     assert min(bar["width"] for bar in bars) > 10
     assert cluster.locator(".chance").bounding_box()["y"] == pytest.approx(bars[0]["y"], abs=2)
+
+
+@pytest.mark.parametrize("width", [1300, 390])
+def test_no_table_scrolls_up_and_down_or_hides_a_row(opened, width):
+    page = opened[0]
+    page.set_viewport_size({"width": width, "height": 900})
+    spare = "all => all.map(box => box.scrollHeight - box.clientHeight)"
+    assert set(page.eval_on_selector_all(".scroll", spare)) == {0}
 
 
 def test_it_loads_nothing_and_names_stay_text(opened):

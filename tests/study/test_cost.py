@@ -8,9 +8,9 @@ from lm_eval.models.huggingface import HFLM
 from icl_tasks.harness.task import IclTask
 from icl_tasks.results.store import Effort, read_file
 from icl_tasks.study.cost import expected_pace
+from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import ModelSpec
 from icl_tasks.study.planning import Study
-from icl_tasks.study.presets import Job
 from icl_tasks.study.running import Runner
 
 TASK = "icl_gold_labels_sample"

@@ -100,7 +100,7 @@ def test_reports_mark_half_precision_and_ties(tmp_path, dtype, scores, expected)
     result = replace(RESULT, scores=RESULT.scores | scores)
     write_lm_eval(tmp_path, result, model_dtype=f"torch.{dtype}")
     (row,) = csv.DictReader(scores_csv(runs_of(read_results([tmp_path]))).splitlines())
-    assert [row["marks"], *list(row.values())[-2:]] == expected
+    assert [row["marks"], row["dtype"], row["ties"]] == expected
 
 
 @pytest.mark.parametrize(

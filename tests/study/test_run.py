@@ -142,7 +142,7 @@ def test_a_run_killed_while_it_writes_ends_as_an_unbroken_one(study, tmp_path, r
     ],
 )
 def test_only_what_decides_a_score_prevents_reuse(study, monkeypatch, change, reused):
-    monkeypatch.setattr("icl_tasks.cli.progress.expected_pace", lambda *_: None)
+    monkeypatch.setattr("icl_tasks.study.messages.expected_pace", lambda *_: None)
     study(*ONE)
     same = ONE[:-2] if "icl_seeds" in change else ONE
     assert f"Stored: {int(reused)}." in study(*same, *change.split(), "--dry-run")
@@ -364,7 +364,7 @@ def test_a_dual_task_is_not_done_while_its_log_is_missing(study):
         ("quik", "Did you mean quick"),
         ("quick --datasets sample,sst3", "no dataset 'sst3'"),
         ("quick --variants gold", "no variant 'gold'"),
-        ("quick --variants dual_ft --datasets copa", "no task icl_dual_ft_copa"),
+        ("quick --variants dual_ft --datasets copa", "no task of dual_ft on copa"),
         ("quick --methods noisy", "no method 'noisy'"),
         ("quick --num_fewshot 2,-1", "not '-1'"),
         ("quick --limit 0", "--limit must be"),

@@ -1,10 +1,16 @@
 """Presets, and how flags change them."""
 
-import pytest
+import re
+from pathlib import Path
 
+import pytest
+from typer.testing import CliRunner
+
+from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import find_task
-from icl_tasks.study.presets import PRESETS, Overrides, as_published, jobs_of, read_presets
+from icl_tasks.study.jobs import Overrides, jobs_of
+from icl_tasks.study.presets import PRESETS, as_published, read_presets
 
 SIZES = {
     "quick": 3,
@@ -16,6 +22,8 @@ SIZES = {
     "min2022_inputs": 9 * 2 * 4,
     "min2022_label_space": 9 * 2 * 4,
     "min2022_format": 9 * 2 * 7,
+    "metaicl2022": 4 * 2 * 2,
+    "mechanisms": 5 * (3 + 2 + 4 * 2),
 }
 
 
@@ -24,8 +32,24 @@ def jobs(*names, **flags):
 
 
 @pytest.mark.parametrize("name", [path.stem for path in PRESETS.glob("*.yaml")])
-def test_a_preset_names_real_tasks(name):
-    assert len([find_task(job.task) for job in jobs(name)]) == SIZES[name]
+def test_a_preset_names_real_tasks(name, caplog):
+    found = jobs(name)
+    assert all(find_task(job.task).applies for job in found)
+    assert len({(job.label, job.k, str(job.model_args)) for job in found}) == len(found)
+    assert not caplog.text
+
+
+def test_the_help_and_the_docs_name_every_preset():
+    words = re.findall(r"\w+", CliRunner().invoke(app, ["run", "--help"]).stdout)
+    page = (Path(__file__).parents[2] / "docs/studies.md").read_text(encoding="utf-8")
+    listed = {name: int(n) for name, n in re.findall(r"(?m)^\| `(\w+)` \|.*\| (\d+) \|$", page)}
+    assert listed == {path.stem: len(jobs(path.stem)) for path in PRESETS.glob("*.yaml")}
+    assert listed.keys() <= set(words)
+
+
+@pytest.mark.parametrize(("name", "size"), SIZES.items())
+def test_a_preset_has_all_of_its_experiment(name, size):
+    assert len(jobs(name)) == size
 
 
 def test_a_task_of_several_presets_is_there_once():

@@ -17,6 +17,8 @@ from icl_tasks.analysis.dual.reading import Logs, open_logs
 from icl_tasks.analysis.intervals import CORRELATION, SCORE, Interval, interval
 from icl_tasks.protocol.metrics import Values
 
+_ROUNDING = 1e-9
+
 
 @dataclass(frozen=True)
 class DualResult:
@@ -27,6 +29,8 @@ class DualResult:
     overall: Mapping[str, Interval | None]
     by_layer: Mapping[str, list[Interval | None]]
     """Each metric in every layer, first to last. The accuracies and `rec2ftp` have no layers."""
+    rec2ftp_denominator: int
+    """How many examples `ft` gets right and `zsl` wrong, summed over the seeds."""
 
     @property
     def dataset(self) -> str:
@@ -35,6 +39,11 @@ class DualResult:
     @property
     def means(self) -> dict[str, float | None]:
         return {key: found.mean if found else None for key, found in self.overall.items()}
+
+    @property
+    def finetuning_lowered_accuracy(self) -> bool:
+        before, after = self.means["acc_zsl"], self.means["acc_ft"]
+        return before is not None and after is not None and after < before - _ROUNDING
 
 
 def analyse(folder: Path | str, *, leaving_out: Collection[str] = ()) -> list[DualResult]:
@@ -57,13 +66,14 @@ def _summarise(logs: Logs) -> DualResult:
             found[key].append(value)
     right = {key: np.reshape(found.pop(key), shape) for key in ("zsl", "ft", "icl")}
     tables = {key: np.reshape(values, (*shape, -1)) for key, values in found.items()}
+    mended = right["ft"] & ~right["zsl"]
     overall = {
         **{f"acc_{key}": interval(table, scale=SCORE) for key, table in right.items()},
-        "rec2ftp": _recall(right["icl"], right["ft"] & ~right["zsl"]),
+        "rec2ftp": _recall(right["icl"], mended),
         **{key: _mean(defined_mean(table, axis=2)) for key, table in tables.items()},
     }
     layers = {key: list(map(_mean, np.moveaxis(table, 2, 0))) for key, table in tables.items()}
-    return DualResult(manifest, overall, layers)
+    return DualResult(manifest, overall, layers, int(mended.sum()))
 
 
 def _mean(table: Values) -> Interval | None:

@@ -10,9 +10,14 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from icl_tasks.analysis.intervals import Metric, Uncertainty
 from icl_tasks.data.yaml_file import YamlSchema
-from icl_tasks.errors import IclError
 from icl_tasks.results import comparable
 from icl_tasks.results.result import TaskResult
+from icl_tasks.study.gate.releases import (
+    by_model,
+    paired_releases,
+    releases_by_name,
+    under_new_names,
+)
 from icl_tasks.study.gate.score_changes import Pair, change, margin, mean_change, newly_one_class
 
 
@@ -28,6 +33,10 @@ class Threshold(BaseModel):
     num_fewshot: StrictInt | None = None
     exact: StrictBool = False
     """Whether any shortfall fails, whatever the tolerance and the noise."""
+
+    def applies_to(self, result: TaskResult) -> bool:
+        named = any(fnmatchcase(name, self.task) for name in (result.task, _task_name(result)))
+        return named and self.num_fewshot in (None, result.k)
 
 
 class Thresholds(YamlSchema):
@@ -54,24 +63,16 @@ class Check:
     notes: Sequence[str] = ()
     baseline: str | None = None
     """The name of the model that `model` is set against."""
-
-
-def of_model(results: Sequence[TaskResult], name: str | None, flag: str) -> list[TaskResult]:
-    """Keeps the results of the model that `flag` named, or all if it named none."""
-    names = sorted({result.model for result in results})
-    if name is not None and name not in names:
-        raise IclError(f"No model is called {name!r}. Give {flag} one of {names}.")
-    return [result for result in results if name in (None, result.model)]
+    condition: str = ""
+    """The settings that tell it from the model's other results of its task."""
 
 
 def against_baseline(
     results: Sequence[TaskResult], baseline: Sequence[TaskResult], metric: Metric
 ) -> Iterator[Check]:
     """Pairs models by name, unless each side has one. One that is left over fails."""
-    new, old = (_by_model(side) for side in (results, baseline))
-    if len(new) == len(old) == 1:
-        yield from _against_model(results, baseline, metric)
-        return
+    new, old = (releases_by_name(side) for side in (results, baseline))
+    old = under_new_names(new, old)
     fix = "choose one of each with --name and --baseline_name"
     for name in sorted({*new, *old}):
         row = Check(name, None, None, "baseline")
@@ -80,25 +81,23 @@ def against_baseline(
         elif name not in old:  # it may be the very checkpoint that was to be checked
             yield replace(row, fault="not comparable", notes=[f"the baseline has {[*old]}; {fix}"])
         else:
-            yield from _against_model(new[name], old[name], metric)
+            for release, before in paired_releases(new[name], old[name]):
+                yield from _against_model(release.results, before.results, metric)
 
 
 def against_thresholds(
     results: Sequence[TaskResult], thresholds: Sequence[Threshold], metric: Metric
 ) -> Iterator[Check]:
     """Sets every model against every threshold."""
-    for name, own in _by_model(results).items():
+    for name, own in by_model(results).items():
         for threshold in thresholds:
-            k = threshold.num_fewshot
-            found = [r for r in own if fnmatchcase(r.task, threshold.task) and k in (None, r.k)]
+            found = list(filter(threshold.applies_to, own))
             if not found:
-                yield Check(name, threshold.task, k, "threshold", fault="missing")
-            yield from (_held_to(threshold, result, metric) for result in found)
-
-
-def _by_model(results: Sequence[TaskResult]) -> dict[str, list[TaskResult]]:
-    names = sorted({result.model for result in results})
-    return {name: [result for result in results if result.model == name] for name in names}
+                yield Check(
+                    name, threshold.task, threshold.num_fewshot, "threshold", fault="missing"
+                )
+            for result in found:
+                yield replace(_held_to(threshold, result, metric), condition=_apart(result, own))
 
 
 def _against_model(
@@ -109,14 +108,15 @@ def _against_model(
     candidates = defaultdict(list)
     for result in results:
         candidates[result.task, result.k].append(result)
-    for task, k in sorted(candidates.keys() - {(old.task, old.k) for old in baseline}):
+    likes = [[r for r in candidates[old.task, old.k] if _same_dataset(r, old)] for old in baseline]
+    added = {(_task_name(r), r.k) for r in results}
+    for task, k in sorted(added - {(_task_name(r), r.k) for found in likes for r in found}):
         yield replace(whole, task=task, k=k, fault="new", notes=["the baseline lacks it"])
     pairs: list[Pair] = []
-    for old in baseline:
-        row = replace(whole, task=old.task, k=old.k)
-        check, pair = _compared(row, candidates[old.task, old.k], old, metric)
+    for old, found in zip(baseline, likes, strict=True):
+        check, pair = _compared(replace(whole, task=_task_name(old), k=old.k), found, old, metric)
         pairs += [pair] if pair else []
-        yield check
+        yield replace(check, condition=_apart(old, baseline))
     if len(pairs) > 1 and (mean := mean_change(pairs)):
         score = sum(new.scores[used] for new, _, used in pairs) / len(pairs)
         yield replace(whole, metric="mean", score=score, change=mean)
@@ -131,6 +131,7 @@ def _compared(
         reversed(candidates),
         key=lambda r: (len(_obstacles(r, old)), len(comparable.caveats(r, old))),
     )
+    row = replace(row, task=_task_name(new))
     metric = wish if wish in old.scores else "acc"
     if obstacles := _obstacles(new, old) or _lacking(new, metric):
         return replace(row, fault="not comparable", notes=obstacles), None
@@ -145,11 +146,34 @@ def _compared(
 
 def _held_to(threshold: Threshold, result: TaskResult, wish: Metric) -> Check:
     metric = threshold.metric or (wish if wish in result.scores else "acc")
-    row = Check(result.model, result.task, result.k, "threshold", metric)
+    row = Check(result.model, _task_name(result), result.k, "threshold", metric)
     if lacking := _lacking(result, metric):
         return replace(row, fault="not comparable", notes=lacking)
     found = margin(result, metric, threshold.at_least)
     return replace(row, score=result.scores[metric], change=found, exact=threshold.exact)
+
+
+def _task_name(result: TaskResult) -> str:
+    """Names a task, with the name of a user's own data in the place of `custom`."""
+    before, custom, after = result.task.rpartition("_custom")
+    name = result.record.dataset_name
+    return f"{before}_{name}{after}" if custom and name else result.task
+
+
+def _apart(result: TaskResult, others: Sequence[TaskResult]) -> str:
+    """Words the settings in which a result differs from others of its task and k."""
+    alike = [r for r in others if (_task_name(r), r.k) == (_task_name(result), result.k)]
+    own, *theirs = (
+        {"variant": r.record.variant} | comparable.settings_of(r) for r in (result, *alike)
+    )
+    keys = (key for key in own if any(other.get(key) != own[key] for other in theirs))
+    return ", ".join(f"{key}={comparable.shown(key, own[key])}" for key in keys)
+
+
+def _same_dataset(new: TaskResult, old: TaskResult) -> bool:
+    """Tells users' files apart, which share their tasks. A renamed file is known by its rows."""
+    names = {new.record.dataset_name, old.record.dataset_name} - {None}
+    return len(names) < 2 or new.record.evaluation_sha256 == old.record.evaluation_sha256
 
 
 def _obstacles(new: TaskResult, old: TaskResult) -> list[str]:

@@ -31,8 +31,8 @@ def change(new: TaskResult, old: TaskResult, metric: Metric) -> Uncertainty:
 
 def margin(result: TaskResult, metric: Metric, threshold: float) -> Uncertainty:
     """Gives the score minus the threshold."""
-    if result.predictions:
-        return uncertainty(score_table(result.predictions, metric), SCORE).plus(-threshold)
+    if (table := _table(result, metric)) is not None:
+        return uncertainty(table, SCORE).plus(-threshold)
     return _from_summaries(result.scores[metric], [result], metric, SCORE).plus(-threshold)
 
 
@@ -44,7 +44,8 @@ def mean_change(pairs: Sequence[Pair]) -> Uncertainty | None:
     for pair in pairs:
         if (table := _paired(pair)) is None:
             return None
-        tables.append(((pair[0].record.dataset, pair[0].example_count), table))
+        record = pair[0].record  # all of users' files are the dataset `custom`
+        tables.append(((record.dataset, record.evaluation_sha256, pair[0].example_count), table))
     return mean_over_tasks(tables)
 
 
@@ -53,7 +54,7 @@ def newly_one_class(new: TaskResult, old: TaskResult) -> bool:
     if not all("macro_f1" in result.scores for result in (new, old)):
         return False
     if new.predictions and old.predictions:
-        return became_one_class(new.predictions, old.predictions)
+        return became_one_class(new.predictions, old.predictions, new.record.classes)
     if not (classes := new.record.classes):
         return False
     now, before = (
@@ -71,9 +72,16 @@ def seed_means(mean: float, variance: float, count: int) -> Values:
 
 def _paired(pair: Pair) -> Values | None:
     new, old, metric = pair
-    if new.predictions is None or old.predictions is None:
+    after, before = _table(new, metric), _table(old, metric)
+    return None if after is None or before is None else after - before
+
+
+def _table(result: TaskResult, metric: Metric) -> Values | None:
+    """Gives the scores by seed and example. A curve's rows are its points, which are averaged."""
+    if result.predictions is None:
         return None
-    return score_table(new.predictions, metric) - score_table(old.predictions, metric)
+    table = score_table(result.predictions, metric)
+    return table.mean(axis=0, keepdims=True) if result.record.method == "curve" else table
 
 
 def _seeds(result: TaskResult) -> Sequence[int]:

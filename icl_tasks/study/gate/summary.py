@@ -73,10 +73,11 @@ def _row(result: CheckResult) -> str:
         bounds = "" if found.low is None else f"{found.low:+z.3f} to {found.high:+z.3f}"
         reference = f"{row.against} {row.score - found.mean:z.3f}"
         numbers = [f"{row.score:.3f}", reference, f"{found.mean:+z.3f}", bounds]
+    condition = f" ({_code(row.condition)})" if row.condition else ""
     cells = [
         f"**{result.status}**" if result.status in FAILING else result.status,
         _code(row.model),
-        "all tasks" if row.task is None else _code(row.task),
+        "all tasks" if row.task is None else _code(row.task) + condition,
         "" if row.k is None else str(row.k),
         row.metric or "",
         *numbers,

@@ -5,6 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
+from icl_tasks.analysis.eta import Eta
 from icl_tasks.analysis.intervals import (
     DIFFERENCE,
     Interval,
@@ -17,7 +18,7 @@ from icl_tasks.protocol.metrics import Values
 from model_adapters.moattn.training.recipe import TASK_PREFIX
 from model_adapters.moattn.training.scoring import Scores
 
-Twins = Mapping[float, Sequence[Scores]]
+Twins = Mapping[Eta, Sequence[Scores]]
 """For each eta, one model a training seed."""
 
 

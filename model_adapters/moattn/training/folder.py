@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from icl_tasks.analysis.eta import Eta
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import PARTS, remove, unwritable, write_atomically
 
@@ -21,7 +22,7 @@ class Twin:
     """One model of a study. The plain one has no eta."""
 
     seed: int
-    eta: float | None
+    eta: Eta | None
 
     @property
     def name(self) -> str:

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import staged
+from model_adapters.moattn.learned import PARAMETERS
 from model_adapters.moattn.training.corpus import TokenIds, TokenisedCorpus
 from model_adapters.moattn.training.folder import Twin
 from model_adapters.moattn.training.machine import Machine
@@ -34,6 +35,11 @@ def summed_loss(model: Any, windows: TokenIds) -> torch.Tensor:
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), targets, reduction="sum")
 
 
+def _takes_weight_decay(name: str, weight: torch.Tensor) -> bool:
+    """True of matrices. It would pull the learned form to decays of 0.5, and to no momentum."""
+    return weight.ndim > 1 and name.rpartition(".")[2] not in PARAMETERS
+
+
 class Learner:
     """A model with its optimiser, and the loss of each step so far."""
 
@@ -47,10 +53,11 @@ class Learner:
         self._gradients = torch.zeros(sum(sizes), device=machine.device)
         for weight, gradient in zip(weights, torch.split(self._gradients, sizes), strict=True):
             weight.grad = gradient.view_as(weight)
+        decays = {w: _takes_weight_decay(name, w) for name, w in model.named_parameters()}
         self._optimiser = torch.optim.AdamW(
             [
-                {"params": [w for w in weights if w.ndim > 1], "weight_decay": recipe.weight_decay},
-                {"params": [w for w in weights if w.ndim == 1], "weight_decay": 0},
+                {"params": [w for w in weights if decays[w]], "weight_decay": recipe.weight_decay},
+                {"params": [w for w in weights if not decays[w]], "weight_decay": 0},
             ],
             betas=recipe.betas,
             eps=recipe.epsilon,

@@ -9,6 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from icl_tasks.errors import IclError, brief
 from model_adapters.architectures import DROPOUTS, new_model_settings
 from model_adapters.moattn import with_momentum
+from model_adapters.moattn.training.folder import Twin
 from model_adapters.moattn.training.recipe import Recipe
 
 
@@ -77,6 +78,7 @@ def load(folder: Path) -> Any:
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 
-def starting_model(initial: Path, eta: float | None) -> Any:
-    """Loads the initial model, with momentum if there is an eta."""
-    return load(initial) if eta is None else with_momentum(load(initial), eta)
+def starting_model(initial: Path, twin: Twin) -> Any:
+    """Loads the initial model, with momentum if the twin has an eta."""
+    model = load(initial)
+    return model if twin.eta is None else with_momentum(model, twin.eta, seed=twin.seed)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
+from icl_tasks.analysis.eta import Eta
 from icl_tasks.analysis.momentum import MomentumResults, write_momentum
 from icl_tasks.errors import IclError
 from icl_tasks.files import sha256_of, staged
@@ -31,7 +32,7 @@ class TwinStudy:
     recipe: Recipe
     sources: Sequence[TextSource]
     seeds: Sequence[int]
-    etas: Sequence[float]
+    etas: Sequence[Eta]
     folder: Folder
 
     def unfinished(self) -> list[Twin]:
@@ -111,7 +112,7 @@ def _conditions(recipe: Recipe, corpus: TokenisedCorpus, machine: Machine) -> di
 
 
 def _train(twin: Twin, folder: Folder, training: Training) -> None:
-    model = starting_model(folder.initial(twin.seed), twin.eta)
+    model = starting_model(folder.initial(twin.seed), twin)
     losses = training.run(model, twin, folder.checkpoint(twin))
     if training.machine.processes.is_main_process:
         with staged(folder.model(twin), SafetensorError) as part:
@@ -124,7 +125,7 @@ def _train(twin: Twin, folder: Folder, training: Training) -> None:
 def _conclude(
     study: TwinStudy, training: Training, settings: dict[str, Any], records: Records
 ) -> MomentumResults:
-    def scores(eta: float | None) -> list[Scores]:
+    def scores(eta: Eta | None) -> list[Scores]:
         return [score(Twin(seed, eta), study.folder, records, training) for seed in study.seeds]
 
     plain, twins = scores(None), {eta: scores(eta) for eta in study.etas}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from helpers import plain_dual
+from helpers import plain_dual, plain_heads
 from helpers.against_hf import random_pairs
 from helpers.support import DEVICE, as_requests, tiny_model
 from icl_tasks.errors import IclError
@@ -16,15 +16,6 @@ from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.interventions.recording import QuerySpan, Recorder
 from model_adapters.moattn import with_momentum
 from model_adapters.workload import Workload
-
-
-def ablated(model):
-    """For every token: the first head of the first layer gives zero."""
-    attention = find_parts(model).attentions[0]
-    projection = getattr(attention, "o_proj", None) or attention.c_proj
-    return projection.register_forward_pre_hook(
-        lambda _, inputs: torch.cat([0 * inputs[0][..., :8], inputs[0][..., 8:]], dim=-1)
-    )
 
 
 def tilted(model, positions):
@@ -70,7 +61,9 @@ def unshared(model, sequence):
     )
 
 
-@pytest.mark.parametrize(("family", "eta"), [("gpt2", None), ("llama", None), ("llama", 0.5)])
+@pytest.mark.parametrize(
+    ("family", "eta"), [("gpt2", None), ("llama", None), ("llama", 0.5), ("gpt2", "learned")]
+)
 def test_ablation_patches_momentum_and_recorders_stack(tokenizer, family, eta):
     model = tiny_model(family, attention="eager")
     model = (with_momentum(model, eta) if eta else model).to(DEVICE)
@@ -83,7 +76,7 @@ def test_ablation_patches_momentum_and_recorders_stack(tokenizer, family, eta):
     sequences = [work.sequence(key) for key in work.keys]
     spans = {sequence.key: QuerySpan(0, sequence.first_read) for sequence in sequences}
     recorders = [Recorder(model, spans), Recorder(model, spans)]
-    with ablated(model):
+    with plain_heads.ablated(model, [(0, 0)]):
         stack = [lambda walk: tilted(model, walk.current.positions), *recorders]
         results = sorted(lm.score(work, None, stack))
         assert not any(module._forward_hooks for module in model.modules())

@@ -11,11 +11,21 @@ import pytest
 import torch
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from helpers.momentum import twin_of
 from helpers.support import save, tiny_model
 from icl_tasks.errors import IclError
+from model_adapters.interventions.untrained import reinitialise
 from model_adapters.moattn import with_momentum
 
 IDS = torch.arange(40)[None]
+
+
+def learned_parameters(model):
+    return {n: w for n, w in model.named_parameters() if n.endswith(("decay_logits", "gains"))}
+
+
+def assert_same_weights(first, second):
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
 
 
 @pytest.fixture(scope="module", params=["gpt2", "llama"])
@@ -88,7 +98,9 @@ def test_a_spoilt_config_is_refused(folder, change, message):
         AutoModelForCausalLM.from_pretrained(folder)
 
 
-@pytest.mark.parametrize("eta", [1, -0.1, math.nan, math.inf, True, False, "0.5", None, 10**400])
+@pytest.mark.parametrize(
+    "eta", [1, -0.1, math.nan, math.inf, True, False, "0.5", "Learned", None, 10**400]
+)
 def test_a_bad_eta_is_refused(plain, eta):
     with pytest.raises(IclError, match="eta must be"):
         with_momentum(plain, eta)
@@ -131,3 +143,55 @@ def test_one_seed_gives_both_twins_the_same_weights(plain):
         model.initialize_weights()
         weights.append([first, model.state_dict()])
     torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_learned_parameters_have_their_shape_and_spread():
+    plain = tiny_model("llama", head_dim=128).to(torch.bfloat16)
+    found = learned_parameters(with_momentum(plain, "learned"))
+    assert len(found) == 4
+    for name, weight in found.items():
+        assert (weight.shape, weight.dtype) == ((2 * 128, 8), torch.bfloat16)  # two value heads
+        deviation = 1 if name.endswith("gains") else 0.2
+        assert weight.std().item() == pytest.approx(deviation, rel=0.05)
+        assert abs(weight.mean()) < 0.1 * deviation
+
+
+def test_learned_parameters_follow_from_the_seed_alone(plain):
+    random_state = torch.get_rng_state()
+    twins = [with_momentum(plain, "learned", seed=seed) for seed in (0, 1)]
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert_same_weights(twins[0], with_momentum(plain, "learned"))
+    firsts = [weight[0, 0].item() for twin in twins for weight in learned_parameters(twin).values()]
+    assert len(set(firsts)) == 8
+
+
+def test_a_copy_keeps_learned_parameters_or_drops_them(plain):
+    trained = twin_of(plain, "learned")
+    assert_same_weights(with_momentum(trained, "learned", seed=5), trained)
+    assert_same_weights(with_momentum(trained, 0.5), plain)
+    assert learned_parameters(trained)
+
+
+def test_a_learned_checkpoint_comes_back_with_its_parameters(tmp_path, plain, tokenizer):
+    trained = twin_of(plain, "learned")
+    loaded = AutoModelForCausalLM.from_pretrained(save(tmp_path, trained, tokenizer))
+    assert_same_weights(loaded, trained)
+    assert torch.equal(loaded(IDS).logits, trained(IDS).logits)
+    with pytest.raises(KeyError, match="use --model moattn"):
+        type(plain).from_pretrained(tmp_path)
+
+
+def test_parameters_that_a_checkpoint_lacks_are_those_of_seed_0(folder, plain):
+    loaded = AutoModelForCausalLM.from_pretrained(folder, eta="learned")
+    assert_same_weights(loaded, with_momentum(plain, "learned"))
+
+
+def test_a_new_or_untrained_learned_model_is_the_plain_ones_twin(plain):
+    models = []
+    for config in (plain.config, with_momentum(plain, "learned").config):
+        torch.manual_seed(0)
+        models.append(AutoModelForCausalLM.from_config(config))
+    assert_same_weights(models[1], with_momentum(models[0], "learned"))
+    for model in models:
+        reinitialise(model)
+    assert_same_weights(models[1], with_momentum(models[0], "learned"))

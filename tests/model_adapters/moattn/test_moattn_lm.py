@@ -11,7 +11,8 @@ from lm_eval.models.huggingface import HFLM
 from peft import LoraConfig, get_peft_model
 
 from helpers.against_hf import assert_same_as_hf, notices, random_pairs
-from helpers.support import DEVICE, as_requests, evaluate, save, tiny_model
+from helpers.momentum import twin_of
+from helpers.support import DEVICE, as_requests, evaluate, save, tiny_model, train_tokenizer
 from icl_tasks.errors import IclError
 from icl_tasks.harness.tokenizer import view_model
 from model_adapters.engine.sequences import TokenSequence
@@ -39,16 +40,17 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def checkpoint(tmp_path_factory, model, tokenizer):
-    return save(tmp_path_factory.mktemp("moattn"), model, tokenizer)
+def checkpoint(tmp_path_factory, model):
+    return save(tmp_path_factory.mktemp("moattn"), model, train_tokenizer())
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 @pytest.mark.parametrize(
-    ("eta", "pack_size", "batch_size"), [(0.9, None, 1), (0.5, 7, 3), (0, 50, 2)]
+    ("eta", "pack_size", "batch_size"),
+    [(0.9, None, 1), (0.5, 7, 3), (0, 50, 2), ("learned", None, 1), ("learned", 7, 3)],
 )
 def test_shared_equals_unshared(tokenizer, family, eta, pack_size, batch_size):
-    model = with_momentum(tiny_model(family), eta).to(DEVICE)
+    model = twin_of(tiny_model(family), eta).to(DEVICE)
     requests = as_requests(random_pairs(random.Random(1), count=12))
     shared, plain = assert_same_as_hf(model, tokenizer, requests, pack_size, batch_size)
     assert shared < plain / 2
@@ -58,12 +60,10 @@ def test_shared_equals_unshared(tokenizer, family, eta, pack_size, batch_size):
 @pytest.mark.parametrize(
     "size", [PassSize(3, 2), PassSize(64, 3), PassSize(50, 7), PassSize(512, 16)]
 )
+@pytest.mark.parametrize("eta", [0.99, "learned"])
 @torch.no_grad()
-def test_deep_trees_across_chunks_packs_and_passes(size):
-    model, rng = (
-        with_momentum(tiny_model("llama"), 0.99).to(DEVICE, torch.float64),
-        random.Random(2),
-    )
+def test_deep_trees_across_chunks_packs_and_passes(size, eta):
+    model, rng = twin_of(tiny_model("llama"), eta).to(DEVICE, torch.float64), random.Random(2)
     paths = [[1]]
     for _ in range(8 if size.pack < 10 else 40):
         stem = rng.choice(paths[-4:])
@@ -128,6 +128,29 @@ def test_a_plain_checkpoint_needs_eta_and_warns(tmp_path, family, tokenizer, cap
     ]
 
 
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_a_learned_checkpoint_is_scored_with_its_parameters(tmp_path, family, tokenizer, caplog):
+    model = twin_of(tiny_model(family), "learned")
+    folder, expected = save(tmp_path, model, tokenizer), unshared(model, tokenizer)
+    for more in ("", ",eta=learned"):
+        lm = MoAttnLM.create_from_arg_string(f"pretrained={folder},device={DEVICE}{more}")
+        assert scores(lm) == expected
+        assert lm.get_model_info()["moattn_checkpoint_eta"] == "learned"
+    assert not notices(caplog)
+    fixed = unshared(with_momentum(tiny_model(family), 0.5), tokenizer)
+    assert scores(MoAttnLM(folder, eta=0.5, device=DEVICE)) == fixed
+    assert "trained with eta=learned" in notices(caplog)[0]
+
+
+def test_learned_on_a_plain_checkpoint_is_seeded_and_warns(tiny, tokenizer, caplog):
+    expected = unshared(with_momentum(tiny_model(), "learned"), tokenizer)
+    for seed, source in enumerate((tiny, tiny_model().to(DEVICE))):
+        torch.manual_seed(seed)
+        lm = MoAttnLM(source, eta="learned", tokenizer=tokenizer, device=DEVICE)
+        assert scores(lm) == expected
+    assert sum("untrained, and drawn with seed 0" in notice for notice in notices(caplog)) == 2
+
+
 def test_loading_arguments_reach_the_model(checkpoint):
     given = {"dtype": "bfloat16", "attn_implementation": "eager", "layer_norm_epsilon": 0.5}
     loaded = MoAttnLM(checkpoint, device=DEVICE, **given).model
@@ -165,9 +188,10 @@ def test_a_cache_belongs_to_one_eta(checkpoint, tmp_path):
         cached(0.5)
 
 
-def test_a_lora_adapter_takes_the_tree(tokenizer):
+@pytest.mark.parametrize("eta", [0.9, "learned"])
+def test_a_lora_adapter_takes_the_tree(tokenizer, eta):
     lora = LoraConfig(target_modules=["v_proj", "o_proj"], init_lora_weights=False)
-    adapted = get_peft_model(with_momentum(tiny_model("llama"), 0.9), lora).to(DEVICE)
+    adapted = get_peft_model(with_momentum(tiny_model("llama"), eta), lora).to(DEVICE)
     lm = MoAttnLM(adapted, tokenizer=tokenizer)
     assert scores(lm) == unshared(adapted, tokenizer)
     assert lm.route.path == "tree"

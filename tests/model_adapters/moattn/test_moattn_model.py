@@ -2,6 +2,8 @@
 
 import copy
 import math
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,10 +11,12 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import DynamicCache, StaticCache
 
+from helpers.momentum import twin_of
 from helpers.support import DEVICE, VOCABULARY, tiny_model
 from icl_tasks.errors import IclError
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.decay import Decay
+from model_adapters.moattn.learned import LearnedForm
 from model_adapters.moattn.scan import plan_scan, scanned
 
 ETA = 0.9
@@ -26,12 +30,27 @@ def token_by_token(values, eta):
     return torch.stack(sums, 1)
 
 
+def learned_token_by_token(values, layer):
+    decays, state, sums = layer.decay_logits.sigmoid(), 0, []
+    for value in values.unbind(1):
+        state = decays * state + value[..., None]
+        sums.append((layer.gains * state).sum(-1) / math.sqrt(values.shape[-1]))
+    return torch.stack(sums, 1)
+
+
 def by_the_formula(plain, eta):
     """A stock model, with hooks that add the sum to what enters each output projection."""
     model, held = copy.deepcopy(plain), []
+    for name, weight in twin_of(plain, eta).named_parameters():
+        if name.endswith(("decay_logits", "gains")):
+            layer, _, own = name.rpartition(".")
+            model.get_submodule(layer).register_parameter(own, weight)
 
-    def add(_, inputs):
-        heads = token_by_token(held.pop(), eta).unflatten(-1, (-1, 8))
+    def add(layer, _, inputs):
+        values = held.pop()
+        learned = eta == "learned"
+        sums = learned_token_by_token(values, layer) if learned else token_by_token(values, eta)
+        heads = sums.unflatten(-1, (-1, 8))
         groups = inputs[0].shape[-1] // heads.shape[2] // 8
         return inputs[0] + heads.repeat_interleave(groups, dim=2).flatten(2)
 
@@ -39,7 +58,8 @@ def by_the_formula(plain, eta):
         if name.endswith(("c_attn", "v_proj")):  # GPT-2's values are the last third
             module.register_forward_hook(lambda _, __, output: held.append(output[..., -32:]))
         elif name.endswith(("attn.c_proj", "o_proj")):
-            module.register_forward_pre_hook(add)
+            layer = model.get_submodule(name.rpartition(".")[0])
+            module.register_forward_pre_hook(partial(add, layer))
     return model
 
 
@@ -62,6 +82,23 @@ def scan_for(values, eta):
     return plan_scan(Decay(eta, torch.float32), real, torch.zeros_like(real))
 
 
+def learned_sums(values, layer):
+    real = torch.ones(values.shape[:2], dtype=torch.bool, device=DEVICE)
+    sums = LearnedForm(len(values), values.device).over_texts(real, ~real)
+    return sums(values[:, :, None], None, layer).flatten(2)
+
+
+def layer_with(logits, dtype):
+    """A channel for each logit, whose eight decays lie around it."""
+    around = torch.tensor(logits)[:, None] + torch.linspace(-1, 1, 8)
+    gains = torch.linspace(0.5, 2, around.numel()).view_as(around)
+    return SimpleNamespace(decay_logits=around.to(DEVICE, dtype), gains=gains.to(DEVICE, dtype))
+
+
+def in_float64(layer):
+    return SimpleNamespace(**{name: w.double().cpu() for name, w in vars(layer).items()})
+
+
 def gradients(model, ids, **arguments):
     loss = model(ids, labels=ids, **arguments).loss
     return torch.autograd.grad(loss, list(model.parameters()))
@@ -77,9 +114,9 @@ def plain(request):
     return plain_model(request.param)
 
 
-@pytest.fixture(scope="module")
-def model(plain):
-    return with_momentum(plain, ETA)
+@pytest.fixture(scope="module", params=[ETA, "learned"])
+def model(plain, request):
+    return twin_of(plain, request.param)
 
 
 def test_the_worked_example():
@@ -108,10 +145,55 @@ def test_half_precision_sums_in_float32():
     assert_close(sums.double().cpu(), exact, atol=0, rtol=2**-8)  # one rounding
 
 
-@pytest.mark.parametrize(("eta", "length"), [(0.5, 1), (0.5, 64), (0.99, 101)])
+def test_the_learned_worked_example():
+    """One channel, one decay of 0.5 and a gain of 1. The current token counts."""
+    layer = SimpleNamespace(decay_logits=torch.zeros(1, 8), gains=torch.eye(1, 8))
+    layer = SimpleNamespace(**{name: weight.to(DEVICE) for name, weight in vars(layer).items()})
+    sums = learned_sums(torch.tensor([[[1.0], [2.0], [4.0]]], device=DEVICE), layer)
+    assert sums.flatten().tolist() == pytest.approx([1, 2.5, 5.25], abs=1e-6)
+
+
+def test_the_learned_sum_is_stable_at_8192_tokens():
+    layer = layer_with([-1e4, -70, -4, 0, 4, 9, 30, 1e4], torch.float32)
+    values = random(1, 8192, 8) + 1
+    expected = learned_token_by_token(values.double().cpu(), in_float64(layer))
+    weights = [weight.requires_grad_() for weight in (values, layer.decay_logits, layer.gains)]
+    sums = learned_sums(values, layer)
+    assert_close(sums.double().cpu(), expected, atol=1e-5, rtol=1e-5)
+    assert all(found.isfinite().all() for found in torch.autograd.grad(sums.sum(), weights))
+
+
+@pytest.mark.parametrize("weights", [torch.float32, torch.bfloat16])
+def test_half_precision_takes_the_learned_sum_in_float32(weights):
+    layer = layer_with([0, 7], weights)
+    values = torch.ones(1, 4096, 2, dtype=torch.bfloat16, device=DEVICE)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        sums = learned_sums(values, layer)
+    exact = learned_token_by_token(values.double().cpu(), in_float64(layer))
+    assert sums.dtype == torch.bfloat16
+    assert_close(sums.double().cpu(), exact, atol=0, rtol=2**-8)  # one rounding
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_learned_sum_follows_any_mask(seed):
+    """Also one that is no tree, such as a window, and one with queries that see nothing."""
+    generator = torch.Generator().manual_seed(seed)
+    chance = torch.rand(2, 50, 70, generator=generator)
+    visible = (chance < [0, 0.5, 0.99, 1][seed % 4]).tril(20).triu(-40 if seed < 4 else 10)
+    values, layer = random(2, 70, 3, dtype=torch.float64), layer_with([-1, 2, 5], torch.float64)
+    sums = LearnedForm(2, values.device).over_rows(visible)(None, values[:, None], layer)
+    for row, query in torch.ones(2, 50).nonzero().tolist():
+        seen = torch.cat([0 * values[row, :1], values[row, visible[row, query]]])
+        assert_close(sums[row, query, 0], learned_token_by_token(seen[None], layer)[0, -1])
+
+
+@pytest.mark.parametrize(
+    ("eta", "length"),
+    [(0.5, 1), (0.5, 64), (0.99, 101), ("learned", 1), ("learned", 64), ("learned", 171)],
+)
 def test_logits_and_gradients_equal_the_formula(plain, eta, length):
     plain, ids = copy.deepcopy(plain).double(), tokens(2, length)
-    ours, formula = with_momentum(plain, eta), by_the_formula(plain, eta)
+    ours, formula = twin_of(plain, eta), by_the_formula(plain, eta)
     assert_close(ours(ids).logits, formula(ids).logits, atol=1e-6, rtol=0)
     if length > 1:
         assert_close(gradients(ours, ids), gradients(formula, ids), atol=1e-6, rtol=0)
@@ -126,10 +208,11 @@ def test_logits_and_gradients_equal_the_formula(plain, eta, length):
         ("llama", {"attention_bias": True, "num_key_value_heads": 1}),
     ],
 )
-def test_eager_attention_equals_the_formula(family, overrides):
+@pytest.mark.parametrize("eta", [ETA, "learned"])
+def test_eager_attention_equals_the_formula(family, overrides, eta):
     plain, ids = plain_model(family, attention="eager", **overrides), tokens(2, 40)
-    found = with_momentum(plain, ETA)(ids, output_attentions=True)
-    expected = by_the_formula(plain, ETA)(ids, output_attentions=True)
+    found = twin_of(plain, eta)(ids, output_attentions=True)
+    expected = by_the_formula(plain, eta)(ids, output_attentions=True)
     assert len(found.attentions) == 2
     assert_close((found.logits, found.attentions), (expected.logits, expected.attentions), **CLOSE)
 
@@ -171,7 +254,8 @@ def test_packed_texts_are_separate(model):
 
 def test_packed_texts_run_together_where_attention_lets_them(plain, model):
     ids, positions = tokens(1, 40), torch.arange(40, device=DEVICE)[None] % 25
-    expected = by_the_formula(plain, ETA)(ids, position_ids=positions, use_cache=True).logits
+    formula = by_the_formula(plain, model.config.eta)
+    expected = formula(ids, position_ids=positions, use_cache=True).logits
     assert_close(model(ids, position_ids=positions).logits, expected, **CLOSE)
 
 
@@ -238,7 +322,8 @@ def test_gradient_checkpointing_changes_no_gradient(model, reentrant):
 
 
 @pytest.mark.parametrize("weights", [torch.float32, torch.bfloat16])
-def test_bfloat16_costs_no_more_than_it_costs_the_plain_model(plain, weights):
+@pytest.mark.parametrize("eta", [0.999, "learned"])
+def test_bfloat16_costs_no_more_than_it_costs_the_plain_model(plain, weights, eta):
     def error(exact):
         rounded = copy.deepcopy(exact).to(weights)
         with torch.autocast(DEVICE, torch.bfloat16, enabled=weights == torch.float32):
@@ -249,7 +334,7 @@ def test_bfloat16_costs_no_more_than_it_costs_the_plain_model(plain, weights):
         return (output.logits - exact(ids).logits).abs().mean()
 
     ids = tokens(1, 300)
-    assert error(with_momentum(plain, 0.999)) < 2 * error(plain)
+    assert error(with_momentum(plain, eta)) < 2 * error(plain)
 
 
 def test_embeddings_and_positional_arguments(model):
@@ -285,8 +370,11 @@ def test_training_has_a_fused_kernel_and_no_loop_square_or_wait(plain, model):
     def waits(seen):
         return sum(name in ("aten::_local_scalar_dense", "aten::nonzero") for name in seen.names)
 
-    short, long, stock = step(model, 512), step(model, 1024), step(plain, 1024)
-    assert len(short.names) == len(long.names)
+    short, middle, long = (step(model, length) for length in (256, 512, 1024))
+    stock = step(plain, 1024)
+    # The learned form takes one more round across its chunks when the length doubles.
+    one_round = len(middle.names) - len(short.names) if model.config.eta == "learned" else 0
+    assert len(long.names) == len(middle.names) + one_round
     assert long.largest <= 1024 * 1024 / 8
     assert any("scaled_dot_product" in name for name in long.names)
     assert waits(long) == waits(stock)

@@ -23,9 +23,11 @@ from icl_tasks.cli.main import app
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
 from icl_tasks.report.momentum_tables import momentum_tables
+from model_adapters.moattn import with_momentum
 from model_adapters.moattn.training import loop, scoring
 from model_adapters.moattn.training.comparison import compare_accuracy
 from model_adapters.moattn.training.machine import Machine
+from model_adapters.moattn.training.models import load
 from model_adapters.moattn.training.scoring import Scores
 
 TASK = "icl_gold_labels_sample"
@@ -180,6 +182,32 @@ def test_a_kill_at_every_write_changes_no_bit(train, finished, tmp_path, steps, 
     assert not [*out.rglob("*checkpoint*"), *out.rglob("*.part")]
 
 
+def test_a_learned_twin_is_seeded_trained_resumed_and_reported(train, tmp_path, monkeypatch):
+    flags, whole, resumed = ("--eta", "learned", "--seeds", "3"), tmp_path / "a", tmp_path / "b"
+    printed = train(whole, *flags)
+    assert {row.eta for row in read_momentum(whole / "momentum.json").perplexity} == {"learned"}
+    assert "learned" in printed
+    start = with_momentum(load(whole / "initial/3"), "learned", seed=3).state_dict()
+    trained = load(whole / "seed-3/eta-learned").state_dict()
+    for name in ("transformer.h.0.attn.decay_logits", "transformer.h.0.attn.gains"):
+        assert 0.01 < (trained[name] - start[name]).abs().max() < 6 * RECIPE["learning_rate"]
+
+    save_state = loop.Learner.save
+
+    def dying(learner, path):
+        save_state(learner, path)
+        if "learned" in path.name and len(learner.losses) == 3:
+            raise Killed
+
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(loop, "_TRAINING_PER_SAVING", 0)
+    monkeypatch.setattr(loop.Learner, "save", dying)
+    with pytest.raises(Killed):
+        train(resumed, *flags)
+    assert train(resumed, *flags) == printed
+    assert files(resumed / "seed-3") == files(whole / "seed-3")
+
+
 def test_twins_can_start_from_a_pretrained_model(train, tiny, tmp_path):
     train(tmp_path, model={"pretrained": tiny}, steps=1, learning_rate=1e-4)
     moved = (weights(tmp_path / "seed-0/eta-0.5") - weights(Path(tiny))).abs().max()
@@ -245,7 +273,16 @@ def test_faults_come_before_training_and_leave_the_folder_usable(train, tmp_path
 
 @pytest.mark.parametrize(
     "flag",
-    ["--eta=1", "--eta=nan", "--eta=0.5,0.50", "--seeds=-1", "--seeds=0.5", "--device=abacus"],
+    [
+        "--eta=1",
+        "--eta=nan",
+        "--eta=learnt",
+        "--eta=learned,learned",
+        "--eta=0.5,0.50",
+        "--seeds=-1",
+        "--seeds=0.5",
+        "--device=abacus",
+    ],
 )
 def test_a_bad_flag_is_named(train, tmp_path, flag):
     with pytest.raises(IclError, match=flag.partition("=")[0]):

@@ -105,6 +105,19 @@ def test_steps_are_those_of_a_textbook_loop_whatever_the_size_of_a_pass(batch_si
     torch.testing.assert_close(learner.model.state_dict(), model.state_dict(), atol=1e-4, rtol=0)
 
 
+def test_weight_decay_spares_norms_and_the_learned_form():
+    def after_a_step(weight_decay):
+        model = with_momentum(tiny_model("llama"), "learned")
+        recipe = read_recipe("small", {"weight_decay": weight_decay})
+        Learner(model, recipe, find_machine("cpu", 5)).step(BATCH, seed=0)
+        return model.state_dict()
+
+    without, decayed = after_a_step(0), after_a_step(1)
+    for name, weight in decayed.items():
+        is_spared = name.endswith(("norm.weight", "decay_logits", "gains"))
+        assert torch.equal(weight, without[name]) == is_spared, name
+
+
 @pytest.mark.parametrize("count", [1, 2, 3, 8])
 def test_the_processes_share_out_each_row_once(count):
     states = [SimpleNamespace(process_index=n, num_processes=count) for n in range(count)]

@@ -1,6 +1,6 @@
-"""Prints the plan and the progress of `icl-eval run`."""
+"""Words the plan and the progress of a study."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from icl_tasks.progress import progress
 from icl_tasks.study.cost import Cost, expected_pace
@@ -8,24 +8,20 @@ from icl_tasks.study.failures import Failure, listed
 from icl_tasks.study.running import FinishedStep, Runner, stored_results
 
 
-def print_run(run: Runner, *, dry_run: bool) -> None:
-    """Prints a line as each task ends, or in a dry run the table of what they would cost."""
-
-    def say(text: str) -> None:
-        if run.processes.is_first:
-            print(text, flush=True)
-
+def narrated(run: Runner, *, dry_run: bool) -> Iterator[str]:
+    """Runs the tasks and gives a line as each ends, or in a dry run the table of their costs."""
     if run.failures and run.steps:
-        say(f"These tasks cannot run:\n{listed(run.failures)}")
+        yield f"These tasks cannot run:\n{listed(run.failures)}"
     missing = len(run.missing)
-    say(f"Tasks: {run.task_count}. Stored: {len(run.steps) - missing}. To run: {missing}.")
+    yield f"Tasks: {run.task_count}. Stored: {len(run.steps) - missing}. To run: {missing}."
+    if run.lacks_heads:
+        yield "The heads' induction scores are to be measured too."
     if dry_run:
-        say(_plan(run))
+        yield _plan(run)
     elif run.steps:
         for count, ended in enumerate(run.execute(), start=1):
-            say(f"[{count}/{missing}] {_line(ended)}")
-        say(f"The results of {run.names} are in {run.study.folder}")
-    run.finish()
+            yield f"[{count}/{missing}] {_line(ended)}"
+        yield f"The results of {run.names} are in {run.study.folder}"
 
 
 def _line(ended: FinishedStep) -> str:
@@ -60,7 +56,7 @@ def _plan(run: Runner) -> str:
     ]
     for step in steps:
         own = cells([costs[step.path]]) if step in missing else ("", "", "", "stored")
-        rows.append((step.job.task, str(step.k), str(step.examples), *own))
+        rows.append((step.job.label, str(step.k), str(step.examples), *own))
     rows += [("To run", "", "", *cells(costs.values()))] if missing else []
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([r[0].ljust(widths[0]), *map(str.rjust, r[1:], widths[1:])]) for r in rows]

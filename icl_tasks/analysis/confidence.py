@@ -1,0 +1,56 @@
+"""Measures how sure a model was, and how rightly, from its stored option scores."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from icl_tasks.results.result import TaskResult
+
+Floats = NDArray[np.floating]
+
+BINS = 10
+
+
+def with_confidence(result: TaskResult) -> TaskResult:
+    """Adds `calibration_error` and `entropy` to a result's scores, where they are defined.
+
+    They are not for free answers, which have no options, nor under batch calibration, whose
+    predictions do not follow the probabilities.
+    """
+    found, record = result.predictions, result.record
+    if found is None or found.option_scores is None:
+        return result
+    if record.free_answers or record.icl_calibration == "batch":
+        return result
+    table = probabilities(found.option_scores)
+    error = calibration_error(table.max(axis=0), found.answers == found.predicted)
+    scores = {**result.scores, "calibration_error": error, "entropy": mean_entropy(table)}
+    return replace(result, scores=scores)
+
+
+def probabilities(option_scores: Floats) -> Floats:
+    """Takes the softmax of each example's scores. An option that an example lacks gets 0.
+
+    The table is of options by seeds by examples, in which NumPy sums many times as fast.
+    """
+    scores = np.moveaxis(option_scores, 2, 0).copy()
+    weights = np.fmax(np.exp(scores - np.fmax.reduce(scores)), 0)
+    return np.asarray(weights / weights.sum(axis=0))
+
+
+def calibration_error(confidence: Floats, correct: NDArray[np.bool_]) -> float:
+    """Gives the expected calibration error of tables of seeds by examples, as a mean over seeds.
+
+    Predictions are sorted by their probability into bins of equal width. The error is the gap
+    between a bin's accuracy and its mean probability, weighted by the bin's size.
+    """
+    bins = np.ceil(confidence * BINS).astype(int) - 1 + BINS * np.arange(len(correct))[:, None]
+    gaps = np.bincount(bins.ravel(), (correct - confidence).ravel())
+    return float(np.abs(gaps).sum() / correct.size)
+
+
+def mean_entropy(table: Floats) -> float:
+    """Gives the entropy of an example's probabilities, in nats, as a mean over all of them."""
+    logs = np.log(np.maximum(table, np.finfo(table.dtype).tiny))
+    return abs(float((table * logs).sum() / table[0].size))

@@ -1,0 +1,108 @@
+"""Lays the stored tables of seeds by examples out as a row for each prediction."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from icl_tasks.analysis.confidence import probabilities
+from icl_tasks.data.example import Example
+from icl_tasks.errors import IclError, warn_once
+from icl_tasks.report.runs import Run
+from icl_tasks.results.reading import whole_predictions
+from icl_tasks.results.result import Predictions, TaskResult
+
+Queries = Callable[[TaskResult, int | None], Sequence[Example] | None]
+"""Gives the queries of a result under a seed, or None if its examples have no text."""
+
+_OF_TASK = ("model", "task", "dataset", "variant", "method", "k")
+_OF_TRIAL = ("seed", "example", "answer", "prediction", "correct", "probabilities", "options")
+
+
+def predictions_frame(
+    runs: Sequence[Run], rows: Sequence[Mapping[str, Any]], queries: Queries | None = None
+) -> pd.DataFrame:
+    """Reads the predictions of `runs`, whose rows of `scores.csv` are `rows`."""
+    parts = [
+        pd.DataFrame({name: row[name] for name in _OF_TASK} | own | {"settings": row["settings"]})
+        for run, row in zip(runs, rows, strict=True)
+        for own in _by_seed(run.result, queries)
+    ]
+    if lacking := sum(run.result.predictions is None for run in runs):
+        message = (
+            f"{lacking} of {len(runs)} results have no predictions, which lm_eval keeps only with "
+            "--log_samples."
+        )
+        if not parts:
+            raise IclError(message)
+        warn_once(message)
+    if not parts:
+        return pd.DataFrame(columns=[*_OF_TASK, *_OF_TRIAL, "settings"])
+    return pd.concat(parts, ignore_index=True)
+
+
+def _by_seed(result: TaskResult, queries: Queries | None) -> Iterator[dict[str, Any]]:
+    """Gives the columns of each row of a result's tables."""
+    if result.predictions is None or (found := whole_predictions(result)) is None:
+        return
+    record, count = result.record, len(found.examples)
+    for row, (answers, predicted) in enumerate(zip(found.answers, found.predicted, strict=True)):
+        seed = record.icl_seeds[row] if record.icl_seeds else None
+        asked = queries(result, seed) if queries else None
+        options = _options(found, row, asked)
+        columns: dict[str, Any] = {
+            "seed": pd.array([seed] * count, "Int64"),
+            "example": found.examples,
+            "answer": _words(answers.tolist(), options),
+            "prediction": _words(predicted.tolist(), options),
+            "correct": answers == predicted,
+            "probabilities": _probabilities(found, row),
+            "options": options,
+        }
+        if found.written:
+            columns["written"] = found.written[row]
+        if words := found.answer_words:
+            hits = [None if miss else word for word, miss in zip(words, predicted, strict=True)]
+            columns |= {
+                "answer": words,
+                "prediction": columns.get("written", hits),
+                "options": None,
+            }
+        if record.method == "curve":  # its rows are numbers of demonstrations
+            columns["k"] = row
+            if record.free_answers:  # only whether each was right is stored
+                columns |= {"answer": None, "prediction": None}
+        if found.blocks:
+            columns["block"] = pd.array([found.blocks[row]] * count, "Int64")
+        if record.icl_calibration == "batch":  # its predictions do not follow them
+            columns["uncalibrated_probabilities"] = columns["probabilities"]
+            columns["probabilities"] = None
+        if queries:
+            columns["text"] = asked and [query.input for query in asked]
+        yield columns
+
+
+def _options(
+    found: Predictions, row: int, asked: Sequence[Example] | None
+) -> list[tuple[str, ...]] | None:
+    if found.label_words:
+        return [tuple(found.label_words[row])] * len(found.examples)
+    return [query.options for query in asked] if asked else None
+
+
+def _words(places: list[int], options: Sequence[Sequence[str]] | None) -> Any:
+    """Turns places among the options into their texts. A reply that was no option has none."""
+    if options is None:
+        return np.array(places, object)  # so that a column of several tasks keeps whole numbers
+    pairs = zip(options, places, strict=True)
+    return [own[place] if place < len(own) else None for own, place in pairs]
+
+
+def _probabilities(found: Predictions, row: int) -> list[list[float]] | None:
+    if found.option_scores is None or found.option_scores.shape[2] < 2:
+        return None
+    scores = found.option_scores[row : row + 1].astype(float)
+    counts = np.isfinite(scores[0]).sum(axis=1).tolist()
+    table = probabilities(scores)[:, 0].T.tolist()
+    return [own[:count] for own, count in zip(table, counts, strict=True)]

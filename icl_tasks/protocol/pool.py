@@ -1,0 +1,114 @@
+"""The rows that a selector chooses from, with indexes that are each built once, on first use."""
+
+import unicodedata
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import overload
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+
+from icl_tasks.data.example import Dataset, Example
+from icl_tasks.errors import IclError, warn_once
+from icl_tasks.protocol.bm25 import Bm25Index
+from icl_tasks.protocol.embeddings import EmbeddingIndex, Encoder
+
+Similarity = Callable[[str], NDArray[np.float64]]
+"""Takes a query's input, and gives a score for each row of the pool. Higher is nearer."""
+
+_DECIMALS = 9  # scores that differ only by the order of a sum are ties
+
+
+class Pool(Sequence[Example]):
+    """A dataset's pool: a sequence of examples that can also be searched."""
+
+    def __init__(self, name: str, rows: Sequence[Example], encoder: Encoder | None = None) -> None:
+        self.name, self._rows, self._encoder = name, rows, encoder
+        self._found: dict[tuple[Similarity, str, int], tuple[int, ...]] = {}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, place: int) -> Example: ...
+    @overload
+    def __getitem__(self, place: slice) -> Sequence[Example]: ...
+    def __getitem__(self, place: int | slice) -> Example | Sequence[Example]:
+        return self._rows[place]
+
+    @cached_property
+    def classes(self) -> dict[str, NDArray[np.intp]]:
+        """The places of each class's rows, in the order of the options."""
+        places = self._places_by(lambda row: row.answer)
+        return {label: np.array(places[label], np.intp) for label in self._rows[0].options}
+
+    def nearest(self, similarity: Similarity, text: str, k: int) -> Sequence[int]:
+        """Finds the k rows most similar to `text`, nearest last, and none that has that text."""
+        if k and (similarity, text, k) not in self._found:
+            self._found[similarity, text, k] = self._search(similarity, text, k)
+        return self._found[similarity, text, k] if k else ()
+
+    def bm25_scores(self, text: str) -> NDArray[np.float64]:
+        """Scores each row by the words that its input shares with `text`."""
+        scores = self._bm25.scores(_folded(text))
+        if np.count_nonzero(scores) <= len(self._copies.get(_folded(text), ())):
+            warn_once(
+                f"Some queries of {self.name} share no word with the other inputs in its pool, so "
+                "icl_select=bm25 gives them rows at random. icl_select=embedding needs no "
+                "shared words."
+            )
+        return scores
+
+    def cosines(self, text: str) -> NDArray[np.float64]:
+        """Scores each row by the cosine between its input's embedding and that of `text`."""
+        return self._embeddings.cosines(text)
+
+    def _search(self, similarity: Similarity, text: str, k: int) -> tuple[int, ...]:
+        copies = self._copies.get(_folded(text), [])
+        if (others := len(self) - len(copies)) < k:
+            raise IclError(
+                f"k = {k} demonstrations cannot be retrieved for {text[:60]!r}: the pool of "
+                f"{self.name} has only {others} rows with another input. Set --num_fewshot to "
+                f"{others} or less."
+            )
+        scores = similarity(text).round(_DECIMALS)
+        scores[copies] = -np.inf
+        best = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+        # Ties go by lot: in a pool that is sorted by label, going by place would favour a class.
+        lots = RandomState(zlib.crc32(text.encode())).random_sample(len(self))
+        return tuple(best[np.lexsort((lots[best], scores[best]))[-k:]].tolist())
+
+    @cached_property
+    def _copies(self) -> dict[str, list[int]]:
+        return self._places_by(lambda row: _folded(row.input))
+
+    @cached_property
+    def _bm25(self) -> Bm25Index:
+        return Bm25Index([_folded(row.input) for row in self._rows])
+
+    @cached_property
+    def _embeddings(self) -> EmbeddingIndex:
+        assert self._encoder, "the selector's row must say uses_encoder=True"
+        return EmbeddingIndex([row.input for row in self._rows], self._encoder, self.name)
+
+    def _places_by(self, key: Callable[[Example], str]) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for place, row in enumerate(self._rows):
+            places[key(row)].append(place)
+        return places
+
+
+def pool_of(dataset: Dataset, encoder: Encoder | None = None) -> Pool:
+    """Gives a dataset's pool. Tasks with the same rows and encoder share it, and its indexes."""
+    return _shared(dataset.name, tuple(dataset.pool), encoder)
+
+
+_shared = lru_cache(maxsize=128)(Pool)
+
+
+def _folded(text: str) -> str:
+    """Evens out case, spacing and the ways that Unicode has to write one character."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -1,0 +1,117 @@
+"""Writes a table as LaTeX with booktabs, for `\\input` in a paper."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import TypeVar
+
+from icl_tasks.report.caveats import CAVEATS
+from icl_tasks.report.document import Cell, ReportTable, Row
+from icl_tasks.report.figures import creator_of
+from icl_tasks.report.latex_text import CHARACTER_MACRO, escaped
+
+T = TypeVar("T")
+
+# A larger table is set in blocks, so that it stays legible and a page can break between them.
+_MOST_COLUMNS = 6
+_MOST_LINES = 36
+# In characters.
+_HEADER_WIDTH = 13
+_TEXT_WIDTH = 36
+_DETAIL_WIDTH = 48
+
+_SHRUNK_TO_FIT = (
+    r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
+)
+
+
+def as_latex(table: ReportTable) -> str:
+    """Gives the table and its notes. The float and the caption are left to the paper."""
+    height = max(len(_lines(row.cells)) for row in table.rows)
+    blocks = (
+        _block(table, rows, [0, *columns])
+        for columns in _in_even_parts(range(1, len(table.headers)), _MOST_COLUMNS)
+        for rows in _in_even_parts(table.rows, max(_MOST_LINES // height, 1))
+    )
+    notes = "\n".join(_notes(table))
+    body = "\n".join([*blocks, rf"\raggedright\footnotesize {notes}\par"])
+    lines = (
+        f"% Written by {creator_of(table.name)}, which replaces this file on every run.",
+        r"% Needs \usepackage{booktabs}, and \usepackage{graphicx} to shrink a wide table.",
+        r"\begingroup\centering\small",
+        *([CHARACTER_MACRO] if r"\iclchar" in body else []),
+        body,
+        r"\endgroup\medskip",
+    )
+    return "\n".join(lines) + "\n"
+
+
+def _in_even_parts(items: Sequence[T], most: int) -> list[Sequence[T]]:
+    size = math.ceil(len(items) / math.ceil(len(items) / most))
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _block(table: ReportTable, rows: Sequence[Row], columns: Sequence[int]) -> str:
+    sides = "".join("r" if table.rows[0].cells[c].style == "number" else "l" for c in columns)
+    headers = (
+        map(escaped, textwrap.wrap(table.headers[c], _HEADER_WIDTH, break_long_words=False))
+        for c in columns
+    )
+    body = [_lines([row.cells[c] for c in columns]) for row in rows]
+    between = "\n\\addlinespace[2pt]\n" if max(map(len, body)) > 1 else "\n"
+    lines = (
+        rf"\sbox0{{\begin{{tabular}}{{@{{}}{sides}@{{}}}}",
+        r"\toprule",
+        *reversed(_side_by_side(reversed([*header]) for header in headers)),
+        r"\midrule",
+        between.join("\n".join(row) for row in body),
+        r"\bottomrule",
+        r"\end{tabular}}%",
+        _SHRUNK_TO_FIT,
+        r"\usebox0\par\smallskip",
+    )
+    return "\n".join(lines)
+
+
+def _lines(cells: Sequence[Cell]) -> list[str]:
+    return _side_by_side(map(_cell_lines, cells))
+
+
+def _side_by_side(columns: Iterable[Iterable[str]]) -> list[str]:
+    """Joins the lines of neighbouring cells into lines of a `tabular`."""
+    lines = (" & ".join(line) for line in zip_longest(*columns, fillvalue=""))
+    # \toprule and its kin would take an opening parenthesis as their own.
+    return [f"{'{}' * line.startswith('(')}{line} \\\\" for line in lines]
+
+
+def _cell_lines(cell: Cell) -> Iterator[str]:
+    *first, last = map(escaped, textwrap.wrap(cell.text, _TEXT_WIDTH) or [""])
+    yield from first
+    yield last + _symbols(cell.caveats)
+    for line in textwrap.wrap(cell.detail, _DETAIL_WIDTH):
+        yield rf"{{\scriptsize {escaped(line)}}}"
+
+
+def _symbols(caveats: Iterable[str]) -> str:
+    symbols = "".join(CAVEATS[key].symbol for key in caveats)
+    return rf"\textsuperscript{{{escaped(symbols)}}}" if symbols else ""
+
+
+def _notes(table: ReportTable) -> Iterator[str]:
+    """Says what the table holds and what its symbols mean, since a paper lacks the page's text."""
+    cells = [cell for row in table.rows for cell in row.cells]
+    ranges = any(cell.style == "number" and " to " in cell.detail for cell in cells)
+    said = [f"{table.title}.", *table.notes]
+    if ranges and not any("95%" in note for note in table.notes):
+        said.append("Ranges are 95% intervals.")
+    yield from (_breakable(note) for note in said if note)
+    for key, caveat in CAVEATS.items():
+        if any(key in cell.caveats for cell in cells):
+            yield f"{_symbols([key])}{escaped(caveat.meaning)}."
+
+
+def _breakable(text: str) -> str:
+    """Escapes running text, and lets a line break inside a name that is too long for one."""
+    words = (textwrap.wrap(word, _TEXT_WIDTH, break_on_hyphens=False) for word in text.split(" "))
+    return " ".join(r"\allowbreak{}".join(map(escaped, pieces)) for pieces in words)

@@ -1,0 +1,105 @@
+"""Ablates attention heads: replaces their slices of the input of the output projection."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from icl_tasks.errors import IclError
+from icl_tasks.results.ablate import Head, HeadShare, spelled
+from icl_tasks.results.heads import ranked_heads
+from model_adapters.architectures import find_parts
+from model_adapters.engine.kernels import safe_kernels
+
+_CONTROL_SEED = 0
+_BATCH_TOKENS = 768
+
+
+@dataclass(frozen=True)
+class Ablation:
+    """The heads to ablate, and whether `zero` or their `mean` takes their place."""
+
+    heads: tuple[Head, ...]
+    by: str
+
+    def describe(self) -> dict[str, str]:
+        return {"ablated_heads": spelled(self.heads), "ablation": self.by}
+
+
+@contextmanager
+def ablated(model: Any, heads: Sequence[Head], means: Tensor | None = None) -> Iterator[None]:
+    """Replaces the heads' outputs at every position, by zero or by those of `mean_outputs`."""
+    parts = find_parts(model)
+    with ExitStack() as stack:
+        for layer in {head.layer for head in heads}:
+            chosen = torch.tensor([[Head(layer, n) in heads] for n in range(parts.heads)])
+            values = torch.zeros(()) if means is None else means[layer].view(parts.heads, -1)
+            hook = partial(_replace, chosen.to(model.device), values.to(model.device))
+            stack.enter_context(parts.output_projections[layer].register_forward_pre_hook(hook))
+        yield
+
+
+def _replace(chosen: Tensor, values: Tensor, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    by_head = torch.unflatten(inputs[0], -1, (len(chosen), -1))
+    return torch.where(chosen.to(by_head.device), values.to(by_head), by_head).flatten(-2)
+
+
+@torch.no_grad()
+def mean_outputs(model: Any, texts: Sequence[Sequence[int]]) -> Tensor:
+    """Averages the heads' outputs over all tokens of the texts. A layer's heads share a row."""
+    projections = find_parts(model).output_projections
+    totals: list[Any] = [0] * len(projections)
+
+    def add(layer: int, real: Tensor, _: nn.Module, inputs: tuple[Tensor]) -> None:
+        totals[layer] += inputs[0][real.to(inputs[0].device)].float().sum(0).cpu()
+
+    left = sorted(map(torch.tensor, texts), key=len, reverse=True)
+    while left:
+        count = max(_BATCH_TOKENS // len(left[0]), 1)
+        tokens = nn.utils.rnn.pad_sequence(left[:count], batch_first=True, padding_value=-1)
+        tokens, left = tokens.to(model.device), left[count:]
+        with safe_kernels(), ExitStack() as stack:
+            for layer, projection in enumerate(projections):
+                hook = partial(add, layer, tokens >= 0)
+                stack.enter_context(projection.register_forward_pre_hook(hook))
+            # No real token attends to the padding, which follows it.
+            mask = torch.ones_like(tokens)
+            model.base_model(input_ids=tokens.clamp(min=0), attention_mask=mask, use_cache=False)
+    return torch.stack(totals) / sum(map(len, texts))
+
+
+def choose_heads(
+    model: Any, asked: tuple[Head, ...] | HeadShare, scores: Callable[[], list[list[float]]]
+) -> tuple[Head, ...]:
+    """Finds the heads that `ablate` names. `scores` gives the induction scores, if needed."""
+    parts = find_parts(model)
+    layers, each = len(parts.blocks), parts.heads
+    if isinstance(asked, HeadShare):
+        top = ranked_heads(scores())[: math.ceil(asked.percent * layers * each / 100)]
+        return tuple(sorted(top if asked.kind == "induction" else _control(top, each, asked)))
+    if unknown := [head for head in asked if head.layer >= layers or head.number >= each]:
+        raise IclError(
+            f"This model has no head {spelled(unknown)}. Its heads are L0H0 to "
+            f"{Head(layers - 1, each - 1)}: both numbers count from 0."
+        )
+    return asked
+
+
+def _control(top: Sequence[Head], each: int, asked: HeadShare) -> Iterator[Head]:
+    """Draws, in each layer, as many other heads as `top` has there."""
+    for layer, count in Counter(head.layer for head in top).items():
+        order = np.random.RandomState([_CONTROL_SEED, layer]).permutation(each).tolist()
+        others = [Head(layer, number) for number in order if Head(layer, number) not in top]
+        if len(others) < count:
+            raise IclError(
+                f"ablate={asked} needs {count} other heads in layer {layer}, where the top heads "
+                f"leave {len(others)}. Choose a lower percentage, or name the heads."
+            )
+        yield from others[:count]

@@ -1,0 +1,85 @@
+"""Ablation and patching written the slow way: plain hooks, and one text in each call."""
+
+import re
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+_OUTPUT = re.compile(r".*(attn|attention)\.(c_proj|o_proj|out_proj|dense)")
+_BLOCK = re.compile(r".*\.(h|layers)\.\d+")
+
+
+def _modules(model, pattern):
+    return [module for name, module in model.named_modules() if pattern.fullmatch(name)]
+
+
+@contextmanager
+def ablated(model, heads, means=None):
+    """`heads` are pairs of layer and number."""
+
+    def hook_for(layer, number):
+        def hook(_, inputs):
+            states = inputs[0].clone()
+            size = states.shape[-1] // model.config.num_attention_heads
+            own = slice(number * size, (number + 1) * size)
+            states[..., own] = 0 if means is None else means[layer][own]
+            return states
+
+        return _modules(model, _OUTPUT)[layer].register_forward_pre_hook(hook)
+
+    with ExitStack() as stack:
+        for head in heads:
+            stack.enter_context(hook_for(*head))
+        yield
+
+
+@torch.no_grad()
+def means(model, texts):
+    """Each layer's mean input of the output projection, over all the texts' tokens."""
+    found = []
+    for projection in _modules(model, _OUTPUT):
+        rows = []
+        with projection.register_forward_pre_hook(lambda _, x, rows=rows: rows.append(x[0][0])):
+            for tokens in texts:
+                model(torch.tensor([tokens], device=model.device))
+        found.append(torch.cat(rows).mean(0))
+    return found
+
+
+@torch.no_grad()
+def reply(model, tokens, count):
+    """The log-likelihood of the last `count` tokens, and whether each is the likeliest."""
+    tokens = torch.tensor([tokens], device=model.device)
+    logprobs, targets = model(tokens).logits[0, -count - 1 : -1].log_softmax(-1), tokens[0, -count:]
+    total = logprobs.gather(1, targets[:, None]).sum()
+    return float(total), torch.equal(logprobs.argmax(1), targets)
+
+
+def _states(output):
+    return output[0] if isinstance(output, tuple) else output
+
+
+@torch.no_grad()
+def block_outputs(model, tokens):
+    """Each block's output at the last token."""
+    found = []
+    with ExitStack() as stack:
+        for block in _modules(model, _BLOCK):
+            hook = block.register_forward_hook(lambda _, __, y: found.append(_states(y)[0, -1]))
+            stack.enter_context(hook)
+        model(torch.tensor([tokens], device=model.device))
+    return torch.stack(found)
+
+
+def patched(model, layer, position, vector):
+    def hook(_block, _inputs, output):
+        _states(output)[0, position] = vector
+
+    return _modules(model, _BLOCK)[layer].register_forward_hook(hook)
+
+
+def assert_no_hooks(model):
+    for module in model.modules():
+        assert not (module._forward_hooks)
+        assert not (module._forward_pre_hooks)
+        assert "forward" not in vars(module)

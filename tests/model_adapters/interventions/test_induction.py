@@ -1,0 +1,82 @@
+"""Induction scores, against the model's own attention weights and GPT-2's published heads."""
+
+import json
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import plain_heads
+from helpers.support import DEVICE, VOCABULARY, tiny_model
+from icl_tasks.errors import IclError
+from model_adapters.architectures import ANATOMIES
+from model_adapters.hf_icl import SharedPrefixLM
+from model_adapters.interventions import induction
+from model_adapters.interventions.induction import repeated_sequences
+
+
+@torch.no_grad()
+def plain_scores(model, vocabulary):
+    tokens = torch.tensor(repeated_sequences(vocabulary), device=model.device)
+    weights = torch.stack(model(tokens, output_attentions=True).attentions).cpu()
+    return np.mean([weights[..., t, t - 49].mean(1).numpy() for t in range(50, 100)], axis=0)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        *((name, {}) for name in sorted(ANATOMIES)),
+        ("mistral", {"sliding_window": 50}),
+        ("mistral", {"sliding_window": 49}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "vocab_size": 20}),
+    ],
+)
+def test_scores_are_the_model_s_own_attention(architecture, settings, tokenizer):
+    model = tiny_model(architecture, attention="eager", **settings).to(DEVICE)
+    found = SharedPrefixLM(model, tokenizer=tokenizer).induction_scores()
+    vocabulary = min(len(tokenizer), model.config.vocab_size)
+    assert np.allclose(found, plain_scores(model, vocabulary), atol=1e-5)
+
+
+def test_scores_under_ablation(tokenizer):
+    model, vocabulary = tiny_model(attention="eager"), min(len(tokenizer), VOCABULARY)
+    found = SharedPrefixLM(model, tokenizer=tokenizer, ablate="L0H2").induction_scores()
+    assert not np.allclose(found, plain_scores(model, vocabulary), atol=1e-4)
+    with plain_heads.ablated(model, [(0, 2)]):
+        assert np.allclose(found, plain_scores(model, vocabulary), atol=1e-5)
+
+
+def test_one_layer_s_attention_is_held_at_a_time(tokenizer, monkeypatch):
+    model, earlier, held = tiny_model(attention="eager"), [], []
+    compute = induction.attention_scores
+
+    def watched(*arguments):
+        held.append(sum(scores() is not None for scores in earlier))
+        earlier.append(weakref.ref(scores := compute(*arguments)))
+        return scores
+
+    monkeypatch.setattr(induction, "attention_scores", watched)
+    lm, returned = SharedPrefixLM(model, tokenizer=tokenizer), []
+    model.transformer.register_forward_hook(lambda *call: returned.append(call[2].attentions))
+    lm.induction_scores()
+    assert held == [0] * 10 * 2
+    assert set(returned) == {None}
+
+
+def test_an_unknown_architecture_is_refused_by_name(tokenizer):
+    with pytest.raises(IclError, match="architecture 'bloom'"):
+        SharedPrefixLM(tiny_model("bloom"), tokenizer=tokenizer).induction_scores()
+
+
+def test_a_short_window_is_refused(tokenizer):
+    with pytest.raises(IclError, match="window of 100 tokens"):
+        SharedPrefixLM(tiny_model(window=64), tokenizer=tokenizer).induction_scores()
+
+
+def test_gpt2_has_the_five_published_heads(reference_dir):
+    found = np.array(SharedPrefixLM("gpt2", device="cpu", dtype="float32").induction_scores())
+    for least in (0.6, 0.8):
+        assert np.argwhere(found > least).tolist() == [[5, 1], [5, 5], [6, 9], [7, 2], [7, 10]]
+    expected = json.loads((reference_dir / "gpt2_induction.json").read_text())
+    assert np.abs(found - expected).max() < 0.1
