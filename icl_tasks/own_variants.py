@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar, get_args, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
@@ -20,11 +20,10 @@ from icl_tasks.errors import brief, did_you_mean
 from icl_tasks.harness.catalogue import CUSTOM, TaskId, suites
 from icl_tasks.plugins import PluginError, explained, load_plugins, loading
 from icl_tasks.protocol.scorers import SCORERS
-from icl_tasks.protocol.variants import VARIANTS, Demos, Draw, Variant
+from icl_tasks.protocol.variants import KINDS, VARIANTS, Demos, Draw, Variant
 
 Function = TypeVar("Function", bound=Callable[[Demos, Draw], Iterable[Example]])
 
-_KINDS = get_args(Kind)
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _RESERVED = re.compile(r"(curve|dual)(_.*)?|task_vector|all")
 
@@ -45,7 +44,7 @@ def variant(
     *,
     baseline: str | None = "gold_labels",
     label: str | None = None,
-    kinds: Kind | Sequence[Kind] = _KINDS,
+    kinds: Kind | Sequence[Kind] = KINDS,
     version: int = 1,
 ) -> Any:
     """Makes the tasks `icl_<name>_<dataset>` of a function `(demos, draw)` that returns demos.
@@ -186,8 +185,8 @@ def _check_row(own: _Checked, row: Variant) -> None:
             f"has the baseline {row.baseline!r}, which is no other variant defined before it. "
             + did_you_mean(str(row.baseline), others)
         )
-    if not row.kinds or any(kind not in _KINDS for kind in row.kinds):
-        raise own.error(f"has kinds={row.kinds!r}. Choose among {', '.join(_KINDS)}.")
+    if not row.kinds or any(kind not in KINDS for kind in row.kinds):
+        raise own.error(f"has kinds={row.kinds!r}. Choose among {', '.join(KINDS)}.")
     if type(row.version) is not int or row.version < 1:
         raise own.error(f"has version={row.version!r}. Give a whole number from 1 up.")
     label = row.label

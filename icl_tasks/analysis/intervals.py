@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from icl_tasks.protocol.metrics import Labels, Spread, Values, jackknifed_f1, spread
+from icl_tasks.results.result import TaskResult
 
 Metric = Literal["acc", "macro_f1"]
 
@@ -86,6 +87,17 @@ def score_table(tables: PredictionTables, metric: Metric) -> Values:
     by_seed, pseudo = jackknifed_f1(tables.answers, tables.predicted)
     # The mean of the pseudo-values corrects F1 for bias. The papers report it uncorrected.
     return np.asarray(pseudo + (by_seed - pseudo.mean(axis=1))[:, None])
+
+
+def result_table(result: TaskResult, metric: Metric) -> Values | None:
+    """Gives a result's `score_table`, if it kept its predictions.
+
+    A curve's rows are its points. They are fixed, so they are averaged and only the repeats vary.
+    """
+    if result.predictions is None:
+        return None
+    table = score_table(result.predictions, metric)
+    return table.mean(axis=0, keepdims=True) if result.record.method == "curve" else table
 
 
 def interval(table: Values, confidence: float = CONFIDENCE, scale: Scale = UNBOUNDED) -> Interval:

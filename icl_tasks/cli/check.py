@@ -59,14 +59,15 @@ def check(
 
     from icl_tasks.data.yaml_file import read_validated
     from icl_tasks.files import write_atomically
+    from icl_tasks.results.naming import given_name
     from icl_tasks.study import gate
 
     results = gate.of_model(_read(folders), name, "--name")
     checks: list[gate.Check] = []
     if baseline:
         earlier = _read([baseline])
-        shared = gate.given_name(results[0])
-        if name and baseline_name is None and shared in map(gate.given_name, earlier):
+        shared = given_name(results[0])
+        if name and baseline_name is None and shared in map(given_name, earlier):
             baseline_name = shared
         earlier = gate.of_model(earlier, baseline_name, "--baseline_name")
         checks += gate.against_baseline(results, earlier, metric)

@@ -79,6 +79,12 @@ class TaskId:
         return [*([every] if self.method in _IN_ALL else []), f"{every}_{self.method}"]
 
 
+def with_data_name(task: str, name: str | None) -> str:
+    """Puts the name of a user's own data in the place of `custom` in a task's name."""
+    before, custom, after = task.rpartition(f"_{CUSTOM}")
+    return f"{before}_{name}{after}" if custom and name else task
+
+
 def catalogue() -> Mapping[str, TaskId]:
     """Every variant, on every dataset, by every method.
 

@@ -15,10 +15,11 @@ from icl_tasks.harness.catalogue import CUSTOM, TaskId
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.variants import VARIANTS
 
-_FOR_TABLES = (
+FOR_TABLES = (
     *("eval_data", "text_column", "label_column", "options_column"),
     *("header", "label_words", "answers"),
 )
+"""The settings that say how to read a user's table. A dataset's YAML file says that itself."""
 
 
 def dataset_for(task: TaskId, settings: Settings) -> Dataset:
@@ -73,7 +74,7 @@ def spec_for(task: TaskId, settings: Settings) -> DatasetSpec | None:
         return dataset_specs()[task.dataset]
     if settings.data is None or not is_yaml(settings.data):
         return None
-    for name in _FOR_TABLES:
+    for name in FOR_TABLES:
         if getattr(settings, name) != Settings.model_fields[name].default:
             raise IclError(
                 f"icl_{name} has no effect beside {settings.data}, which states its own splits, "

@@ -14,7 +14,7 @@ from icl_tasks.errors import IclError, warn_once
 from icl_tasks.harness import refusals
 from icl_tasks.harness.catalogue import CUSTOM, VERSION, TaskId
 from icl_tasks.harness.experiments import Flags, corruption_experiment, dual_experiment
-from icl_tasks.harness.inputs import dataset_for
+from icl_tasks.harness.inputs import FOR_TABLES, dataset_for
 from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misuse, with_base_model
 from icl_tasks.harness.served import NO_WINDOW, view_writer
 from icl_tasks.harness.tokenizer import ModelView, view_model
@@ -28,10 +28,7 @@ from icl_tasks.protocol.styles import paper_style
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 
-_OF_OWN_DATA = {
-    *("data", "eval_data", "data_name", "text_column", "label_column", "options_column"),
-    *("header", "label_words", "answers"),
-}
+_OF_OWN_DATA = {"data", "data_name", *FOR_TABLES}
 _OF_CORRUPTION = {"separator", "overflow", "max_input_tokens", "calibration", "ood_corpus"}
 _OF_FINETUNING = {"ft_lr", "ft_method"}
 _OF_ONE_METHOD = {"max_gen_toks": "generate", "flip_at": "curve", "vector_from": "task_vector"}

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import get_args
 
 from icl_tasks.data.example import Example, Kind
+from icl_tasks.protocol.variants import KINDS
 
 
 def by_label(demos: Sequence[Example]) -> Sequence[int]:
@@ -20,7 +20,7 @@ class Order:
     summary: str
     arrange: Callable[[Sequence[Example]], Sequence[int]]
     """Takes the demonstrations after the variant. Gives their places, in the order to show."""
-    kinds: tuple[Kind, ...] = get_args(Kind)
+    kinds: tuple[Kind, ...] = KINDS
     """The kinds of dataset that it is for."""
 
 

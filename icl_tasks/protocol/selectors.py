@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import get_args
 
 from numpy.random import RandomState
 
 from icl_tasks.data.example import Example, Kind
 from icl_tasks.errors import warn_once
 from icl_tasks.protocol.pool import Pool
+from icl_tasks.protocol.variants import KINDS
 
 
 def at_random(pool: Pool, query: Example, k: int, seed: int) -> Sequence[int]:
@@ -52,7 +52,7 @@ class Selector:
     """Takes the pool, the query, k and the seed. Gives places in the pool, in the order shown."""
     per_query: bool = True
     """If false, it must ignore the query, and one choice for each seed serves all queries."""
-    kinds: tuple[Kind, ...] = get_args(Kind)
+    kinds: tuple[Kind, ...] = KINDS
     """The kinds of dataset that it is for."""
     uses_encoder: bool = False
     """Whether its pool needs the encoder that `icl_encoder` names."""

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 from icl_tasks.results.comparable import name_scope
 from icl_tasks.results.identity import ablation_of, default_name
-from icl_tasks.results.naming import named_apart, shared_name
+from icl_tasks.results.naming import given_name, named_apart
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
@@ -26,7 +26,7 @@ def with_ablation_as_setting(results: Sequence[TaskResult]) -> list[TaskResult]:
 def _as_named(result: TaskResult) -> TaskResult:
     """Takes back the name that it was given, which an ablation may have made it lose."""
     own = {field.name: getattr(result, field.name) for field in fields(TaskResult)}
-    return replace(TaskResult(**own), model=shared_name(result) or result.model)
+    return replace(TaskResult(**own), model=given_name(result))
 
 
 def _of_whole_model(result: TaskResult, names: Mapping[str, Mapping[str, str]]) -> TaskResult:

@@ -95,7 +95,7 @@ _SPELT_OUT = {
 }
 
 
-def caveat_symbols(caveats: Caveats) -> str:
+def caveat_symbols(caveats: Iterable[str]) -> str:
     return "".join(CAVEATS[key].symbol for key in caveats)
 
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from icl_tasks.analysis.effects import CHANCE, Contrast, Effect, VariantWeights, effect_difference
+from icl_tasks.analysis.effects import CHANCE, Contrast, Effect, VariantWeights
 from icl_tasks.analysis.intervals import Metric
 from icl_tasks.data.example import Kind
 from icl_tasks.errors import IclError, did_you_mean
@@ -101,14 +101,13 @@ def gap_between(
     first: Paired, second: Paired, weights: VariantWeights, contrast: Contrast | None
 ) -> EffectGap:
     subsets, arms = first.subsets, [*first.arms.values(), *second.arms.values()]
-    scores = {s.dataset: (first.scores(s), second.scores(s)) for s in subsets}
     return EffectGap(
         first.mean(weights),
         second.mean(weights),
-        effect_difference(weights, scores),
+        first.minus(second, weights),
         contrast,
         {subset.dataset: subset.examples for subset in subsets},
-        comparison_caveats(of[subset] for of in arms for subset in subsets),
+        comparison_caveats(first.runs + second.runs),
         left_out(arms, subsets),
     )
 

@@ -111,7 +111,7 @@ def _trend(
         paired = Paired(arms[series], subsets)
         if not paired.has(weights):
             return None
-        runs = tuple(of[subset] for of in arms[series].values() for subset in subsets)
+        runs = paired.runs
         value = series.mean(runs) if len(weights) == 1 else paired.effect(weights).average
         place = lineage.places[series.key.model]
         stages.append(Stage(series.key.model, place, value, comparison_caveats(runs)))

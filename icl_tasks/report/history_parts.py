@@ -14,6 +14,7 @@ from icl_tasks.report.document import (
     Row,
     Section,
     difference_cell,
+    first_opened,
     number,
     score_cell,
 )
@@ -26,7 +27,6 @@ from icl_tasks.report.measures import axis_label, heading
 
 _AXES = {"step": "Training step", "date": "Date"}
 _SPARE = Look(colour="#332288")
-_MOST_OPENED = 4
 _MOST_COLUMNS = 6
 
 
@@ -35,16 +35,16 @@ def history_figures(histories: Sequence[History]) -> dict[str, LineFigure]:
 
 
 def history_section(histories: Sequence[History]) -> Section:
-    parts: list[Part] = []
+    folds = []
     for name, history in _named(histories).items():
         picture = Picture(name, f"Scores and effects by {_AXES[history.axis].lower()}")
         shown: list[Part] = [picture, Fold("The numbers", _tables(history))]
-        parts.append(Fold(_title(history), shown, opened=len(parts) < _MOST_OPENED))
+        folds.append(Fold(_title(history), shown))
     lead = (
         "Scores and effects of a run's checkpoints by training step, and of the releases of one "
         "name by the date of their first result. All points of a line are on the same examples."
     )
-    return Section("history", "History", lead, parts)
+    return Section("history", "History", lead, first_opened(folds))
 
 
 def _named(histories: Sequence[History]) -> dict[str, History]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import TypeVar
 
-from icl_tasks.report.caveats import CAVEATS
+from icl_tasks.report.caveats import CAVEATS, caveat_symbols
 from icl_tasks.report.document import Cell, ReportTable, Row
 from icl_tasks.report.figures import creator_of
 from icl_tasks.report.latex_text import CHARACTER_MACRO, escaped
@@ -94,7 +94,7 @@ def _cell_lines(cell: Cell) -> Iterator[str]:
 
 
 def _symbols(caveats: Iterable[str]) -> str:
-    symbols = "".join(CAVEATS[key].symbol for key in caveats)
+    symbols = caveat_symbols(caveats)
     return rf"\textsuperscript{{{escaped(symbols)}}}" if symbols else ""
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from icl_tasks.analysis.effects import CONTRASTS, VariantWeights, effect_difference
+from icl_tasks.analysis.effects import CONTRASTS, VariantWeights
 from icl_tasks.analysis.intervals import Interval, Metric
 from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, comparison_caveats
@@ -118,9 +118,8 @@ def _row(ablate: str, paired: Mapping[str, Paired], weights: VariantWeights) -> 
     def minus(other: str) -> Interval | None:
         if other == ablate or other not in paired:
             return None
-        scores = {s.dataset: (own.scores(s), paired[other].scores(s)) for s in own.subsets}
-        return effect_difference(weights, scores).average
+        return own.minus(paired[other], weights).average
 
     found, control = own.effect(weights), str(share._replace(kind="control")) if share else ablate
-    caveats = comparison_caveats(of[s] for of in own.arms.values() for s in own.subsets)
+    caveats = comparison_caveats(own.runs)
     return Ablated(ablate, found.average, found.by_dataset, minus(WHOLE), minus(control), caveats)

@@ -13,6 +13,7 @@ from icl_tasks.analysis.effects import (
     ScoreTable,
     VariantWeights,
     effect,
+    effect_difference,
     gler,
     slope_weights,
 )
@@ -84,6 +85,10 @@ class Paired:
     arms: Mapping[Arm, Mapping[Subset, Run]]
     subsets: Sequence[Subset]
 
+    @property
+    def runs(self) -> tuple[Run, ...]:
+        return tuple(of[subset] for of in self.arms.values() for subset in self.subsets)
+
     def measure(self, contrast: Contrast) -> MeasuredEffect:
         basis, others = self.basis(), None
         if CHANCE in contrast.weights and (constant := basis.caveats.get("one_class")):
@@ -102,6 +107,11 @@ class Paired:
     def effect(self, weights: VariantWeights) -> Effect:
         return effect(weights, {subset.dataset: self.scores(subset) for subset in self.subsets})
 
+    def minus(self, other: "Paired", weights: VariantWeights) -> Effect:
+        """Takes its effect minus that of another model, which has the same subsets."""
+        scores = {s.dataset: (self.scores(s), other.scores(s)) for s in self.subsets}
+        return effect_difference(weights, scores)
+
     def scores(self, subset: Subset) -> dict[str, ScoreTable]:
         runs = {arm.variant: of[subset] for arm, of in self.arms.items()}
         scores = {variant: run.score for variant, run in runs.items()}
@@ -113,7 +123,7 @@ class Paired:
         return Basis(
             {subset.dataset: subset.examples for subset in self.subsets},
             {variant: fmean(e.score.mean for e in runs) for variant, runs in used.items()},
-            comparison_caveats(run for runs in used.values() for run in runs),
+            comparison_caveats(self.runs),
             left_out(self.arms.values(), self.subsets),
         )
 

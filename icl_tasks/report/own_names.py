@@ -6,18 +6,17 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from icl_tasks.analysis.effects import CHANCE
+from icl_tasks.harness.catalogue import CUSTOM
 from icl_tasks.protocol.variants import VARIANTS, Variant
 from icl_tasks.report.names import numbered, printable, without_hashes
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import TaskResult
 
-_OWN = "custom"
-
 
 def dataset_names(results: Sequence[TaskResult]) -> list[str]:
     """Names each result's dataset. A user's own goes by its name, or else by its file's stem."""
-    shipped = {result.record.dataset for result in results} - {_OWN}
-    own = [result for result in _by_age(results) if result.record.dataset == _OWN]
+    shipped = {result.record.dataset for result in results} - {CUSTOM}
+    own = [result for result in _by_age(results) if result.record.dataset == CUSTOM]
     stems = _stems(own)
     files: dict[str, dict[tuple[str, str], PurePath]] = defaultdict(dict)
     for result in own:
@@ -33,7 +32,7 @@ def dataset_names(results: Sequence[TaskResult]) -> list[str]:
     names = dict(zip(names, numbered(list(names.values())), strict=True))
     records = (result.record for result in results)
     return [
-        printable(names[stems[_file(r)], *_file(r)[1:]] if r.dataset == _OWN else r.dataset)
+        printable(names[stems[_file(r)], *_file(r)[1:]] if r.dataset == CUSTOM else r.dataset)
         for r in records
     ]
 
@@ -88,7 +87,7 @@ def _stems(own: Sequence[TaskResult]) -> dict[tuple[str, str, str], str]:
 
 def _file(record: Record) -> tuple[str, str, str]:
     """Tells a user's files apart: by name, and by the hashes of their rows."""
-    name = record.dataset_name or PurePath(_source(record).name.removesuffix(".gz")).stem or _OWN
+    name = record.dataset_name or PurePath(_source(record).name.removesuffix(".gz")).stem or CUSTOM
     return name, record.pool_sha256, record.evaluation_sha256
 
 

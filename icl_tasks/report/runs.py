@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from icl_tasks.analysis.effects import ScoreTable, average
-from icl_tasks.analysis.intervals import Interval, Metric, score_table
+from icl_tasks.analysis.intervals import Interval, Metric, result_table
 from icl_tasks.analysis.one_class import ONE_CLASS_SHARE, answers_one_class, in_top_class
 from icl_tasks.data.example import Kind
 from icl_tasks.protocol.variants import VARIANTS, Variant
@@ -103,12 +103,7 @@ class Run:
         return answers_one_class(found, self.record.classes)
 
     def score_in(self, metric: Metric) -> ScoreTable:
-        """Tabulates its score. A curve's points are fixed, so only its repeats vary."""
-        stated = self.result.scores[metric]
-        if self.result.predictions is None:
-            return ScoreTable(stated)
-        table = score_table(self.result.predictions, metric)
-        return ScoreTable(stated, table.mean(axis=0, keepdims=True) if self.is_curve else table)
+        return ScoreTable(self.result.scores[metric], result_table(self.result, metric))
 
 
 def runs_of(results: Iterable[TaskResult], metric: Metric = "macro_f1") -> list[Run]:

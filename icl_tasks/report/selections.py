@@ -84,6 +84,6 @@ def _selection(
 
 
 def _copy_rate(side: Paired) -> float | None:
-    scores = [of[subset].result.scores for of in side.arms.values() for subset in side.subsets]
+    scores = [run.result.scores for run in side.runs]
     known = all("copy_rate" in own for own in scores)
     return fmean(own["copy_rate"] for own in scores) if known else None

@@ -69,6 +69,11 @@ def shared_name(result: TaskResult) -> str | None:
     return result.shared_name if isinstance(result, Namesake) else None
 
 
+def given_name(result: TaskResult) -> str:
+    """Gives the name of a result's model, without the tag that tells its releases apart."""
+    return shared_name(result) or result.model
+
+
 def named_apart(results: Sequence[TaskResult]) -> Iterator[TaskResult]:
     """Gives each model a name of its own, as in `mine@step500` or `mine@2026-03-01`."""
     keys = [digest(result.model_identity) for result in results]

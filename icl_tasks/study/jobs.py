@@ -8,7 +8,7 @@ from typing import Any
 from icl_tasks.data.names import default_name, is_own_data
 from icl_tasks.data.spec import dataset_specs
 from icl_tasks.errors import IclError
-from icl_tasks.harness.catalogue import CUSTOM, suites
+from icl_tasks.harness.catalogue import CUSTOM, suites, with_data_name
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.study import own_files
 from icl_tasks.study.arguments import INTERVENTIONS
@@ -52,8 +52,7 @@ class Job:
     @property
     def label(self) -> str:
         """The task's name, with that of a user's data in the place of `custom`, and its marks."""
-        before, _, after = self.task.rpartition(CUSTOM)
-        name = before + self.dataset_name + after if self.dataset_name else self.task
+        name = with_data_name(self.task, self.dataset_name)
         marks = ", ".join(f"{key}={self.metadata[key]}" for key in self.marks)
         return f"{name} ({marks})" if marks else name
 

@@ -1,7 +1,7 @@
 """The gate of `icl-eval check`: results become checks, each gets a status, and those a summary."""
 
 from icl_tasks.study.gate.checks import Check, Thresholds, against_baseline, against_thresholds
-from icl_tasks.study.gate.releases import given_name, of_model
+from icl_tasks.study.gate.releases import of_model
 from icl_tasks.study.gate.status import Allowance, judge, passed
 from icl_tasks.study.gate.summary import summarise
 
@@ -11,7 +11,6 @@ __all__ = [
     "Thresholds",
     "against_baseline",
     "against_thresholds",
-    "given_name",
     "judge",
     "of_model",
     "passed",

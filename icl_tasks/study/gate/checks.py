@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from icl_tasks.analysis.intervals import Metric, Uncertainty
 from icl_tasks.data.yaml_file import YamlSchema
+from icl_tasks.harness.catalogue import with_data_name
 from icl_tasks.results import comparable
 from icl_tasks.results.result import TaskResult
 from icl_tasks.study.gate.releases import (
@@ -154,10 +155,7 @@ def _held_to(threshold: Threshold, result: TaskResult, wish: Metric) -> Check:
 
 
 def _task_name(result: TaskResult) -> str:
-    """Names a task, with the name of a user's own data in the place of `custom`."""
-    before, custom, after = result.task.rpartition("_custom")
-    name = result.record.dataset_name
-    return f"{before}_{name}{after}" if custom and name else result.task
+    return with_data_name(result.task, result.record.dataset_name)
 
 
 def _apart(result: TaskResult, others: Sequence[TaskResult]) -> str:

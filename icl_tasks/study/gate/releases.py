@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from icl_tasks.errors import IclError
 from icl_tasks.results.identity import ablation_of
-from icl_tasks.results.naming import ModelVersion, shared_name, version_of
+from icl_tasks.results.naming import ModelVersion, given_name, version_of
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 
@@ -17,11 +17,6 @@ class Release:
 
     results: Sequence[TaskResult]
     version: ModelVersion
-
-
-def given_name(result: TaskResult) -> str:
-    """Gives the name of a result's model, without the tag that tells its releases apart."""
-    return shared_name(result) or result.model
 
 
 def of_model(results: Sequence[TaskResult], name: str | None, flag: str) -> list[TaskResult]:

@@ -11,7 +11,7 @@ from icl_tasks.analysis.intervals import (
     Scale,
     Uncertainty,
     mean_over_tasks,
-    score_table,
+    result_table,
     uncertainty,
 )
 from icl_tasks.analysis.one_class import became_one_class, f1_beyond_one_class
@@ -31,7 +31,7 @@ def change(new: TaskResult, old: TaskResult, metric: Metric) -> Uncertainty:
 
 def margin(result: TaskResult, metric: Metric, threshold: float) -> Uncertainty:
     """Gives the score minus the threshold."""
-    if (table := _table(result, metric)) is not None:
+    if (table := result_table(result, metric)) is not None:
         return uncertainty(table, SCORE).plus(-threshold)
     return _from_summaries(result.scores[metric], [result], metric, SCORE).plus(-threshold)
 
@@ -72,16 +72,8 @@ def seed_means(mean: float, variance: float, count: int) -> Values:
 
 def _paired(pair: Pair) -> Values | None:
     new, old, metric = pair
-    after, before = _table(new, metric), _table(old, metric)
+    after, before = result_table(new, metric), result_table(old, metric)
     return None if after is None or before is None else after - before
-
-
-def _table(result: TaskResult, metric: Metric) -> Values | None:
-    """Gives the scores by seed and example. A curve's rows are its points, which are averaged."""
-    if result.predictions is None:
-        return None
-    table = score_table(result.predictions, metric)
-    return table.mean(axis=0, keepdims=True) if result.record.method == "curve" else table
 
 
 def _seeds(result: TaskResult) -> Sequence[int]:
