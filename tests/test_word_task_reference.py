@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 
+from helpers import plain_heads
 from helpers.support import evaluate, load_task
 from model_adapters.hf_icl import SharedPrefixLM
 
@@ -55,34 +55,19 @@ class Plain:
     def context(demos, word):
         return "".join(f"Q: {x}\nA: {y}\n\n\n" for x, y in demos) + f"Q: {word}\nA:"
 
-    @torch.no_grad()
     def score(self, context, answer, patch=None, heads=()):
         """Whether each token of the answer is greedy, and minus their log-probability."""
         before, after = self.encode(context), self.encode(" " + answer)
-
-        def replace(_block, _inputs, output):
-            output[0, len(before) - 1] = patch[1]
-
-        def zero(head, _projection, inputs):
-            inputs[0][..., 64 * head : 64 * (head + 1)] = 0
-
-        blocks = self.model.transformer.h
         with ExitStack() as hooks:
+            hooks.enter_context(plain_heads.ablated(self.model, heads))
             if patch:
-                hooks.enter_context(blocks[patch[0]].register_forward_hook(replace))
-            for layer, head in heads:
-                projection = blocks[layer].attn.c_proj
-                hooks.enter_context(projection.register_forward_pre_hook(partial(zero, head)))
-            logits = self.model(torch.tensor([before + after])).logits[0, len(before) - 1 : -1]
-        loss = -logits.log_softmax(-1)[range(len(after)), after].sum()
-        return logits.argmax(-1).tolist() == after, float(loss)
+                block, vector = patch
+                hooks.enter_context(plain_heads.patched(self.model, block, len(before) - 1, vector))
+            total, is_greedy = plain_heads.reply(self.model, before + after, len(after))
+        return is_greedy, -total
 
-    @torch.no_grad()
     def vector(self, context, block):
-        seen = []
-        with self.model.transformer.h[block].register_forward_hook(lambda *a: seen.append(a[2])):
-            self.model(torch.tensor([self.encode(context)]))
-        return seen[0][0, -1]
+        return plain_heads.block_outputs(self.model, self.encode(context))[block]
 
 
 @pytest.mark.parametrize(("name", "seed"), [("antonym", 13), ("present_past", 7)])

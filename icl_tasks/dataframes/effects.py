@@ -7,7 +7,7 @@ import pandas as pd
 
 from icl_tasks.analysis.effects import Contrast
 from icl_tasks.analysis.intervals import Interval
-from icl_tasks.report.caveats import Caveats
+from icl_tasks.report.caveats import Caveats, caveats_on
 from icl_tasks.report.comparisons import Comparison
 from icl_tasks.report.model_effects import ModelEffects
 
@@ -29,7 +29,7 @@ def effects_by_dataset(models: Sequence[ModelEffects]) -> pd.DataFrame:
     rows = [
         _row(model, name, found.contrast, interval)
         | {"dataset": dataset, "examples": found.basis.datasets[dataset]}
-        | {"marks": " ".join(key for key, on in found.basis.caveats.items() if dataset in on)}
+        | {"marks": " ".join(caveats_on(dataset, found.basis.caveats))}
         for model in models
         for name, found in model.effects.items()
         for dataset, interval in found.effect.by_dataset.items()

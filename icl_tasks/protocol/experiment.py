@@ -93,8 +93,7 @@ class Experiment:
 
     def trial(self, query: Example, seed: int) -> Trial:
         """Takes a query all the way: select, corrupt, order, format, fit, ask and judge."""
-        words = len(query.input.split()) if self.variant.uses_corpus else 0
-        of_demos = seed if self.vary == "demos" else self.seeds[0]
+        words, of_demos = self._query_words(query), self._seed_of_demos(seed)
         asked = self.variant.relabel(query, of_demos)
 
         is_own = self.selector.per_query or self._instruction_varies
@@ -121,7 +120,7 @@ class Experiment:
         selected = [pool[i] for i in self.selector.select(pool, query, self.k, seed)]
         # A query with its own demonstrations has its own luck too.
         luck = [seed, zlib.crc32(query.input.encode())] if self.selector.per_query else seed
-        words = len(query.input.split()) if variant.uses_corpus else 0
+        words = self._query_words(query)
         draw = Draw(RandomState(luck), self.dataset.label_shares, self.corpus, words, pool)
         return selected, [variant.relabel(d, seed) for d in variant.corrupt(list(selected), draw)]
 
@@ -152,6 +151,14 @@ class Experiment:
         """Whether it names options that differ from query to query."""
         names_options = OPTIONS_FIELD in self.format.layout.instruction
         return names_options and self.dataset.kind == "multiple_choice"
+
+    def _query_words(self, query: Example) -> int:
+        """Counts the query's words, if the variant draws sentences of that length."""
+        return len(query.input.split()) if self.variant.uses_corpus else 0
+
+    def _seed_of_demos(self, seed: int) -> int:
+        """Gives the seed that draws a trial's demonstrations."""
+        return seed if self.vary == "demos" else self.seeds[0]
 
     def _ordered(
         self, selected: list[Example], demos: list[Example], seed: int

@@ -67,7 +67,7 @@ class TaskVector(Experiment):
 
     def _source_and_held_out(self, seed: int) -> tuple[Trial, list[Trial]]:
         if seed not in self._seeded:
-            row, *others = self._spare_rows(seed if self.vary == "demos" else self.seeds[0])
+            row, *others = self._spare_rows(self._seed_of_demos(seed))
             dummy = super().trial(row, seed)
             dummy = replace(dummy, requests=self._marked(dummy, None)[:1])
             self._seeded[seed] = dummy, [self._patched(other, dummy) for other in others]

@@ -131,6 +131,11 @@ def caveats_of(run: Run) -> list[str]:
     return [key for key, found in applies.items() if found]
 
 
+def caveats_on(dataset: str, *caveats: Caveats) -> Caveats:
+    """Keeps those that apply to one dataset."""
+    return {key: (dataset,) for own in caveats for key, on in own.items() if dataset in on}
+
+
 def gather_caveats(runs: Iterable[Run]) -> Caveats:
     found = defaultdict(set)
     for run in runs:

@@ -75,6 +75,11 @@ def by_preference(ks: Iterable[int]) -> list[int]:
     return sorted(set(ks), key=lambda k: (k != PAPER_K, -k))
 
 
+def dataset_sizes(subsets: Iterable[Subset]) -> dict[str, int]:
+    """Gives the number of examples of each dataset."""
+    return {subset.dataset: subset.examples for subset in subsets}
+
+
 def left_out(arms: Iterable[Mapping[Subset, Run]], chosen: Collection[Subset]) -> tuple[str, ...]:
     """Names what `arms` have besides their results on the chosen subsets."""
     kept, names = {subset.dataset: subset for subset in chosen}, set()

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from icl_tasks.analysis.effects import CHANCE, Contrast, Effect, VariantWeights
+from icl_tasks.analysis.effects import Contrast, Effect, VariantWeights
 from icl_tasks.analysis.intervals import Metric
 from icl_tasks.data.example import Kind
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.report.caveats import Caveats, comparison_caveats
-from icl_tasks.report.common_data import best_common_data, by_preference, left_out
-from icl_tasks.report.model_effects import Paired, shared_effects
+from icl_tasks.report.common_data import by_preference, dataset_sizes, left_out
+from icl_tasks.report.model_effects import Paired, paired_across, shared_effects
 from icl_tasks.report.runs import SEEDS
 from icl_tasks.report.series import Series
 
@@ -87,14 +87,10 @@ def paired_sides(
     ours: Series, theirs: Series, k: int, weights: VariantWeights
 ) -> tuple[Paired, Paired] | None:
     """Finds the subsets on which both series have every term of a weighted sum."""
-    variants = [variant for variant in weights if variant != CHANCE]
-    sides = [series.at(k, variants) for series in (ours, theirs)]
-    arms = [of for side in sides for of in side.values()]
-    common = best_common_data(dict(enumerate(arms)), lambda found: len(found) == 2 * len(variants))
-    if common is None:
+    found = paired_across((ours, theirs), k, weights, lambda kept: len(kept) == 2)
+    if not found or not all(paired.has(weights) for paired in found.values()):
         return None
-    first, second = (Paired(side, common.chosen) for side in sides)
-    return (first, second) if first.has(weights) and second.has(weights) else None
+    return found[ours], found[theirs]
 
 
 def gap_between(
@@ -106,7 +102,7 @@ def gap_between(
         second.mean(weights),
         first.minus(second, weights),
         contrast,
-        {subset.dataset: subset.examples for subset in subsets},
+        dataset_sizes(subsets),
         comparison_caveats(first.runs + second.runs),
         left_out(arms, subsets),
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from icl_tasks.analysis.effects import CHANCE, Contrast
 from icl_tasks.analysis.intervals import Interval
+from icl_tasks.report.caveats import caveats_on
 from icl_tasks.report.document import (
     UNDEFINED,
     Cell,
@@ -228,10 +229,10 @@ def coverage_notes(bases: Sequence[tuple[str, _Covering]]) -> list[str]:
 
 def _by_dataset(model: ModelEffects, title: str) -> ReportTable:
     effects = model.effects.values()
-    caveats = [item for measured in effects for item in measured.basis.caveats.items()]
+    caveats = [measured.basis.caveats for measured in effects]
     rows = []
     for name in sorted({name for measured in effects for name in measured.basis.datasets}):
-        first = Cell(name, caveats={key: (name,) for key, on in caveats if name in on})
+        first = Cell(name, caveats=caveats_on(name, *caveats))
         rows.append(Row((first, *(_on(name, measured) for measured in effects))))
     return ReportTable(title, ("Dataset", *(wording(m.contrast).title for m in effects)), rows)
 

@@ -14,6 +14,7 @@ from icl_tasks.report.caveats import Caveats, gather_caveats
 from icl_tasks.report.common_data import (
     best_common_data,
     by_preference,
+    dataset_sizes,
     left_out,
     partition,
 )
@@ -244,7 +245,7 @@ def _panel(
         runs[0].kind,
         runs[0].metric,
         k,
-        {subset.dataset: subset.examples for subset in subsets},
+        dataset_sizes(subsets),
         chance_of(runs),
         tuple(_cluster(spec, series, k, subsets) for series in members),
         left_out(arms, subsets),

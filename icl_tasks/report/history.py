@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from icl_tasks.analysis.effects import CHANCE, Contrast, VariantWeights
+from icl_tasks.analysis.effects import Contrast, VariantWeights
 from icl_tasks.analysis.intervals import Interval, Metric
 from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, comparison_caveats
-from icl_tasks.report.common_data import best_common_data, by_preference, left_out
+from icl_tasks.report.common_data import by_preference, dataset_sizes, left_out
 from icl_tasks.report.experiments import chance_of
 from icl_tasks.report.legend import label_of
 from icl_tasks.report.lineages import Axis, Lineage
-from icl_tasks.report.model_effects import Paired, shared_effects
+from icl_tasks.report.model_effects import paired_across, shared_effects
 from icl_tasks.report.series import Series, with_condition
 
 
@@ -97,25 +97,15 @@ def _trend(
     contrast: Contrast | None,
 ) -> Trend | None:
     """Follows a weighted sum of scores. One variant alone is that variant's score."""
-    variants = [variant for variant in weights if variant != CHANCE]
-    arms = {series: series.at(k, variants) for series in members}
-    available = {
-        series: set.intersection(*map(set, own.values()))
-        for series, own in arms.items()
-        if len(own) == len(variants)
-    }
-    if (common := best_common_data(available, lambda found: len(found) > 1)) is None:
+    found = paired_across(members, k, weights, lambda kept: len(kept) > 1)
+    if not found or not all(paired.has(weights) for paired in found.values()):
         return None
-    stages, subsets = [], common.chosen
-    for series in common.members:
-        paired = Paired(arms[series], subsets)
-        if not paired.has(weights):
-            return None
-        runs = paired.runs
+    stages = []
+    for series, paired in found.items():
+        runs, subsets = paired.runs, paired.subsets
         value = series.mean(runs) if len(weights) == 1 else paired.effect(weights).average
         place = lineage.places[series.key.model]
         stages.append(Stage(series.key.model, place, value, comparison_caveats(runs)))
-    omitted = left_out((of for series in common.members for of in arms[series].values()), subsets)
-    omitted += tuple(series.key.model for series in members if series not in common.members)
-    datasets = {subset.dataset: subset.examples for subset in subsets}
-    return Trend(tuple(stages), datasets, omitted, chance_of(runs), contrast)
+    omitted = left_out((of for paired in found.values() for of in paired.arms.values()), subsets)
+    omitted += tuple(series.key.model for series in members if series not in found)
+    return Trend(tuple(stages), dataset_sizes(subsets), omitted, chance_of(runs), contrast)

@@ -11,7 +11,13 @@ from icl_tasks.analysis.effects import average, effect
 from icl_tasks.analysis.intervals import Interval, Metric
 from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, comparison_caveats
-from icl_tasks.report.common_data import CommonData, by_preference, left_out, partition
+from icl_tasks.report.common_data import (
+    CommonData,
+    by_preference,
+    dataset_sizes,
+    left_out,
+    partition,
+)
 from icl_tasks.report.experiments import chance_of
 from icl_tasks.report.names import printable
 from icl_tasks.report.runs import VARY, Run, SettingPairs, Subset
@@ -105,7 +111,7 @@ def _board(k: int, common: CommonData[Series]) -> Board:
     key = common.members[0].key
     return Board(
         *(key.kind, key.metric, key.method, k),
-        {subset.dataset: subset.examples for subset in subsets},
+        dataset_sizes(subsets),
         chance_of([run for runs in by_model.values() for run in runs]),
         places,
         left_out(arms.values(), subsets),

@@ -8,9 +8,9 @@ from icl_tasks.analysis.effects import CONTRASTS, VariantWeights
 from icl_tasks.analysis.intervals import Interval, Metric
 from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, comparison_caveats
-from icl_tasks.report.common_data import best_common_data, by_preference, left_out
+from icl_tasks.report.common_data import by_preference, dataset_sizes, left_out
 from icl_tasks.report.experiments import chance_of
-from icl_tasks.report.model_effects import Paired
+from icl_tasks.report.model_effects import Paired, paired_across
 from icl_tasks.report.names import natural_key
 from icl_tasks.report.series import Series, SeriesKey
 from icl_tasks.results.ablate import HeadShare, parse_ablate
@@ -95,20 +95,19 @@ def _order(ablate: str) -> tuple[object, ...]:
 
 
 def _sweep(members: Mapping[str, Series], k: int, weights: VariantWeights) -> Sweep | None:
-    found = {ablate: series.at(k, weights) for ablate, series in members.items()}
-    arms = {ablate: own for ablate, own in found.items() if len(own) == len(weights)}
-    available = {a: set.intersection(*map(set, own.values())) for a, own in arms.items()}
-    common = best_common_data(available, lambda kept: WHOLE in kept and len(kept) > 1)
-    if common is None:
+    whole = members[WHOLE]
+    found = paired_across(members.values(), k, weights, lambda own: whole in own and len(own) > 1)
+    if not found:
         return None
-    subsets = common.chosen
-    paired = {ablate: Paired(arms[ablate], subsets) for ablate in common.members}
+    paired = {ablate: found[series] for ablate, series in members.items() if series in found}
+    complete = [a for a, series in members.items() if len(series.at(k, weights)) == len(weights)]
+    subsets = found[whole].subsets
     kept = [of for own in paired.values() for of in own.arms.values()]
     return Sweep(
         tuple(_row(ablate, paired, weights) for ablate in paired),
-        {subset.dataset: subset.examples for subset in subsets},
+        dataset_sizes(subsets),
         chance_of([of[subset] for of in kept for subset in subsets]),
-        (*left_out(kept, subsets), *(f"ablate={own}" for own in arms if own not in paired)),
+        (*left_out(kept, subsets), *(f"ablate={own}" for own in complete if own not in paired)),
     )
 
 

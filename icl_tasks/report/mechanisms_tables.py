@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import starmap
 
 from icl_tasks.analysis.intervals import Interval
+from icl_tasks.report.caveats import caveats_on
 from icl_tasks.report.document import (
     Cell,
     Fold,
@@ -118,8 +119,7 @@ def _by_dataset(title: str, sweep: Sweep) -> Iterator[ReportTable]:
         for dataset in sweep.datasets:
             cells = [
                 replace(
-                    _value(title, own.by_dataset[dataset]),
-                    caveats={key: (dataset,) for key, on in own.caveats.items() if dataset in on},
+                    _value(title, own.by_dataset[dataset]), caveats=caveats_on(dataset, own.caveats)
                 )
                 for own in shown
             ]

@@ -1,6 +1,6 @@
 """Measures each model's effects: what every part of its demonstrations is worth."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -20,7 +20,7 @@ from icl_tasks.analysis.effects import (
 from icl_tasks.analysis.intervals import Interval, Metric
 from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, comparison_caveats
-from icl_tasks.report.common_data import best_common_data, by_preference, left_out
+from icl_tasks.report.common_data import best_common_data, by_preference, dataset_sizes, left_out
 from icl_tasks.report.experiments import BASELINES, chance_of
 from icl_tasks.report.legend import label_of
 from icl_tasks.report.runs import Run, Subset
@@ -121,7 +121,7 @@ class Paired:
     def basis(self) -> Basis:
         used = {arm.variant: [of[s] for s in self.subsets] for arm, of in self.arms.items()}
         return Basis(
-            {subset.dataset: subset.examples for subset in self.subsets},
+            dataset_sizes(self.subsets),
             {variant: fmean(e.score.mean for e in runs) for variant, runs in used.items()},
             comparison_caveats(self.runs),
             left_out(self.arms.values(), self.subsets),
@@ -141,6 +141,28 @@ def shared_effects(
     shares = [variant for variant in PERCENT_CORRECT if all(s.at(k, [variant]) for s in members)]
     slope = {SENSITIVITY: (weights, None)} if (weights := slope_weights(shares, k)) else {}
     return {**{name: (found.weights, found) for name, found in contrasts.items()}, **slope}
+
+
+def paired_across(
+    members: Iterable[Series],
+    k: int,
+    weights: VariantWeights,
+    suffices: Callable[[tuple[Series, ...]], bool],
+) -> dict[Series, Paired]:
+    """Pairs the variants of a weighted sum in several series, all on the same subsets.
+
+    It keeps the series that have the best common data. It is empty if no such choice suffices.
+    """
+    variants = [variant for variant in weights if variant != CHANCE]
+    arms = {series: series.at(k, variants) for series in members}
+    available = {
+        series: set.intersection(*map(set, own.values()))
+        for series, own in arms.items()
+        if len(own) == len(variants)
+    }
+    if (common := best_common_data(available, suffices)) is None:
+        return {}
+    return {series: Paired(arms[series], common.chosen) for series in common.members}
 
 
 def _model_effects(series: Series, k: int) -> ModelEffects:
