@@ -94,8 +94,12 @@ FORMS = {
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "columns.json": json.dumps(pd.DataFrame(RECORDS).to_dict("list")),
     "frame.json": pd.DataFrame(RECORDS).to_json(),
-    "zipped.csv.gz": gzip.compress(delimited().encode()),
-    "zipped_windows.TSV.GZ": gzip.compress(delimited(delimiter="\t").encode("windows-1252")),
-    "zipped_twice.jsonl.gz": b"".join(gzip.compress(json_lines([r]).encode()) for r in RECORDS),
+    "zipped.csv.gz": gzip.compress(delimited().encode(), mtime=0),
+    "zipped_windows.TSV.GZ": gzip.compress(
+        delimited(delimiter="\t").encode("windows-1252"), mtime=0
+    ),
+    "zipped_twice.jsonl.gz": b"".join(
+        gzip.compress(json_lines([r]).encode(), mtime=0) for r in RECORDS
+    ),
     "frame.parquet": pd.DataFrame(RECORDS).to_parquet(),
 }
