@@ -47,6 +47,14 @@ class Outcome:
         return texts.index(text) if text in texts else len(texts)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Unanswered(Outcome):
+    """Stands where the model gave no finished reply. It is in no score."""
+
+    unanswered: str
+    """Why, as in `cut off`."""
+
+
 def highest(query: Example, scores: Sequence[float]) -> Outcome:
     """Predicts the option with the highest score. The first wins a tie."""
     check_finite(query, scores)

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,7 @@ from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import Predictions, TaskResult, check_whole
 
-VERSION = 2
+VERSION: Final = 3
 SUFFIX = ".icl.json"
 
 _KEY_VERSION = 1  # not the format's, so that a result in an older format is still found
@@ -62,7 +62,7 @@ class _Predictions(BaseModel, strict=True, val_json_bytes="base64"):
 
 class _File(BaseModel, strict=True):
     format: Literal["icl-tasks result"]
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     model: str
     model_identity: dict[str, Any]
     dtype: str | None = None
@@ -86,6 +86,8 @@ class Stored:
     finished: float
     """Seconds since 1970."""
     effort: Effort | None = None
+    version: int = VERSION
+    """That of the format in which it was read."""
 
 
 def model_folder(folder: Path, identity: Mapping[str, Any]) -> Path:
@@ -111,7 +113,7 @@ def write_file(path: Path, stored: Stored) -> None:
     result = stored.result
     file = _File(
         format="icl-tasks result",
-        version=2,
+        version=VERSION,
         model=result.model,
         model_identity=dict(result.model_identity),
         dtype=result.dtype,
@@ -151,7 +153,7 @@ def read_file(path: Path) -> Stored:
         raise IclError(f"{path}: {_fault(error)}") from None
     except (ValueError, OverflowError) as error:
         raise IclError(f"{path}: {error}") from None
-    return Stored(result, file.finished, file.effort)
+    return Stored(result, file.finished, file.effort, file.version)
 
 
 def _fault(error: ValidationError) -> str:

@@ -29,6 +29,7 @@ from icl_tasks.study.cost import Cost, PromptTokens, TokenCounts, count_tokens
 from icl_tasks.study.failures import Failure, explain, is_disk_full
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec, template_variables
+from icl_tasks.study.outdated import is_outdated
 from icl_tasks.study.weights import identify_weights
 
 _SAMPLE = 8  # examples whose prompts size a task. They are in its key, so this cannot change.
@@ -50,6 +51,8 @@ class Step:
     """Where its result belongs."""
     log: Path | None
     """Where its activations belong."""
+    outdated: bool
+    """Whether an earlier release stored a wrong result at `path`."""
 
     @property
     def label(self) -> str:
@@ -116,7 +119,8 @@ class Study:
         scorer = self.model.back_end + " with float32 logits" * self.model.has_float32_logits
         name = file_name(scorer, job.task, k, record, range(count))
         log = log_folder(self.folder, self.model.back_end, job)
-        return Step(job, k, count, tokens, self.folder / name, log), task
+        outdated = is_outdated(self.folder / name, self.model, task.setup)
+        return Step(job, k, count, tokens, self.folder / name, log, outdated), task
 
     def measure(self, step: Step) -> Cost:
         """Builds and judges more of a step's examples than `prepare` does, to estimate its cost."""

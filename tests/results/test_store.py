@@ -63,7 +63,7 @@ def test_every_damaged_file_is_named(tmp_path):
     samples.write_text(samples.read_text().partition("\n")[2])
     faults = {
         edited("a", "}}\n", ""): "Invalid JSON",
-        edited("b", '"version":2', '"version":3'): "it is in format version 3",
+        edited("b", '"version":3', '"version":4'): "it is in format version 4",
         edited("c", '"predicted":[[0', '"predicted":[[1'): "its predictions give acc 0.8750",
         edited("d", '"predicted":[[0,', '"predicted":[['): "",
         edited("e", '"acc":1.0', '"acc":NaN'): "scores.acc",
