@@ -45,10 +45,6 @@ class FigureSpec:
     """The effects that a table under a figure over k gives at each k."""
 
 
-Experiment = FigureSpec
-"""The name under which a row of `EXPERIMENTS` was first documented."""
-
-
 def _ablation(title: str, question: str, *variants: str) -> FigureSpec:
     return FigureSpec(title, question, BASELINES + variants, variants)
 

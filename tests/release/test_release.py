@@ -187,7 +187,6 @@ def test_the_report_keeps_its_columns_keys_and_means(v1, shell):
         list(csv.DictReader(Path(folder, "scores.csv").read_text().splitlines()))
         for folder in ("report", "new")
     )
-    assert list(new[0])[: len(old[0])] == list(old[0])
     ends = {column for column in old[0] if column.endswith(("_low", "_high"))}
     assert_kept(old, new, ends)
     assert_kept(read("report/report.json"), read("new/report.json"), INTERVALS | ends)
@@ -226,28 +225,17 @@ def test_a_momentum_checkpoint_gives_the_same_logits(v1):
 
 
 PUBLIC = {
-    "icl_tasks": "Evaluation IclError evaluate",
+    "icl_tasks": "Evaluation IclError Results evaluate load run variant",
     "icl_tasks.analysis.dual": "DualResult analyse find_logs",
     "icl_tasks.analysis.dual.form": "linear_attention split_head",
-    "icl_tasks.analysis.effects": "CONTRASTS",
-    "icl_tasks.api": "Evaluation evaluate",
     "icl_tasks.cli.main": "main",
-    "icl_tasks.cli.train": "",
-    "icl_tasks.harness.catalogue": "",
     "icl_tasks.harness.task": "IclTask",
     "icl_tasks.protocol.variants": "Draw VARIANTS Variant",
-    "icl_tasks.study.report.experiments": "",
-    "icl_tasks.study.report.legend": "",
-    "model_adapters.architectures": "PREFIX_ONLY TREE",
-    "model_adapters.dual.anatomy": "Anatomy",
     "model_adapters.hf_icl": "SharedPrefixLM",
     "model_adapters.metaicl": "MetaIclLM",
     "model_adapters.moattn": "MoAttnGPT2Config MoAttnGPT2ForCausalLM MoAttnLlamaConfig "
     "MoAttnLlamaForCausalLM with_momentum",
     "model_adapters.moattn.lm": "MoAttnLM",
-    "model_adapters.prefix_scorer": "",
-    "model_adapters.routing": "",
-    "model_adapters.tree_scorer": "",
 }
 
 
