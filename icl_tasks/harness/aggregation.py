@@ -5,12 +5,13 @@ The harness gives a custom metric no standard error, but fills its ± column fro
 processes change.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,15 +21,26 @@ from icl_tasks.protocol import calibration, metrics
 from icl_tasks.protocol.curve import shown_points
 from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.generation import same_answer
-from icl_tasks.protocol.metrics import Estimate, Labels
-from icl_tasks.protocol.outcome import Outcome
+from icl_tasks.protocol.metrics import UNANSWERED, Estimate, Labels
+from icl_tasks.protocol.outcome import Outcome, Unanswered
 from icl_tasks.protocol.scorers import Measure
 from icl_tasks.protocol.task_vector import PatchedOutcome
+
+T = TypeVar("T")
 
 _ABSENT = "N/A"  # the harness's word for a standard error that does not exist
 
 Documents = Sequence[Any]
 """One metric's value from each document."""
+
+
+class _ExampleMean(float):
+    """A document's mean over its answered trials, which the harness logs as a plain number.
+
+    It carries the trials' values, since seeds weigh the same however many trials they answered.
+    """
+
+    by_seed: Sequence[float | None]
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,8 @@ class Scoreboard:
     """Whether to report the share of predictions that are the last demonstration's label."""
     blocks: int = 0
     """Of a model whose every block gave a task vector."""
+    unanswered: bool = False
+    """Whether to report the share of trials that gave no finished reply."""
 
     @property
     def means(self) -> list[str]:
@@ -55,6 +69,7 @@ class Scoreboard:
     @property
     def higher_is_better(self) -> dict[str, bool]:
         of_measures = {name: measure.higher_is_better for name, measure in self.measures.items()}
+        of_measures |= {"unanswered": False} if self.unanswered else {}
         return dict.fromkeys(["acc", "macro_f1", *self._by_block], True) | of_measures
 
     @property
@@ -69,14 +84,17 @@ class Scoreboard:
             chances = [(o.place(o.answer), o.probabilities) for o in outcomes]
             values = self._rows("acc", chances, chances) | self._rows("macro_f1", chances, chances)
         else:
-            pairs = [(outcome.answer, outcome.prediction) for outcome in outcomes]
-            values = self._rows("acc", fmean([outcome.correct for outcome in outcomes]), pairs)
+            said = _if_answered(outcomes, [outcome.prediction for outcome in outcomes])
+            pairs = [(o.answer, text) for o, text in zip(outcomes, said, strict=True)]
+            correct = _if_answered(outcomes, [outcome.correct for outcome in outcomes])
+            values = self._rows("acc", _example_mean(correct), pairs)
             values |= self._rows("macro_f1", pairs, pairs) if self.classification else {}
             for name, measure in self.measures.items():
-                by_seed = [float(measure.of(outcome)) for outcome in outcomes]
-                values |= self._rows(name, fmean(by_seed), by_seed)
+                by_seed = _if_answered(outcomes, [float(measure.of(o)) for o in outcomes])
+                values |= self._rows(name, _example_mean(by_seed), by_seed)
             if self.copies:
-                by_seed = [float(_copies(*pair)) for pair in zip(trials, outcomes, strict=True)]
+                copied = [float(_copies(*pair)) for pair in zip(trials, outcomes, strict=True)]
+                by_seed = _if_answered(outcomes, copied)
                 values |= {"copy_rate": by_seed, "copy_rate_stderr": by_seed}
             patched = [outcome for outcome in outcomes if isinstance(outcome, PatchedOutcome)]
             for block, name in enumerate(self._by_block):
@@ -89,6 +107,8 @@ class Scoreboard:
         values["inputs_cut"] = (sum(prompt.inputs_cut for prompt in prompts), inputs)
         if self.ties:
             values["ties"] = fmean([outcome.tied for outcome in outcomes])
+        if self.unanswered:
+            values["unanswered"] = fmean([isinstance(o, Unanswered) for o in outcomes])
         return values
 
     def aggregations(self) -> Mapping[str, Callable[[Documents], float | str]]:
@@ -98,7 +118,7 @@ class Scoreboard:
             "macro_f1": lambda documents: metrics.macro_f1(*tabulate(documents)),
             **dict.fromkeys(
                 [*self.measures, "copy_rate", *self._by_block],
-                lambda documents: metrics.mean_of(np.array(documents).T),
+                lambda documents: metrics.mean_of(np.array(documents, float).T),
             ),
         }
         functions: dict[str, Callable[[Documents], float | str]] = {
@@ -108,8 +128,9 @@ class Scoreboard:
         }
         return (
             functions
-            | dict.fromkeys([*self.means, "layer"], fmean)
-            | {"inputs_cut": _share, "ties": _share_if_any, "ft_lr": _one_rate}
+            | dict.fromkeys(self.means, _mean_over_seeds)
+            | dict.fromkeys(["ties", "unanswered"], _share_if_any)
+            | {"k_used": fmean, "layer": fmean, "inputs_cut": _share, "ft_lr": _one_rate}
         )
 
     def _rows(self, name: str, for_mean: object, by_seed: object) -> dict[str, Any]:
@@ -159,8 +180,8 @@ class CurveBoard(Scoreboard):
         return ["", *(f"_at_{point}" for point in self.points)]
 
 
-def scoreboard_for(setup: Setup, ties: bool, blocks: int) -> Scoreboard:
-    """Chooses a task's metrics. `ties` and `blocks` are known once it has its replies."""
+def scoreboard_for(setup: Setup, ties: bool, blocks: int, unanswered: bool) -> Scoreboard:
+    """Chooses a task's metrics. All but `setup` is known once it has its replies."""
     task, settings, experiment = setup.task, setup.settings, setup.experiment
     dataset, batch = experiment.dataset, settings.calibration == "batch"
     measures = task.scorer.measures_for(dataset.kind)
@@ -173,7 +194,9 @@ def scoreboard_for(setup: Setup, ties: bool, blocks: int) -> Scoreboard:
         can_copy = dataset.classification and task.variant != "random_words"
     shows_labels = experiment.k > 0 and task.variant != "no_labels" and not (task.setting or blocks)
     copies = can_copy and shows_labels
-    return Scoreboard(*common, ties=ties and not batch, copies=copies, blocks=blocks)
+    return Scoreboard(
+        *common, ties and not batch, copies, blocks, unanswered and task.scorer.writes
+    )
 
 
 def _copies(trial: Trial, outcome: Outcome) -> bool:
@@ -183,8 +206,29 @@ def _copies(trial: Trial, outcome: Outcome) -> bool:
     return said == shown if said in outcome.options else same_answer(said, shown)
 
 
+def _if_answered(outcomes: Sequence[Outcome], values: Sequence[T]) -> list[T | None]:
+    """Puts None in the place of each unanswered trial's value."""
+    return [None if isinstance(o, Unanswered) else v for o, v in zip(outcomes, values, strict=True)]
+
+
+def _example_mean(by_seed: Sequence[float | None]) -> _ExampleMean | None:
+    if not (answered := [value for value in by_seed if value is not None]):
+        return None
+    mean = _ExampleMean(fmean(answered))
+    mean.by_seed = by_seed
+    return mean
+
+
+def _mean_over_seeds(documents: Documents) -> float | str:
+    if not (means := [mean for mean in documents if mean is not None]):
+        return _ABSENT
+    table = np.array([mean.by_seed for mean in means], float).T
+    return metrics.table_mean(table) if np.isnan(table).any() else fmean(means)
+
+
 def _as_predicted(documents: Documents) -> tuple[Labels, Labels]:
-    answers, predictions = np.array(documents, dtype=object).T
+    pairs = [[(a, UNANSWERED if said is None else said) for a, said in own] for own in documents]
+    answers, predictions = np.array(pairs, dtype=object).T
     return answers, predictions
 
 
@@ -199,7 +243,7 @@ def _statistic(
     estimator: Callable[[Documents], Estimate], field: str, documents: Documents
 ) -> float | str:
     value: float | None = getattr(estimator(documents), field)
-    return _ABSENT if value is None else value
+    return _ABSENT if value is None or math.isnan(value) else value
 
 
 def _share(documents: Documents) -> float:

@@ -29,7 +29,7 @@ from icl_tasks.harness.instance import DualRun, IclInstance, PatchedInstance
 from icl_tasks.harness.setup import Setup, set_up
 from icl_tasks.progress import progress
 from icl_tasks.protocol.dual import DualExperiment
-from icl_tasks.protocol.outcome import Outcome
+from icl_tasks.protocol.outcome import Outcome, Unanswered
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.task_vector import Marked
 from icl_tasks.protocol.tokens import Request
@@ -70,7 +70,7 @@ class IclTask(Task):
         self._run: DualRun | None = None
         self._exchange = Exchange()
         self._judged: dict[int, list[Outcome]] = {}
-        self._is_shard = self._ties = False
+        self._is_shard = self._ties = self._unanswered = False
         self._blocks = 0
 
     def set_config(self, key: str, value: Any, update: bool = False) -> None:
@@ -182,14 +182,16 @@ class IclTask(Task):
         return instance
 
     def apply_filters(self) -> Any:
-        """Judges every document, since one tie gives all of them the metric `ties`."""
+        """Judges every document, since one tie gives all of them `ties`. So with `unanswered`."""
         super().apply_filters()
         replies = defaultdict(list)
         for instance in self.instances:
             replies[instance.doc["index"]].append(instance.filtered_resps["none"])
         self._judged = {index: self._exchange.judge(index, own) for index, own in replies.items()}
         # Several processes must have the same metrics, and none sees the others' outcomes.
-        self._ties = self._is_shard or any(o.tied for own in self._judged.values() for o in own)
+        outcomes = [outcome for own in self._judged.values() for outcome in own]
+        self._ties = self._is_shard or any(outcome.tied for outcome in outcomes)
+        self._unanswered = self._is_shard or any(isinstance(o, Unanswered) for o in outcomes)
 
     def process_results(self, doc: Doc, results: Sequence[Any]) -> dict[str, Any]:
         index = doc["index"]
@@ -205,7 +207,7 @@ class IclTask(Task):
         return self._scoreboard().aggregations()
 
     def _scoreboard(self) -> Scoreboard:
-        return scoreboard_for(self.setup, self._ties, self._blocks)
+        return scoreboard_for(self.setup, self._ties, self._blocks, self._unanswered)
 
     def higher_is_better(self) -> dict[str, bool]:
         return self._scoreboard().higher_is_better

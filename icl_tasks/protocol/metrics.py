@@ -1,6 +1,7 @@
 """Metrics over a table of seeds by examples, with their uncertainty.
 
-Seeds and examples are both random and fully crossed, so the standard error counts both.
+Seeds and examples are both random and fully crossed, so the standard error counts both. An
+unanswered trial is NaN in a table of values, and a seed's score is that of its answered trials.
 """
 
 import math
@@ -12,6 +13,10 @@ from numpy.typing import NDArray
 
 Labels = NDArray[Any]
 Values = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+UNANSWERED = -1
+"""Stands in a table of predictions where the model gave no finished reply."""
 
 SUFFIXES = {"": "mean", "_stderr": "stderr", "_sd": "sd"}
 """What follows a metric's name in the results, for each field of its `Estimate`."""
@@ -22,6 +27,7 @@ class Estimate:
     """A mean over seeds. A statistic that the table is too small for is None."""
 
     mean: float
+    """NaN if no trial was answered."""
     stderr: float | None
     sd: float | None
 
@@ -31,26 +37,35 @@ class Spread:
     """What the variance of a table's mean is made from."""
 
     by_seed: Values
+    """NaN for a seed with no answered trial."""
     from_examples: float | None
     """An unbiased estimate, so it can be negative. None with one example."""
     example_freedom: float
     """The degrees of freedom of `from_examples`."""
 
+    @property
+    def scored_seeds(self) -> Values:
+        return without_missing(self.by_seed)
+
     def variance_parts(self) -> tuple[float, float] | None:
         """The variance that comes from seeds, and that from examples. None with one example."""
         if self.from_examples is None:
             return None
-        seeds = len(self.by_seed)
-        from_seeds = float(self.by_seed.var(ddof=1)) / seeds if seeds > 1 else 0.0
+        seeds = self.scored_seeds
+        from_seeds = float(seeds.var(ddof=1)) / len(seeds) if len(seeds) > 1 else 0.0
         return from_seeds, max(self.from_examples, 0)
 
 
 def accuracy(answers: Labels, predictions: Labels) -> Estimate:
-    return mean_of((answers == predictions).astype(np.float64))
+    return mean_of(correctness(answers, predictions))
+
+
+def correctness(answers: Labels, predictions: Labels) -> Values:
+    return np.where(predictions == UNANSWERED, np.nan, answers == predictions)
 
 
 def mean_of(table: Values) -> Estimate:
-    return _estimate(table.mean(axis=1), table)
+    return _estimate(row_means(table), table)
 
 
 def macro_f1(answers: Labels, predictions: Labels) -> Estimate:
@@ -58,10 +73,12 @@ def macro_f1(answers: Labels, predictions: Labels) -> Estimate:
     return _estimate(*jackknifed_f1(answers, predictions))
 
 
+@np.errstate(divide="ignore", invalid="ignore")  # for a seed with one answered trial, or none
 def jackknifed_f1(answers: Labels, predictions: Labels) -> tuple[Values, Values]:
     """Each seed's macro-F1, and the table of jackknife pseudo-values."""
     seeds, n = answers.shape
-    codes = np.array([answers, predictions])
+    answered = predictions != UNANSWERED
+    codes = np.array([answers, np.where(answered, predictions, answers)])
     if codes.dtype.kind != "i" or not 0 <= codes.min() <= codes.max() < n:
         codes = np.unique(codes, return_inverse=True)[1].reshape(codes.shape)
     # Each seed gets classes of its own, so that one count serves all.
@@ -69,20 +86,20 @@ def jackknifed_f1(answers: Labels, predictions: Labels) -> tuple[Values, Values]
     true, guessed = codes + classes * np.arange(seeds)[:, None]
     right = true == guessed
     hits, actual, predicted = (
-        np.bincount(table.ravel(), weights, minlength=seeds * classes)
-        for table, weights in ((true, right.ravel()), (true, None), (guessed, None))
+        np.bincount(table[counted], minlength=seeds * classes)
+        for table, counted in ((true, right & answered), (true, answered), (guessed, answered))
     )
     sizes = actual + predicted
     f1 = _f1(hits, sizes)
     total, occurring = (a.reshape(seeds, -1).sum(axis=1, keepdims=True) for a in (f1, actual > 0))
     macro = total / occurring
-    if n == 1:
-        return macro[:, 0], macro
     # Leaving an example out changes only its true class and, if it is wrong, the guessed one.
     if_right, if_wrong = _f1(hits - 1, sizes - 2) - f1, _f1(hits, sizes - 1) - f1
     change = np.where(right, if_right[true], if_wrong[true] + if_wrong[guessed])
     without = (total + change) / (occurring - (actual == 1)[true])
-    return macro[:, 0], n * macro - (n - 1) * without
+    count = answered.sum(axis=1, keepdims=True)
+    pseudo = np.where(count > 1, count * macro - (count - 1) * without, macro)
+    return macro[:, 0], np.where(answered, pseudo, np.nan)
 
 
 def standard_error(table: Values) -> float | None:
@@ -92,22 +109,63 @@ def standard_error(table: Values) -> float | None:
 
 
 def spread(table: Values) -> Spread:
+    by_seed, table = row_means(table), filled(trimmed(table))
     seeds, examples = table.shape
-    by_seed, by_example = table.mean(axis=1), table.mean(axis=0)
     if examples < 2:
         return Spread(by_seed, None, 0)
+    by_example = table.mean(axis=0)
     from_examples = by_example.var(ddof=1) / examples
     if seeds > 1:
-        residuals = table - by_seed[:, None] - by_example + table.mean()
+        residuals = table - without_missing(by_seed)[:, None] - by_example + table.mean()
         residual_variance = (residuals**2).sum() / ((seeds - 1) * (examples - 1))
         # The seed means already carry the residual noise, so it is not counted a second time.
         from_examples -= residual_variance / (seeds * examples)
     return Spread(by_seed, float(from_examples), examples - 1)
 
 
+def table_mean(table: Values) -> float:
+    """The mean over seeds of each seed's mean."""
+    return float(without_missing(row_means(table)).mean())
+
+
+def row_means(table: Values) -> Values:
+    """The mean of each row's values. NaN for a row that has none."""
+    if not (missing := np.isnan(table)).any():
+        return np.asarray(table.mean(axis=1))
+    counts = np.where(missing.all(axis=1), np.nan, (~missing).sum(axis=1))
+    return np.asarray(np.nansum(table, axis=1) / counts)
+
+
+def without_missing(values: Values) -> Values:
+    return values[~np.isnan(values)]
+
+
+def trimmed(table: Values) -> Values:
+    """Drops the rows and the columns that have no value."""
+    missing = np.isnan(table)
+    return table[~missing.all(axis=1)][:, ~missing.all(axis=0)] if missing.any() else table
+
+
+def filled(table: Values) -> Values:
+    """A table with no missing cell, whose mean has the same value and the same variance.
+
+    This is the linearisation of a ratio estimator. A missing cell takes its row's mean, and the
+    row's other cells deviate from that by as much more as they weigh more. An empty row is then
+    filled in the same way, column by column.
+    """
+    for _ in range(2):
+        if (missing := np.isnan(table)).any():
+            means = row_means(table)[:, None]
+            weights = table.shape[1] / np.maximum((~missing).sum(axis=1, keepdims=True), 1)
+            table = means + weights * np.nan_to_num(table - means)
+        table = table.T
+    return table
+
+
 def _estimate(by_seed: Values, table: Values) -> Estimate:
-    sd = float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None
-    return Estimate(float(by_seed.mean()), standard_error(table), sd)
+    seeds = without_missing(by_seed)
+    sd = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
+    return Estimate(float(seeds.mean()) if len(seeds) else math.nan, standard_error(table), sd)
 
 
 def _f1(hits: Labels, actual_plus_predicted: Labels) -> Values:

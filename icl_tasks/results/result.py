@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from icl_tasks.protocol import metrics
-from icl_tasks.protocol.metrics import Labels
+from icl_tasks.protocol.metrics import UNANSWERED, Labels
 from icl_tasks.results.identity import HALF_PRECISION
 from icl_tasks.results.record import Record
 
@@ -22,7 +22,8 @@ class Predictions:
     """Tables of seeds by examples, in which a class is its place among the example's options.
 
     A reply that is no option has the place after the last. A free answer is the only option of its
-    example, so 0 is right and 1 is wrong. A curve has a row for each point, and none for seeds.
+    example, so 0 is right and 1 is wrong. A trial with no finished reply predicts `UNANSWERED`.
+    A curve has a row for each point, and none for seeds.
     """
 
     examples: tuple[int, ...]
@@ -39,6 +40,8 @@ class Predictions:
     """Under the generate method, the answers that the model wrote."""
     blocks: list[int] | None = None
     """For a task vector, the block that each seed chose."""
+    option_counts: list[int] | None = None
+    """For written multiple choice, each example's number of options."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,11 @@ class TaskResult:
     def in_half_precision(self) -> bool:
         return self.dtype in HALF_PRECISION
 
+    @property
+    def unanswered(self) -> float:
+        """The share of its trials that gave no finished reply."""
+        return self.scores.get("unanswered", 0)
+
 
 def check_whole(result: TaskResult) -> None:
     """Raises a `ValueError` if the result is damaged. Every reader and writer applies this test."""
@@ -88,6 +96,8 @@ def _faults(result: TaskResult) -> Iterator[str]:
             yield f"it has no {metric}"
         if not 0 <= result.scores[metric] <= 1:
             yield f"its {metric} is {result.scores[metric]}"
+    if not 0 <= result.unanswered < 1 or (result.unanswered and record.method != "generate"):
+        yield f"its unanswered is {result.unanswered}, under the method {record.method}"
     if not (record.variant or record.setting):
         yield "its record names no variant"
     if result.k < 0 or count < 1:
@@ -101,12 +111,16 @@ def _faults(result: TaskResult) -> Iterator[str]:
         yield f"its predictions are not a table of seeds by {count} examples"
     if len(found.answers) != (result.k if is_curve else max(len(record.icl_seeds), 1)):
         yield "its predictions do not have one row for each of its seeds or points"
-    if min(found.answers.min(), found.predicted.min()) < 0:
+    if found.answers.min() < 0 or found.predicted.min() < (UNANSWERED if result.unanswered else 0):
         yield "it has a negative class"
+    if abs((share := np.mean(found.predicted == UNANSWERED)) - result.unanswered) > _ROUNDING:
+        yield f"its predictions give unanswered {share:.4f}, not {result.unanswered:.4f}"
     if found.written is not None and np.shape(found.written) != found.answers.shape:
         yield "its written answers do not fit its predictions"
     if found.answer_words is not None and len(found.answer_words) != count:
         yield "its answers' words do not fit its predictions"
+    if found.option_counts is not None and len(found.option_counts) != count:
+        yield "its numbers of options do not fit its predictions"
     for name, value in _of_curve(found) if is_curve else _recomputed(found, result.scores):
         if value is not None and abs(value - result.scores.get(name, value)) > _ROUNDING:
             yield f"its predictions give {name} {value:.4f}, not {result.scores[name]:.4f}"

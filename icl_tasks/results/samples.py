@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from icl_tasks.protocol import calibration
-from icl_tasks.protocol.outcome import Outcome
+from icl_tasks.protocol.metrics import UNANSWERED
+from icl_tasks.protocol.outcome import Outcome, Unanswered
 from icl_tasks.results.identity import computing_dtype
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
@@ -53,10 +54,12 @@ def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:
         classes = [_classes_from_pairs(docs, own) for own in zip(*pairs, strict=True)]
         return Predictions(examples, *np.array(classes, np.int32).swapaxes(0, 1))
     logged = list(zip(*(doc["outcomes"] for doc in docs), strict=True))
-    by_seed = [[Outcome(*_OF_OUTCOME(fields)) for fields in own] for own in logged]
+    by_seed = [[_outcome(fields) for fields in own] for own in logged]
     has_answers = record.free_answers and record.method != "curve"  # a point has its own answer
     # The symbols of abstract_labels differ between a curve's repeats, which are its columns.
     has_words = record.classes and all(o.options == by_seed[0][0].options for o in by_seed[0])
+    is_written = record.method == "generate"
+    is_choice = not (record.classes or record.free_answers)
     answers = [[outcome.place(outcome.answer) for outcome in own] for own in by_seed]
     predicted = [_predicted(own, record) for own in by_seed]
     return Predictions(
@@ -67,15 +70,20 @@ def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:
         # The options of multiple choice are input text, which results do not keep.
         [list(own[0].options) for own in by_seed] if has_words else None,
         [outcome.answer for outcome in by_seed[0]] if has_answers else None,
-        [[o.prediction for o in own] for own in by_seed] if record.method == "generate" else None,
+        [[o.prediction for o in own] for own in by_seed] if is_written else None,
         [own[0]["block"] for own in logged] if record.method == "task_vector" else None,
+        [len(outcome.options) for outcome in by_seed[0]] if is_written and is_choice else None,
     )
+
+
+def _outcome(fields: Sample) -> Outcome:
+    return Unanswered(**fields) if "unanswered" in fields else Outcome(*_OF_OUTCOME(fields))
 
 
 def _predicted(outcomes: Sequence[Outcome], record: Record) -> list[int]:
     if record.icl_calibration == "batch":
         return calibration.batch([outcome.probabilities for outcome in outcomes])
-    return [outcome.place(outcome.prediction) for outcome in outcomes]
+    return [UNANSWERED if isinstance(o, Unanswered) else o.place(o.prediction) for o in outcomes]
 
 
 def _option_scores(by_seed: Sequence[Sequence[Outcome]]) -> Any:

@@ -29,7 +29,7 @@ SUFFIX = ".icl.json"
 
 _KEY_VERSION = 1  # not the format's, so that a result in an older format is still found
 _SCORE_TYPE = "<f4"
-_AS_THEY_ARE = ("label_words", "answer_words", "written", "blocks")
+_AS_THEY_ARE = ("label_words", "answer_words", "written", "blocks", "option_counts")
 
 _Table = list[list[int]]
 # pydantic reads base64 faster than Python does, but would write it in the alphabet for URLs.
@@ -58,6 +58,7 @@ class _Predictions(BaseModel, strict=True, val_json_bytes="base64"):
     answer_words: list[str] | None = None
     written: list[list[str]] | None = None
     blocks: list[int] | None = None
+    option_counts: list[int] | None = None
 
 
 class _File(BaseModel, strict=True):
