@@ -1,9 +1,12 @@
 import functools
 import gc
 import os
+import random
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -15,6 +18,11 @@ settings.load_profile("seeded")
 # Renamed, so that pytest's workers inherit it and only the tests that ask for real data see it.
 DATA_DIR = os.environ.setdefault("TESTS_DATA_DIR", os.environ.pop("ICL_DATA_DIR", ""))
 REFERENCE_DIR = os.environ.get("ICL_REFERENCE_DIR") or (DATA_DIR and f"{DATA_DIR}/../reference")
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Names bytes by their argument. They are unreadable, and an archive's hold the time."""
+    return argname if isinstance(val, bytes) else None
 
 
 def pytest_collection_modifyitems(items):
@@ -104,6 +112,15 @@ def _one_survey_of_the_machine():
 def _warnings_come_anew():
     """A warning about data is given once a process, and each test should see its own."""
     warn_once.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """What a test draws from a global generator is the same whichever tests ran before it."""
+    random.seed(0)
+    np.random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture
