@@ -4,13 +4,11 @@
 activations are not committed, so the tests that need them have the release write its files anew.
 """
 
-import csv
 import json
 import lzma
 import os
 import pkgutil
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -21,14 +19,14 @@ import pytest
 import torch
 import typer
 from lm_eval import simple_evaluate
-from lm_eval.__main__ import cli_evaluate
 from lm_eval.api.registry import get_model
 from lm_eval.tasks import TaskManager
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from release.comparing import assert_kept, files, only, read, read_rows
+from transformers import AutoModelForCausalLM
 
 import icl_tasks
 from helpers import ROOT
-from icl_tasks.cli.main import app, main
+from icl_tasks.cli.main import app
 
 V1 = Path(__file__).with_name("v1")
 COMMANDS = json.loads((V1 / "commands.json").read_text())
@@ -57,66 +55,6 @@ def _in_a_copy(request, tmp_path, monkeypatch):
     """Works in a copy of `v1` for a test that asks for it, and else of the committed files."""
     source = request.getfixturevalue("v1") if "v1" in request.fixturenames else V1
     monkeypatch.chdir(shutil.copytree(source, tmp_path / "v1"))
-
-
-@pytest.fixture
-def shell(monkeypatch, capsys):
-    """Runs a command line, which must succeed, and returns what it printed."""
-
-    def shell(command):
-        monkeypatch.setattr(sys, "argv", shlex.split(command))
-        try:
-            cli_evaluate() if command.startswith("lm_eval") else main()
-        except SystemExit as stop:
-            if stop.code:
-                pytest.fail(f"{command} ended with {stop.code}\n{capsys.readouterr().out}")
-        return capsys.readouterr().out
-
-    return shell
-
-
-@pytest.fixture
-def _no_model_loads(monkeypatch):
-    monkeypatch.setattr(PreTrainedModel, "__init__", lambda *_, **__: pytest.fail("A model loads."))
-
-
-def read(path):
-    return json.loads(Path(path).read_text())
-
-
-def only(folder, pattern):
-    (path,) = Path(folder).glob(pattern)
-    return path
-
-
-def files(folder):
-    found = (path for path in Path(folder).rglob("[!.]*") if path.is_file())
-    return {path.relative_to(folder): path.read_bytes() for path in found}
-
-
-def assert_kept(old, new, skip=(), where=""):
-    """`new` has all that `old` has. It may have more keys, and round differently."""
-    if isinstance(old, dict):
-        for key, value in old.items():
-            assert key in new, f"{where} lacks {key}"
-            if key not in skip:
-                assert_kept(value, new[key], skip, f"{where}/{key}")
-    elif isinstance(old, list):
-        assert len(new) == len(old), where
-        for index, (before, after) in enumerate(zip(old, new, strict=True)):
-            assert_kept(before, after, skip, f"{where}/{index}")
-    elif isinstance(as_number(old), float):
-        assert as_number(new) == pytest.approx(as_number(old), rel=1e-4, abs=1e-5), where
-    else:
-        assert new == old, where
-
-
-def as_number(value):
-    """CSV files, and the harness's logs of responses, hold numbers as text."""
-    try:
-        return float(value) if isinstance(value, str) and "." in value else value
-    except ValueError:
-        return value
 
 
 @pytest.mark.usefixtures("_no_model_loads")
@@ -183,10 +121,7 @@ def test_the_report_keeps_its_columns_keys_and_means(v1, shell):
     for path in Path("report").glob("*.*"):  # own files go by their stems
         text = path.read_text().replace("custom#4fcfad", "tickets")
         path.write_text(text.replace("custom#3ab4c9", "sums"))
-    old, new = (
-        list(csv.DictReader(Path(folder, "scores.csv").read_text().splitlines()))
-        for folder in ("report", "new")
-    )
+    old, new = read_rows("report/scores.csv"), read_rows("new/scores.csv")
     ends = {column for column in old[0] if column.endswith(("_low", "_high"))}
     assert_kept(old, new, ends)
     assert_kept(read("report/report.json"), read("new/report.json"), INTERVALS | ends)
@@ -194,7 +129,7 @@ def test_the_report_keeps_its_columns_keys_and_means(v1, shell):
 
 def test_a_folder_of_lm_eval_is_reported_whole(shell):
     shell("icl-eval report lm_eval --output_path new")
-    rows = csv.DictReader(Path("new/scores.csv").read_text().splitlines())
+    rows = read_rows("new/scores.csv")
     released = read(only("lm_eval", "*/results_*"))["results"]
     assert {row["task"]: float(row["acc"]) for row in rows} == pytest.approx(
         {task: scores["acc,none"] for task, scores in released.items()}

@@ -10,21 +10,16 @@ Every path in the examples is relative to FOLDER, and `commands.json` has the co
 
 import json
 import lzma
-import os
 import random
-import shlex
-import shutil
-import sys
-from contextlib import chdir
 from pathlib import Path
 
 import torch
 import typer
 from icl_tasks.harness.settings import parse_settings
-from lm_eval.__main__ import cli_evaluate
 from lm_eval.tasks import TaskManager
 from tokenizers import ByteLevelBPETokenizer
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+from writing import call, keep, run_commands, write_folder, write_json
 
 from icl_tasks.cli.main import app
 from icl_tasks.data.spec import BUNDLE, dataset_specs
@@ -136,33 +131,11 @@ def write_names():
         json.dump({name: sorted(listed) for name, listed in members.items()}, file)
 
 
-def write_json(name, content):
-    Path(name).write_text(json.dumps(content, indent=1) + "\n")
-
-
-def call(command):
-    program, *arguments = sys.argv = shlex.split(command)
-    if program == "lm_eval":
-        cli_evaluate()
-    else:
-        assert not app(arguments, standalone_mode=False)
-
-
-def keep(folder, *names):
-    for path in Path(folder).iterdir():
-        if path.name not in names:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
 def write_all():
     write_inputs()
     write_models()
     write_names()
-    write_json("commands.json", COMMANDS)
-    for command in COMMANDS.values():
-        call(command)
-    (results,) = Path("lm_eval").glob("*/results_*.json")
-    write_json(results, json.loads(results.read_text()) | {"pretty_env_info": ""})
+    run_commands(COMMANDS)
     (logs,) = Path("runs").glob("*/activations-*")
     call(f"icl-eval dual {logs} --output_path dual")
     keep("dual", "dual.json")
@@ -170,12 +143,7 @@ def write_all():
     keep("report", "report.json", "scores.csv")
     call("icl-eval export-yamls yamls")
     keep("yamls", "icl_random_labels_sample.yaml")
-    for lock in Path().rglob("*.lock"):
-        lock.unlink()
 
 
 if __name__ == "__main__":
-    os.environ.pop("ICL_DATA_DIR", None)
-    Path(sys.argv[1]).mkdir()
-    with chdir(sys.argv[1]):
-        write_all()
+    write_folder(write_all)

@@ -1,0 +1,1 @@
+thresholds: [{task: icl_*, at_least: 0}]
