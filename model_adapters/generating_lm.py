@@ -10,6 +10,7 @@ from lm_eval.api.instance import Instance
 
 from icl_tasks.harness.piecewise import Piecewise
 from icl_tasks.progress import progress
+from icl_tasks.protocol.generation import Generation
 from model_adapters.architectures import length_limit, why_own_generation
 from model_adapters.cache_guard import claim_generation
 from model_adapters.engine.generation import Completion, TokenPrompt, generate
@@ -31,7 +32,7 @@ class GeneratingLM(EngineLM):
     """Adds a `generate_until` that runs greedy requests on the engine."""
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
-        if self.cache_hook.dbdict is not None:
+        if self.cache_hook.dbdict is not None and not all(map(_is_self_contained, requests)):
             claim_generation(self.cache_hook.dbdict, self)
         texts: dict[int, str] = {}
         precision: Any = self.mixed_precision_dtype
@@ -122,3 +123,9 @@ class GeneratingLM(EngineLM):
 
     def _say_unshared(self, reason: str) -> None:
         self._say(f"generates on hf's unshared path: {reason}")
+
+
+def _is_self_contained(request: Instance) -> bool:
+    """Whether one of our tasks has set the back end's own rules aside for it."""
+    is_ours = isinstance(getattr(request, "request", None), Generation)
+    return is_ours and "eos_token_id" in request.args[1]

@@ -13,30 +13,7 @@ from lm_eval.models.utils import (
     postprocess_generated_text,
 )
 
-_HARMLESS = frozenset(
-    {
-        *("until", "max_gen_toks", "max_new_tokens", "eos_token_id"),  # followed below
-        *("temperature", "top_k", "top_p", "top_h", "min_p", "typical_p"),  # for sampling only
-        *("epsilon_cutoff", "eta_cutoff", "length_penalty", "early_stopping"),  # or for beams
-        *("bos_token_id", "pad_token_id", "decoder_start_token_id", "use_cache"),
-        *("transformers_version", "_from_model_config"),
-    }
-)
-"""Settings of generation that may have any value."""
-
-_NEUTRAL: dict[str, tuple[Any, ...]] = {
-    "do_sample": (False,),
-    "num_beams": (1,),
-    "num_return_sequences": (1,),
-    "repetition_penalty": (1,),
-    "no_repeat_ngram_size": (0,),
-    "min_length": (0,),
-    "min_new_tokens": (0,),
-    "output_attentions": (False,),
-    "output_hidden_states": (False,),
-    "cache_implementation": ("dynamic", "static", "hybrid"),
-}
-"""The values, beside None, at which other settings leave greedy search as it is."""
+from icl_tasks.harness.greedy import beyond_greedy
 
 
 class GreedyRules:
@@ -52,6 +29,8 @@ class GreedyRules:
         self.context_limit: int = lm.max_length - asked["max_gen_toks"]
         self.obstacle = _obstacle(settings, asked)
         """Why the requests need more than greedy search, if they do."""
+        if asked.get("max_length"):
+            self.obstacle = f"max_length={asked['max_length']!r} in the gen_kwargs"
         if min(self.limit, self.context_limit) < 1:
             self.obstacle = "max_gen_toks leaves no room for the answer or for the context"
 
@@ -81,8 +60,7 @@ class GreedyRules:
 
 
 def _obstacle(settings: Mapping[str, Any], asked: Mapping[str, Any]) -> str | None:
-    for name, value in settings.items():
-        if name not in _HARMLESS and value is not None and value not in _NEUTRAL.get(name, ()):
-            source = "gen_kwargs" if name in asked else "model's generation_config"
-            return f"{name}={value!r} in the {source}"
+    for name in beyond_greedy(settings):
+        source = "gen_kwargs" if name in asked else "model's generation_config"
+        return f"{name}={settings[name]!r} in the {source}"
     return None

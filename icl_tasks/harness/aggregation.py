@@ -18,9 +18,9 @@ import numpy as np
 from icl_tasks.errors import IclError
 from icl_tasks.harness.setup import Setup
 from icl_tasks.protocol import calibration, metrics
+from icl_tasks.protocol.answers import same_answer
 from icl_tasks.protocol.curve import shown_points
 from icl_tasks.protocol.experiment import Trial
-from icl_tasks.protocol.generation import same_answer
 from icl_tasks.protocol.metrics import UNANSWERED, Estimate, Labels
 from icl_tasks.protocol.outcome import Outcome, Unanswered
 from icl_tasks.protocol.scorers import Measure

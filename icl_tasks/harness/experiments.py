@@ -10,6 +10,7 @@ from lm_eval.api.model import LM
 from icl_tasks.data.example import Dataset
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import TaskId
+from icl_tasks.harness.chat_date import FixedDate
 from icl_tasks.harness.inputs import corpus_for, spec_for
 from icl_tasks.harness.instance import BY_BLOCK, FINETUNED
 from icl_tasks.harness.served import served_chat
@@ -151,12 +152,16 @@ def _format(
     )
     frame: Frame = PlainFrame(system + style.lead if system else "")
     writing = Writing(
-        in_chat=False, least_room=0, fixed_room=settings.max_gen_toks, is_local=model.is_local
+        model.window,
+        fixed_room=settings.max_gen_toks,
+        is_local=model.is_local,
+        api_request=settings.request or {},
     )
     if template:
-        render, wrap = (served_chat(template) if writes else None) or (template, str)
+        render, wrap = (served_chat(template) if writes else None) or (FixedDate(template), str)
         frame = ChatFrame(render, system, flags.multiturn, writes)
-        writing = replace(writing, in_chat=True, least_room=min(CHAT_ROOM, window // 4), wrap=wrap)
+        room = min(CHAT_ROOM, window // 4)
+        writing = replace(writing, chat=frame.conventions(), least_room=room, wrap=wrap)
     return Format(layout, frame, window, settings.overflow, writing if writes else None)
 
 

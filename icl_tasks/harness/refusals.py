@@ -38,6 +38,11 @@ def check_flags(task: TaskId, settings: Settings, flags: Flags) -> None:
             "icl_overflow=tokens would cut into the chat template or the system instruction, or "
             "into icl_instruction. Use drop or error."
         )
+    if settings.request and not task.scorer.writes:
+        raise IclError(
+            f"icl_request is for the generate method, and would not reach the server in "
+            f"{task.name}. Run that task apart, without the setting."
+        )
     given = settings.model_fields_set
     if "encoder" in given and not SELECTORS[settings.select].uses_encoder:
         raise IclError("icl_encoder has no effect without icl_select=embedding. Add that.")

@@ -13,6 +13,7 @@ from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError, warn_once
 from icl_tasks.harness import refusals
 from icl_tasks.harness.catalogue import CUSTOM, VERSION, TaskId
+from icl_tasks.harness.chat_date import DATE, FixedDate
 from icl_tasks.harness.experiments import Flags, corruption_experiment, dual_experiment
 from icl_tasks.harness.inputs import FOR_TABLES, dataset_for
 from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misuse, with_base_model
@@ -26,7 +27,7 @@ from icl_tasks.protocol.scorers import most_likely
 from icl_tasks.protocol.settings import Settings, parse_settings
 from icl_tasks.protocol.styles import paper_style
 from icl_tasks.results.record import Record
-from icl_tasks.results.redaction import digest
+from icl_tasks.results.redaction import digest, without_secrets
 
 _OF_OWN_DATA = {"data", "data_name", *FOR_TABLES}
 _OF_CORRUPTION = {"separator", "overflow", "max_input_tokens", "calibration", "ood_corpus"}
@@ -98,6 +99,7 @@ class Setup:
         task, experiment = self.task, self.experiment
         unread = _UNREAD[task.setting] | (set() if task.dataset == CUSTOM else _OF_OWN_DATA)
         unread |= {name for name, method in _OF_ONE_METHOD.items() if method != task.method}
+        unread |= {"request"}  # it is recorded without its secrets
         window = None if experiment.window == NO_WINDOW else experiment.window
         return Record.model_validate(
             {
@@ -133,6 +135,10 @@ class Setup:
         if isinstance(frame := experiment.format.frame, ChatFrame):
             record["chat_template_sha256"] = hashlib.sha256(frame.probe().encode()).hexdigest()
             record["fewshot_as_multiturn"] = self.flags.multiturn
+            if isinstance(frame.render, FixedDate) and frame.render.shows_date:
+                record["chat_date"] = DATE.date().isoformat()
+        if self.settings.request:
+            record["icl_request"] = without_secrets(self.settings.request)
         return record
 
 

@@ -20,12 +20,14 @@ from lm_eval.defaults import DEFAULT_OTHER_SEED
 from lm_eval.filters import build_filter_ensemble
 
 from icl_tasks.errors import IclError
+from icl_tasks.harness import back_end
 from icl_tasks.harness.aggregation import Scoreboard, scoreboard_for
 from icl_tasks.harness.catalogue import VERSION, find_task
 from icl_tasks.harness.documents import Doc, check_enough, chosen_docs
 from icl_tasks.harness.exchange import Exchange, requests_sha256
 from icl_tasks.harness.experiments import Flags
 from icl_tasks.harness.instance import DualRun, IclInstance, PatchedInstance
+from icl_tasks.harness.reply_checks import check_replies
 from icl_tasks.harness.setup import Setup, set_up
 from icl_tasks.progress import progress
 from icl_tasks.protocol.dual import DualExperiment
@@ -52,7 +54,8 @@ class IclTask(Task):
             )
         self._id = find_task(config.get("base_task", config["task"]))
         self._metadata = dict(config.get("metadata") or {})
-        parse_settings(self._metadata)  # a typo should fail before anything is downloaded
+        settings = parse_settings(self._metadata)  # a typo should fail before any download
+        self._has_api_request = settings.request is not None
         self.OUTPUT_TYPE = self._id.scorer.request_type
         k = self._id.default_k
         self._config = TaskConfig(
@@ -134,6 +137,8 @@ class IclTask(Task):
         """Builds the requests afresh: the key of `--cache_requests` lacks seed and settings."""
         if apply_chat_template and chat_template is None:
             raise IclError("This back end has no chat template. Leave out --apply_chat_template.")
+        if (lm := back_end.running_back_end()) is not None:
+            back_end.prepare(lm, self._has_api_request)
         self._flags = replace(
             self._flags,
             system_instruction=system_instruction,
@@ -188,6 +193,7 @@ class IclTask(Task):
         for instance in self.instances:
             replies[instance.doc["index"]].append(instance.filtered_resps["none"])
         self._judged = {index: self._exchange.judge(index, own) for index, own in replies.items()}
+        check_replies(self.task_name, self.instances)
         # Several processes must have the same metrics, and none sees the others' outcomes.
         outcomes = [outcome for own in self._judged.values() for outcome in own]
         self._ties = self._is_shard or any(outcome.tied for outcome in outcomes)
@@ -216,6 +222,8 @@ class IclTask(Task):
         """The configuration, with our record in place of the metadata, which may hold keys."""
         kept = {key: self.config[key] for key in ("task", "task_alias", "output_type")}
         record = self.setup.record.written()
+        if any(getattr(r, "sampled", False) for own in self.instances for r in own.resps):
+            record["sampled"] = True
         if self._samples:
             chosen = json.dumps(sorted(self._samples))
             record["samples_sha256"] = hashlib.sha256(chosen.encode()).hexdigest()

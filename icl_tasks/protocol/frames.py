@@ -1,6 +1,7 @@
 """What surrounds the examples: nothing as in the paper, an instruction, or a chat template."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,12 +9,19 @@ from typing import Protocol
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.protocol.layout import Block
+from icl_tasks.protocol.replies import (
+    THOUGHT_MARKS,
+    Conventions,
+    has_closed_thought,
+    open_thought,
+)
 
 Messages = list[dict[str, str]]
 Render = Callable[..., str]
 """A model's chat template: `render(messages, add_generation_prompt=True)`."""
 
-_PROBE = "a-system-message"
+_PROBE, _INPUT, _LABEL, _QUERY = "a-system-message", "an-input", "a-label", "a-query"
+_ENDS_IN_OPENING_TAG = re.compile(r"<[^</>]+>\s*$")
 
 Joined = tuple[str, list[tuple[str, str]]]
 """The text that all options begin with, then each one's further context and continuation."""
@@ -59,6 +67,14 @@ class ChatFrame:
                 "This model's chat template does not show a system message. "
                 "Leave out --system_instruction."
             )
+        earlier = [_user(_INPUT), _reply(_LABEL)] if self.multiturn else []
+        turns = [*earlier, _user(_QUERY)]
+        if not all(turn["content"] in self._rendered(turns, asking=True) for turn in turns):
+            raise IclError(
+                "This model's chat template leaves out the text of some messages, so the model "
+                "would not see the examples. Give the tokenizer a template for plain text, or "
+                "leave out the chat flags."
+            )
 
     def opening(self, demos: Sequence[Block], lead: str) -> str:
         return os.path.commonprefix([self._asking(demos, lead, text) for text in "ab"])  # noqa: RUF071
@@ -80,19 +96,57 @@ class ChatFrame:
         """A whole exchange and the start of the next, which shows all that the template adds."""
         return self._context([_user("text"), _reply("label"), _user("text")])
 
+    def conventions(self) -> Conventions:
+        """What the template tells of a reply that the model writes."""
+        asked, answered = self._reply_openings
+        header = answered.removeprefix(asked) if answered.startswith(asked) else ""
+        is_mark = "<" in header and not has_closed_thought(header)
+        return Conventions(bool(open_thought(asked)), header.strip() * is_mark, self.probe())
+
     def _context(self, turns: Messages) -> str:
-        return self._rendered(turns, asking=True) + ("" if self.writes else self._header)
+        text = self._rendered(turns, asking=True)
+        if self.writes:
+            return text
+        asked, opening = self._reply_openings[0], self._label_opening
+        shared = len(os.path.commonprefix([asked, opening]))  # noqa: RUF071
+        if not text.endswith(asked[shared:]):
+            raise IclError(
+                "This model's chat template opens a reply in more than one way, so the place of a "
+                "label is unknown. Use a task that ends in _generate."
+            )
+        return text.removesuffix(asked[shared:]) + opening[shared:]
 
     @cached_property
-    def _header(self) -> str:
-        """What opens a reply but is not in the generation prompt.
+    def _label_opening(self) -> str:
+        """What goes between a query and the label that is scored.
 
-        Llama 2 has a space there, gpt-oss the name of a channel, and Qwen 3 an empty thought.
+        The generation prompt can stop short of a reply's text: Llama 2 has a space there, gpt-oss
+        the name of a channel, and Qwen 3 an empty thought. Or it can go past it, into a thought.
         """
-        asked = self._rendered([_user("text")], asking=True)
-        answered = self._rendered([_user("text"), _reply("label")], asking=False)
-        opening = answered.rpartition("label")[0]
-        return opening[len(asked) :] if opening.startswith(asked) else ""
+        asked, answered = self._reply_openings
+        if not answered.startswith(asked):
+            if open_thought(asked):
+                keeps_prompt = not has_closed_thought(answered)
+            else:
+                opens = _ENDS_IN_OPENING_TAG.search(asked) or asked.rstrip() == answered
+                keeps_prompt = has_closed_thought(asked) or not (opens and answered)
+            answered = asked if keeps_prompt else answered
+        if mark := open_thought(answered):
+            space = answered[len(answered.rstrip()) :]
+            return answered + space + THOUGHT_MARKS[mark] + 2 * space
+        return answered
+
+    @cached_property
+    def _reply_openings(self) -> tuple[str, str]:
+        """What follows a query: in the generation prompt, and up to the text of a reply."""
+        asked = self._rendered([_user(_QUERY)], asking=True)
+        try:
+            answered = self._rendered([_user(_QUERY), _reply(_LABEL)], asking=False)
+        except IclError:
+            if not self.writes:
+                raise
+            answered = ""
+        return asked.rpartition(_QUERY)[2], answered.rpartition(_LABEL)[0].rpartition(_QUERY)[2]
 
     def _rendered(self, turns: Messages, *, asking: bool) -> str:
         system = [{"role": "system", "content": self.instruction}] if self.instruction else []

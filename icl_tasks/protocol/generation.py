@@ -1,14 +1,16 @@
 """Asks a model to write its answer, and reads the answer out of what it wrote."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from icl_tasks.data.example import Example, Kind
-from icl_tasks.errors import IclError, warn_once
+from icl_tasks.errors import IclError
+from icl_tasks.protocol.answers import predict
 from icl_tasks.protocol.layout import candidates
-from icl_tasks.protocol.outcome import Outcome
+from icl_tasks.protocol.outcome import Outcome, Unanswered
+from icl_tasks.protocol.replies import Conventions, Reply
 from icl_tasks.protocol.tokens import NO_PREFIX, Request, Span, Tokenizer, count_tokens
 
 CHAT_INSTRUCTIONS: Mapping[Kind, str] = {
@@ -19,34 +21,53 @@ CHAT_INSTRUCTIONS: Mapping[Kind, str] = {
 CHAT_ROOM = 512
 """The tokens that a chat model may write, since it may reason before it answers."""
 
+MOST_ROOM = 32768
+"""The most that a reply gets after it was cut off."""
+
+ROOM_FIELDS = ("max_tokens", "max_completion_tokens")
+"""What APIs call the room."""
+
 _LEAST_ROOM, _SLACK = 16, 4
-_THOUGHT_OPENS = re.compile(r"\s*(<think(ing)?>|\[THINK\]|<\|channel\|>analysis|analysis[A-Z])")
-# The last is how gpt-oss ends a thought once its special tokens are taken out.
-_THOUGHT_ENDS = re.compile(
-    r"</think(?:ing)?>|\[/THINK\]|<\|channel\|>final<\|message\|>|assistantfinal"
-)
-_LONGEST_KEPT = 200  # characters of a reply that is no answer
-
-
-class FailedCall(str):
-    """Stands for the text of a call that a server answered with no completion."""
-
-    cause = ""
 
 
 @dataclass(frozen=True)
 class Writing:
     """How a model is asked for text."""
 
-    in_chat: bool
-    """A chat model ends its own turn. Any other is stopped at the first newline."""
-    least_room: int
+    window: int
+    """The model's own, which a prompt and its reply share."""
+    chat: Conventions | None = None
+    least_room: int = 0
     fixed_room: int | None = None
     """`icl_max_gen_toks`."""
     wrap: Callable[[str], Any] = str
     """Makes of a context what the back end takes."""
     is_local: bool = False
     """A local model's own repetition penalty is turned off. An API may refuse that setting."""
+    api_request: Mapping[str, Any] = field(default_factory=dict)
+    """`icl_request`."""
+
+    @property
+    def in_chat(self) -> bool:
+        """A chat model ends its own turn. Any other is stopped at the first newline."""
+        return self.chat is not None
+
+    @property
+    def room_is_fixed(self) -> bool:
+        return bool(self.fixed_room or self.api_request.keys() & ROOM_FIELDS)
+
+    def for_back_end(self, lm: Any) -> "Writing":
+        """Adds what only the loaded back end knows of its model's replies."""
+        return replace(self, chat=self.chat and self.chat.with_tokens_of(lm))
+
+    def reply(self, text: object) -> Reply:
+        """Finds the answer in what a back end returned."""
+        if not isinstance(text, str):
+            raise IclError(
+                f"The back end gave no text, but {text!r:.80}. Check the model, delete any "
+                "--use_cache file, and run again."
+            )
+        return Reply.of(text, self.chat.answer(text) if self.chat else text)
 
     def room(self, query: Example, tokenizer: Tokenizer) -> int:
         """The most tokens to write. It is a power of two, so that requests batch well."""
@@ -72,7 +93,13 @@ class Writing:
 class Generation(Request):
     """A context to continue greedily, by at most `continuation_tokens`."""
 
-    writing: Writing = field(default=Writing(in_chat=False, least_room=0), compare=False)
+    writing: Writing = field(default=Writing(window=0), compare=False)
+
+    @property
+    def most_room(self) -> int:
+        """The tokens that the window has left for the reply, unless the user fixed them."""
+        spare = 0 if self.writing.room_is_fixed else self.writing.window - self.length
+        return self.continuation_tokens + spare
 
     @property
     def arguments(self) -> tuple[Any, ...]:
@@ -84,46 +111,21 @@ class Generation(Request):
         return self.writing.wrap(self.context), limits | greedy
 
 
-def read_reply(query: Example, request: Request, reply: object) -> Outcome:
-    """Predicts the candidate that the reply's first line is. Any other line is kept as it is."""
-    if isinstance(reply, FailedCall) or not isinstance(reply, str):
-        raise IclError(
-            f"The back end gave no text for {query.input[:60]!r}: "
-            f"{getattr(reply, 'cause', reply)}. Check the server, delete any --use_cache file, "
-            "and run again."
-        )
-    if isinstance(request, Generation) and request.writing.in_chat:
-        reply = _after_reasoning(request.context, reply).lstrip()
-    line = reply.partition("\n")[0].strip()
-    prediction = _named(line, candidates(query))
-    return Outcome(query.options, query.answer, prediction or line[:_LONGEST_KEPT])
+def more_room(room: int) -> int:
+    """The room for the next try at a reply that was cut off."""
+    return min(4 * room, MOST_ROOM)
 
 
-def same_answer(first: str, second: str) -> bool:
-    """Whether two texts are equal but for spaces, case and a final full stop."""
-    return _plain(first) == _plain(second)
+def only_samples(model: object) -> bool:
+    """Whether it is the name of one of OpenAI's reasoning models, which take no temperature 0."""
+    return bool(re.match(r"o\d|gpt-5", str(model)))
 
 
-def _after_reasoning(context: str, reply: str) -> str:
-    *thoughts, answer = _THOUGHT_ENDS.split(reply)
-    # Some templates open the thought themselves.
-    if not thoughts and (_THOUGHT_OPENS.match(reply) or context.rstrip().endswith("<think>")):
-        answer = ""
-    if not answer.strip():
-        warn_once(
-            "Some replies have no answer. They count as wrong, and in the metric `empty`. If the "
-            "model reasons first, it may have run out of tokens: raise icl_max_gen_toks."
-        )
-    return answer
-
-
-def _named(line: str, texts: Sequence[str]) -> str | None:
-    """The one text that `line` stands for, if there is just one."""
-    if line in texts:
-        return line
-    alike = {text for text in texts if same_answer(text, line)}
-    return alike.pop() if len(alike) == 1 and line else None
-
-
-def _plain(text: str) -> str:
-    return " ".join(text.split()).removesuffix(".").rstrip().casefold()
+def read_reply(query: Example, request: Request, text: object) -> Outcome:
+    """Predicts the candidate that the answer's first line names. Any other line is kept as is."""
+    assert isinstance(request, Generation)
+    reply = text if isinstance(text, Reply) else request.writing.reply(text)
+    if reply.unanswered:
+        return Unanswered(query.options, query.answer, "", unanswered=reply.unanswered)
+    lines = reply.answer.split("\n")[: None if request.writing.in_chat else 1]
+    return Outcome(query.options, query.answer, predict(lines, candidates(query)))

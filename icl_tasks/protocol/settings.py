@@ -1,5 +1,6 @@
 """The `icl_*` settings, as they arrive through `--metadata`."""
 
+import json
 import os
 from collections.abc import Mapping
 from enum import Enum, auto
@@ -13,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     StrictBool,
     StrictInt,
     ValidationError,
@@ -39,6 +41,8 @@ _ALWAYS_RECORDED = {
     *("ood_corpus", "data_dir", "data", "eval_data", "text_column", "label_column"),
     *("options_column", "dual_labels", "ft_lr", "ft_method"),
 }
+
+_FIXED_FIELDS = ("model", "messages", "prompt", "system", "stream", "n")  # of a call's body
 
 
 class Role(Enum):
@@ -97,6 +101,13 @@ def _unquoted(value: object) -> object:
         return yaml.load(value, yaml.BaseLoader)
     except yaml.YAMLError:
         return value
+
+
+def _request(value: object) -> object:
+    fields = json.loads(value) if isinstance(value, str) else value
+    if isinstance(fields, Mapping) and fields.keys() & _FIXED_FIELDS:
+        raise ValueError("a field that the task sets")
+    return None if fields == {} else fields
 
 
 def _rates(value: object) -> object:
@@ -165,6 +176,11 @@ class Settings(BaseModel):
         None, description="a text, or none"
     )
     max_gen_toks: _Count | None = Field(None, description="a positive whole number of tokens")
+    request: Annotated[dict[str, JsonValue] | None, BeforeValidator(_request)] = Field(
+        None,
+        description='a JSON object such as {"reasoning_effort": "low"}, without the fields '
+        + ", ".join(_FIXED_FIELDS),
+    )
     flip_at: Annotated[StrictInt, Field(ge=0)] | None = Field(
         None, description="a whole number of demonstrations"
     )

@@ -53,6 +53,8 @@ class Record(BaseModel):
     tokenizer: Annotated[str | None, Role.MODEL] = None
     adds_special_tokens: Annotated[bool | None, Role.MODEL] = None
     chat_template_sha256: Annotated[str | None, Role.MODEL] = None
+    chat_date: Annotated[str | None, Role.NOTE] = None
+    """The date that the chat template was given, if it shows one."""
     sampled: Annotated[bool, Role.NOTE] = False
     """Whether a server wrote the replies at a temperature other than 0."""
     metaicl_checkpoint: Annotated[str | None, Role.NOTE] = None

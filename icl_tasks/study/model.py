@@ -12,7 +12,6 @@ from lm_eval.api.registry import get_model, model_registry
 from icl_tasks.errors import IclError, brief, did_you_mean
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
-from icl_tasks.harness.served import adapt_api
 from icl_tasks.protocol.settings import is_setting
 from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, default_name, model_identity
 from icl_tasks.study.arguments import CHAT_ONLY, INTERVENTIONS
@@ -167,8 +166,6 @@ class ModelSpec:
             ) from None
         if identify_weights(self.arguments) != before:
             raise IclError("The model's files changed while it was being loaded. Run again.")
-        if self.back_end not in OUR_BACK_ENDS:
-            adapt_api(lm)
         return lm
 
 

@@ -11,14 +11,16 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
+from lm_eval.api.registry import get_model
 from lm_eval.evaluator_utils import get_sample_size
 from lm_eval.tasks import TaskManager
 
 from icl_tasks.errors import IclError, warn_once
+from icl_tasks.harness.back_end import check_arguments
 from icl_tasks.harness.catalogue import find_task
 from icl_tasks.harness.metaicl import with_base_model
 from icl_tasks.harness.served import as_messages, view_writer
-from icl_tasks.harness.tokenizer import HarnessTokenizer, view_model
+from icl_tasks.harness.tokenizer import HarnessTokenizer, runs_here, view_model
 from icl_tasks.progress import progress
 from icl_tasks.protocol.tokens import Request, Tokens
 from icl_tasks.results.redaction import digest
@@ -84,6 +86,7 @@ class Study:
     ) -> tuple[list[Step], list[Failure]]:
         """Makes each job a step or a failure. Jobs that come to the same thing are one step."""
         _check_back_end(self.model.back_end, jobs)
+        _check_arguments(self.model, jobs)
         if "tokenizer" not in jobs[0].metadata:
             self.model.check_tokenizer()
         self._tokenizer(jobs[0])  # without one, every task would fail alike
@@ -183,6 +186,13 @@ def _check_back_end(back_end: str, jobs: Sequence[Job]) -> None:
     }
     if back_end not in OUR_BACK_ENDS and (need := next(filter(needs.get, needs), None)):
         raise IclError(f"{back_end} cannot {need}. Use --model hf-icl.")
+
+
+def _check_arguments(model: ModelSpec, jobs: Sequence[Job]) -> None:
+    """Refuses what would not reach a server. A local back end is imported only to load it."""
+    has_api_request = any(job.metadata.get("icl_request") for job in jobs)
+    if has_api_request or not runs_here(model.arguments) or model.back_end in CHAT_ONLY:
+        check_arguments(get_model(model.back_end), model.arguments, has_api_request)
 
 
 def _by_example(task: Any) -> list[list[Any]]:

@@ -15,6 +15,7 @@ from lm_eval.evaluator import evaluate
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
+from icl_tasks.harness.back_end import adapt
 from icl_tasks.progress import thinned
 from icl_tasks.results.heads import read_heads, store_heads
 from icl_tasks.results.result import TaskResult, check_whole
@@ -114,6 +115,7 @@ class Runner:
         except IclError as error:
             raise StudyStoppedError(error) if shares_model else error from None
         self.processes.guard(lm)
+        adapt(lm, self.study.folder / ".replies")
         return lm
 
     def _score_heads(self, lm: Any) -> None:

@@ -8,10 +8,7 @@ from lm_eval.models.huggingface import HFLM
 import icl_tasks
 from helpers.support import evaluate, load_task, write_csv
 from helpers.words import Writer, free_answers
-from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.generation import Generation, Writing, read_reply
-from icl_tasks.protocol.tokens import NO_PREFIX
 from icl_tasks.results.result import check_whole
 from icl_tasks.results.samples import task_result
 from model_adapters.hf_icl import SharedPrefixLM
@@ -37,46 +34,6 @@ def multiple_choice(folder, answer="a"):
     )
     (path := folder / "choice.jsonl").write_text("\n".join(map(json.dumps, rows)))
     return {"icl_data": str(path)}
-
-
-def prediction(reply, options=("yes", "no"), *, in_chat=False, context=""):
-    request = Generation(NO_PREFIX, context, "", 16, 16, (), Writing(in_chat, 0))
-    return read_reply(Example("text", options, options[0]), request, reply).prediction
-
-
-@pytest.mark.parametrize(
-    ("reply", "expected"),
-    [
-        (" Yes. ", "yes"),
-        ("NO\nyes", "no"),
-        ("yes, it is", "yes, it is"),
-        ("yes..", "yes.."),
-        ("\nyes", ""),
-        (".", "."),
-    ],
-)
-def test_a_reply_is_its_first_line_but_for_spaces_case_and_a_full_stop(reply, expected):
-    assert prediction(reply) == expected
-
-
-def test_options_that_differ_only_in_case_need_the_exact_text():
-    assert [prediction(reply, ("US", "us")) for reply in ("US", "us", "Us")] == ["US", "us", "Us"]
-
-
-@pytest.mark.parametrize(
-    ("context", "reply", "expected"),
-    [
-        ("", "\n\nYes", "yes"),
-        ("", "<think>\nno\nno</think>\n\nyes", "yes"),
-        ("<think>\n", "no\n</think>yes", "yes"),
-        ("", "[THINK]no[/THINK]yes", "yes"),
-        ("", "analysisIt is no.assistantfinalyes", "yes"),
-        ("", "<think>\nno", ""),
-        ("<think>\n", "no\nor maybe", ""),
-    ],
-)
-def test_reasoning_is_not_scored(context, reply, expected):
-    assert prediction(reply, in_chat=True, context=context) == expected
 
 
 def test_the_prompt_is_the_direct_one_up_to_the_answer(write, run):
@@ -202,14 +159,21 @@ def test_hf_icl_writes_what_hf_writes(tiny):
 
 
 @pytest.mark.parametrize("back_end", [SharedPrefixLM, HFLM])
-def test_a_models_own_repetition_penalty_changes_nothing(tiny, back_end):
-    def written(penalty):
+def test_a_models_own_generation_config_changes_nothing(tiny, back_end, caplog):
+    def written(**settings):
         lm = back_end(tiny, device="cpu")
-        lm.model.generation_config.repetition_penalty = penalty
+        lm.model.generation_config.update(**settings)
+        before = lm.model.generation_config.to_dict()
         samples = evaluate(lm, TASK, {"pretrained": tiny}, limit=2, num_fewshot=2)["samples"]
+        assert lm.model.generation_config.to_dict() == before
         return [sample["resps"] for sample in samples[TASK]]
 
-    assert written(50.0) == written(1.0)
+    greedy = written()
+    first = HFLM(tiny, device="cpu").tok_encode(greedy[0][0][0])
+    assert greedy == written(repetition_penalty=50.0, no_repeat_ngram_size=1, max_new_tokens=2)
+    assert greedy == written(num_beams=3, num_return_sequences=2, do_sample=True, top_k=5)
+    assert greedy == written(suppress_tokens=first, bad_words_ids=[first], forced_eos_token_id=9)
+    assert "unshared" not in caplog.text
 
 
 def test_nor_does_the_penalty_of_a_model_in_memory(tiny):

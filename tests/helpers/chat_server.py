@@ -9,14 +9,21 @@ from helpers.support import load_task
 KEY = "sk-made-up-for-tests"
 
 
-def choice(content, reason="stop"):
+def choice(content, reason="stop", **of_message):
     """An answer in OpenAI's form, for either of its endpoints."""
-    message = {"role": "assistant", "content": content}
+    message = {"role": "assistant", "content": content, **of_message}
     return {"choices": [{"index": 0, "message": message, "text": content, "finish_reason": reason}]}
 
 
+def error(status, message="", **headers):
+    return status, {"error": {"message": message}}, headers
+
+
 class Handler(BaseHTTPRequestHandler):
-    """Sends what the server's `reply` makes of the right answer: a body, or an HTTP status."""
+    """Sends what the server's `reply` makes of the right answer: a body, a status or an `error`.
+
+    Its `respond` is also given the call's body.
+    """
 
     def do_POST(self):
         server = self.server
@@ -26,9 +33,12 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(text, list):
             text = text[0]["text"] if "messages" in asked else server.tokenizer.decode(text[0])
         query = max(server.answers, key=text.rfind)
-        reply = server.reply(server.answers[query])
-        status, body = (reply, {"error": f"No {KEY}"}) if isinstance(reply, int) else (200, reply)
+        reply = server.respond(asked, server.answers[query])
+        reply = error(reply, f"No {KEY}") if isinstance(reply, int) else reply
+        status, body, headers = reply if isinstance(reply, tuple) else (200, reply, {})
         self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name.replace("_", "-"), value)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
         self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
@@ -54,6 +64,7 @@ def serve(monkeypatch, tokenizer_folder, tokenizer):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.answers = {doc["input"]: doc["answer"] for doc in docs}
         server.reply, server.seen, server.tokenizer = choice, [], tokenizer
+        server.respond = lambda _asked, answer: server.reply(answer)
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

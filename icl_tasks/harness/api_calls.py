@@ -1,0 +1,152 @@
+"""Makes one call to the server of an API back end, and retries it while its failure may pass."""
+
+import re
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import requests
+import tenacity
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
+
+from icl_tasks.errors import IclError, brief, warn_once
+from icl_tasks.harness.api_responses import ABORTED, FILTERED, Response, read_response
+
+Body = dict[str, Any]
+
+BUSY_ATTEMPTS = 8
+LONGEST_WAIT = 900  # seconds
+
+_BUSY = {429, 503, 529}
+_BACKOFF = tenacity.wait_exponential_jitter(multiplier=0.5, max=60, jitter=0.5)
+_FILTER = re.compile(r"content.?(filter|policy|management)|invalid_prompt|was flagged", re.I)
+_QUOTED = 300  # characters of a server's error
+
+
+class CallError(IclError):
+    """A call that gave no response. `status` is None if no HTTP error tells why."""
+
+    def __init__(self, cause: str, status: int | None = None, retry_after: float = 0) -> None:
+        self.cause, self.status, self.retry_after = cause, status, retry_after
+        super().__init__(f"A call to the server failed: {cause}. {self._fix}")
+
+    @property
+    def is_bad_request(self) -> bool:
+        return self.status in (400, 413, 422)
+
+    @property
+    def is_transient(self) -> bool:
+        is_final = "insufficient_quota" in self.cause or self.retry_after > LONGEST_WAIT
+        status = self.status or 500
+        return (status in (408, 409, 429) or status >= 500) and not is_final
+
+    @property
+    def _fix(self) -> str:
+        if self.is_bad_request:
+            return 'icl_request can change a field of the call, or remove it: {"seed": null}.'
+        if self.status in (401, 403):
+            return "Check the API key in the environment."
+        if self.retry_after:
+            return f"It asks for a wait of {self.retry_after:.0f} s. Run again after that."
+        if self.is_transient:
+            return "Check the server and base_url, or raise max_retries or timeout, and run again."
+        return "Check model and base_url in --model_args, and the account's quota."
+
+
+class Caller:
+    """Sends bodies to the server of `lm`. Once `stopped` is set, it waits for nothing."""
+
+    def __init__(self, lm: Any) -> None:
+        self._lm, self.stopped = lm, threading.Event()
+        self._takes_temperature = True
+
+    def call(self, body: Body, own_temperature: bool) -> Response:
+        """Unless the user chose the temperature, it is left out for a server that rejects it."""
+        if not (self._takes_temperature or own_temperature):
+            body = {key: value for key, value in body.items() if key != "temperature"}
+        try:
+            response: Response = self._retrying()(self._attempt, body)
+        except CallError as error:
+            is_ours = "temperature" in body and not own_temperature
+            # Some servers quote the whole body in any error.
+            objects = re.search(r"temperature(?!\W+:\s*\d)", error.cause, re.I)
+            if not (is_ours and error.is_bad_request and objects):
+                raise
+            self._takes_temperature = False
+            return self.call(body, own_temperature)
+        return response._replace(sampled=body.get("temperature") != 0)
+
+    def _retrying(self) -> tenacity.Retrying:
+        def failure(state: Any) -> CallError:
+            return state.outcome.exception() or CallError(ABORTED)
+
+        def gives_up(state: tenacity.RetryCallState) -> bool:
+            is_busy = failure(state).status in _BUSY or failure(state).retry_after
+            attempts = max(self._lm.max_retries, BUSY_ATTEMPTS if is_busy else 1)
+            return bool(state.attempt_number >= attempts)
+
+        def sleep(seconds: float) -> None:
+            if seconds >= 5:
+                warn_once("The server is busy or limits the rate of calls. Waiting for it.")
+            self.stopped.wait(seconds)
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda e: getattr(e, "is_transient", False))
+            | tenacity.retry_if_result(lambda response: response.unfinished == ABORTED),
+            wait=lambda state: max(_BACKOFF(state), failure(state).retry_after),
+            stop=gives_up,
+            sleep=sleep,
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )
+
+    def _attempt(self, body: Body) -> Response:
+        if self.stopped.is_set():
+            raise InterruptedError
+        try:
+            answer = self._litellm(body) if hasattr(self._lm, "_litellm") else self._post(body)
+        except CallError as error:
+            if error.status in (400, 403, 422) and _FILTER.search(error.cause):
+                return Response("", FILTERED)
+            raise
+        try:
+            return read_response(answer)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            raise CallError(f"it answered {str(answer)[:_QUOTED]}, which holds no reply") from None
+
+    def _post(self, body: Body) -> Any:
+        lm = self._lm
+        headers = lm.header | (lm._header or {})  # anthropic-chat would drop the user's
+        try:
+            answer = requests.post(
+                lm.base_url,
+                json=body,
+                headers=headers,
+                verify=lm.verify_certificate and (lm.ca_cert_path or True),
+                timeout=lm.timeout,
+            )
+            if not answer.ok:
+                raise _http_error(answer.status_code, answer.text, answer.headers)
+            return answer.json()
+        except requests.RequestException as error:
+            raise CallError(brief(error)) from None
+
+    def _litellm(self, body: Body) -> Any:
+        lm = self._lm
+        where = {"base_url": lm.base_url, "extra_headers": lm._header, "timeout": lm.timeout}
+        try:
+            # It would drop a field that it does not know for this model, and retry on its own.
+            named = [key for key in ("reasoning_effort", "thinking") if key in body]
+            ours = {"max_retries": 0, "allowed_openai_params": named}
+            return lm._litellm.completion(**where | ours | body).model_dump()
+        except Exception as error:
+            headers = getattr(error, "litellm_response_headers", None) or {}
+            raise _http_error(getattr(error, "status_code", 400), str(error), headers) from None
+
+
+def _http_error(status: int, text: str, headers: Mapping[str, str]) -> CallError:
+    try:
+        seconds = Retry().parse_retry_after(headers.get("retry-after", "0").partition(".")[0])
+    except InvalidHeader:
+        seconds = 0
+    return CallError(f"status {status}, {' '.join(text.split())[:_QUOTED]}", status, seconds)
