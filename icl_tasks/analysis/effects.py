@@ -21,7 +21,7 @@ from icl_tasks.analysis.intervals import (
     scale_of_sum,
     uncertainty,
 )
-from icl_tasks.protocol.metrics import Values
+from icl_tasks.analysis.pairing import ScoreTable, on_common_trials
 
 CHANCE = "chance"
 """Stands where a variant would, for the score of uniform guessing."""
@@ -30,14 +30,6 @@ PERCENT_CORRECT = {"gold_labels": 100, **{f"correct{n}": n for n in (75, 50, 25,
 
 VariantWeights = Mapping[str, float]
 """A weighted sum of the scores of variants."""
-
-
-@dataclass(frozen=True)
-class ScoreTable:
-    """One variant's score on one dataset, and its table of seeds by examples if that was kept."""
-
-    mean: float
-    table: Values | None = None
 
 
 @dataclass(frozen=True)
@@ -166,7 +158,10 @@ def average(scores: list[ScoreTable]) -> Interval:
 
 
 def _weighted(weights: VariantWeights, scores: Mapping[str, ScoreTable]) -> Uncertainty:
-    terms = [(weight, scores[name].table) for name, weight in weights.items() if name != CHANCE]
+    names = [name for name in weights if name != CHANCE]
+    paired = on_common_trials([scores[name] for name in names])
+    scores = {**scores, **dict(zip(names, paired, strict=True))}
+    terms = [(weights[name], scores[name].table) for name in names]
     tables = [weight * table for weight, table in terms if table is not None]
     if len(tables) < len(terms):
         return Uncertainty.unknown(sum(w * scores[name].mean for name, w in weights.items()))

@@ -13,8 +13,19 @@ from typing import Literal, NamedTuple, Protocol, Self
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from icl_tasks.protocol.metrics import Labels, Spread, Values, jackknifed_f1, spread
-from icl_tasks.results.result import TaskResult
+from icl_tasks.protocol.metrics import (
+    UNANSWERED,
+    Labels,
+    Mask,
+    Spread,
+    Values,
+    completed,
+    correctness,
+    filled,
+    jackknifed_f1,
+    row_means,
+    spread,
+)
 
 Metric = Literal["acc", "macro_f1"]
 
@@ -80,24 +91,19 @@ class PredictionTables(Protocol):
     def predicted(self) -> Labels: ...
 
 
-def score_table(tables: PredictionTables, metric: Metric) -> Values:
-    """Gives each example's part in the metric. The mean of a row is that seed's score."""
-    if metric == "acc":
-        return np.asarray(tables.answers == tables.predicted, dtype=np.float64)
-    by_seed, pseudo = jackknifed_f1(tables.answers, tables.predicted)
-    # The mean of the pseudo-values corrects F1 for bias. The papers report it uncorrected.
-    return np.asarray(pseudo + (by_seed - pseudo.mean(axis=1))[:, None])
+def score_table(tables: PredictionTables, metric: Metric, left_out: Mask | None = None) -> Values:
+    """Gives each example's part in the metric. The mean of a row is that seed's score.
 
-
-def result_table(result: TaskResult, metric: Metric) -> Values | None:
-    """Gives a result's `score_table`, if it kept its predictions.
-
-    A curve's rows are its points. They are fixed, so they are averaged and only the repeats vary.
+    A trial that is unanswered or `left_out` is NaN, and has no say in the others.
     """
-    if result.predictions is None:
-        return None
-    table = score_table(result.predictions, metric)
-    return table.mean(axis=0, keepdims=True) if result.record.method == "curve" else table
+    answers, predicted = tables.answers, tables.predicted
+    if left_out is not None:
+        answers, predicted = np.broadcast_arrays(answers, np.where(left_out, UNANSWERED, predicted))
+    if metric == "acc":
+        return correctness(answers, predicted)
+    by_seed, pseudo = jackknifed_f1(answers, predicted)
+    # The mean of the pseudo-values corrects F1 for bias. The papers report it uncorrected.
+    return np.asarray(pseudo + (by_seed - row_means(pseudo))[:, None])
 
 
 def interval(table: Values, confidence: float = CONFIDENCE, scale: Scale = UNBOUNDED) -> Interval:
@@ -107,10 +113,11 @@ def interval(table: Values, confidence: float = CONFIDENCE, scale: Scale = UNBOU
 
 def uncertainty(table: Values, scale: Scale) -> Uncertainty:
     """Splits the variance of a table's mean between its seeds and its examples."""
-    found, (seeds, examples) = spread(table), table.shape
+    found, table = spread(table), completed(table)
     if found.from_examples is None:
         return Uncertainty.unknown(float(table.mean()))
-    centred = (table.sum(axis=0) - found.by_seed.sum()) / seeds
+    seeds, examples = table.shape
+    centred = (table.sum(axis=0) - found.scored_seeds.sum()) / seeds
     fixed = float(centred @ centred) / (examples * (examples - 1))
     # Kish's effective size: further seeds count as far as they disagree about examples. As if one
     # more example had split no seeds, so that a stray cell or two do not multiply it.
@@ -133,7 +140,7 @@ def combined(terms: Sequence[Uncertainty], weights: Sequence[float] | None = Non
     rows = np.empty((len(terms), max(len(term.by_seed) for term in terms)))
     for place, term in enumerate(terms):
         rows[place] = term.by_seed  # a single seed stands for all
-    by_seed = np.dot(weights, rows)
+    by_seed = np.dot(weights, completed(rows))
     parts = [w**2 * term.from_examples for w, term in pairs if term.from_examples is not None]
     if len(parts) < len(pairs):
         return Uncertainty.unknown(float(by_seed.mean()))
@@ -156,7 +163,7 @@ def mean_over_tasks(differences: Iterable[tuple[Hashable, Values]]) -> Uncertain
     """
     by_dataset = defaultdict(list)
     for dataset, table in differences:
-        by_dataset[dataset].append(table)
+        by_dataset[dataset].append(filled(table))
     groups = by_dataset.values()
     terms = [uncertainty(np.asarray(sum(tables)) / len(tables), DIFFERENCE) for tables in groups]
     return combined(terms, [len(tables) / sum(map(len, groups)) for tables in groups])
@@ -174,11 +181,12 @@ def scale_of_sum(terms: Sequence[tuple[float, Scale]]) -> Scale:
 
 def interval_of(found: Uncertainty, confidence: float = CONFIDENCE) -> Interval:
     """Gives Student's interval, mended where few seeds, few errors or the scale's ends spoil it."""
-    mean, parts = float(found.by_seed.sum()) / len(found.by_seed), found.variance_parts()
+    by_seed, parts = found.scored_seeds, found.variance_parts()
+    mean = float(by_seed.sum()) / len(by_seed)
     if parts is None:
         return Interval(mean, None, None)
     (kind, least, most), quantile = found.scale, (1 + confidence) / 2
-    freedom = _satterthwaite(parts, (len(found.by_seed) - 1, found.example_freedom))
+    freedom = _satterthwaite(parts, (len(by_seed) - 1, found.example_freedom))
     half = max(
         float(stdtrit(freedom, quantile)) * math.sqrt(sum(parts)),
         # Seeds can agree by chance. One-sided, or 95% intervals would cover more than 98%.

@@ -3,7 +3,14 @@
 import numpy as np
 
 from icl_tasks.analysis.intervals import PredictionTables, interval
-from icl_tasks.protocol.metrics import Labels, Values
+from icl_tasks.protocol.metrics import (
+    UNANSWERED,
+    Labels,
+    Values,
+    correctness,
+    row_means,
+    without_missing,
+)
 
 ONE_CLASS_SHARE = 0.95
 
@@ -13,8 +20,8 @@ _BEYOND_DOUBT = 0.9999  # hundreds of hovering tasks then raise an alarm in 1% o
 
 def answers_one_class(tables: PredictionTables, classes: int | None = None) -> bool:
     """Says whether nearly all of a seed's predictions are one class, while the answers are not."""
-    both = tables.predicted, tables.answers
-    predicted, actual = (float(in_top_class(table, classes).mean()) for table in both)
+    both = tables.predicted, np.where(tables.predicted == UNANSWERED, UNANSWERED, tables.answers)
+    predicted, actual = (top_class_share(table, classes) for table in both)
     return actual < ONE_CLASS_SHARE <= predicted or actual < predicted == 1
 
 
@@ -27,9 +34,10 @@ def became_one_class(
     """
     if not answers_one_class(new, classes) or answers_one_class(old, classes):
         return False
-    before = in_top_class(old.predicted, classes)
-    rise = (in_top_class(new.predicted, classes) - before).mean(axis=0, keepdims=True)
-    return bool(before.mean() < _HOVERING_SHARE) or interval(rise, _BEYOND_DOUBT).excludes_zero
+    if top_class_share(old.predicted, classes) < _HOVERING_SHARE:
+        return True
+    rise = _in_top_class(new.predicted, classes) - _in_top_class(old.predicted, classes)
+    return interval(row_means(rise.T)[None], _BEYOND_DOUBT).excludes_zero
 
 
 def f1_beyond_one_class(accuracy: float, macro_f1: float, classes: int) -> float:
@@ -41,10 +49,15 @@ def f1_beyond_one_class(accuracy: float, macro_f1: float, classes: int) -> float
     return classes * macro_f1 - 2 * accuracy / (1 + accuracy)
 
 
-def in_top_class(table: Labels, classes: int | None = None) -> Values:
+def top_class_share(table: Labels, classes: int | None = None) -> float:
+    """Gives the share of the answered trials that hold their seed's most frequent class."""
+    return float(without_missing(_in_top_class(table, classes)).mean())
+
+
+def _in_top_class(table: Labels, classes: int | None) -> Values:
     """Marks with 1 the cells that hold their seed's most frequent class.
 
     A reply that is no option has the place after the last of the `classes`, and is not one.
     """
-    tops = np.array([np.bincount(row)[:classes].argmax() for row in table])
-    return np.asarray(table == tops[:, None], dtype=np.float64)
+    counts = (np.bincount(row[row != UNANSWERED], minlength=1) for row in table)
+    return correctness(np.array([[count[:classes].argmax()] for count in counts]), table)

@@ -9,6 +9,7 @@ import pandas as pd
 from icl_tasks.analysis.confidence import probabilities
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError, warn_once
+from icl_tasks.protocol.metrics import UNANSWERED
 from icl_tasks.report.runs import Run
 from icl_tasks.results.reading import whole_predictions
 from icl_tasks.results.result import Predictions, TaskResult
@@ -51,17 +52,19 @@ def _by_seed(result: TaskResult, queries: Queries | None) -> Iterator[dict[str, 
         seed = record.icl_seeds[row] if record.icl_seeds else None
         asked = queries(result, seed) if queries else None
         options = _options(found, row, asked)
+        correct, missing = answers == predicted, predicted == UNANSWERED
         columns: dict[str, Any] = {
             "seed": pd.array([seed] * count, "Int64"),
             "example": found.examples,
             "answer": _words(answers.tolist(), options),
             "prediction": _words(predicted.tolist(), options),
-            "correct": answers == predicted,
+            "correct": pd.arrays.BooleanArray(correct, missing) if result.unanswered else correct,
             "probabilities": _probabilities(found, row),
             "options": options,
         }
         if found.written:
-            columns["written"] = found.written[row]
+            said = zip(found.written[row], missing, strict=True)
+            columns["written"] = [None if is_missing else text for text, is_missing in said]
         if words := found.answer_words:
             hits = [None if miss else word for word, miss in zip(words, predicted, strict=True)]
             columns |= {
@@ -93,10 +96,10 @@ def _options(
 
 def _words(places: list[int], options: Sequence[Sequence[str]] | None) -> Any:
     """Turns places among the options into their texts. A reply that was no option has none."""
-    if options is None:
-        return np.array(places, object)  # so that a column of several tasks keeps whole numbers
+    if options is None:  # as objects, so that a column of several tasks keeps whole numbers
+        return np.array([None if place == UNANSWERED else place for place in places], object)
     pairs = zip(options, places, strict=True)
-    return [own[place] if place < len(own) else None for own, place in pairs]
+    return [own[place] if 0 <= place < len(own) else None for own, place in pairs]
 
 
 def _probabilities(found: Predictions, row: int) -> list[list[float]] | None:

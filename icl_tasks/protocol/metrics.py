@@ -6,6 +6,7 @@ unanswered trial is NaN in a table of values, and a seed's score is that of its 
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class Spread:
     example_freedom: float
     """The degrees of freedom of `from_examples`."""
 
-    @property
+    @cached_property
     def scored_seeds(self) -> Values:
         return without_missing(self.by_seed)
 
@@ -86,7 +87,7 @@ def jackknifed_f1(answers: Labels, predictions: Labels) -> tuple[Values, Values]
     true, guessed = codes + classes * np.arange(seeds)[:, None]
     right = true == guessed
     hits, actual, predicted = (
-        np.bincount(table[counted], minlength=seeds * classes)
+        np.bincount(table.ravel(), counted.ravel(), minlength=seeds * classes)
         for table, counted in ((true, right & answered), (true, answered), (guessed, answered))
     )
     sizes = actual + predicted
@@ -109,7 +110,7 @@ def standard_error(table: Values) -> float | None:
 
 
 def spread(table: Values) -> Spread:
-    by_seed, table = row_means(table), filled(trimmed(table))
+    by_seed, table = row_means(table), completed(table)
     seeds, examples = table.shape
     if examples < 2:
         return Spread(by_seed, None, 0)
@@ -130,20 +131,21 @@ def table_mean(table: Values) -> float:
 
 def row_means(table: Values) -> Values:
     """The mean of each row's values. NaN for a row that has none."""
-    if not (missing := np.isnan(table)).any():
-        return np.asarray(table.mean(axis=1))
-    counts = np.where(missing.all(axis=1), np.nan, (~missing).sum(axis=1))
-    return np.asarray(np.nansum(table, axis=1) / counts)
+    if not math.isnan((means := table.mean(axis=1)).sum()):
+        return np.asarray(means)
+    counts = (~np.isnan(table)).sum(axis=1)
+    return np.asarray(np.nansum(table, axis=1) / np.where(counts, counts, np.nan))
 
 
 def without_missing(values: Values) -> Values:
     return values[~np.isnan(values)]
 
 
-def trimmed(table: Values) -> Values:
-    """Drops the rows and the columns that have no value."""
-    missing = np.isnan(table)
-    return table[~missing.all(axis=1)][:, ~missing.all(axis=0)] if missing.any() else table
+def completed(table: Values) -> Values:
+    """Drops the rows and the columns that have no value, and fills the other missing cells."""
+    if not (missing := np.isnan(table)).any():
+        return table
+    return filled(table[~missing.all(axis=1)][:, ~missing.all(axis=0)])
 
 
 def filled(table: Values) -> Values:

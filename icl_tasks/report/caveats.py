@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from icl_tasks.analysis.one_class import ONE_CLASS_SHARE
 from icl_tasks.report.runs import Run
-from icl_tasks.results.comparable import K_USED_TOLERANCE, unequal_k_used
+from icl_tasks.results.comparable import K_USED_TOLERANCE, unequal_k_used, unpaired
 
 Caveats = Mapping[str, tuple[str, ...]]
 """For each key of `CAVEATS` that applies, the datasets that it applies to."""
@@ -81,6 +81,23 @@ CAVEATS: Mapping[str, Caveat] = {
         "ø",
         f"At least {HIGH_SHARE:.0%} of the replies have no answer. They count as wrong",
     ),
+    "unanswered": Caveat(
+        "unanswered calls",
+        "!",
+        "Some calls gave no finished reply. They are in no score, and a paired difference leaves "
+        "them out on both sides",
+    ),
+    "unpaired": Caveat(
+        "not paired",
+        "#",
+        "The unanswered calls could not be left out on both sides, so they alone may explain a "
+        "difference. That needs lm_eval's --log_samples, and a call that all runs answered",
+    ),
+    "sampled": Caveat(
+        "sampled",
+        "~",
+        "The server wrote at a temperature other than 0, so a rerun may give other replies",
+    ),
     "fixed_demos": Caveat(
         "fixed demonstrations",
         "\N{MULTIPLICATION SIGN}",
@@ -126,6 +143,8 @@ def caveats_of(run: Run) -> list[str]:
         "half_precision": result.in_half_precision,
         "ties": result.scores.get("ties"),
         **{key: result.scores.get(key, 0) >= HIGH_SHARE for key in ("off_label", "empty")},
+        "unanswered": result.unanswered,
+        "sampled": record.sampled,
         "fixed_demos": record.icl_vary != "demos" and result.k,
     }
     return [key for key, found in applies.items() if found]
@@ -147,10 +166,11 @@ def gather_caveats(runs: Iterable[Run]) -> Caveats:
 def comparison_caveats(subjects: Iterable[Run], others: Iterable[Run] = ()) -> Caveats:
     """Gathers the caveats of `subjects`. Unequal k_used is said in place of "below k"."""
     subjects, by_dataset = list(subjects), defaultdict(list)
-    for run in (*subjects, *others):
+    for run in dict.fromkeys((*subjects, *others)):
         by_dataset[run.subset.dataset].append(run.result)
     caveats = dict(gather_caveats(subjects))
     unequal = tuple(sorted(name for name, found in by_dataset.items() if unequal_k_used(*found)))
     caveats["unequal_k_used"] = unequal
+    caveats["unpaired"] = tuple(sorted(name for name, own in by_dataset.items() if unpaired(*own)))
     caveats["fewer_demos"] = tuple(d for d in caveats.get("fewer_demos", ()) if d not in unequal)
     return {key: caveats[key] for key in CAVEATS if caveats.get(key)}

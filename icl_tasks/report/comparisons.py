@@ -98,8 +98,8 @@ def gap_between(
 ) -> EffectGap:
     subsets, arms = first.subsets, [*first.arms.values(), *second.arms.values()]
     return EffectGap(
-        first.mean(weights),
-        second.mean(weights),
+        first.mean(weights, second),
+        second.mean(weights, first),
         first.minus(second, weights),
         contrast,
         dataset_sizes(subsets),

@@ -9,6 +9,7 @@ from statistics import fmean
 
 from icl_tasks.analysis.effects import average, effect
 from icl_tasks.analysis.intervals import Interval, Metric
+from icl_tasks.analysis.pairing import ScoreTable, on_common_trials
 from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, comparison_caveats
 from icl_tasks.report.common_data import (
@@ -103,10 +104,13 @@ def _alike(
 def _board(k: int, common: CommonData[Series]) -> Board:
     subsets, arms = common.chosen, {s: s.arms[Arm(RANKED, k)] for s in common.members}
     by_model = {series.name: [arm[subset] for subset in subsets] for series, arm in arms.items()}
-    means = {name: round(fmean(e.score.mean for e in runs), 12) for name, runs in by_model.items()}
+    # No model may win by leaving the hard examples unanswered.
+    paired = (on_common_trials([arm[subset].score for arm in arms.values()]) for subset in subsets)
+    scores = dict(zip(by_model, zip(*paired, strict=True), strict=True))
+    means = {name: round(fmean(score.mean for score in own), 12) for name, own in scores.items()}
     order = sorted(means, key=lambda name: -means[name])
     ranks = {name: 1 + sum(other > means[name] for other in means.values()) for name in order}
-    places = tuple(_place(ranks[name], name, by_model[name], by_model[order[0]]) for name in order)
+    places = tuple(_place(ranks[name], name, order[0], by_model, scores) for name in order)
     other_ks = sorted({a.k for s in arms for a in s.arms if a.variant == RANKED} - {k})
     key = common.members[0].key
     return Board(
@@ -119,16 +123,25 @@ def _board(k: int, common: CommonData[Series]) -> Board:
     )
 
 
-def _place(rank: int, name: str, runs: Sequence[Run], first: Sequence[Run]) -> Place:
+def _place(
+    rank: int,
+    name: str,
+    first: str,
+    by_model: Mapping[str, Sequence[Run]],
+    scores: Mapping[str, Sequence[ScoreTable]],
+) -> Place:
+    runs = by_model[name]
     pairs = {
-        ours.subset.dataset: {"ours": ours.score, "first": theirs.score}
-        for ours, theirs in zip(runs, first, strict=True)
+        run.subset.dataset: {"ours": ours, "first": theirs}
+        for run, ours, theirs in zip(runs, scores[name], scores[first], strict=True)
     }
-    gap = None if runs is first else effect({"ours": 1, "first": -1}, pairs).average
+    gap = None if name == first else effect({"ours": 1, "first": -1}, pairs).average
     used = [run.result.scores["k_used"] for run in runs if "k_used" in run.result.scores]
-    score = average([run.score for run in runs])
+    score = average(list(scores[name]))
     k_used = fmean(used) if len(used) == len(runs) else None
-    return Place(rank, name, score, gap, k_used, comparison_caveats(runs, first))
+    unanswered = (run for own in by_model.values() for run in own if run.result.unanswered)
+    caveats = comparison_caveats(runs, (*by_model[first], *unanswered))
+    return Place(rank, name, score, gap, k_used, caveats)
 
 
 def _reason(series: Series, rivals: Sequence[Series]) -> str:

@@ -120,5 +120,5 @@ def _row(ablate: str, paired: Mapping[str, Paired], weights: VariantWeights) -> 
         return own.minus(paired[other], weights).average
 
     found, control = own.effect(weights), str(share._replace(kind="control")) if share else ablate
-    caveats = comparison_caveats(own.runs)
+    caveats = comparison_caveats(own.runs, paired[WHOLE].runs)
     return Ablated(ablate, found.average, found.by_dataset, minus(WHOLE), minus(control), caveats)

@@ -10,7 +10,6 @@ from icl_tasks.analysis.effects import (
     PERCENT_CORRECT,
     Contrast,
     Effect,
-    ScoreTable,
     VariantWeights,
     effect,
     effect_difference,
@@ -18,6 +17,7 @@ from icl_tasks.analysis.effects import (
     slope_weights,
 )
 from icl_tasks.analysis.intervals import Interval, Metric
+from icl_tasks.analysis.pairing import ScoreTable, on_common_trials
 from icl_tasks.data.example import Kind
 from icl_tasks.report.caveats import Caveats, comparison_caveats
 from icl_tasks.report.common_data import best_common_data, by_preference, dataset_sizes, left_out
@@ -36,7 +36,7 @@ class Basis:
     datasets: Mapping[str, int]
     """The number of examples of each dataset."""
     scores: Mapping[str, float]
-    """Each variant's mean over them."""
+    """Each variant's mean over them, on the trials that all answered."""
     caveats: Caveats
     left_out: tuple[str, ...]
 
@@ -100,8 +100,8 @@ class Paired:
         """Says whether every term is known, which chance may not be."""
         return all(self.scores(subset).keys() >= {*weights} for subset in self.subsets)
 
-    def mean(self, weights: VariantWeights) -> float:
-        scores = map(self.scores, self.subsets)
+    def mean(self, weights: VariantWeights, *others: "Paired") -> float:
+        scores = (self.scores(subset, *others) for subset in self.subsets)
         return fmean(sum(w * own[name].mean for name, w in weights.items()) for own in scores)
 
     def effect(self, weights: VariantWeights) -> Effect:
@@ -112,17 +112,19 @@ class Paired:
         scores = {s.dataset: (self.scores(s), other.scores(s)) for s in self.subsets}
         return effect_difference(weights, scores)
 
-    def scores(self, subset: Subset) -> dict[str, ScoreTable]:
-        runs = {arm.variant: of[subset] for arm, of in self.arms.items()}
-        scores = {variant: run.score for variant, run in runs.items()}
-        chance = chance_of(list(runs.values()))
+    def scores(self, subset: Subset, *others: "Paired") -> dict[str, ScoreTable]:
+        """Gives each variant's score on the trials that all answered, those of `others` too."""
+        runs = [of[subset] for side in (self, *others) for of in side.arms.values()]
+        common = on_common_trials([run.score for run in runs])
+        scores = {arm.variant: score for arm, score in zip(self.arms, common, strict=False)}
+        chance = chance_of(runs[: len(scores)])
         return scores if chance is None else scores | {CHANCE: ScoreTable(chance)}
 
     def basis(self) -> Basis:
-        used = {arm.variant: [of[s] for s in self.subsets] for arm, of in self.arms.items()}
+        scores = [self.scores(subset) for subset in self.subsets]
         return Basis(
             dataset_sizes(self.subsets),
-            {variant: fmean(e.score.mean for e in runs) for variant, runs in used.items()},
+            {arm.variant: fmean(own[arm.variant].mean for own in scores) for arm in self.arms},
             comparison_caveats(self.runs),
             left_out(self.arms.values(), self.subsets),
         )

@@ -11,8 +11,9 @@ from statistics import fmean
 import numpy as np
 from pydantic import BaseModel
 
-from icl_tasks.analysis.effects import ScoreTable, average
+from icl_tasks.analysis.effects import average
 from icl_tasks.analysis.intervals import Interval
+from icl_tasks.analysis.pairing import ScoreTable
 from icl_tasks.data.spec import dataset_specs
 from icl_tasks.data.yaml_file import YamlSchema, read_validated
 from icl_tasks.harness.catalogue import suites

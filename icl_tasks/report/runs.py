@@ -7,9 +7,12 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
-from icl_tasks.analysis.effects import ScoreTable, average
-from icl_tasks.analysis.intervals import Interval, Metric, result_table
-from icl_tasks.analysis.one_class import ONE_CLASS_SHARE, answers_one_class, in_top_class
+import numpy as np
+
+from icl_tasks.analysis.effects import average
+from icl_tasks.analysis.intervals import Interval, Metric
+from icl_tasks.analysis.one_class import ONE_CLASS_SHARE, answers_one_class, top_class_share
+from icl_tasks.analysis.pairing import ScoreTable, score_of
 from icl_tasks.data.example import Kind
 from icl_tasks.protocol.variants import VARIANTS, Variant
 from icl_tasks.report.ablated import with_ablation_as_setting
@@ -26,6 +29,7 @@ SettingPairs = tuple[tuple[str, str], ...]
 SEEDS, VARY, FLIP = "icl_seeds", "icl_vary", "icl_flip_at"
 
 _LONGEST_VALUE = 48
+_MOST_REPLIES = 5
 
 
 @dataclass(frozen=True, order=True)
@@ -93,7 +97,7 @@ class Run:
         """The share of a seed's most frequent prediction, averaged over seeds."""
         if self.kind != "classification" or (found := self.result.predictions) is None:
             return None
-        return float(in_top_class(found.predicted, self.record.classes).mean())
+        return top_class_share(found.predicted, self.record.classes)
 
     @cached_property
     def answers_one_class(self) -> bool:
@@ -102,8 +106,18 @@ class Run:
             return False
         return answers_one_class(found, self.record.classes)
 
+    @cached_property
+    def off_label_replies(self) -> tuple[tuple[str, int], ...]:
+        """The commonest written replies that are none of the options, each with its count."""
+        found = self.result.predictions
+        options = found and (found.option_counts or self.record.classes)
+        if not (found and found.written and options):
+            return ()
+        replies = np.array(found.written, object)[found.predicted == options]
+        return tuple(Counter(map(printable, sorted(replies))).most_common(_MOST_REPLIES))
+
     def score_in(self, metric: Metric) -> ScoreTable:
-        return ScoreTable(self.result.scores[metric], result_table(self.result, metric))
+        return score_of(self.result, metric)
 
 
 def runs_of(results: Iterable[TaskResult], metric: Metric = "macro_f1") -> list[Run]:

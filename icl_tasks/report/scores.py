@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,8 +13,10 @@ from icl_tasks.report.runs import SEEDS, Run, exact_settings
 
 VERSION = 1
 
-_LATER_SCORES = ("ties", "calibration_error", "entropy", "off_label", "empty", "copy_rate")
-_AFTER_THE_VERSION = ("dtype", *_LATER_SCORES)
+_OTHER_SCORES = (
+    *("log_loss", "calibration_error", "entropy", "k_used", "inputs_cut", "ties", "copy_rate"),
+    *("unanswered", "off_label", "empty"),
+)
 
 # Where a spreadsheet expects semicolons, each starts a cell. Excel reads the wide signs too.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@＝＋－＠])')  # noqa: RUF001
@@ -34,7 +37,8 @@ def score_row(run: Run) -> dict[str, Any]:
         "examples": result.example_count,
         **_metric(run, "acc"),
         **_metric(run, "macro_f1"),
-        **{name: result.scores.get(name) for name in ("log_loss", "k_used", "inputs_cut")},
+        **{name: result.scores.get(name) for name in _OTHER_SCORES},
+        "off_label_replies": run.off_label_replies or None,
         "top_class_share": run.top_class_share,
         "marks": " ".join(caveats_of(run)),
         "seeds": " ".join(map(str, record.icl_seeds)),
@@ -43,16 +47,12 @@ def score_row(run: Run) -> dict[str, Any]:
         "corpus_sha256": record.corpus_sha256,
         "template_sha256": record.template_sha256,
         "dtype": result.dtype and printable(result.dtype),
-        **{name: result.scores.get(name) for name in _LATER_SCORES},
     }
 
 
 def score_rows(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """Gives the rows of `scores.csv`, with their columns in order and their values unrounded."""
-    rows = [score_row(run) | {"format_version": VERSION} for run in runs]
-    for row in rows:  # a program may read the older columns by their places
-        row |= {column: row.pop(column) for column in _AFTER_THE_VERSION}
-    return rows
+    return [score_row(run) | {"format_version": VERSION} for run in runs]
 
 
 def scores_csv(runs: Sequence[Run]) -> str:
@@ -84,6 +84,8 @@ def _metric(run: Run, name: str) -> dict[str, float | None]:
 def _cell(column: str, value: Any) -> Any:
     if isinstance(value, float):
         return round(value, 6) + 0.0  # the sum turns -0.0 into 0.0
+    if isinstance(value, tuple):
+        value = json.dumps(value, ensure_ascii=False)
     if column.endswith("_sha256"):
         return value and f"#{printable(value[:12])}"  # a spreadsheet reads 123e45 as a number
     return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value

@@ -35,7 +35,7 @@ from icl_tasks.report.measures import heading
 from icl_tasks.report.mechanisms_tables import mechanisms_section, printed_mechanisms
 from icl_tasks.report.momentum_tables import momentum_section
 from icl_tasks.report.published_tables import published_section
-from icl_tasks.report.score_tables import k_used_cell, scores_section
+from icl_tasks.report.score_tables import k_used_cell, replies_section, reply_tables, scores_section
 from icl_tasks.report.selection_tables import selection_table, selections_section
 from icl_tasks.report.spread_parts import spreads_section, spreads_table
 
@@ -58,6 +58,7 @@ def sections_of(findings: Findings) -> list[Section]:
         mechanisms_section(findings.mechanisms),
         dual_section(findings.dual, findings.unfinished),
         momentum_section(findings.momentum),
+        replies_section(findings.runs),
         scores_section(findings.runs),
         _notes(findings),
     ]
@@ -71,6 +72,9 @@ def printed_parts(findings: Findings) -> list[Part]:
         parts += [summary.lead + "\n", *summary.parts]
     elif len(findings.runs) <= _MOST_PRINTED_SCORES:
         parts += scores_section(findings.runs).parts
+    replies = list(reply_tables(findings.runs))
+    if 0 < sum(len(table.rows) for table in replies) <= _MOST_PRINTED_SCORES:
+        parts += ["Unanswered calls and off-label replies, in percent.\n", *replies]
     parts += published_section(findings.published).parts
     if boards := _leaderboard(findings.leaderboard).parts:
         parts += ["Leaderboard, by the score with gold labels.\n", *boards]
@@ -129,11 +133,14 @@ def _leaderboard(leaderboard: Leaderboard) -> Section:
 
 
 def _board(board: Board) -> ReportTable:
+    notes = list(_scope_notes(board, board.other_ks))
+    if any("unanswered" in place.caveats for place in board.places):
+        notes.append("A call that one model left unanswered is left out of every model's score.")
     return ReportTable(
         heading(board, board.method, f"k = {board.k}"),
         ("Model", "Score", "k_used", "Gap to first", "Reading"),
         [_place_row(place, board.places[0]) for place in board.places],
-        [" ".join(_scope_notes(board, board.other_ks))],
+        [" ".join(notes)],
         reference=board.chance,
     )
 
@@ -202,6 +209,7 @@ def _scope_notes(shown: Panel | Board, other_ks: Sequence[int]) -> Iterator[str]
 def _notes(findings: Findings) -> Section:
     present = {*gather_caveats(findings.runs)}
     present |= {"unequal_k_used"} if "fewer_demos" in present else set()
+    present |= {"unpaired"} if {"unanswered", "no_predictions"} <= present else set()
     terms = [(c.label, f"{c.meaning}.") for key, c in CAVEATS.items() if key in present]
     terms += [
         (

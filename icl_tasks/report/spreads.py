@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from icl_tasks.analysis.effects import CONTRASTS
 from icl_tasks.analysis.intervals import Interval, Metric
 from icl_tasks.data.example import Kind
+from icl_tasks.protocol.metrics import row_means, without_missing
 from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.report.caveats import Caveats, comparison_caveats
 from icl_tasks.report.common_data import by_preference
@@ -110,6 +111,6 @@ def _spread(series: Series, k: int, subset: Subset) -> SourceSpread:
 def _draws(run: Run) -> Draws:
     if (table := run.score.table) is None:
         return Draws(run.score.mean, run.result.scores.get(f"{run.metric}_sd"), ())
-    by_seed = table.mean(axis=1)
+    by_seed = without_missing(row_means(table))
     sd = float(by_seed.std(ddof=1)) if len(by_seed) > 1 else None
     return Draws(run.score.mean, sd, tuple(by_seed.tolist()))

@@ -6,8 +6,12 @@ shows in `k_used`. Where the data was read from does not count, but its hashes d
 
 import json
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
+import numpy as np
+
+from icl_tasks.protocol.metrics import UNANSWERED
 from icl_tasks.protocol.settings import Role
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
@@ -68,6 +72,17 @@ def unequal_k_used(*results: TaskResult) -> bool:
     """Whether the results that have demonstrations lost unequal numbers of them to the window."""
     seen = [r.scores["k_used"] for r in results if r.k and "k_used" in r.scores]
     return bool(seen) and max(seen) - min(seen) > K_USED_TOLERANCE
+
+
+def unpaired(*results: TaskResult) -> bool:
+    """Whether some have unanswered trials that cannot be left out of all of them.
+
+    That takes the predictions of each, and a trial that all answered.
+    """
+    if len(results) < 2 or not any(result.unanswered for result in results):
+        return False
+    missing = [r.predictions.predicted == UNANSWERED for r in results if r.predictions]
+    return len(missing) < len(results) or bool(reduce(np.logical_or, missing).all())
 
 
 def contrast(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:

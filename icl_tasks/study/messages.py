@@ -7,6 +7,8 @@ from icl_tasks.study.cost import Cost, expected_pace
 from icl_tasks.study.failures import Failure, listed
 from icl_tasks.study.running import FinishedStep, Runner, stored_results
 
+_SHOWN_IF_ANY = ("off_label", "unanswered")
+
 
 def narrated(run: Runner, *, dry_run: bool) -> Iterator[str]:
     """Runs the tasks and gives a line as each ends, or in a dry run the table of their costs."""
@@ -31,6 +33,8 @@ def _line(ended: FinishedStep) -> str:
     if isinstance(outcome, Failure):
         return f"{ended.step.label}: FAILED. {outcome.reason}"
     scores = [f"{m} {outcome.scores[m]:.3f}" for m in ("acc", "macro_f1") if m in outcome.scores]
+    scores += [f"{m} {share:.3g}" for m in _SHOWN_IF_ANY if (share := outcome.scores.get(m))]
+    scores += ["sampled"] * outcome.record.sampled
     left = f"; about {_duration(ended.seconds_left)} left" if ended.seconds_left else ""
     return f"{ended.step.label}: {', '.join(scores)} ({_duration(ended.seconds)}{left})"
 

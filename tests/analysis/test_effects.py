@@ -6,13 +6,13 @@ import pytest
 from icl_tasks.analysis.effects import (
     CHANCE,
     CONTRASTS,
-    ScoreTable,
     average,
     effect,
     gler,
     slope_weights,
 )
 from icl_tasks.analysis.intervals import Interval
+from icl_tasks.analysis.pairing import ScoreTable
 from icl_tasks.protocol.variants import VARIANTS
 
 GAP = {"a": 1, "b": -1}

@@ -1,13 +1,15 @@
 """The intervals against SciPy, a table worked by hand, and simulation."""
 
 from collections import Counter
+from functools import partial
+from itertools import product
 from statistics import fmean
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from icl_tasks.analysis.effects import ScoreTable, average, effect, effect_difference
+from icl_tasks.analysis.effects import average, effect, effect_difference
 from icl_tasks.analysis.intervals import (
     CORRELATION,
     DIFFERENCE,
@@ -21,7 +23,8 @@ from icl_tasks.analysis.intervals import (
     score_table,
     uncertainty,
 )
-from icl_tasks.protocol.metrics import macro_f1, standard_error
+from icl_tasks.analysis.pairing import ScoreTable
+from icl_tasks.protocol.metrics import UNANSWERED, macro_f1, standard_error, table_mean
 from icl_tasks.results.result import Predictions
 
 CLASSES = np.array([0.6, 0.3, 0.1])
@@ -29,8 +32,11 @@ GAP = {"first": 1, "second": -1}
 
 
 def paired(first, second, metric):
-    tables = {"first": score_table(first, metric), "second": score_table(second, metric)}
-    return {name: ScoreTable(table.mean(), table) for name, table in tables.items()}
+    def score(side):
+        table = score_table(side, metric)
+        return ScoreTable(table_mean(table), table, partial(score_table, side, metric))
+
+    return {"first": score(first), "second": score(second)}
 
 
 def difference(first, second, metric):
@@ -83,6 +89,53 @@ def coverage(seed_spread, studies, seeds=5, skill=0.4):
 def test_intervals_cover_the_true_score_and_an_effect_of_zero(seeds, spread, studies):
     shares = coverage(spread, studies, seeds)
     assert all(0.92 <= share <= 0.98 for share in shares.values()), shares
+
+
+def coverage_with_unanswered(share, on_hard, studies, seeds=5, seed_spread=0.4):
+    """The share of intervals that hold the truth, when one of two equal variants loses trials.
+
+    It loses them at random, or on the examples that are hard for both. In the second case its own
+    score is too high, so the true score is looked for only in the first.
+    """
+    rng, covered, truth = np.random.default_rng(0), Counter(), true_scores(seed_spread, 0.4)
+    for _ in range(studies):
+        ease = rng.normal(size=100)
+        luck = seed_spread * rng.normal(size=(2, seeds, 1)) + rng.normal(0, 0.5, (2, 1, 100))
+        right = 0.4 + ease + luck + rng.normal(size=(2, seeds, 100)) > 0
+        answers = np.tile(rng.choice(3, 100, p=CLASSES), (seeds, 1))
+        predicted = np.where(right, answers, (answers + rng.integers(1, 3, right.shape)) % 3)
+        finishing = (3 * on_hard * ease + rng.normal(size=(seeds, 100))) / np.hypot(3 * on_hard, 1)
+        predicted[1, finishing < stats.norm.ppf(share)] = UNANSWERED
+        for metric, true in truth.items():
+            scores = paired(*(Predictions((), answers, side) for side in predicted), metric)
+            covered["difference", metric] += not effect(GAP, {"": scores}).average.excludes_zero
+            if not on_hard:
+                score = average([scores["second"]])
+                covered["score", metric] += score.low <= true <= score.high
+    return {case: round(count / studies, 3) for case, count in sorted(covered.items())}
+
+
+@pytest.mark.parametrize(("share", "on_hard"), [(0.2, False), (0.2, True)])
+def test_coverage_holds_when_one_side_has_unanswered_trials(share, on_hard):
+    shares = coverage_with_unanswered(share, on_hard, 600)
+    assert all(0.92 <= share <= 0.98 for share in shares.values()), shares
+
+
+@pytest.mark.parametrize("seeds", [1, 4])
+def test_a_seed_or_an_example_with_no_answer_is_as_if_it_was_not_run(seeds):
+    table = (np.random.default_rng(0).random((seeds, 20)) < 0.9).astype(float)
+    padded = np.pad(table, ((1, 0), (2, 3)), constant_values=np.nan)
+    assert vars(interval(padded, scale=SCORE)) == pytest.approx(vars(interval(table, scale=SCORE)))
+
+
+def test_a_seed_that_one_dataset_lacks_leaves_the_datasets_their_weights():
+    whole = np.repeat([[0.2], [0.4], [0.9]], 10, axis=1)
+    lacking = np.repeat([[np.nan], [0.1], [0.3]], 10, axis=1)
+    for datasets in ("aa", "ab"):
+        found = interval_of(mean_over_tasks(zip(datasets, (whole, lacking), strict=True)))
+        assert found.mean == pytest.approx((0.5 + 0.2) / 2)
+    mean = average([ScoreTable(0.5, whole), ScoreTable(0.2, lacking)])
+    assert mean.low < mean.mean == pytest.approx((0.5 + 0.2) / 2)
 
 
 def coverage_between_models(seed_spread, studies, seeds=5):
@@ -244,3 +297,6 @@ if __name__ == "__main__":  # prints the tables of docs/intervals.md
             print(seeds, skill, seed_spread, coverage(seed_spread, 2000, seeds, skill), flush=True)
     for seeds, seed_spread in ((5, 0), (5, 0.4), (3, 0), (3, 0.4)):
         print(seeds, seed_spread, coverage_between_models(seed_spread, 2000, seeds), flush=True)
+    for seeds, share, on_hard in product((5, 3), (0.09, 0.2), (False, True)):
+        shares = coverage_with_unanswered(share, on_hard, 2000, seeds)
+        print(seeds, share, on_hard, shares, flush=True)

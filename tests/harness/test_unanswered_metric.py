@@ -6,8 +6,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from lm_eval.loggers import EvaluationTracker
 from sklearn.metrics import f1_score
 
+import icl_tasks
 from helpers.support import evaluate
 from helpers.words import Writer
 from icl_tasks.errors import IclError
@@ -104,6 +106,42 @@ def test_two_processes_give_the_metrics_of_one(tiny, replies):
     )
     assert found == pytest.approx(alone)
     assert ("unanswered,none" in found) == (replies != WHOLE)
+
+
+def test_the_files_of_lm_eval_give_the_same_result(tiny, tmp_path):
+    tracker = EvaluationTracker(str(tmp_path))
+    output = output_of(tiny, WITH_GAPS, evaluation_tracker=tracker, model_args="pretrained=m")
+    expected, samples = result_of(output, tmp_path), output.pop("samples")
+    tracker.save_results_aggregated(output, samples)
+    tracker.save_results_samples(TASK, samples[TASK])
+    results = icl_tasks.load(tmp_path)
+    assert results.scores.acc.item() == expected.scores["acc"]
+    assert results.scores.off_label_replies.item() == (("", 2), ("perhaps", 2))
+    assert results.predictions.correct.isna().tolist() == [c == "-" for c in "".join(WITH_GAPS)]
+
+
+def test_off_label_replies_are_told_from_options_where_their_number_varies(tiny, tmp_path):
+    options = [[f"{n}", "nought", "nil", "none"][: 2 + n % 3] for n in range(40)]
+    rows = ({"input": f"Sum {o[0]}?", "options": o[::-1], "output": o[0]} for o in options)
+    (data := tmp_path / "sums.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    task, metadata = "icl_no_demos_custom_generate", {"pretrained": tiny, "icl_data": str(data)}
+    output = evaluate(Process(tiny, ["rrrror-o"]), task, metadata, limit=8)
+    store_result(tmp_path, task_result(output, task, ("m", {"arguments": {}}), tmp_path))
+    results = icl_tasks.load(tmp_path)
+    assert results.scores.off_label_replies.item() == (("perhaps", 2),)
+    assert results.predictions.prediction[6] is None
+
+
+def test_run_prints_the_shares_that_are_not_zero(tiny, tmp_path, monkeypatch, capsys):
+    judge, replies = scorers.read_reply, iter("rrrrr" + "r-orw")
+    monkeypatch.setattr(scorers, "read_reply", lambda query, *_: judge(query, None, next(replies)))
+    flags = {"datasets": "sample", "variants": "gold_labels,random_labels", "methods": "generate"}
+    flags |= {"limit": 5, "num_fewshot": 2, "metadata": {"icl_seeds": [1]}}
+    icl_tasks.run(model_args={"pretrained": tiny, "device": "cpu"}, output_path=tmp_path, **flags)
+    whole, lossy = (line for line in "".join(capsys.readouterr()).split("\n") if ": acc " in line)
+    assert ": acc 1.000, macro_f1 1.000 (" in whole
+    assert ": acc 0.500, " in lossy
+    assert ", off_label 0.25, unanswered 0.2 (" in lossy
 
 
 def test_a_stored_share_must_be_that_of_the_predictions(tiny, tmp_path):

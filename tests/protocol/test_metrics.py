@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy.stats import sem
 from sklearn.metrics import f1_score
 
-from icl_tasks.protocol.metrics import accuracy, macro_f1, standard_error
+from icl_tasks.protocol.metrics import UNANSWERED, accuracy, macro_f1, standard_error
 
 
 def plain_f1(answers, predictions):
@@ -25,6 +25,15 @@ def test_macro_f1_and_its_jackknife(outcomes):
     assert found.stderr == pytest.approx(sem(n * whole - (n - 1) * np.array(left_out)), abs=1e-9)
 
 
+@settings(max_examples=50)
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(UNANSWERED, 3)), min_size=1, max_size=12))
+def test_one_seed_scores_as_if_its_unanswered_trials_were_not_there(outcomes):
+    assume(answered := [pair for pair in outcomes if pair[1] != UNANSWERED])
+    for metric in (accuracy, macro_f1):
+        found, expected = (metric(*np.array(own).T[:, None]) for own in (outcomes, answered))
+        assert vars(found) == pytest.approx(vars(expected))
+
+
 def test_a_table_worked_by_hand():
     # Seed means 1/2 and 1/4 give a = 1/64. Example means 1, 1/2, 0, 0 have variance 11/48 and
     # the residuals have 1/8, so b = 11/192 - 1/64.
@@ -37,8 +46,8 @@ def test_the_share_of_examples_is_never_negative():
     assert standard_error(table) == pytest.approx(0.25)
 
 
-@pytest.mark.parametrize("seed_spread", [0, 0.7])
-def test_the_standard_error_is_the_spread_of_repeated_studies(seed_spread):
+@pytest.mark.parametrize(("seed_spread", "unanswered"), [(0, 0), (0.7, 0), (0, 0.2), (0.7, 0.2)])
+def test_the_standard_error_is_the_spread_of_repeated_studies(seed_spread, unanswered):
     rng = np.random.default_rng(0)
 
     def study():
@@ -46,8 +55,11 @@ def test_the_standard_error_is_the_spread_of_repeated_studies(seed_spread):
         return (skill + rng.normal(size=(5, 100)) > 0).astype(float)
 
     tables = [study() for _ in range(2000)]
+    tables = [np.where(rng.random(table.shape) < unanswered, np.nan, table) for table in tables]
     claimed = np.mean([standard_error(table) ** 2 for table in tables]) ** 0.5
-    assert claimed == pytest.approx(np.std([table.mean() for table in tables]), rel=0.05)
+    assert claimed == pytest.approx(
+        np.std([np.nanmean(table, axis=1).mean() for table in tables]), rel=0.05
+    )
 
 
 @pytest.mark.parametrize("metric", [accuracy, macro_f1])

@@ -10,8 +10,9 @@ import pytest
 from scipy.special import ndtri
 
 from helpers.stored import made_up
-from icl_tasks.analysis.effects import ScoreTable, effect
+from icl_tasks.analysis.effects import effect
 from icl_tasks.analysis.intervals import score_table
+from icl_tasks.analysis.pairing import ScoreTable
 from icl_tasks.study import gate
 from icl_tasks.study.gate.power import sizes_that_would_do, too_weak
 

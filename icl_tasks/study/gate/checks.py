@@ -19,7 +19,14 @@ from icl_tasks.study.gate.releases import (
     releases_by_name,
     under_new_names,
 )
-from icl_tasks.study.gate.score_changes import Pair, change, margin, mean_change, newly_one_class
+from icl_tasks.study.gate.score_changes import (
+    Pair,
+    change,
+    compared_scores,
+    margin,
+    mean_change,
+    newly_one_class,
+)
 
 
 class Threshold(BaseModel):
@@ -66,6 +73,8 @@ class Check:
     """The name of the model that `model` is set against."""
     condition: str = ""
     """The settings that tell it from the model's other results of its task."""
+    unanswered: float = 0
+    """The larger share of unanswered trials, of the result and its baseline."""
 
 
 def against_baseline(
@@ -119,7 +128,7 @@ def _against_model(
         pairs += [pair] if pair else []
         yield replace(check, condition=_apart(old, baseline))
     if len(pairs) > 1 and (mean := mean_change(pairs)):
-        score = sum(new.scores[used] for new, _, used in pairs) / len(pairs)
+        score = sum(compared_scores(*pair)[0].mean for pair in pairs) / len(pairs)
         yield replace(whole, metric="mean", score=score, change=mean)
 
 
@@ -136,13 +145,13 @@ def _compared(
     metric = wish if wish in old.scores else "acc"
     if obstacles := _obstacles(new, old) or _lacking(new, metric):
         return replace(row, fault="not comparable", notes=obstacles), None
-    notes = comparable.caveats(new, old)
+    notes = comparable.caveats(new, old) + _reply_notes(new, old)
     notes += [] if new.predictions and old.predictions else ["not paired: no --log_samples"]
     if one_class := newly_one_class(new, old):
         notes.insert(0, "answers one class, and the baseline did not")
-    row = replace(row, metric=metric, score=new.scores[metric], change=change(new, old, metric))
-    row = replace(row, newly_one_class=one_class, notes=notes)
-    return row, (new, old, metric)
+    pair, unanswered = (new, old, metric), max(new.unanswered, old.unanswered)
+    row = replace(row, metric=metric, score=compared_scores(*pair)[0].mean, change=change(*pair))
+    return replace(row, newly_one_class=one_class, notes=notes, unanswered=unanswered), pair
 
 
 def _held_to(threshold: Threshold, result: TaskResult, wish: Metric) -> Check:
@@ -151,7 +160,19 @@ def _held_to(threshold: Threshold, result: TaskResult, wish: Metric) -> Check:
     if lacking := _lacking(result, metric):
         return replace(row, fault="not comparable", notes=lacking)
     found = margin(result, metric, threshold.at_least)
+    row = replace(row, notes=_reply_notes(result), unanswered=result.unanswered)
     return replace(row, score=result.scores[metric], change=found, exact=threshold.exact)
+
+
+def _reply_notes(*results: TaskResult) -> list[str]:
+    """Notes unanswered calls and sampled replies, of a result and of its baseline if it has one."""
+    shares = " against ".join(f"{result.unanswered:.3g}" for result in results)
+    notes = {
+        f"unanswered is {shares}": any(result.unanswered for result in results),
+        "the unanswered calls alone may explain the change": comparable.unpaired(*results),
+        "sampled": any(result.record.sampled for result in results),
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def _task_name(result: TaskResult) -> str:

@@ -51,7 +51,7 @@ def _reach(change: Interval) -> float:
 
 def _grown(found: Uncertainty, seeds: int, examples: int) -> Uncertainty:
     """Predicts the uncertainty of a larger study. One seed says nothing of what more would do."""
-    had, parts = len(found.by_seed), found.variance_parts() or (0, 0)
+    had, parts = len(found.scored_seeds), found.variance_parts() or (0, 0)
     seeds = max(seeds, had) if had > 1 else 1
     times = max(examples / (found.example_freedom + 1), 1)
     residual = max(found.with_seeds_fixed - parts[1], 0)
@@ -61,7 +61,7 @@ def _grown(found: Uncertainty, seeds: int, examples: int) -> Uncertainty:
     of_seeds = max(caution * parts[0], residual) * had / seeds
     return replace(
         found,
-        by_seed=seed_means(float(found.by_seed.mean()), of_seeds * seeds, seeds),
+        by_seed=seed_means(float(found.scored_seeds.mean()), of_seeds * seeds, seeds),
         from_examples=parts[1] / times,
         example_freedom=(found.example_freedom + 1) * times - 1,
         with_seeds_fixed=(parts[1] + residual * had / seeds) / times,

@@ -11,15 +11,20 @@ from icl_tasks.analysis.intervals import (
     Scale,
     Uncertainty,
     mean_over_tasks,
-    result_table,
     uncertainty,
 )
 from icl_tasks.analysis.one_class import became_one_class, f1_beyond_one_class
+from icl_tasks.analysis.pairing import ScoreTable, on_common_trials, score_of
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.results.result import TaskResult
 
 Pair = tuple[TaskResult, TaskResult, Metric]
 """A result, its baseline, and the metric to compare."""
+
+
+def compared_scores(new: TaskResult, old: TaskResult, metric: Metric) -> list[ScoreTable]:
+    """Gives the two scores on the trials that both answered, where predictions tell which."""
+    return on_common_trials([score_of(new, metric), score_of(old, metric)])
 
 
 def change(new: TaskResult, old: TaskResult, metric: Metric) -> Uncertainty:
@@ -31,7 +36,7 @@ def change(new: TaskResult, old: TaskResult, metric: Metric) -> Uncertainty:
 
 def margin(result: TaskResult, metric: Metric, threshold: float) -> Uncertainty:
     """Gives the score minus the threshold."""
-    if (table := result_table(result, metric)) is not None:
+    if (table := score_of(result, metric).table) is not None:
         return uncertainty(table, SCORE).plus(-threshold)
     return _from_summaries(result.scores[metric], [result], metric, SCORE).plus(-threshold)
 
@@ -71,8 +76,7 @@ def seed_means(mean: float, variance: float, count: int) -> Values:
 
 
 def _paired(pair: Pair) -> Values | None:
-    new, old, metric = pair
-    after, before = result_table(new, metric), result_table(old, metric)
+    after, before = (score.table for score in compared_scores(*pair))
     return None if after is None or before is None else after - before
 
 

@@ -29,6 +29,7 @@ def summarise(results: Sequence[CheckResult], allowance: Allowance) -> str:
         "; ".join(f"{counts[status]} {status}" for status in order if counts[status]) + ".",
         *_pairings(results),
         _excused(results),
+        _unanswered(results),
         _weakness(results, allowance.max_drop),
         "\n".join([_HEADER, *map(_row, shown)]),
         f"{len(ranked) - len(shown)} more rows passed." if len(shown) < len(ranked) else "",
@@ -49,6 +50,16 @@ def _pairings(results: Sequence[CheckResult]) -> list[str]:
 def _excused(results: Sequence[CheckResult]) -> str:
     drops = [-r.change.mean for r in results if r.change and r.status == "within noise"]
     return f"The largest drop that passed as noise is {max(drops):.3f}." if drops else ""
+
+
+def _unanswered(results: Sequence[CheckResult]) -> str:
+    if not (shares := [r.check.unanswered for r in results if r.check.unanswered]):
+        return ""
+    return (
+        f"In {len(shares)} of {len(results)} rows, up to {100 * max(shares):.3g}% of the calls "
+        "gave no finished reply. They are in no score, and a paired change leaves them out on both "
+        "sides."
+    )
 
 
 def _weakness(results: Sequence[CheckResult], drop: float) -> str:
