@@ -1,5 +1,6 @@
 """Reads a dataset from the Hugging Face Hub, or from an offline copy of its repository."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -97,6 +98,11 @@ def offline_copy(name: str, data_dir: Path) -> Path:
     return path
 
 
+def is_decoding_error(error: Exception) -> bool:
+    """Whether `datasets` failed on bytes that are not UTF-8, in Python or in Arrow."""
+    return bool(re.search("'utf-8' codec|UTF-?8", str(error.__cause__ or error)))
+
+
 @contextmanager
 def explained(source: HubSource | ReleaseSource, data_dir: Path | None) -> Iterator[None]:
     """Turns a failure to read a source into an error that names the ways out."""
@@ -109,6 +115,11 @@ def explained(source: HubSource | ReleaseSource, data_dir: Path | None) -> Itera
             raise IclError(
                 f"{source.hub} has several configs. Name one, as {source.hub}:CONFIG in icl_data "
                 f"or under config in a YAML file. {str(error).splitlines()[1]}"
+            ) from None
+        if is_decoding_error(error):
+            raise IclError(
+                f"A file of {source} is not UTF-8 text. Download it, give its path in place of "
+                "the dataset's name, and name its encoding with icl_encoding."
             ) from None
         if data_dir is None:
             raise UnreachableError(

@@ -1,6 +1,5 @@
 """The out-of-distribution sentences."""
 
-import codecs
 from pathlib import Path
 
 import pytest
@@ -42,9 +41,6 @@ CLEAN = "Café one.\n“Two” {x}\nThree\n"
     [
         CLEAN.encode(),
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
-        codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
-        CLEAN.encode("windows-1252"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         (CLEAN.replace("\n", " \n\n") + "Three").encode(),
@@ -61,7 +57,7 @@ def test_a_corpus_file_as_people_save_it(tmp_path, content):
     [
         (None, "Cannot read .*corpus.txt"),
         (b"", "has 0 distinct sentences, fewer than k = 16"),
-        (CLEAN.encode() * 50 + b"\xe9\n", "line 151, is not utf-8"),
+        (CLEAN.encode() * 50 + b"\xe9\n", "line 151, is not UTF-8.*icl_encoding"),
         pytest.param(b"One\n" + b"a" * 250_001, "line 2, .*limit is 250,000", id="long"),
         ("One\nTwo\n".encode("utf-16-le"), "not a plain text file"),
     ],

@@ -171,14 +171,6 @@ def test_a_title_that_could_be_the_header_is_reported(tmp_path, caplog):
     assert "line 2, ['tweet', 'label'], is read as the header" in caplog.text
 
 
-@pytest.mark.parametrize("text", ["Das ist „groß“", "un café\xa0» ou thé"])
-def test_windows_1252_that_is_partly_valid_utf_8(tmp_path, caplog, text):
-    rows = [(text, "pos"), *items()]
-    path = put(tmp_path, "a.csv", delimited(rows).encode("windows-1252"))
-    assert everything(read(path)) == sorted(rows)
-    assert "read as windows-1252" in caplog.text
-
-
 def test_unused_parquet_columns_may_have_any_type(tmp_path):
     frame = pd.DataFrame(RECORDS).assign(month=pd.period_range("2020-01", periods=25, freq="M"))
     pairs = pyarrow.array([[("k", "v")]] * 25, pyarrow.map_(pyarrow.string(), pyarrow.string()))

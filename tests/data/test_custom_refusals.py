@@ -76,7 +76,7 @@ TITLED = "Tickets, May\n\ntext,label\na,x\nb,y\n"
         ("a.csv", delimited([(n, n % 199) for n in range(200)]), "row 3, .*198 of 200 rows"),
         ("a.csv", "text,label\na,x\nLabel,Text\ny,b\n", "row 3, repeats the header in another"),
         ("a.csv", "text,label\ra,x\rb\x02,y\r", r"line 3, has the control character '\\x02'"),
-        ("a.csv", "text,label\né,x\n".encode("utf-8-sig") + b"\xe9,x\n", "line 3, is not utf-8"),
+        ("a.csv", "text,label\né,x\n".encode("utf-8-sig") + b"\xe9,x\n", "line 3, is not UTF-8"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "\\ud83d"}', "row 2, has half a char"),
         ("a.csv", OPTIONS + 'a,"[""u"", ""\\ud83d""]",u\n', "row 2, has .* as its options"),
     ],

@@ -199,9 +199,9 @@ def test_the_name_is_the_setting_or_the_yaml_files_or_the_stem(tmp_path):
 
     put(tmp_path, "a.csv", delimited(WORDS))
     named = put(tmp_path, "b.yaml", FREE + "name: Reviews")
-    assert name(put(tmp_path, "tickets.v2.csv.gz", gzip.compress(b"text,label\na,x\nb,y"))) == (
-        "tickets.v2"
-    )
+    assert name(
+        put(tmp_path, "tickets.v2.csv.gz", gzip.compress(b"text,label\na,x\nb,y", mtime=0))
+    ) == ("tickets.v2")
     assert name(put(tmp_path, "a.yml", FREE)) == "a"
     assert name(named) == "Reviews"
     assert name(named, data_name=2024) == "2024"

@@ -1,9 +1,11 @@
-"""Encodings: guessed, named, and wrong."""
+"""Encodings: UTF-8, a named one, and what is refused."""
 # ruff: noqa: RUF001
+
+import gzip
 
 import pytest
 
-from helpers.own_files import delimited, everything, items, put, read
+from helpers.own_files import delimited, everything, items, json_lines, put, read, read_with
 from icl_tasks.data.corpus import load_corpus
 from icl_tasks.data.dataset import load_dataset
 from icl_tasks.data.spec import dataset_specs, read_spec
@@ -15,6 +17,9 @@ SENTENCES = {
     "windows-1252": "Le colis est arrivé très tard, à côté de la boîte",
     "windows-1253": "Το δέμα άργησε πάλι και κανείς δεν απαντά",
     "shift_jis": "荷物がまた遅れています",
+    "cp1252": "Das ist „groß“",
+    "utf-16": "Only ASCII",
+    "utf-32": "Only ASCII",
 }
 
 
@@ -22,33 +27,52 @@ def rows_of(sentence):
     return [(f"{sentence} {text}", label) for text, label in items()]
 
 
+def contents(rows):
+    """A file of each format, with the line of its first example."""
+    records = [{"text": text, "label": label} for text, label in rows]
+    return {"a.csv": (delimited(rows), 2), "a.jsonl": (json_lines(records), 1)}
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.csv.gz"])
 @pytest.mark.parametrize("encoding", SENTENCES)
-def test_a_guess_is_right_and_is_reported(tmp_path, caplog, encoding):
+def test_another_encoding_is_refused_until_it_is_named(tmp_path, caplog, encoding, name):
     rows = rows_of(SENTENCES[encoding])
-    assert everything(read(put(tmp_path, "a.csv", delimited(rows).encode(encoding)))) == sorted(
-        rows
-    )
-    (warning,) = caplog.messages
-    assert f"read as {encoding}, so line 2 has" in warning
-    assert "icl_encoding" in warning
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
-@pytest.mark.parametrize("named", [False, True])
-def test_unicode_needs_no_warning(tmp_path, caplog, encoding, named):
-    rows = rows_of(SENTENCES["windows-1251"])
-    path = put(tmp_path, "a.csv", delimited(rows).encode(encoding))
-    given = encoding.removesuffix("-sig") if named else None
-    assert everything(read(path, encoding=given)) == sorted(rows)
+    text, line = contents(rows)[name.removesuffix(".gz")]
+    data, line = text.encode(encoding), 1 if "utf" in encoding else line  # its mark is on line 1
+    path = put(tmp_path, name, gzip.compress(data, mtime=0) if name.endswith(".gz") else data)
+    with pytest.raises(IclError, match=f"{name}, line {line}, is not UTF-8 text.*icl_encoding"):
+        read(path)
+    assert everything(read(path, encoding=encoding)) == sorted(rows)
     assert not caplog.text
 
 
-@pytest.mark.parametrize("others", [1, 40])
-@pytest.mark.parametrize("word", ["naïve", "très", "£5", "½", "mañana", "São", "på", "–", "20°"])
-def test_windows_1252_with_one_accent(tmp_path, word, others):
-    rows = [(word, "b"), *items("ab", stop=others)]
-    path = put(tmp_path, "a.csv", delimited(rows).encode("windows-1252"))
-    assert everything(read(path)) == sorted(rows)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("named", [None, "utf-8"])
+def test_utf_8_may_have_a_mark(tmp_path, encoding, named):
+    rows = rows_of(SENTENCES["windows-1251"])
+    path = put(tmp_path, "a.csv", delimited(rows).encode(encoding))
+    assert everything(read(path, encoding=named)) == sorted(rows)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_one_late_accent_is_refused_with_its_line(tmp_path, newline):
+    text = delimited([*items(stop=20_000), ("naïve", "pos")]).replace("\n", newline)
+    with pytest.raises(IclError, match="line 20002, is not UTF-8"):
+        read(put(tmp_path, "a.csv", text.encode("windows-1252")))
+
+
+def test_a_yaml_file_has_to_be_utf_8(tmp_path):
+    path = put(tmp_path, "a.yaml", "name: a\ndescription: café\n".encode("windows-1252"))
+    with pytest.raises(IclError, match=r"line 2, is not UTF-8 .* save the file as UTF-8\.$"):
+        read_with(data=path, encoding="windows-1252")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_hub_dataset_has_to_be_utf_8(tmp_path, name):
+    (folder := tmp_path / "me/rows").mkdir(parents=True)
+    put(folder, name, contents(rows_of("café"))[name][0].encode("windows-1252"))
+    with pytest.raises(IclError, match=r"not UTF-8 text.*give its path.*icl_encoding"):
+        read_with(data="me/rows", data_dir=tmp_path)
 
 
 def test_a_named_encoding_reaches_tables_yaml_datasets_and_corpora(tmp_path, caplog):
@@ -72,11 +96,6 @@ def test_a_named_encoding_reaches_tables_yaml_datasets_and_corpora(tmp_path, cap
 def test_a_named_encoding_leaves_shipped_datasets_alone():
     sample = dataset_specs()["sample"]
     assert load_dataset(sample, None, encoding="utf-16") == load_dataset(sample, None)
-
-
-def test_utf_8_under_another_name_is_reported(tmp_path, caplog):
-    read(put(tmp_path, "a.csv", delimited(rows_of("café"))), encoding="latin-1")
-    assert "leave out icl_encoding: the file is valid UTF-8" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -60,9 +60,6 @@ def everything(dataset):
 
 FORMS = {
     "mark.csv": delimited().encode("utf-8-sig"),
-    "utf16.csv": delimited().encode("utf-16"),
-    "unicode_text.txt": delimited(delimiter="\t").replace("\n", "\r\n").encode("utf-16"),
-    "windows.csv": delimited().encode("windows-1252"),
     "semicolons.csv": delimited(delimiter=";"),
     "sep_line.csv": "sep=;\n" + delimited(delimiter=";"),
     "tabs.tsv": delimited(delimiter="\t"),
@@ -90,14 +87,12 @@ FORMS = {
     "table.json": pd.DataFrame(RECORDS).to_json(orient="table"),
     "lines.jsonl": "\ufeff" + json_lines(RECORDS).replace("}\n", "}\r\n\r\n"),
     "lines.json": json_lines(RECORDS),
-    "list.json": json.dumps(RECORDS, indent=1).encode("utf-16"),
+    "list.json": json.dumps(RECORDS, indent=1).encode("utf-8-sig"),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "columns.json": json.dumps(pd.DataFrame(RECORDS).to_dict("list")),
     "frame.json": pd.DataFrame(RECORDS).to_json(),
     "zipped.csv.gz": gzip.compress(delimited().encode(), mtime=0),
-    "zipped_windows.TSV.GZ": gzip.compress(
-        delimited(delimiter="\t").encode("windows-1252"), mtime=0
-    ),
+    "zipped_mark.TSV.GZ": gzip.compress(delimited(delimiter="\t").encode("utf-8-sig"), mtime=0),
     "zipped_twice.jsonl.gz": b"".join(
         gzip.compress(json_lines([r]).encode(), mtime=0) for r in RECORDS
     ),

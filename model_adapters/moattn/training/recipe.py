@@ -58,7 +58,7 @@ class Recipe(BaseModel):
     weight_decay: float = Field(0, ge=0)
     dropout: _Share = 0
     encoding: str | None = None
-    """The encoding of the text files, in place of a guess."""
+    """The encoding of the text files, if it is not UTF-8."""
 
     tasks: tuple[str, ...] = tuple(TASK_PREFIX + name for name in _PAPER_DATASETS)
     num_fewshot: PositiveInt = 32

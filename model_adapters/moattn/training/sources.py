@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from icl_tasks.data.hub import is_decoding_error
 from icl_tasks.data.text_file import decode
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import sha256_of
@@ -64,6 +65,11 @@ class HubText:
         except IclError:
             raise
         except Exception as error:  # each layer of the library has errors of its own
+            if is_decoding_error(error):
+                raise IclError(
+                    f"A file of {self} is not UTF-8 text. Download it, give --data its text as a "
+                    ".txt file, and name its encoding with --set encoding."
+                ) from None
             raise IclError(
                 f"Cannot read {self} from {self.copy or 'the Hub'} ({brief(error)}). A dataset is "
                 "named owner/name[:config[:split]], and ICL_DATA_DIR can hold an offline copy."

@@ -44,7 +44,7 @@ def built(tmp_path_factory):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "windows-1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "a.txt").write_text(TEXT, encoding, newline=newline)
     assert read(tmp_path / "a.txt") == TEXT + END
@@ -56,11 +56,18 @@ def test_a_character_across_the_first_piece_leaves_the_file_utf8(tmp_path):
     assert read(tmp_path / "a.txt") == text + END
 
 
-def test_a_file_is_read_by_its_accents_however_late_they_come(tmp_path, caplog):
+def test_another_encoding_is_refused_however_late_it_shows(tmp_path):
     text = "Plain words.\n" * 100_000 + "Поезд ушёл без нас, и мы ждали до утра.\n"
     (tmp_path / "a.txt").write_text(text, "windows-1251")
-    assert read(tmp_path / "a.txt") == text + END
-    assert "read as windows-1251" in caplog.text
+    with pytest.raises(IclError, match=r"line 100001, is not UTF-8.*--set encoding"):
+        read(tmp_path / "a.txt")
+
+
+def test_a_hub_dataset_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "me/prose").mkdir(parents=True)
+    (tmp_path / "me/prose/train.txt").write_text(TEXT, "windows-1252")
+    with pytest.raises(IclError, match=r"not UTF-8 text.*as a \.txt file.*--set encoding"):
+        read("me/prose", tmp_path)
 
 
 def test_a_recipe_names_the_encoding(tmp_path):
@@ -107,8 +114,8 @@ def test_a_dataset_copy_gives_lines_and_documents(tmp_path):
     [
         ("a.txt", None, "There is no file"),
         ("a.jsonl", b"{}", "not running text"),
-        ("a.txt", b"\x89PNG\r\n\x1a\n\x00\x01", "line 3, .* not a plain text file"),
-        ("a.txt", "é ".encode() * 400 + b"\xff", "line 1, is not utf-8"),
+        ("a.txt", b"PNG\r\n\x1a\n\x00\x01", "line 3, .* not a plain text file"),
+        ("a.txt", "é ".encode() * 400 + b"\xff", "line 1, is not UTF-8"),
     ],
 )
 def test_what_is_not_text_is_refused(tmp_path, name, content, message):

@@ -81,7 +81,7 @@ def test_tasks_are_set_without_quotes(text, tasks):
 
 
 def test_a_copy_of_a_preset_is_that_preset(tmp_path):
-    (tmp_path / "mine.yaml").write_text((PRESETS / "small.yaml").read_text(), "utf-16")
+    (tmp_path / "mine.yaml").write_text((PRESETS / "small.yaml").read_text(), "utf-8-sig")
     assert read_recipe(str(tmp_path / "mine.yaml"), {}) == read_recipe("small", {})
     with pytest.raises(IclError, match="Give paper or small"):
         read_recipe("smal", {})
