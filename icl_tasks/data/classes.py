@@ -9,6 +9,7 @@ from statistics import median
 
 from icl_tasks.data.checks import some
 from icl_tasks.data.labels import MAX_OPTIONS, composed
+from icl_tasks.data.multi_label import refuse_multi_label
 from icl_tasks.data.table import Table
 from icl_tasks.errors import IclError
 
@@ -40,6 +41,7 @@ def in_words(
 
 def find_classes(labelled: Sequence[tuple[Table, Sequence[str]]]) -> tuple[str, ...]:
     """The labels of all tables, in alphabetical order as in the paper."""
+    refuse_multi_label(labelled)
     _warn_of_numbers(labelled[0][0].source, set().union(*(labels for _, labels in labelled)))
     first: dict[str, tuple[str, str]] = {}
     for table, labels in labelled:

@@ -1,31 +1,59 @@
-"""Reads the first worksheet of an Excel workbook. Every cell becomes text."""
+"""Reads the worksheet that holds an Excel workbook's examples. Every cell becomes text."""
 
 import logging
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import openpyxl
+from openpyxl.cell.text import Text
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils.escape import unescape
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.xml.functions import iterparse
 
-from icl_tasks.data.header import Expected, find_header, numbered_header, sheet_candidates
+from icl_tasks.data.header import (
+    Expected,
+    Strength,
+    find_header,
+    header_strength,
+    numbered_header,
+    sheet_candidates,
+)
 from icl_tasks.data.rows import from_rows
 from icl_tasks.data.table import Table, Unreadable, as_text, check_bytes, check_size
+from icl_tasks.data.text_file import NOT_TEXT
 from icl_tasks.errors import IclError, brief
 
 _log = logging.getLogger(__name__)
 
 # A program that cannot compute formulas stores 0 or nothing for them, and asks Excel to do it.
 _NOT_COMPUTED = re.compile(rb'fullCalcOnLoad="(1|true)"')
+_HEAD_ROWS = 40  # of each sheet, to choose among them
+
+
+class _Reader(ExcelReader):
+    """Leaves the escapes in shared strings. openpyxl drops the one that marks a typed `_x0009_`."""
+
+    def read_strings(self) -> None:
+        if (part := self.package.find(SHARED_STRINGS)) is None:  # type: ignore[no-untyped-call]
+            return
+        with self.archive.open(part.PartName[1:]) as file:
+            for _, node in iterparse(file):
+                if node.tag == f"{{{SHEET_MAIN_NS}}}si":
+                    text: Any = Text.from_tree(node)
+                    self.shared_strings.append(text.content)
+                    node.clear()
 
 
 def read_excel(path: Path, expected: Expected, *, has_header: bool) -> Table:
     try:
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it skips
-            source, rows = _first_sheet(path)
+            source, rows = _read_sheet(path, expected if has_header else {})
     except IclError:
         raise
     except Exception as error:  # the zip, XML and workbook layers each have errors of their own
@@ -39,28 +67,41 @@ def read_excel(path: Path, expected: Expected, *, has_header: bool) -> Table:
     return from_rows(source, rows[header.row :], header)
 
 
-def _first_sheet(path: Path) -> tuple[str, list[list[str]]]:
-    """What messages call the first visible sheet that has cells, and its rows."""
+def _read_sheet(path: Path, expected: Expected) -> tuple[str, list[list[str]]]:
+    """What messages call the visible sheet that has the examples, and its rows."""
     with zipfile.ZipFile(path) as archive:
         check_bytes(str(path), sum(member.file_size for member in archive.infolist()))
         computed = not _NOT_COMPUTED.search(archive.read("xl/workbook.xml"))
-    with (
-        closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as values,
-        closing(openpyxl.load_workbook(path, read_only=True)) as formulas,
-    ):
+    with _opened(path, data_only=True) as values, _opened(path, data_only=False) as formulas:
 
         def rows(name: str) -> Iterator[list[str]]:
             return _rows(str(path), values[name], formulas[name], computed=computed)
 
         visible = [sheet.title for sheet in values.worksheets if sheet.sheet_state == "visible"]
-        first, *others = [name for name in visible if any(rows(name))] or [visible[0]]
-        if others:
+        heads = {name: list(islice(filter(None, rows(name)), _HEAD_ROWS)) for name in visible}
+        chosen = _sheet_with_examples(heads, expected)
+        if others := [name for name in visible if heads[name] and name != chosen]:
             _log.warning(
-                "%s: the sheet %r is read, and %s go unused. To read another, move it to the "
-                "front or save it as a file of its own.",
-                *(path, first, others),
+                "%s: the sheet %r is read, and %s go unused. To read another, hide the rest or "
+                "save it as a file of its own.",
+                *(path, chosen, others),
             )
-        return f"{path}, sheet {first!r}" if others else str(path), list(rows(first))
+        return f"{path}, sheet {chosen!r}" if others else str(path), list(rows(chosen))
+
+
+def _opened(path: Path, *, data_only: bool) -> closing[Any]:
+    reader = _Reader(path, read_only=True, data_only=data_only)
+    reader.read()
+    return closing(reader.wb)
+
+
+def _sheet_with_examples(heads: Mapping[str, list[list[str]]], expected: Expected) -> str:
+    """Of the sheets that best name their columns, the first that is no short note or sample."""
+    strengths = {n: header_strength(sheet_candidates(rows), expected) for n, rows in heads.items()}
+    sizes = {n: sum(sum(map(bool, row)) > 1 for row in rows) for n, rows in heads.items()}
+    named = [name for name in heads if strengths[name] == Strength.TELLING] or list(heads)
+    longest = max(sizes[name] for name in named)
+    return max((name for name in named if 2 * sizes[name] >= longest), key=strengths.__getitem__)
 
 
 def _rows(source: str, values: Any, formulas: Any, *, computed: bool) -> Iterator[list[str]]:
@@ -90,4 +131,8 @@ def _text(cell: Any, typed: Any, *, computed: bool) -> str:
     if cell.data_type == "n" and value is not None:
         text = str(value) if isinstance(value, int) else f"{value:.15g}"  # Excel's precision
         return text.zfill(len(cell.number_format)) if set(cell.number_format) == {"0"} else text
-    return re.sub(r"(?:_x000D_|\r)\n?", "\n", as_text(value))
+    halves = unescape(as_text(value)).encode("utf-16", "surrogatepass")  # an emoji has two escapes
+    text = halves.decode("utf-16", "surrogatepass")
+    if bad := NOT_TEXT.search(text):
+        return Unreadable(f"the stray character {bad[0]!r}; correct that cell")
+    return re.sub(r"\r\n?", "\n", text)

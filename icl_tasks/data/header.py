@@ -31,6 +31,14 @@ class Hint(IntEnum):
     SURE = 4
 
 
+class Strength(IntEnum):
+    """How well the best of some lines names the columns."""
+
+    NONE = 0
+    ONE_NAME = 1
+    TELLING = 2
+
+
 Expected = Mapping[str, Hint]
 """The `column_key`s that a header is likely to have."""
 
@@ -116,6 +124,13 @@ def numbered_header(source: str, candidates: Sequence[Header], expected: Expecte
         )
     width = mode(len(row.cells) for row in rows)
     return Header(delimiter, -1, [str(place + 1) for place in range(width)])
+
+
+def header_strength(candidates: Sequence[Header], expected: Expected) -> Strength:
+    hints = [_hints(header, [], expected) for header in candidates]
+    if any(map(_are_telling, hints)):
+        return Strength.TELLING
+    return Strength.ONE_NAME if any(hints) else Strength.NONE
 
 
 def text_candidates(text: str) -> list[Header]:

@@ -33,9 +33,10 @@ def read_cells(table: Table, place: int, role: str) -> list[str]:
     texts = []
     for index, cell in enumerate(table.columns[place]):
         if isinstance(cell, list | dict | bytes):
+            why = ": multi-label data cannot be scored" * (role == "label" and type(cell) is list)
             raise IclError(
                 f"{table.where(index)}, has {str(cell)[:60]} as its {role}. "
-                f"Column {name!r} needs one plain value a row."
+                f"Column {name!r} needs one plain value a row{why}."
             )
         if isinstance(cell, Unreadable):
             raise IclError(f"{table.where(index)}, has no {role} in column {name!r}, but {cell}.")

@@ -7,6 +7,7 @@ from icl_tasks.data.columns import Columns
 from icl_tasks.data.example import Example
 from icl_tasks.data.false_rows import refuse_false_rows
 from icl_tasks.data.labels import read_cells, read_labels, read_options, resolve_answers
+from icl_tasks.data.summary import refuse_summary
 from icl_tasks.data.table import MAX_CELL, Table, column_key, too_long
 from icl_tasks.errors import IclError
 
@@ -27,6 +28,8 @@ def table_examples(
             "once, since each says what the answers are. Keep one of them."
         )
     if not any(listed):
+        for table, own_texts, own_labels in zip(tables, texts, labels, strict=True):
+            refuse_summary(table, own_texts, own_labels)
         classes: tuple[str, ...] = ()
         if not free:
             for table, columns in pairs:

@@ -13,7 +13,7 @@ from icl_tasks.data.names import is_gzipped
 from icl_tasks.errors import IclError, brief
 
 _PIECE = 2**17
-_NOT_TEXT = re.compile(r"[\x00-\x08\ud800-\udfff]")  # a surrogate marks a byte that did not decode
+NOT_TEXT = re.compile(r"[\x00-\x08\ud800-\udfff]")  # a surrogate marks a byte that did not decode
 
 
 def read_text(path: Path, encoding: str | None = None, setting: str | None = "icl_encoding") -> str:
@@ -53,7 +53,7 @@ def decode(path: Path, file: BinaryIO, encoding: str | None, setting: str | None
     line = 1
     try:
         while piece := text.read(_PIECE):
-            if bad := _NOT_TEXT.search(piece):
+            if bad := NOT_TEXT.search(piece):
                 line += piece.count("\n", 0, bad.start())
                 fault = f"is not {used} text"
                 if bad[0].isascii():

@@ -121,8 +121,8 @@ def test_label_words_give_the_examples_of_a_file_that_has_them(run, tmp_path, ca
 
 @pytest.mark.parametrize(("rows", "is_told"), [(40, True), (6, False)])
 def test_a_stray_label_gets_a_warning(tmp_path, caplog, rows, is_told):
-    read_with(data=put(tmp_path, "a.csv", delimited([*items(stop=rows), ("Total", "16")])))
-    assert (f"row {rows + 2}, has the label '16', which no other" in caplog.text) == is_told
+    read_with(data=put(tmp_path, "a.csv", delimited([*items(stop=rows), ("Unsure", "n/a")])))
+    assert (f"row {rows + 2}, has the label 'n/a', which no other" in caplog.text) == is_told
 
 
 def test_each_setting_in_the_manual_is_read_alike_by_both_commands():
