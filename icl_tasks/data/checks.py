@@ -2,14 +2,10 @@
 
 import logging
 
-from icl_tasks.data.example import Dataset, Example
+from icl_tasks.data.example import Dataset
 from icl_tasks.errors import IclError
 
 _log = logging.getLogger(__name__)
-
-
-def input_key(example: Example) -> str:
-    return " ".join(example.input.casefold().split())
 
 
 def check_classes(
@@ -39,18 +35,6 @@ def check_classes(
             sum(example.answer in lacking for example in dataset.evaluation),
             len(dataset.evaluation),
             some(lacking),
-        )
-
-
-def warn_of_overlap(dataset: Dataset) -> None:
-    seen = set(map(input_key, dataset.pool))
-    if count := sum(input_key(example) in seen for example in dataset.evaluation):
-        _log.warning(
-            "%s: %d of the %d evaluation inputs are also in the pool, so a prompt may show the "
-            "answer.",
-            dataset.name,
-            count,
-            len(dataset.evaluation),
         )
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from icl_tasks.data import hub
-from icl_tasks.data.checks import check_classes, input_key, warn_of_overlap
+from icl_tasks.data.checks import check_classes
 from icl_tasks.data.columns import (
     ColumnNames,
     Columns,
@@ -83,8 +83,6 @@ def _load(own: OwnData) -> Dataset:
         whole_pool=len(tables) == 2 and not listed,
         fix="name the right column with icl_label_column",
     )
-    if len(tables) == 2:
-        warn_of_overlap(dataset)
     return dataset
 
 
@@ -147,7 +145,7 @@ def _split_by_input(table: Table, examples: list[Example]) -> tuple[list[Example
     """The paper's 80/20 cut, made over distinct inputs so that none lands on both sides."""
     groups: dict[str, list[Example]] = {}
     for example in examples:
-        groups.setdefault(input_key(example), []).append(example)
+        groups.setdefault(" ".join(example.input.casefold().split()), []).append(example)
     if len(groups) < 2:
         raise IclError(
             f"{table.source} has one distinct text, too few to split into a pool and an "

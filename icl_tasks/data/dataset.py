@@ -11,7 +11,7 @@ from typing import TypeVar
 from numpy.random import RandomState
 
 from icl_tasks.data import hub
-from icl_tasks.data.checks import check_classes, warn_of_overlap
+from icl_tasks.data.checks import check_classes
 from icl_tasks.data.example import Dataset, Wording, fingerprint
 from icl_tasks.data.files import read_table
 from icl_tasks.data.header import Expected, Hint
@@ -112,7 +112,6 @@ def _check_own(spec: DatasetSpec, loaded: _Loaded) -> None:
         whole_pool=spec.splits.pool != spec.splits.evaluation,
         fix=f"correct label and drop in {spec.path.name}",
     )
-    warn_of_overlap(loaded.dataset)
     if spec.drop and not loaded.dropped:
         _log.warning(
             "%s: drop (%s) matches no row. Cells of CSV and numbers of JSON are text, so compare "
@@ -164,7 +163,14 @@ def _load(spec: DatasetSpec, source: Source, access: _Access) -> _Loaded:
         **{f"{name}_sha256": split.sha256 for name, split in found.items()},
         "data_as_published": False if differences else verified or None,
     }
-    dataset = Dataset(spec.name, examples["pool"], examples["evaluation"], spec.kind, record)
+    dataset = Dataset(
+        spec.name,
+        examples["pool"],
+        examples["evaluation"],
+        spec.kind,
+        record,
+        allows_repeats=spec.shipped,
+    )
     dropped = sum(map(len, tables)) - len(pool) - len(evaluation)
     return _Loaded(dataset, pool, evaluation, differences, dropped)
 

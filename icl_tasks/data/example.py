@@ -34,6 +34,8 @@ class Dataset:
     kind: Kind
     record: Mapping[str, Any]
     """Where the examples came from, for the results."""
+    allows_repeats: bool = False
+    """Whether a draw stands even if it shows a query, as the papers' draws do."""
 
     @property
     def classification(self) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.experiment import Experiment, Trial
+from icl_tasks.protocol.pool import Pool
 from icl_tasks.protocol.prompts import Prompter
 from icl_tasks.protocol.variants import next_label
 
@@ -22,7 +23,7 @@ class Repeat(Example):
 
 @dataclass(frozen=True)
 class Curve(Experiment):
-    """An experiment whose queries are repeats, and whose trials are the points 0 to k - 1."""
+    """Each document is one random sequence, scored after 0 to k - 1 demonstrations."""
 
     flip_at: int | None = None
     """The first row that shows the next class in place of its own."""
@@ -42,15 +43,14 @@ class Curve(Experiment):
     @cached_property
     def queries(self) -> list[Example]:
         seeds = range(_FIRST_SEED, _FIRST_SEED + REPEATS)
-        pool = self.pool
-        last = (pool[self.selector.select(pool, pool[0], self.k, seed)[-1]] for seed in seeds)
+        last = (self._source(seed)._rows(seed)[-1] for seed in seeds)
         return [Repeat(r.input, r.options, r.answer, s) for r, s in zip(last, seeds, strict=True)]
 
     def trials(self, query: Example) -> list[Trial]:
         """Asks for each of a repeat's rows, after those before it."""
         assert isinstance(query, Repeat)
         seed = query.seed
-        rows, demos = self.draw(query, seed)
+        rows, demos = self._source(seed).draw(query, seed)
         if self.flip_at is not None:
             demos[self.flip_at :] = [next_label(demo, seed) for demo in demos[self.flip_at :]]
         asked = [self.variant.relabel(row, seed) for row in rows]
@@ -69,6 +69,24 @@ class Curve(Experiment):
             before = rows[:point], demos[:point]
             trials.append(Trial(seed, *before, row, prompt, prompt.requests, judge))
         return trials
+
+    def redraws(self, query: Example) -> bool:
+        assert isinstance(query, Repeat)
+        return self._source(query.seed) is not self
+
+    def _source(self, seed: int) -> "Curve":
+        """Every row is a query, so a draw that has an input twice is made from distinct rows."""
+        if self.dataset.allows_repeats or len(self._rows(seed).distinct()) == self.k:
+            return self
+        return self._on_distinct_rows
+
+    @cached_property
+    def _on_distinct_rows(self) -> "Curve":
+        return self._narrowed(self.pool.distinct(), "its repeated inputs")
+
+    def _rows(self, seed: int) -> Pool:
+        pool = self.pool
+        return Pool(pool.name, [pool[i] for i in self.selector.select(pool, pool[0], self.k, seed)])
 
 
 def shown_points(k: int) -> list[int]:

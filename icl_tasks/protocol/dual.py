@@ -7,7 +7,7 @@ settings. Ours: a rate is searched on pool rows, where the paper used its evalua
 import bisect
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Literal
 
@@ -16,6 +16,7 @@ from numpy.random import RandomState, default_rng
 from icl_tasks.data.example import Dataset, Example
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.experiment import Trial, check_k
+from icl_tasks.protocol.pool import pool_of
 from icl_tasks.protocol.prompts import Prompt
 from icl_tasks.protocol.scorers import Reduction, most_likely
 from icl_tasks.protocol.tokens import Request, Span, Tokenizer, Tokens
@@ -165,7 +166,12 @@ class DualExperiment:
 
     def _draw(self, seed: int) -> Demonstrations:
         """Draws the leading demonstrations that fit beside the longest query."""
-        drawn: Sequence[Example] = _shuffled(self.dataset.pool, seed)[: self.k]
+        rows = self._rows(seed, self.queries)
+        check_k(
+            self.k,
+            replace(self.dataset, name=f"{self.dataset.name} without its queries", pool=rows),
+        )
+        drawn: Sequence[Example] = rows[: self.k]
         if self.labels == "random":
             drawn = random_labels(drawn, Draw(RandomState(seed), self.dataset.label_shares))
         demos = [self.question(demo) for demo in drawn[: self._room]]
@@ -181,8 +187,8 @@ class DualExperiment:
 
     def held_out(self, seed: int) -> list[Example]:
         """The next pool rows that fit, and repeat no demonstration's input and no query's."""
-        pool = _shuffled(self.dataset.pool, seed)
-        taken = {example.input for example in (*pool[: self.k], *self.queries)}
+        used = [*self._rows(seed, self.queries)[: self.k], *self.queries]
+        pool, taken = self._rows(seed, used), {example.input for example in used}
         fresh = (self.question(example) for example in pool if example.input not in taken)
         fitting = (q.example for q in fresh if len(self.bos.tokens) + q.length <= self.window)
         if not (examples := list(itertools.islice(fitting, _HELD_OUT_SIZE))):
@@ -191,6 +197,15 @@ class DualExperiment:
                 "to search a learning rate on. Lower --num_fewshot, or give icl_ft_lr one rate."
             )
         return examples
+
+    def _rows(self, seed: int, hidden: Sequence[Example]) -> list[Example]:
+        """The pool in the seed's order. In a user's data, it skips the repeats of `hidden`."""
+        rows = _shuffled(self.dataset.pool, seed)
+        if self.dataset.allows_repeats:
+            return rows
+        pool = pool_of(self.dataset)
+        repeats = {pool[place] for place in pool.repeats_of(hidden)}
+        return [row for row in rows if row not in repeats]
 
     @cached_property
     def _room(self) -> int:

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 from numpy.random import RandomState
 
@@ -14,7 +14,7 @@ from icl_tasks.errors import IclError
 from icl_tasks.protocol.embeddings import Encoder
 from icl_tasks.protocol.orders import ORDERS, Order
 from icl_tasks.protocol.outcome import Outcome
-from icl_tasks.protocol.pool import Pool, pool_of
+from icl_tasks.protocol.pool import Pool, folded, pool_of
 from icl_tasks.protocol.prompts import Format, Prompt, Prompter
 from icl_tasks.protocol.scorers import Reduction, Replies, Scorer
 from icl_tasks.protocol.selectors import Selector
@@ -52,6 +52,13 @@ class Trial:
     """Further requests that `judge` needs. They serve many trials, and are sent once."""
 
 
+class _Drawn(NamedTuple):
+    selected: list[Example]
+    prompter: Prompter
+    rows: Pool
+    """The demonstrations before and after the variant, to look a query up in."""
+
+
 @dataclass(frozen=True)
 class Experiment:
     """Everything that decides prompts and predictions. No global random state is used."""
@@ -69,9 +76,8 @@ class Experiment:
     order: Order = ORDERS["drawn"]
     vary: Vary = "demos"
     encoder: Encoder | None = None
-    _drawn: dict[tuple[int, int], tuple[list[Example], Prompter]] = field(
-        default_factory=dict, init=False
-    )
+    _drawn: dict[tuple[int, int], _Drawn] = field(default_factory=dict, init=False)
+    _without: dict[Example, "Experiment"] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         check_k(self.k, self.dataset)
@@ -93,15 +99,12 @@ class Experiment:
 
     def trial(self, query: Example, seed: int) -> Trial:
         """Takes a query all the way: select, corrupt, order, format, fit, ask and judge."""
-        words, of_demos = self._query_words(query), self._seed_of_demos(seed)
-        asked = self.variant.relabel(query, of_demos)
+        asked = self.variant.relabel(query, self._seed_of_demos(seed))
 
-        is_own = self.selector.per_query or self._instruction_varies
-        if is_own or (seed, words) not in self._drawn:  # else it is at hand
-            # 1. Select k demonstrations from the pool, 2. corrupt them, and 3. order them.
-            selected, demos = self._ordered(*self.draw(query, of_demos), seed)
-            self._drawn[seed, words] = selected, Prompter(demos, self.format_for(asked, seed))
-        selected, prompter = self._drawn[seed, words]
+        # 1. Select k demonstrations from the pool, 2. corrupt them, and 3. order them.
+        selected, prompter, rows = self._demonstrations(query, seed)
+        if not self.dataset.allows_repeats and rows.repeats_of([query]):
+            return self._without_repeats_of(query).trial(query, seed)
 
         # 4. Format them and the query as text, and 5. fit that to the window.
         prompt = prompter.prompt(asked)
@@ -123,6 +126,12 @@ class Experiment:
         words = self._query_words(query)
         draw = Draw(RandomState(luck), self.dataset.label_shares, self.corpus, words, pool)
         return selected, [variant.relabel(d, seed) for d in variant.corrupt(list(selected), draw)]
+
+    def redraws(self, query: Example) -> bool:
+        """Whether a draw for the query would show it, and so is made again without its repeats."""
+        if self.dataset.allows_repeats or (self.selector.per_query and not self.corpus):
+            return False  # retrieval leaves them out by itself
+        return any(self._demonstrations(query, s).rows.repeats_of([query]) for s in self.seeds)
 
     def style(self, seed: int) -> Style:
         """The seed's prefixes and separators. A written answer has to end its line."""
@@ -152,6 +161,28 @@ class Experiment:
         names_options = OPTIONS_FIELD in self.format.layout.instruction
         return names_options and self.dataset.kind == "multiple_choice"
 
+    def _demonstrations(self, query: Example, seed: int) -> _Drawn:
+        """Draws and orders the demonstrations, unless an earlier query had the same."""
+        key, of_demos = (seed, self._query_words(query)), self._seed_of_demos(seed)
+        if self.selector.per_query or self._instruction_varies or key not in self._drawn:
+            selected, demos = self._ordered(*self.draw(query, of_demos), seed)
+            format = self.format_for(self.variant.relabel(query, of_demos), seed)
+            rows = Pool(self.dataset.name, [*selected, *demos])
+            self._drawn[key] = _Drawn(selected, Prompter(demos, format), rows)
+        return self._drawn[key]
+
+    def _without_repeats_of(self, query: Example) -> "Experiment":
+        if query not in self._without:
+            left_out = f"the repeats of {query.input[:60]!r}"
+            self._without[query] = self._narrowed(self.pool.without([query]), left_out, [query])
+        return self._without[query]
+
+    def _narrowed(self, pool: Pool, left_out: str, queries: Sequence[Example] = ()) -> Self:
+        """The same experiment on a part of the pool, and with no query in its corpus."""
+        name = f"{self.dataset.name} without {left_out}"  # for the error if too few rows are left
+        dataset = replace(self.dataset, name=name, pool=pool, allows_repeats=True)
+        return replace(self, dataset=dataset, corpus=corpus_without(self.corpus, queries))
+
     def _query_words(self, query: Example) -> int:
         """Counts the query's words, if the variant draws sentences of that length."""
         return len(query.input.split()) if self.variant.uses_corpus else 0
@@ -176,6 +207,13 @@ def queries_of(dataset: Dataset) -> list[Example]:
     """Puts the evaluation set in a fixed shuffled order, so that its head is a fair sample."""
     examples = dataset.evaluation
     return [examples[i] for i in RandomState(_EVALUATION_ORDER_SEED).permutation(len(examples))]
+
+
+def corpus_without(corpus: Corpus | None, queries: Sequence[Example]) -> Corpus | None:
+    if corpus is None:
+        return None
+    inputs = {folded(query.input) for query in queries}
+    return replace(corpus, sentences=tuple(s for s in corpus.sentences if folded(s) not in inputs))
 
 
 def check_k(k: int, dataset: Dataset) -> None:

@@ -3,7 +3,7 @@
 import unicodedata
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import overload
 
@@ -45,6 +45,21 @@ class Pool(Sequence[Example]):
         places = self._places_by(lambda row: row.answer)
         return {label: np.array(places[label], np.intp) for label in self._rows[0].options}
 
+    def repeats_of(self, queries: Iterable[Example]) -> set[int]:
+        """The places of the rows that ask the same as one of the queries."""
+        return {place for query in set(queries) for place in self._repeats(query)}
+
+    def without(self, queries: Iterable[Example]) -> "Pool":
+        """The rows that repeat none of the queries."""
+        left_out = self.repeats_of(queries)
+        rows = [row for place, row in enumerate(self._rows) if place not in left_out]
+        return Pool(self.name, rows, self._encoder) if left_out else self
+
+    def distinct(self) -> "Pool":
+        """The rows that repeat no earlier row."""
+        rows = [row for place, row in enumerate(self._rows) if next(self._repeats(row)) == place]
+        return Pool(self.name, rows, self._encoder)
+
     def nearest(self, similarity: Similarity, text: str, k: int) -> Sequence[int]:
         """Finds the k rows most similar to `text`, nearest last, and none that has that text."""
         if k and (similarity, text, k) not in self._found:
@@ -53,8 +68,8 @@ class Pool(Sequence[Example]):
 
     def bm25_scores(self, text: str) -> NDArray[np.float64]:
         """Scores each row by the words that its input shares with `text`."""
-        scores = self._bm25.scores(_folded(text))
-        if np.count_nonzero(scores) <= len(self._copies.get(_folded(text), ())):
+        scores = self._bm25.scores(folded(text))
+        if np.count_nonzero(scores) <= len(self._copies.get(folded(text), ())):
             warn_once(
                 f"Some queries of {self.name} share no word with the other inputs in its pool, so "
                 "icl_select=bm25 gives them rows at random. icl_select=embedding needs no "
@@ -66,8 +81,15 @@ class Pool(Sequence[Example]):
         """Scores each row by the cosine between its input's embedding and that of `text`."""
         return self._embeddings.cosines(text)
 
+    def _repeats(self, query: Example) -> Iterator[int]:
+        """In multiple choice, one input such as "Which is true?" may lead many questions."""
+        for place in self._copies.get(folded(query.input), ()):
+            row = self._rows[place]
+            if not row.options or row.answer in query.options or query.answer in row.options:
+                yield place
+
     def _search(self, similarity: Similarity, text: str, k: int) -> tuple[int, ...]:
-        copies = self._copies.get(_folded(text), [])
+        copies = self._copies.get(folded(text), [])
         if (others := len(self) - len(copies)) < k:
             raise IclError(
                 f"k = {k} demonstrations cannot be retrieved for {text[:60]!r}: the pool of "
@@ -83,11 +105,11 @@ class Pool(Sequence[Example]):
 
     @cached_property
     def _copies(self) -> dict[str, list[int]]:
-        return self._places_by(lambda row: _folded(row.input))
+        return self._places_by(lambda row: folded(row.input))
 
     @cached_property
     def _bm25(self) -> Bm25Index:
-        return Bm25Index([_folded(row.input) for row in self._rows])
+        return Bm25Index([folded(row.input) for row in self._rows])
 
     @cached_property
     def _embeddings(self) -> EmbeddingIndex:
@@ -103,12 +125,14 @@ class Pool(Sequence[Example]):
 
 def pool_of(dataset: Dataset, encoder: Encoder | None = None) -> Pool:
     """Gives a dataset's pool. Tasks with the same rows and encoder share it, and its indexes."""
+    if isinstance(dataset.pool, Pool):
+        return dataset.pool
     return _shared(dataset.name, tuple(dataset.pool), encoder)
 
 
 _shared = lru_cache(maxsize=128)(Pool)
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     """Evens out case, spacing and the ways that Unicode has to write one character."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

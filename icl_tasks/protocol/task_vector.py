@@ -8,8 +8,9 @@ from typing import Any
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.experiment import Experiment, Trial
+from icl_tasks.protocol.experiment import Experiment, Trial, corpus_without
 from icl_tasks.protocol.outcome import Outcome, log_loss
+from icl_tasks.protocol.pool import Pool
 from icl_tasks.protocol.scorers import Replies
 from icl_tasks.protocol.selectors import at_random
 from icl_tasks.protocol.tokens import Request
@@ -59,6 +60,13 @@ class TaskVector(Experiment):
         shared = [request for row in held_out for request in row.requests]
         return replace(trial, judge=partial(self._judge, trial, held_out), shared=shared)
 
+    def redraws(self, query: Example) -> bool:
+        return self._any_seed_has_repeats
+
+    @cached_property
+    def _any_seed_has_repeats(self) -> bool:
+        return any(self._has_repeats(self._seed_of_demos(seed)) for seed in self.seeds)
+
     @cached_property
     def _alone(self) -> Experiment:
         """The same experiment with no demonstrations."""
@@ -67,11 +75,30 @@ class TaskVector(Experiment):
 
     def _source_and_held_out(self, seed: int) -> tuple[Trial, list[Trial]]:
         if seed not in self._seeded:
-            row, *others = self._spare_rows(self._seed_of_demos(seed))
-            dummy = super().trial(row, seed)
+            of_demos = self._seed_of_demos(seed)
+            source = self._on_distinct_rows if self._has_repeats(of_demos) else self
+            row, *others = spare = source._spare_rows(of_demos)
+            if source is not self:
+                source = replace(source, corpus=corpus_without(source.corpus, spare))
+            dummy = Experiment.trial(source, row, seed)
             dummy = replace(dummy, requests=self._marked(dummy, None)[:1])
             self._seeded[seed] = dummy, [self._patched(other, dummy) for other in others]
         return self._seeded[seed]
+
+    def _has_repeats(self, seed: int) -> bool:
+        """Whether the rows behind a vector repeat a query or each other. It serves all queries."""
+        if self.dataset.allows_repeats:
+            return False
+        spare = self._spare_rows(seed)
+        selected, demos = self.draw(spare[0], seed)
+        rows, shown = (Pool(self.dataset.name, r) for r in ([*selected, *spare], demos))
+        in_demos = shown.repeats_of([*spare, *self.queries])
+        return bool(in_demos) or len(rows.without(self.queries).distinct()) < len(rows)
+
+    @cached_property
+    def _on_distinct_rows(self) -> "TaskVector":
+        pool = self.pool.without(self.queries).distinct()
+        return self._narrowed(pool, "its repeated inputs and its queries", self.queries)
 
     def _spare_rows(self, seed: int) -> list[Example]:
         """The dummy and the held-out rows: the first in the seed's order that are not shown."""

@@ -28,7 +28,7 @@ def test_the_split_keeps_evaluation_inputs_out_of_the_pool(tmp_path):
     assert not pool & evaluation
 
 
-def test_an_evaluation_file_is_used_whole_and_overlap_is_reported(tmp_path, caplog):
+def test_an_evaluation_file_is_used_whole(tmp_path):
     pool, held = (
         put(tmp_path, "a.csv", delimited(ROWS[:20])),
         put(tmp_path, "b.jsonl", json_lines(RECORDS[18:])),
@@ -36,7 +36,6 @@ def test_an_evaluation_file_is_used_whole_and_overlap_is_reported(tmp_path, capl
     dataset = read(pool, held)
     assert (len(dataset.pool), len(dataset.evaluation)) == (20, 7)
     assert dataset.pool[0].options == tuple(LABELS)
-    assert "2 of the 7 evaluation inputs are also in the pool" in caplog.text
 
 
 def test_named_columns_and_the_record(run, tmp_path):

@@ -95,15 +95,9 @@ def test_a_faulty_pool(two_files, pool, message):
         two_files(pool, items(start=40, stop=50))
 
 
-def test_overlap_and_lacking_labels_are_reported(two_files, caplog):
+def test_lacking_labels_are_reported(two_files, caplog):
     two_files(items(), items(["pos", "odd"], 37, 47))
-    assert "3 of the 10 evaluation inputs are also in the pool" in caplog.text
     assert "5 of the 10 evaluation examples have a label that the pool lacks: 'odd'" in caplog.text
-
-
-def test_repeated_texts_across_the_cut_are_reported(two_files, caplog):
-    two_files(items() * 3, [], TWO_FILES.replace("evaluation: test", "evaluation: train"))
-    assert "of the 24 evaluation inputs are also in the pool" in caplog.text
 
 
 def test_an_optional_column_may_be_empty(two_files):
