@@ -1,18 +1,24 @@
-"""The file that holds a model's induction scores, beside its results."""
+"""A model's induction scores: the heads that they choose, and their file beside its results."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
-from icl_tasks.results.ablate import Head
+from icl_tasks.results.ablate import Head, HeadShare
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import model_folder
 
 FILE_NAME = "induction.heads.json"
+
+_CONTROL_SEED = 0
+_CONTROL_SCORE = 0.2  # a head that scores more may itself be an induction head
 
 
 class HeadScores(BaseModel, frozen=True, strict=True):
@@ -36,6 +42,29 @@ def ranked_heads(scores: Sequence[Sequence[float]]) -> list[Head]:
     """All heads, the highest score first. Of equal ones, the earlier comes first."""
     heads = [Head(layer, number) for layer, own in enumerate(scores) for number in range(len(own))]
     return sorted(heads, key=lambda head: -scores[head.layer][head.number])
+
+
+def heads_of_share(
+    share: HeadShare, scores: Sequence[Sequence[float]], control_under: float = _CONTROL_SCORE
+) -> tuple[Head, ...]:
+    """The top heads, or their control: in each of their layers, as many with a low score."""
+    ranked = ranked_heads(scores)
+    top = ranked[: math.ceil(share.percent * len(ranked) / 100)]
+    if share.kind == "induction":
+        return tuple(sorted(top))
+    control = []
+    for layer, count in Counter(head.layer for head in top).items():
+        order = np.random.RandomState([_CONTROL_SEED, layer]).permutation(len(scores[layer]))
+        low = [Head(layer, n) for n in order.tolist() if scores[layer][n] < control_under]
+        others = [head for head in low if head not in top]
+        if len(others) < count:
+            raise IclError(
+                f"ablate={share} needs {count} other heads in layer {layer} whose induction score "
+                f"is under {control_under}, and there are {len(others)}. Choose a lower "
+                "percentage, or name the heads."
+            )
+        control += others[:count]
+    return tuple(sorted(control))
 
 
 def heads_path(folder: Path, identity: Mapping[str, Any]) -> Path:

@@ -1,24 +1,20 @@
 """Ablates attention heads: replaces their slices of the input of the output projection."""
 
-import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from icl_tasks.errors import IclError
 from icl_tasks.results.ablate import Head, HeadShare, spelled
-from icl_tasks.results.heads import ranked_heads
+from icl_tasks.results.heads import heads_of_share
 from model_adapters.architectures import find_parts
 from model_adapters.engine.kernels import safe_kernels
 
-_CONTROL_SEED = 0
 _BATCH_TOKENS = 768
 
 
@@ -79,27 +75,13 @@ def choose_heads(
     model: Any, asked: tuple[Head, ...] | HeadShare, scores: Callable[[], list[list[float]]]
 ) -> tuple[Head, ...]:
     """Finds the heads that `ablate` names. `scores` gives the induction scores, if needed."""
+    if isinstance(asked, HeadShare):
+        return heads_of_share(asked, scores())
     parts = find_parts(model)
     layers, each = len(parts.blocks), parts.heads
-    if isinstance(asked, HeadShare):
-        top = ranked_heads(scores())[: math.ceil(asked.percent * layers * each / 100)]
-        return tuple(sorted(top if asked.kind == "induction" else _control(top, each, asked)))
     if unknown := [head for head in asked if head.layer >= layers or head.number >= each]:
         raise IclError(
             f"This model has no head {spelled(unknown)}. Its heads are L0H0 to "
             f"{Head(layers - 1, each - 1)}: both numbers count from 0."
         )
     return asked
-
-
-def _control(top: Sequence[Head], each: int, asked: HeadShare) -> Iterator[Head]:
-    """Draws, in each layer, as many other heads as `top` has there."""
-    for layer, count in Counter(head.layer for head in top).items():
-        order = np.random.RandomState([_CONTROL_SEED, layer]).permutation(each).tolist()
-        others = [Head(layer, number) for number in order if Head(layer, number) not in top]
-        if len(others) < count:
-            raise IclError(
-                f"ablate={asked} needs {count} other heads in layer {layer}, where the top heads "
-                f"leave {len(others)}. Choose a lower percentage, or name the heads."
-            )
-        yield from others[:count]

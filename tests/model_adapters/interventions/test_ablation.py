@@ -145,6 +145,15 @@ def test_a_share_is_the_top_heads_rounded_up_and_its_control_is_others_in_their_
         chosen("control:30")
 
 
+@pytest.mark.parametrize("low", range(1, 8))
+def test_a_control_has_only_heads_that_score_under_a_fifth(low):
+    model, found = tiny_model(num_attention_heads=8), np.zeros((2, 8))
+    found[1], found[1, 0], found[1, low] = 0.2, 0.9, 0.19
+    assert choose_heads(model, parse_ablate("control:1"), found.tolist) == ((1, low),)
+    with pytest.raises(IclError, match=r"2 other heads in layer 1 .* under 0\.2, and there are 1"):
+        choose_heads(model, parse_ablate("control:10"), found.tolist)
+
+
 def test_the_chosen_heads_are_logged_and_in_the_model_info(tiny, caplog):
     whole = np.array(SharedPrefixLM(tiny, device=DEVICE).induction_scores())
     name = "L{}H{}".format(*np.unravel_index(whole.argmax(), whole.shape))
