@@ -24,6 +24,7 @@ TREE = frozenset(
         "gemma",
         "gemma2",
         "gemma3_text",
+        "gemma4_text",
         "gpt2",
         "gpt_neox",
         "gptj",
@@ -159,10 +160,24 @@ def why_no_tree(model: Any) -> str | None:
     return None
 
 
-def has_one_key_head(model: Any) -> bool:
-    """Whether all heads share their keys, which transformers then expands and does not copy."""
+def key_shapes(model: Any) -> list[tuple[int, int]]:
+    """Each layer's number of key heads and their size, or a guess. Gemma 4's differ by layer."""
     config = model.config.get_text_config(decoder=True)
-    return getattr(config, "num_key_value_heads", 0) == 1 or getattr(config, "multi_query", False)
+    if getattr(config, "is_heterogeneous", False):
+        return list(map(_key_shape, config.per_layer_config))
+    return [_key_shape(config)] * getattr(config, "num_hidden_layers", 32)
+
+
+def _key_shape(config: Any) -> tuple[int, int]:
+    queries = getattr(config, "num_attention_heads", None) or 32
+    size = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 4096) // queries
+    heads = getattr(config, "num_key_value_heads", None) or queries
+    return 1 if getattr(config, "multi_query", False) else heads, size
+
+
+def has_one_key_head(model: Any) -> bool:
+    """Whether a layer's heads share their keys, which transformers expands and does not copy."""
+    return any(heads == 1 for heads, _ in key_shapes(model))
 
 
 def why_own_generation(model: Any) -> str | None:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from icl_tasks.errors import IclError
+from model_adapters.architectures import key_shapes
 from model_adapters.engine.prefix_tree import Pass
 from model_adapters.engine.sequences import Read, common_length
 from model_adapters.engine.shortcuts import Shortcuts
@@ -141,11 +142,8 @@ def _likeliest(parts: Iterable[Tensor]) -> list[int]:
 
 def _slots_allowed(model: Any, size: PassSize) -> int:
     """The tokens of `_PASSES_KEPT` passes, halved until their keys and values should fit."""
-    config = model.config.get_text_config(decoder=True)
-    width, layers = getattr(config, "hidden_size", 4096), getattr(config, "num_hidden_layers", 32)
-    if heads := getattr(config, "num_key_value_heads", None):
-        width = heads * (getattr(config, "head_dim", None) or width // config.num_attention_heads)
-    fit = _SHARE_OF_FREE_MEMORY * free_memory(model.device) / (2 * layers * width)
+    per_token = 2 * sum(heads * width for heads, width in key_shapes(model))
+    fit = _SHARE_OF_FREE_MEMORY * free_memory(model.device) / per_token
     slots = _PASSES_KEPT * size.tokens
     while slots * model.dtype.itemsize > fit:
         slots //= 2

@@ -36,7 +36,16 @@ AFTER_A_TRUNK = as_requests(("the film was good. " * 30 + a, b) for a, b in PAIR
 PROMPTS = random_prompts(random.Random(0), count=5)
 
 CAPPED = {"final_logit_softcapping": 1.5, "attn_logit_softcapping": 0.5}
+GEMMA_4 = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "global_head_dim": 16,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "hidden_size_per_layer_input": 8,
+    "final_logit_softcapping": 5.0,
+}
 SPECIAL = {
+    "gemma4_text": GEMMA_4,
     "gemma2": CAPPED,
     "gemma3_text": {"layer_types": ["sliding_attention", "full_attention"]},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 7},
@@ -70,6 +79,25 @@ def test_tree(tokenizer, model_type, attention, caplog):
     # With tied embeddings, a random Gemma repeats its last token whatever came before.
     untied = awkward(model_type, attention=attention, window=128, tie_word_embeddings=False)
     assert_same_texts(untied, tokenizer, PROMPTS, pack_size=5, batch_size=3)
+    assert not notices(caplog)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+        {"num_kv_shared_layers": 2, "use_double_wide_mlp": True},
+        {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2},
+    ],
+    ids=["keys as values", "shared keys", "experts"],
+)
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_the_kinds_of_gemma_4(tokenizer, settings, is_listed, caplog):
+    model = awkward("gemma4_text", tie_word_embeddings=False, **settings)
+    if not is_listed:  # so that it has a trial, which also calls it plainly
+        model = peft.get_peft_model(model, peft.LoraConfig(target_modules=["q_proj"])).eval()
+    assert_same_as_hf(model, tokenizer, REQUESTS[:30] + AFTER_A_TRUNK[:5], pack_size=20)
+    assert_same_texts(model, tokenizer, PROMPTS, pack_size=5, batch_size=3)
     assert not notices(caplog)
 
 
