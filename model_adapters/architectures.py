@@ -163,7 +163,7 @@ def why_no_tree(model: Any) -> str | None:
 def key_shapes(model: Any) -> list[tuple[int, int]]:
     """Each layer's number of key heads and their size, or a guess. Gemma 4's differ by layer."""
     config = model.config.get_text_config(decoder=True)
-    if getattr(config, "is_heterogeneous", False):
+    if config.is_heterogeneous:
         return list(map(_key_shape, config.per_layer_config))
     return [_key_shape(config)] * getattr(config, "num_hidden_layers", 32)
 

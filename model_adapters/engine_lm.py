@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, cast
 
 import torch
-from lm_eval.models.huggingface import HFLM
 from torch import Tensor
 
 from icl_tasks.errors import IclError
@@ -26,15 +25,15 @@ from model_adapters.engine.sequences import Likelihood, TokenSequence
 from model_adapters.engine.sizing import PassSize, SizeArguments, choose_size, shrinking
 from model_adapters.engine.tree_scorer import Intervention, score_tree
 from model_adapters.interventions.ablation import Ablation
+from model_adapters.loading_lm import LoadingLM
 from model_adapters.workload import Workload
 
 _log = logging.getLogger(__name__)
 
 
-class EngineLM(HFLM):
+class EngineLM(LoadingLM):
     """The harness's `hf` model, with a `score` that runs on the engine. `hf-icl` is built on it."""
 
-    tokenizer: Any
     ablation: Ablation | None = None
 
     def __init__(self, *args: Any, pack_size: int | None = None, **kwargs: Any) -> None:

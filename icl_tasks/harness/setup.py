@@ -19,6 +19,7 @@ from icl_tasks.harness.inputs import FOR_TABLES, dataset_for
 from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misuse, with_base_model
 from icl_tasks.harness.served import NO_WINDOW, view_writer
 from icl_tasks.harness.tokenizer import ModelView, view_model
+from icl_tasks.harness.vocabulary import VocabularyCheck
 from icl_tasks.protocol.dual import DualExperiment
 from icl_tasks.protocol.experiment import Experiment, Trial
 from icl_tasks.protocol.frames import ChatFrame
@@ -57,6 +58,8 @@ class Setup:
         """The query's trial under each seed."""
         experiment, settings, scorer = self.experiment, self.settings, self.task.scorer
         trials = experiment.trials(query)
+        for trial in trials:
+            self._check_vocabulary(trial.query)
         longest = max(p.length for t in trials for p in (t.prompt, *t.prompt.content_free))
         if longest > self.model.window and self.model.window_is_certain:
             raise IclError(
@@ -74,6 +77,10 @@ class Setup:
             tokenizer = self.model.tokenizer
             refusals.check_summed_options(self.task, experiment.dataset, trials[0], tokenizer)
         return trials
+
+    @cached_property
+    def _check_vocabulary(self) -> VocabularyCheck:
+        return VocabularyCheck(self.experiment.dataset, self.model.tokenizer)
 
     def pool_texts(self) -> list[str]:
         """Writes out a sample of the pool, each row alone. It is the same for every variant."""

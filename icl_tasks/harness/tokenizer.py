@@ -17,6 +17,7 @@ from lm_eval.models.utils import resolve_max_length
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.harness.piecewise import Piecewise, bare_backend
+from icl_tasks.harness.tekken import with_control_tokens
 from icl_tasks.protocol.frames import Messages
 from icl_tasks.protocol.tokens import NO_PREFIX, Span, Tokens
 
@@ -45,9 +46,13 @@ Stamp = frozenset[tuple[Path, int, int, int]]
 class HarnessTokenizer:
     """A Hugging Face tokenizer that encodes as the harness's `hf` model does."""
 
+    unknown: int | None = None
+    """The token that stands for what the vocabulary lacks."""
+
     def __init__(self, tokenizer: Any, add_bos_token: bool | None, encoder_decoder: bool) -> None:
         self.name: str = tokenizer.name_or_path
         self.encoder_decoder = encoder_decoder
+        self.unknown = tokenizer.unk_token_id
         self._tokenizer = tokenizer
         self._adds_special = add_bos_token is None or add_bos_token
         self._bos: str | None = tokenizer.bos_token or tokenizer.eos_token
@@ -227,7 +232,7 @@ def find_tokenizer(source: Any, metadata: Mapping[str, Any]) -> Any:
     if not source:
         raise IclError(f"The icl tasks count tokens, and no tokenizer was found. {_NAME_ONE}")
     if hasattr(source, "name_or_path"):
-        return source
+        return with_control_tokens(source)
     loading = _loading_arguments(metadata)
     # These back ends load the tokenizer as it was saved.
     as_saved = metadata.keys() & {"base_url", *_SGLANG_ARGUMENTS}
@@ -260,7 +265,7 @@ def _config(name: str, loading: Arguments) -> Any:
 def _load_tokenizer(name: str, loading: Arguments, _stamp: Stamp) -> Any:
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(name, **dict(loading))
+    return with_control_tokens(AutoTokenizer.from_pretrained(name, **dict(loading)))
 
 
 @lru_cache(maxsize=2)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
 from icl_tasks.results.ablate import Head, HeadShare
+from icl_tasks.results.identity import dtype_name
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import model_folder
 
@@ -28,6 +29,8 @@ class HeadScores(BaseModel, frozen=True, strict=True):
     version: Literal[1] = 1
     model: str
     model_identity: dict[str, Any]
+    dtype: str | None = None
+    """The type that the model computed in. None in the files of earlier releases."""
     induction: list[list[Annotated[float, Field(ge=0, le=1)]]]
 
     @field_validator("induction")
@@ -74,7 +77,8 @@ def heads_path(folder: Path, identity: Mapping[str, Any]) -> Path:
 
 def store_heads(folder: Path, name: str, identity: Mapping[str, Any], lm: Any) -> HeadScores:
     """Measures the heads of `lm`, one of our back ends, and adds them to a study's folder."""
-    scores = HeadScores(model=name, model_identity=dict(identity), induction=lm.induction_scores())
+    dtype, induction = dtype_name(lm.precision), lm.induction_scores()
+    scores = HeadScores(model=name, model_identity=dict(identity), dtype=dtype, induction=induction)
     write_atomically(heads_path(folder, identity), scores.model_dump_json() + "\n")
     return scores
 

@@ -26,10 +26,10 @@ def read_results(
 ) -> list[TaskResult]:
     """Reads all results at any depth, sorted by model, task and k, and then oldest first.
 
-    Of repeats of one run, the latest is kept, and in half precision one with float32 logits before
-    any other. Runs with other settings or examples are all kept. A name that stands for several
-    models becomes one for each, such as `mine@step500`. Option scores take much memory, so they
-    are kept only if asked, or for a curve. `measure` sees each result while it still has them.
+    Of repeats of one run, the latest of the most precise is kept. Runs with other settings or
+    examples are all kept. A name that stands for several models becomes one for each, such as
+    `mine@step500`. Option scores take much memory, so they are kept only if asked, or for a curve.
+    `measure` sees each result while it still has them.
     """
 
     def lean(stored: Stored) -> Stored:
@@ -57,7 +57,7 @@ def read_results(
     )
     # Ours come last and so win, since they always have predictions.
     results = [*_recognised(theirs_by_age, ours_by_age), *ours_by_age]
-    ranked = sorted(enumerate(results), key=lambda placed: placed[1].float32_logits)
+    ranked = sorted(enumerate(results), key=lambda placed: _precision(placed[1]))
     latest = sorted({_run(result): place for place, result in ranked}.values())
     named = named_apart([results[place] for place in latest])
     return sorted(named, key=lambda result: (result.model, result.task, result.k))
@@ -125,6 +125,11 @@ def _recognised(theirs: Sequence[TaskResult], ours: Sequence[TaskResult]) -> Ite
 def _agrees(part: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
     same = all(part[key] == whole.get(key) for key in ("back_end", "arguments"))
     return same and part["weights"].items() <= whole.get("weights", {}).items()
+
+
+def _precision(result: TaskResult) -> tuple[bool, bool]:
+    """Ranks float32 first, then half precision with float32 logits, and then any other."""
+    return result.dtype == "float32", result.float32_logits
 
 
 def _run(result: TaskResult) -> tuple[object, ...]:

@@ -134,8 +134,7 @@ def _matrix_rate(model: ModelSpec, size: int = 1024) -> tuple[str, float]:
 
     on_cpu = model.device == "cpu" or not torch.accelerator.is_available()
     device = torch.device("cpu") if on_cpu else torch.accelerator.current_accelerator()
-    stated = getattr(torch, str(model.arguments.get("dtype")), None)
-    dtype = stated or model.config.dtype or torch.float32
+    dtype = getattr(torch, str(model.dtype), torch.float32)
     size *= 1 if on_cpu else 4
     matrix, best = torch.ones(size, size, device=device, dtype=dtype), float("inf")
     end = time.perf_counter() + 0.5

@@ -10,12 +10,13 @@ from typing import Any
 from lm_eval.api.registry import get_model, model_registry
 
 from icl_tasks.errors import IclError, brief, did_you_mean
+from icl_tasks.harness.dtype import fits_in_float32, wants_float32
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
 from icl_tasks.protocol.settings import is_setting
 from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, default_name, model_identity
 from icl_tasks.study.arguments import CHAT_ONLY, INTERVENTIONS
-from icl_tasks.study.weights import checkpoint_dtype, identify_weights
+from icl_tasks.study.weights import checkpoint_dtype, identify_weights, stores_tied_weights_apart
 
 OUR_BACK_ENDS = frozenset(MODELS)
 """The back ends that compute a shared prefix once, and can log activations."""
@@ -99,7 +100,27 @@ class ModelSpec:
     @cached_property
     def dtype(self) -> str | None:
         """The type that a model of transformers would compute in, found without loading it."""
-        return computing_dtype(self.arguments) or checkpoint_dtype(self.arguments)
+        return computing_dtype(self.arguments) or ("float32" if self.is_upcast else self._stored)
+
+    @cached_property
+    def _stored(self) -> str | None:
+        return checkpoint_dtype(self.arguments)
+
+    @cached_property
+    def is_upcast(self) -> bool:
+        """Whether a checkpoint in half precision would run in float32 without being asked to."""
+        if self.back_end not in OUR_BACK_ENDS or self._stored not in HALF_PRECISION:
+            return False
+        config, arguments = self.config, self.arguments
+        return (
+            bool(config) and wants_float32(config, arguments) and fits_in_float32(config, arguments)
+        )
+
+    @cached_property
+    def stores_tied_weights_apart(self) -> bool:
+        """Whether `hf` would overwrite one of its weights, by tying it to another."""
+        loads_as_hf = self.identity["back_end"] in ("hf", "moattn") and self.config is not None
+        return loads_as_hf and stores_tied_weights_apart(self.config, self.arguments)
 
     @property
     def has_float32_logits(self) -> bool:
@@ -115,6 +136,8 @@ class ModelSpec:
         """The config of transformers, or None. A served model has that of its tokenizer."""
         from transformers import AutoConfig
 
+        if self.back_end in OUR_BACK_ENDS:
+            get_model(self.back_end)  # which tells transformers of the momentum architectures
         arguments = with_base_model(self.arguments)
         options = {key: arguments[key] for key in _OF_CONFIG if arguments.get(key)}
         options = {"trust_remote_code": False, **options}

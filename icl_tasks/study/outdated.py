@@ -3,19 +3,58 @@
 Most corrections change a task's prompts, and so its key. Those that do not have a test here.
 """
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness.setup import Setup
+from icl_tasks.results.ablate import HeadShare, parse_ablate
+from icl_tasks.results.heads import heads_of_share, read_heads
+from icl_tasks.results.identity import OF_ABLATION
 from icl_tasks.results.result import TaskResult
-from icl_tasks.results.store import read_file
+from icl_tasks.results.store import model_folder, read_file
 from icl_tasks.study.model import ModelSpec
 
 CORRECTED_IN = 3
 """The version of the result format that the first release without these faults writes."""
 
-FAULTS: tuple[Callable[[TaskResult, ModelSpec, Setup], bool], ...] = ()
+
+def lacks_float32(stored_dtype: str | None, model: ModelSpec) -> bool:
+    """Whether something was computed in the checkpoint's half precision, which is now upcast."""
+    return stored_dtype != "float32" and model.is_upcast
+
+
+def _was_in_half_precision(result: TaskResult, model: ModelSpec, _: Setup) -> bool:
+    return lacks_float32(result.dtype, model)
+
+
+def _had_a_weight_overwritten(_: TaskResult, model: ModelSpec, __: Setup) -> bool:
+    return model.stores_tied_weights_apart
+
+
+def _had_an_induction_head_as_control(result: TaskResult, model: ModelSpec, _: Setup) -> bool:
+    """Draws the old control from the whole model's stored induction scores, if there are any."""
+    arguments = model.identity["arguments"]
+    share = parse_ablate(arguments["ablate"]) if "ablate" in arguments else None
+    if not (isinstance(share, HeadShare) and share.kind == "control"):
+        return False
+    whole = model.identity | {
+        "arguments": {k: v for k, v in arguments.items() if k not in OF_ABLATION}
+    }
+    with suppress(IclError):  # a damaged file, or too few heads with a low score
+        for heads in read_heads([model_folder(result.source.parents[1], whole)]):
+            old = heads_of_share(share, heads.induction, control_under=math.inf)
+            return old != heads_of_share(share, heads.induction)
+    return True
+
+
+FAULTS: tuple[Callable[[TaskResult, ModelSpec, Setup], bool], ...] = (
+    _was_in_half_precision,
+    _had_a_weight_overwritten,
+    _had_an_induction_head_as_control,
+)
 """Each tells whether one fault may have changed a result of this model on this task."""
 
 

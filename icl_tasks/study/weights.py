@@ -3,18 +3,19 @@
 import json
 import os
 import re
+import zipfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import get_safetensors_metadata, hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
-from safetensors import safe_open
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import sha256_of
+from icl_tasks.harness.dtype import without_weights
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.results.identity import WEIGHT_ARGUMENTS, dtype_name
 from icl_tasks.results.redaction import digest, without_secrets
@@ -25,7 +26,6 @@ _MODEL_FILE = re.compile(
 )
 _TRAINING_FILE = re.compile(r"optimizer|scheduler|scaler|rng_state|train(er|ing)_|(.*_)?results")
 _ANCHORS = ("config.json", "adapter_config.json", "tokenizer_config.json", "tokenizer.json")
-_SAFETENSORS_DTYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 
 
 def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
@@ -46,6 +46,42 @@ def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
 
 def checkpoint_dtype(arguments: Mapping[str, Any]) -> str | None:
     """The type that `dtype=auto` gives: the config's, or else that of the weights if at hand."""
+    try:
+        path = _config_file(arguments)
+        config = json.loads(path.read_bytes())
+        parts = (config.get("text_config") or {}, config)
+        stated = (part.get(key) for part in parts for key in ("dtype", "torch_dtype"))
+        if (dtype := next(filter(None, stated), None)) or find_checkpoint(arguments):
+            return dtype_name(dtype)
+        weights = _mapped_weights(path.parent).values()
+        return dtype_name(next(weight.dtype for weight in weights if weight.is_floating_point()))
+    except Exception:  # loading the model will say what is wrong
+        return None
+
+
+def stores_tied_weights_apart(config: Any, arguments: Mapping[str, Any]) -> bool:
+    """Whether a checkpoint may hold different values for weights that its config ties."""
+    import torch
+
+    model = without_weights(config, arguments)
+    tied = model.get_expanded_tied_weights_keys(all_submodels=True) if model else {}
+    if not tied or arguments.get("gguf_file"):
+        return False
+    # A checkpoint may have other prefixes than the model.
+    endings = tuple({".".join(name.split(".")[-2:]) for pair in tied.items() for name in pair})
+    try:
+        if stored := _mapped_weights(_config_file(arguments).parent):
+            first, *others = (weight for name, weight in stored.items() if name.endswith(endings))
+            return not all(torch.equal(first, other) for other in others)
+        options = {key: arguments.get(key) for key in ("revision", "token")}
+        names = get_safetensors_metadata(str(arguments["pretrained"]), **options).weight_map
+        return sum(name.endswith(endings) for name in names) != 1
+    except Exception:  # then nothing rules it out
+        return True
+
+
+def _config_file(arguments: Mapping[str, Any]) -> Path:
+    """The checkpoint's `config.json`, beside any weights that have been downloaded."""
     from transformers.utils.hub import cached_file
 
     name = str(with_base_model(arguments).get("pretrained"))
@@ -53,28 +89,19 @@ def checkpoint_dtype(arguments: Mapping[str, Any]) -> str | None:
     options["revision"] = str(arguments.get("revision") or "main")
     options["subfolder"] = str(arguments.get("subfolder") or "")
     options["local_files_only"] = bool(arguments.get("local_files_only"))
-    try:
-        path = Path(str(cached_file(_base_of_adapter(name) or name, "config.json", **options)))
-        config = json.loads(path.read_bytes())
-        parts = (config.get("text_config") or {}, config)
-        stated = (part.get(key) for part in parts for key in ("dtype", "torch_dtype"))
-        if (dtype := next(filter(None, stated), None)) or find_checkpoint(arguments):
-            return dtype_name(dtype)
-        return _weights_dtype(path.parent)
-    except Exception:  # loading the model will say what is wrong
-        return None
+    return Path(str(cached_file(_base_of_adapter(name) or name, "config.json", **options)))
 
 
-def _weights_dtype(folder: Path) -> str | None:
-    """Reads the type of the first floating-point weight, as transformers does, and no weight."""
-    if files := sorted(folder.glob("model*.safetensors")):
-        with safe_open(files[0], "numpy") as file:
-            names = (file.get_slice(key).get_dtype() for key in file.keys())  # noqa: SIM118
-            return next(filter(None, map(_SAFETENSORS_DTYPES.get, names)), None)
+def _mapped_weights(folder: Path) -> dict[str, Any]:
+    """Maps a folder's weights into memory. None is read until it is used."""
     import torch
+    from safetensors.torch import load_file
 
-    weights = torch.load(min(folder.glob("pytorch_model*.bin")), "meta", weights_only=True)
-    return dtype_name(next(w.dtype for w in weights.values() if w.is_floating_point()))
+    shards = [load_file(file) for file in sorted(folder.glob("model*.safetensors"))] or [
+        torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+        for file in sorted(folder.glob("pytorch_model*.bin"))
+    ]
+    return {name: weight for shard in shards for name, weight in shard.items()}
 
 
 def _base_of_adapter(pretrained: str | None) -> str | None:

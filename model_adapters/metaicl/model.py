@@ -51,7 +51,8 @@ class MetaIclLM(SharedPrefixLM):
                 "checkpoints are GPT-2. Leave out pretrained=, or name a GPT-2."
             )
         weights, self._sha256 = load_weights(locate(self.checkpoint), self.config)
-        if kwargs.get("dtype") in ("auto", None):  # the base model's, whatever the file's is
+        kwargs["dtype"] = kwargs["dtype"] or self._default_dtype()
+        if kwargs["dtype"] == "auto":  # the base model's, whatever the file's is
             kwargs["dtype"] = self.config.dtype or torch.float32
         # Only a concrete class takes a state dict, and only in place of a name.
         builder: Any = GPT2LMHeadModel

@@ -82,6 +82,12 @@ def test_float32_logits_win_over_rounded_ones_of_any_age_or_source(tmp_path):
     assert [(r.source, r.dtype) for r in read_results([tmp_path])] == [(new, "float16")]
 
 
+def test_float32_wins_over_half_precision_of_any_age(tmp_path):
+    exact, _ = write_lm_eval(tmp_path, RESULT, day=1, model_dtype="torch.float32")
+    store_result(tmp_path, replace(RESULT, dtype="bfloat16", float32_logits=True))
+    assert [result.source for result in read_results([tmp_path])] == [exact]
+
+
 def test_a_result_with_no_dtype_has_that_of_its_arguments(tmp_path):
     identity = RESULT.model_identity | {"arguments": {"pretrained": "mine", "dtype": "half"}}
     store_result(tmp_path, replace(RESULT, model_identity=identity))
