@@ -24,7 +24,7 @@ class LoadingLM(HFLM):
         with ExitStack() as self._while_loading:
             if not isinstance(pretrained, str):
                 self._while_loading.enter_context(_without_tying(pretrained))
-            super().__init__(pretrained, *args, dtype=dtype, **kwargs)
+            super().__init__(pretrained, *args, **self._given)
 
     def _create_tokenizer(self, pretrained: Any, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super()._create_tokenizer(pretrained, with_control_tokens(tokenizer), *args, **kwargs)

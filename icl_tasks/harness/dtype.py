@@ -29,19 +29,20 @@ def wants_float32(config: Any, arguments: Mapping[str, Any]) -> bool:
 
 def fits_in_float32(config: Any, arguments: Mapping[str, Any]) -> bool:
     """Whether each process on this machine can hold the weights in float32, and still work."""
-    model = without_weights(config, arguments)
+    model = _without_weights(config, arguments)
     copies = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     room = _SHARE_OF_MEMORY * min(_memory_limits())
     return model is not None and 4 * copies * model.num_parameters() <= room
 
 
-def without_weights(config: Any, arguments: Mapping[str, Any]) -> Any:
+def _without_weights(config: Any, arguments: Mapping[str, Any]) -> Any:
     """Builds the model on the meta device, which takes no memory. None if that fails."""
     import torch
     from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
     remote = bool(arguments.get("trust_remote_code"))
-    for kind in (AutoModelForSeq2SeqLM, AutoModelForCausalLM):
+    kinds: tuple[Any, ...] = (AutoModelForSeq2SeqLM, AutoModelForCausalLM)
+    for kind in kinds:
         with suppress(Exception), torch.device("meta"):  # loading it will say what is wrong
             return kind.from_config(copy.deepcopy(config), trust_remote_code=remote)
     return None

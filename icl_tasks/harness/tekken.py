@@ -19,11 +19,11 @@ def with_control_tokens(tokenizer: Any) -> Any:
     from mistral_common.integrations.chat_templates.chat_templates import (
         convert_tokenizer_to_chat_template,
     )
-    from transformers.integrations.mistral import convert_tekken_tokenizer
+    from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 
     # The folder's own template and tokenizer.json may be missing, or differ from this file.
     file = str(tokenizer.tokenizer.instruct_tokenizer.tokenizer.file_path)
-    converted = convert_tekken_tokenizer(file, convert_tokenizer_to_chat_template(file))
+    converted: Any = convert_tekken_tokenizer(file, convert_tokenizer_to_chat_template(file))
     converted.add_bos_token = True
     converted.name_or_path = tokenizer.name_or_path
     return converted

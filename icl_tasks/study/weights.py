@@ -15,7 +15,6 @@ from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidat
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import sha256_of
-from icl_tasks.harness.dtype import without_weights
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.results.identity import WEIGHT_ARGUMENTS, dtype_name
 from icl_tasks.results.redaction import digest, without_secrets
@@ -26,6 +25,7 @@ _MODEL_FILE = re.compile(
 )
 _TRAINING_FILE = re.compile(r"optimizer|scheduler|scaler|rng_state|train(er|ing)_|(.*_)?results")
 _ANCHORS = ("config.json", "adapter_config.json", "tokenizer_config.json", "tokenizer.json")
+_USUALLY_TIED = {"lm_head.weight": "embed_tokens.weight"}
 
 
 def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
@@ -62,11 +62,14 @@ def checkpoint_dtype(arguments: Mapping[str, Any]) -> str | None:
 def stores_tied_weights_apart(config: Any, arguments: Mapping[str, Any]) -> bool:
     """Whether a checkpoint may hold different values for weights that its config ties."""
     import torch
+    from transformers.models.auto import MODEL_FOR_CAUSAL_LM_MAPPING as CAUSAL
+    from transformers.models.auto import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING as SEQ2SEQ
 
-    model = without_weights(config, arguments)
-    tied = model.get_expanded_tied_weights_keys(all_submodels=True) if model else {}
-    if not tied or arguments.get("gguf_file"):
+    parts = (config, config.get_text_config(decoder=True))
+    if arguments.get("gguf_file") or not any(getattr(p, "tie_word_embeddings", 0) for p in parts):
         return False
+    known = (kinds[type(config)] for kinds in (SEQ2SEQ, CAUSAL) if type(config) in kinds)
+    tied = getattr(next(known, None), "_tied_weights_keys", None) or _USUALLY_TIED
     # A checkpoint may have other prefixes than the model.
     endings = tuple({".".join(name.split(".")[-2:]) for pair in tied.items() for name in pair})
     try:
