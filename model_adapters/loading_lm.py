@@ -6,6 +6,7 @@ from typing import Any
 
 from lm_eval.models.huggingface import HFLM
 
+from icl_tasks.errors import IclError
 from icl_tasks.harness.dtype import fits_in_float32, wants_float32
 from icl_tasks.harness.tekken import with_control_tokens
 from model_adapters.attributes import replaced
@@ -32,8 +33,14 @@ class LoadingLM(HFLM):
 
     def _create_model(self, pretrained: str, *args: Any, **kwargs: Any) -> None:
         kwargs["dtype"] = kwargs["dtype"] or self._default_dtype()
-        adapter = None if kwargs.get("delta") else kwargs.pop("peft")  # hf refuses the two together
+        adapter, delta = kwargs.pop("peft"), kwargs.pop("delta")
+        if adapter and delta:
+            raise IclError("peft= and delta= cannot be combined. Leave one of them out.")
         super()._create_model(pretrained, *args, **kwargs)
+        if delta:
+            base = self._model
+            super()._create_model(delta, *args, **kwargs | {"subfolder": ""})
+            self._model = _summed(base, self._model)
         if adapter:
             self._model = _adapted(self._model, adapter, kwargs["revision"], len(self.tokenizer))
         self._while_loading.enter_context(_without_tying(self._model))
@@ -53,6 +60,15 @@ class LoadingLM(HFLM):
 def _without_tying(model: Any) -> AbstractContextManager[None]:
     """Disables `tie_weights`, which overwrites an output layer that a checkpoint stores apart."""
     return replaced(model, "tie_weights", lambda *_, **__: None)
+
+
+def _summed(model: Any, delta: Any) -> Any:
+    """Adds delta weights to a model that we loaded. `hf` adds twice to those that are tied."""
+    changes = delta.state_dict()
+    distinct = {id(w): (name, w) for name, w in model.state_dict(keep_vars=True).items()}
+    for name, weight in distinct.values():
+        weight.data += changes[name]
+    return model
 
 
 def _adapted(model: Any, adapter: str, revision: str, vocabulary: int) -> Any:

@@ -16,7 +16,7 @@ from icl_tasks.harness.registration import MODELS
 from icl_tasks.protocol.settings import is_setting
 from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, default_name, model_identity
 from icl_tasks.study.arguments import CHAT_ONLY, INTERVENTIONS
-from icl_tasks.study.weights import checkpoint_dtype, identify_weights, stores_tied_weights_apart
+from icl_tasks.study.weights import checkpoint_dtype, identify_weights, is_changed_by_tying
 
 OUR_BACK_ENDS = frozenset(MODELS)
 """The back ends that compute a shared prefix once, and can log activations."""
@@ -117,10 +117,10 @@ class ModelSpec:
         )
 
     @cached_property
-    def stores_tied_weights_apart(self) -> bool:
-        """Whether `hf` would overwrite one of its weights, by tying it to another."""
+    def is_changed_by_tying(self) -> bool:
+        """Whether `hf` would change one of its weights, since that is tied to another."""
         loads_as_hf = self.identity["back_end"] in ("hf", "moattn") and self.config is not None
-        return loads_as_hf and stores_tied_weights_apart(self.config, self.arguments)
+        return loads_as_hf and is_changed_by_tying(self.config, self.arguments)
 
     @property
     def has_float32_logits(self) -> bool:

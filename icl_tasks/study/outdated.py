@@ -31,7 +31,7 @@ def _was_in_half_precision(result: TaskResult, model: ModelSpec, _: Setup) -> bo
 
 
 def _had_a_weight_overwritten(_: TaskResult, model: ModelSpec, __: Setup) -> bool:
-    return model.stores_tied_weights_apart
+    return model.is_changed_by_tying
 
 
 def _had_an_induction_head_as_control(result: TaskResult, model: ModelSpec, _: Setup) -> bool:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
@@ -59,8 +59,11 @@ def checkpoint_dtype(arguments: Mapping[str, Any]) -> str | None:
         return None
 
 
-def stores_tied_weights_apart(config: Any, arguments: Mapping[str, Any]) -> bool:
-    """Whether a checkpoint may hold different values for weights that its config ties."""
+def is_changed_by_tying(config: Any, arguments: Mapping[str, Any]) -> bool:
+    """Whether `hf` may change a weight that the config ties.
+
+    It does if the checkpoint or an adapter stores the two apart, and if delta weights are added.
+    """
     import torch
     from transformers.models.auto import MODEL_FOR_CAUSAL_LM_MAPPING as CAUSAL
     from transformers.models.auto import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING as SEQ2SEQ
@@ -73,6 +76,8 @@ def stores_tied_weights_apart(config: Any, arguments: Mapping[str, Any]) -> bool
     # A checkpoint may have other prefixes than the model.
     endings = tuple({".".join(name.split(".")[-2:]) for pair in tied.items() for name in pair})
     try:
+        if arguments.get("delta") or _adapter_replaces(endings, arguments):
+            return True
         if stored := _mapped_weights(_config_file(arguments).parent):
             first, *others = (weight for name, weight in stored.items() if name.endswith(endings))
             return not all(torch.equal(first, other) for other in others)
@@ -81,6 +86,18 @@ def stores_tied_weights_apart(config: Any, arguments: Mapping[str, Any]) -> bool
         return sum(name.endswith(endings) for name in names) != 1
     except Exception:  # then nothing rules it out
         return True
+
+
+def _adapter_replaces(weights: Collection[str], arguments: Mapping[str, Any]) -> bool:
+    from transformers.utils.hub import cached_file
+
+    if not (adapter := arguments.get("peft")):
+        return False
+    revision = str(arguments.get("revision") or "main")
+    file = cached_file(str(adapter), "adapter_config.json", revision=revision)
+    config = json.loads(Path(str(file)).read_bytes())
+    saved = (f"{name.split('.')[-1]}.weight" for name in config.get("modules_to_save") or ())
+    return bool(config.get("trainable_token_indices")) or any(name in weights for name in saved)
 
 
 def _config_file(arguments: Mapping[str, Any]) -> Path:

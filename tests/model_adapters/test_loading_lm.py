@@ -77,6 +77,26 @@ def test_an_adapter_gets_the_model_that_it_was_trained_on(
     trained.save_pretrained(tmp_path / "adapter", save_embedding_layers=is_resized)
     lm = SharedPrefixLM(base, peft=str(tmp_path / "adapter"), device="cpu")
     assert_same_weights(lm.model, trained.state_dict())
+    spec = ModelSpec("hf-icl", {"pretrained": base, "peft": str(tmp_path / "adapter")})
+    assert spec.is_changed_by_tying == (make is not tiny_model)
+
+
+def test_embeddings_that_an_adapter_trained_do_not_become_the_output_layer(tmp_path, tokenizer):
+    base = save(tmp_path / "base", model := tiny_model(), tokenizer)
+    config = peft.LoraConfig(fan_in_fan_out=True, modules_to_save=["wte"])
+    trained = peft.get_peft_model(model, config)
+    trained.get_input_embeddings().weight.data += 1
+    trained.save_pretrained(tmp_path / "adapter")
+    arguments = {"pretrained": base, "peft": str(tmp_path / "adapter"), "device": "cpu"}
+    assert_same_weights(SharedPrefixLM(**arguments).model, trained.state_dict())
+    assert ModelSpec("hf-icl", arguments).is_changed_by_tying
+
+
+def test_delta_weights_are_added_once_to_tied_ones(tiny):
+    arguments = {"pretrained": tiny, "delta": tiny, "device": "cpu"}
+    doubled = {name: 2 * weight for name, weight in tiny_model().state_dict().items()}
+    assert_same_weights(SharedPrefixLM(**arguments).model, doubled)
+    assert ModelSpec("hf-icl", arguments).is_changed_by_tying
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ def test_a_checkpoint_tells_whether_tying_would_change_it(tmp_path, make, is_apa
         (tmp_path / "model.safetensors").unlink()
         torch.save(model.state_dict(), tmp_path / file)
     found = [ModelSpec(name, {"pretrained": str(tmp_path)}) for name in ("hf-icl", "hf", "vllm")]
-    assert [spec.stores_tied_weights_apart for spec in found] == [is_apart, is_apart, False]
+    assert [spec.is_changed_by_tying for spec in found] == [is_apart, is_apart, False]
 
 
 def test_a_result_with_an_overwritten_layer_is_computed_once_more(tmp_path, tokenizer):
