@@ -15,7 +15,9 @@ from icl_tasks.results.heads import heads_of_share, read_heads
 from icl_tasks.results.identity import OF_ABLATION
 from icl_tasks.results.result import TaskResult
 from icl_tasks.results.store import model_folder, read_file
+from icl_tasks.study import outdated_replies as replies
 from icl_tasks.study.model import ModelSpec
+from icl_tasks.study.repeated_queries import showed_a_query
 
 CORRECTED_IN = 3
 """The version of the result format that the first release without these faults writes."""
@@ -54,6 +56,11 @@ FAULTS: tuple[Callable[[TaskResult, ModelSpec, Setup], bool], ...] = (
     _was_in_half_precision,
     _had_a_weight_overwritten,
     _had_an_induction_head_as_control,
+    showed_a_query,
+    replies.had_no_echo,
+    replies.may_be_misread,
+    replies.may_have_lost_turns,
+    replies.was_not_greedy,
 )
 """Each tells whether one fault may have changed a result of this model on this task."""
 

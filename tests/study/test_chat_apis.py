@@ -3,18 +3,24 @@
 import itertools
 import json
 import socket
+import subprocess
+import sys
 import threading
 import time
+import zlib
 from collections import Counter
 from email.utils import formatdate
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
+import icl_tasks
 from helpers.chat_server import KEY, choice, error, serve
 from helpers.support import evaluate
 from icl_tasks.cli.main import app
+from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
 from icl_tasks.harness import api_calls
 from icl_tasks.results.store import read_file
@@ -155,6 +161,25 @@ def test_a_room_that_the_user_fixed_stays(server, study, fixed):
     assert rooms == {64}
 
 
+def test_replies_that_are_cut_off_under_one_variant_invent_no_effect(server, study, tmp_path):
+    def respond(asked, answer):
+        pairs = zip(asked["messages"][2::2], asked["messages"][3::2], strict=False)
+        is_misled = any(truth[a["content"]] != b["content"] for a, b in pairs)
+        luck = zlib.crc32(query(asked).encode()) % 100
+        if is_misled and luck < 15:
+            return choice("<think>The labels look odd", "length")
+        return choice(answer if luck % 4 else "neither")
+
+    rows = (BUNDLE / "sample/pool.tsv").read_text().splitlines()
+    truth = dict(row.split("\t")[::-1] for row in rows)
+    server.respond = respond
+    gold, random = study(variants="gold_labels,random_labels", limit=40, num_fewshot=6)
+    assert "unanswered" not in gold.scores
+    assert random.scores["unanswered"] > 0.05
+    effects = icl_tasks.load(tmp_path).effects
+    assert set(effects[effects.effect == "labels"].estimate) == {0}
+
+
 @pytest.mark.parametrize(("bad", "fails"), [(4, False), (5, True)])
 def test_more_than_a_fifth_unanswered_fails_the_task(server, study, bad, fails):
     server.reply = lambda answer: choice(answer if len(server.seen) <= 20 - bad else None)
@@ -233,11 +258,12 @@ def test_a_higher_limit_pays_only_for_new_calls(server, study, tmp_path):
     assert [path.read_text() for path in tmp_path.rglob(".gitignore")] == ["*\n"]
 
 
-def test_a_server_that_rejects_the_temperature_is_marked_as_sampled(server, study):
+def test_a_server_that_rejects_the_temperature_is_marked_as_sampled(server, study, capsys):
     rejection = error(400, "`temperature` is deprecated for this model.")
     server.respond = lambda asked, answer: rejection if "temperature" in asked else choice(answer)
     (result,) = study()
     assert (result.scores["acc"], result.record.sampled, len(server.seen)) == (1, True, 5)
+    assert "sampled" in capsys.readouterr().out
     assert study(limit=3)[0].record.sampled  # all from kept replies
     with pytest.raises(IclError, match="deprecated"):
         study(metadata={"icl_request": {"temperature": 0.5}})
@@ -432,3 +458,24 @@ def test_anthropics_blocks_make_one_reply(server, study, concurrent):
     server.reply = lambda _: {"content": [], "stop_reason": "refusal"}
     with pytest.raises(IclError, match="refused"):
         study("anthropic-chat", added, num_fewshot=1)
+
+
+def test_after_a_kill_only_the_calls_in_flight_are_paid_for_again(
+    server, study, arguments, tmp_path
+):
+    def respond(asked, answer):
+        if len(server.seen) >= 57 and not killed.is_set():
+            child.kill()
+        is_long = zlib.crc32(query(asked).encode()) % 3 == 0 and asked["max_tokens"] == 512
+        return choice("", "length") if is_long else choice(answer)
+
+    killed, server.respond, server.handle_error = threading.Event(), respond, lambda *_: None
+    added = {"num_concurrent": 4}
+    flags = "--variants random_labels --methods generate --limit 100 --num_fewshot 2"
+    command = f"run --model {CHAT} --datasets sample {flags} --metadata icl_seeds=1"
+    more = ["--model_args", json.dumps(arguments | added), "--output_path", tmp_path]
+    child = subprocess.Popen([Path(sys.executable).with_name("icl-eval"), *command.split(), *more])
+    assert child.wait() < 0
+    killed.set()
+    assert study(added=added, limit=100)[0].scores["acc"] == 1
+    assert len(server.seen) - len({json.dumps(asked) for asked in server.seen}) <= 4
