@@ -38,8 +38,8 @@ class LoadingLM(HFLM):
             raise IclError("peft= and delta= cannot be combined. Leave one of them out.")
         super()._create_model(pretrained, *args, **kwargs)
         if delta:
-            base = self._model
-            super()._create_model(delta, *args, **kwargs | {"subfolder": ""})
+            base, kwargs["subfolder"] = self._model, ""
+            super()._create_model(delta, *args, **kwargs)
             self._model = _summed(base, self._model)
         if adapter:
             self._model = _adapted(self._model, adapter, kwargs["revision"], len(self.tokenizer))

@@ -13,7 +13,8 @@ from typing import Any
 from lm_eval.api.model import CachingLM
 from lm_eval.utils import simple_parse_args_string
 
-from icl_tasks.errors import IclError, warn_once
+from icl_tasks.errors import IclError
+from icl_tasks.harness import stock_hf
 from icl_tasks.harness.local_replies import Generate, local_replies
 from icl_tasks.protocol.generation import Generation
 from icl_tasks.protocol.replies import Reply
@@ -32,18 +33,12 @@ def running_back_end() -> Any:
     return _of_evaluator("lm")
 
 
-def prepare(lm: Any, has_api_request: bool) -> None:
+def prepare(lm: Any, has_api_request: bool, in_chat: bool) -> None:
     """Makes the running back end ready for one of our tasks, or refuses it."""
     inner = _uncached(lm)
-    arguments = _of_evaluator("model_args") or {}
-    named = simple_parse_args_string(arguments) if isinstance(arguments, str) else arguments
-    check_arguments(type(inner), named, has_api_request)
-    if type(inner).__name__ == "HFLM":
-        warn_once(
-            "--model hf-icl gives the same scores as --model hf many times faster. It also avoids "
-            "faults of hf, which can overwrite a model's output layer, spell out Mistral's control "
-            "tokens, and run in half precision on a CPU."
-        )
+    check_arguments(type(inner), _model_arguments(), has_api_request)
+    if in_chat and stock_hf.is_stock_hf(inner):
+        stock_hf.check_chat(inner)
     adapt(lm)
 
 
@@ -68,6 +63,8 @@ def adapt(lm: Any, replies_folder: Path | None = None) -> None:
     if "answers_icl_tasks" in vars(lm):
         return
     inner, generate = _uncached(lm), lm.generate_until
+    if stock_hf.is_stock_hf(inner):
+        stock_hf.check_weights(inner, _model_arguments())
     answer: Callable[[Sequence[Any]], list[Reply]]
     if _is_api(type(inner)):
         answer = _api_client(inner, replies_folder)
@@ -84,6 +81,11 @@ def _of_evaluator(name: str) -> Any:
         if frame.f_globals.get("__name__") == "lm_eval.evaluator" and name in frame.f_locals:
             return frame.f_locals[name]
     return None
+
+
+def _model_arguments() -> dict[str, Any]:
+    arguments = _of_evaluator("model_args") or {}
+    return simple_parse_args_string(arguments) if isinstance(arguments, str) else arguments
 
 
 def _uncached(lm: Any) -> Any:

@@ -31,5 +31,5 @@ def _of_all_processes(counts: list[int]) -> list[int]:
         return counts
     import torch
 
-    gathered = lm.all_gather(torch.tensor([counts], device=lm.device))
-    return list(gathered.sum(0).tolist())
+    gathered = lm.all_gather(torch.tensor(counts, device=lm.device))
+    return list(gathered.reshape(lm.world_size, -1).sum(0).tolist())

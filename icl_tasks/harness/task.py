@@ -138,7 +138,7 @@ class IclTask(Task):
         if apply_chat_template and chat_template is None:
             raise IclError("This back end has no chat template. Leave out --apply_chat_template.")
         if (lm := back_end.running_back_end()) is not None:
-            back_end.prepare(lm, self._has_api_request)
+            back_end.prepare(lm, self._has_api_request, apply_chat_template)
         self._flags = replace(
             self._flags,
             system_instruction=system_instruction,

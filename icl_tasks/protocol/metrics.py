@@ -138,7 +138,7 @@ def row_means(table: Values) -> Values:
 
 
 def without_missing(values: Values) -> Values:
-    return values[~np.isnan(values)]
+    return np.asarray(values[~np.isnan(values)])
 
 
 def completed(table: Values) -> Values:

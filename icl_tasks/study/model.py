@@ -10,13 +10,14 @@ from typing import Any
 from lm_eval.api.registry import get_model, model_registry
 
 from icl_tasks.errors import IclError, brief, did_you_mean
+from icl_tasks.harness.checkpoint import checkpoint_dtype, is_changed_by_tying
 from icl_tasks.harness.dtype import fits_in_float32, wants_float32
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
 from icl_tasks.protocol.settings import is_setting
 from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, default_name, model_identity
 from icl_tasks.study.arguments import CHAT_ONLY, INTERVENTIONS
-from icl_tasks.study.weights import checkpoint_dtype, identify_weights, is_changed_by_tying
+from icl_tasks.study.weights import identify_weights
 
 OUR_BACK_ENDS = frozenset(MODELS)
 """The back ends that compute a shared prefix once, and can log activations."""
@@ -118,9 +119,9 @@ class ModelSpec:
 
     @cached_property
     def is_changed_by_tying(self) -> bool:
-        """Whether `hf` would change one of its weights, since that is tied to another."""
+        """Whether `hf` may change one of its weights, since that is tied to another."""
         loads_as_hf = self.identity["back_end"] in ("hf", "moattn") and self.config is not None
-        return loads_as_hf and is_changed_by_tying(self.config, self.arguments)
+        return loads_as_hf and is_changed_by_tying(self.config, self.arguments) is not False
 
     @property
     def has_float32_logits(self) -> bool:

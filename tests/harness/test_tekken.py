@@ -4,16 +4,19 @@ import json
 from base64 import b64encode
 
 import pytest
+from lm_eval.models.huggingface import HFLM
 from transformers import AutoTokenizer
 
 import icl_tasks
-from helpers.support import as_requests, tiny_model
+from helpers.support import as_requests, evaluate, tiny_model
+from icl_tasks.errors import IclError
 from icl_tasks.harness.tekken import spells_out_control_tokens
 from icl_tasks.harness.tokenizer import view_model
 from model_adapters.hf_icl import SharedPrefixLM
 
 tekken = pytest.importorskip("mistral_common.tokens.tokenizers.tekken")
 
+TASK = "icl_no_demos_sample"
 CHAT = [
     {"role": "system", "content": "Name the mood."},
     {"role": "user", "content": "the film was good.\n"},
@@ -76,3 +79,12 @@ def test_a_callers_tokenizer_gives_the_same_scores(folder):
     native = AutoTokenizer.from_pretrained(folder)
     lm = SharedPrefixLM(folder, tokenizer=native, device="cpu")
     assert scores(folder, native) == scores(lm) == scores(folder)
+
+
+def test_stock_hf_is_refused_only_in_a_chat(folder):
+    def run(**flags):
+        return evaluate(HFLM(folder, device="cpu"), TASK, {"pretrained": folder}, limit=1, **flags)
+
+    assert "acc,none" in run()["results"][TASK]
+    with pytest.raises(IclError, match=r"spells out this model's control tokens.*hf-icl"):
+        run(apply_chat_template=True)

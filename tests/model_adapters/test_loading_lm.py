@@ -10,8 +10,9 @@ from lm_eval.models.huggingface import HFLM
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 import icl_tasks
-from helpers.support import VOCABULARY, save, tiny_model
+from helpers.support import VOCABULARY, evaluate, save, tiny_model
 from helpers.untied import untied, untied_t5
+from icl_tasks.errors import IclError
 from icl_tasks.harness import dtype
 from icl_tasks.study.model import ModelSpec
 from model_adapters.hf_icl import SharedPrefixLM
@@ -34,6 +35,19 @@ def test_an_output_layer_that_is_stored_apart_is_loaded(tmp_path, tokenizer, mak
     assert_same_weights(SharedPrefixLM(folder, device="cpu").model, model.state_dict())
     stock = HFLM(folder, device="cpu").model  # the harness's fault, which this works around
     assert stock.lm_head.weight is stock.get_input_embeddings().weight
+
+
+@pytest.mark.parametrize("make", [untied, untied_t5])
+def test_stock_hf_is_refused_where_it_overwrites_that_layer(tmp_path, tokenizer, make):
+    folder, task = save(tmp_path / "model", make(), tokenizer), "icl_no_demos_sample"
+    refusal = r"has changed this model's output layer.*--model hf-icl"
+    auto = AutoModelForCausalLM if make is untied else AutoModelForSeq2SeqLM
+    for given in (folder, auto.from_pretrained(folder)):
+        with pytest.raises(IclError, match=refusal):
+            evaluate(HFLM(given, device="cpu"), task, {"pretrained": folder}, limit=1)
+    study = {"datasets": "sample", "variants": "no_demos", "output_path": tmp_path / "runs"}
+    with pytest.raises(IclError, match=refusal):
+        icl_tasks.run(model="hf", model_args={"pretrained": folder, "device": "cpu"}, **study)
 
 
 def test_moattn_keeps_that_layer_too(tmp_path, tokenizer):

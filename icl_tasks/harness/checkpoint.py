@@ -1,0 +1,103 @@
+"""Reads a checkpoint's files to learn what loading it would give, without loading it."""
+
+import json
+import zipfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import get_safetensors_metadata
+
+from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
+from icl_tasks.results.identity import dtype_name
+
+_USUALLY_TIED = {"lm_head.weight": "embed_tokens.weight"}
+
+
+def checkpoint_dtype(arguments: Mapping[str, Any]) -> str | None:
+    """The type that `dtype=auto` gives: the config's, or else that of the weights if at hand."""
+    try:
+        path = _config_file(arguments)
+        config = json.loads(path.read_bytes())
+        parts = (config.get("text_config") or {}, config)
+        stated = (part.get(key) for part in parts for key in ("dtype", "torch_dtype"))
+        if (dtype := next(filter(None, stated), None)) or find_checkpoint(arguments):
+            return dtype_name(dtype)
+        weights = _mapped_weights(path.parent).values()
+        return dtype_name(next(weight.dtype for weight in weights if weight.is_floating_point()))
+    except Exception:  # loading the model will say what is wrong
+        return None
+
+
+def is_changed_by_tying(config: Any, arguments: Mapping[str, Any]) -> bool | None:
+    """Whether `hf` changes a weight that the config ties. None if the files at hand do not tell.
+
+    It does if the checkpoint or an adapter stores the two apart, and if delta weights are added.
+    """
+    import torch
+    from transformers.models.auto import MODEL_FOR_CAUSAL_LM_MAPPING as CAUSAL
+    from transformers.models.auto import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING as SEQ2SEQ
+
+    parts = (config, config.get_text_config(decoder=True))
+    if arguments.get("gguf_file") or not any(getattr(p, "tie_word_embeddings", 0) for p in parts):
+        return False
+    known = (kinds[type(config)] for kinds in (SEQ2SEQ, CAUSAL) if type(config) in kinds)
+    tied = getattr(next(known, None), "_tied_weights_keys", None) or _USUALLY_TIED
+    # A checkpoint may have other prefixes than the model.
+    endings = tuple({".".join(name.split(".")[-2:]) for pair in tied.items() for name in pair})
+    try:
+        if arguments.get("delta") or _adapter_replaces(endings, arguments):
+            return True
+        if stored := _mapped_weights(_config_file(arguments).parent):
+            first, *others = (weight for name, weight in stored.items() if name.endswith(endings))
+            return not all(torch.equal(first, other) for other in others)
+        options = {key: arguments.get(key) for key in ("revision", "token")}
+        names = get_safetensors_metadata(str(arguments["pretrained"]), **options).weight_map
+        return False if sum(name.endswith(endings) for name in names) == 1 else None
+    except Exception:  # offline, or in a layout that is not known
+        return None
+
+
+def _adapter_replaces(weights: Collection[str], arguments: Mapping[str, Any]) -> bool:
+    from transformers.utils.hub import cached_file
+
+    if not (adapter := arguments.get("peft")):
+        return False
+    revision = str(arguments.get("revision") or "main")
+    file = cached_file(str(adapter), "adapter_config.json", revision=revision)
+    config = json.loads(Path(str(file)).read_bytes())
+    saved = (f"{name.split('.')[-1]}.weight" for name in config.get("modules_to_save") or ())
+    return bool(config.get("trainable_token_indices")) or any(name in weights for name in saved)
+
+
+def _config_file(arguments: Mapping[str, Any]) -> Path:
+    """The checkpoint's `config.json`, beside any weights that have been downloaded."""
+    from transformers.utils.hub import cached_file
+
+    name = str(with_base_model(arguments).get("pretrained"))
+    options: dict[str, Any] = {key: arguments.get(key) for key in ("token", "cache_dir")}
+    options["revision"] = str(arguments.get("revision") or "main")
+    options["subfolder"] = str(arguments.get("subfolder") or "")
+    options["local_files_only"] = bool(arguments.get("local_files_only"))
+    return Path(str(cached_file(base_of_adapter(name) or name, "config.json", **options)))
+
+
+def _mapped_weights(folder: Path) -> dict[str, Any]:
+    """Maps a folder's weights into memory. None is read until it is used."""
+    import torch
+    from safetensors.torch import load_file
+
+    shards = [load_file(file) for file in sorted(folder.glob("model*.safetensors"))] or [
+        torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+        for file in sorted(folder.glob("pytorch_model*.bin"))
+    ]
+    return {name: weight for shard in shards for name, weight in shard.items()}
+
+
+def base_of_adapter(pretrained: str | None) -> str | None:
+    """The base model that transformers loads if `pretrained` is an adapter's folder."""
+    try:
+        config = json.loads(Path(pretrained or "", "adapter_config.json").read_bytes())
+        return str(config["base_model_name_or_path"] or "") if pretrained else None
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
