@@ -1,8 +1,8 @@
 """The names of tasks, tags and groups, and the harness's configuration for each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, get_args
 
 from icl_tasks.data.example import Kind
@@ -91,15 +91,23 @@ def catalogue() -> Mapping[str, TaskId]:
     A method that does not apply to a dataset still has its task, which says why it cannot run.
     """
     load_plugins()
+    variants = ((name, tuple(v.kinds), bool(v.nested)) for name, v in VARIANTS.items())
+    return _crossed(tuple(variants), tuple(SCORERS))
+
+
+@lru_cache(maxsize=2)
+def _crossed(
+    variants: Sequence[tuple[str, Sequence[Kind], bool]], methods: Sequence[str]
+) -> Mapping[str, TaskId]:
+    """Cached by all that plugins can change, since each task looks its name up."""
     kinds = {name: spec.kind for name, spec in dataset_specs().items()}
     tasks = (
         TaskId(name, dataset, method)
         for dataset in (*kinds, CUSTOM)
-        for name, variant in VARIANTS.items()
-        if dataset == CUSTOM or kinds[dataset] in variant.kinds
-        for method in SCORERS
-        if (variant.nested or method != "curve")
-        and (name == "gold_labels" or method != "task_vector")
+        for name, own_kinds, has_curve in variants
+        if dataset == CUSTOM or kinds[dataset] in own_kinds
+        for method in methods
+        if (has_curve or method != "curve") and (name == "gold_labels" or method != "task_vector")
     )
     return {task.name: task for task in tasks}
 
