@@ -4,7 +4,7 @@ import logging
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -18,9 +18,8 @@ from openpyxl.xml.functions import iterparse
 
 from icl_tasks.data.header import (
     Expected,
-    Strength,
     find_header,
-    header_strength,
+    has_named_columns,
     numbered_header,
     sheet_candidates,
 )
@@ -34,6 +33,7 @@ _log = logging.getLogger(__name__)
 # A program that cannot compute formulas stores 0 or nothing for them, and asks Excel to do it.
 _NOT_COMPUTED = re.compile(rb'fullCalcOnLoad="(1|true)"')
 _HEAD_ROWS = 40  # of each sheet, to choose among them
+_FEWEST_ROWS = 10  # a sheet with fewer may be a note, a legend or a sample
 
 
 class _Reader(ExcelReader):
@@ -79,7 +79,7 @@ def _read_sheet(path: Path, expected: Expected) -> tuple[str, list[list[str]]]:
 
         visible = [sheet.title for sheet in values.worksheets if sheet.sheet_state == "visible"]
         heads = {name: list(islice(filter(None, rows(name)), _HEAD_ROWS)) for name in visible}
-        chosen = _sheet_with_examples(heads, expected)
+        chosen = max(visible, key=lambda name: _rank(heads[name], expected))
         if others := [name for name in visible if heads[name] and name != chosen]:
             _log.warning(
                 "%s: the sheet %r is read, and %s go unused. To read another, hide the rest or "
@@ -95,13 +95,10 @@ def _opened(path: Path, *, data_only: bool) -> closing[Any]:
     return closing(reader.wb)
 
 
-def _sheet_with_examples(heads: Mapping[str, list[list[str]]], expected: Expected) -> str:
-    """Of the sheets that best name their columns, the first that is no short note or sample."""
-    strengths = {n: header_strength(sheet_candidates(rows), expected) for n, rows in heads.items()}
-    sizes = {n: sum(sum(map(bool, row)) > 1 for row in rows) for n, rows in heads.items()}
-    named = [name for name in heads if strengths[name] == Strength.TELLING] or list(heads)
-    longest = max(sizes[name] for name in named)
-    return max((name for name in named if 2 * sizes[name] >= longest), key=strengths.__getitem__)
+def _rank(head: Sequence[Sequence[str]], expected: Expected) -> tuple[bool, bool, bool]:
+    """How much a sheet's first rows look like examples."""
+    lines = sheet_candidates(head)
+    return len(lines) >= _FEWEST_ROWS, has_named_columns(lines, expected), bool(lines)
 
 
 def _rows(source: str, values: Any, formulas: Any, *, computed: bool) -> Iterator[list[str]]:

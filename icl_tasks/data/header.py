@@ -31,14 +31,6 @@ class Hint(IntEnum):
     SURE = 4
 
 
-class Strength(IntEnum):
-    """How well the best of some lines names the columns."""
-
-    NONE = 0
-    ONE_NAME = 1
-    TELLING = 2
-
-
 Expected = Mapping[str, Hint]
 """The `column_key`s that a header is likely to have."""
 
@@ -126,11 +118,10 @@ def numbered_header(source: str, candidates: Sequence[Header], expected: Expecte
     return Header(delimiter, -1, [str(place + 1) for place in range(width)])
 
 
-def header_strength(candidates: Sequence[Header], expected: Expected) -> Strength:
+def has_named_columns(candidates: Sequence[Header], expected: Expected) -> bool:
+    """Whether the first line has a column's name, or a later one is clearly a header."""
     hints = [_hints(header, [], expected) for header in candidates]
-    if any(map(_are_telling, hints)):
-        return Strength.TELLING
-    return Strength.ONE_NAME if any(hints) else Strength.NONE
+    return any(hints[:1]) or any(map(_are_telling, hints))
 
 
 def text_candidates(text: str) -> list[Header]:

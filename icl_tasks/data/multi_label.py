@@ -11,6 +11,7 @@ from icl_tasks.data.table import Table
 from icl_tasks.errors import IclError
 
 _LIST_SEPARATOR = re.compile(r"""[,;|\n\t、，；]|['"] ['"]""")  # noqa: RUF001
+_NOT_PROSE = re.compile(r"^\[.*\]$|[^\W\d][,;|]\w")
 _WORD_SEPARATOR = re.compile(r" and |[/+&\s]")
 _AROUND_A_TAG = " '\"[](){}"
 _NUMBER_OR_RANGE = re.compile(r"-?\d+(?:,(?:5|50|25|75|0+))?|[\[(][-\d.]+, ?[-\d.]+[\])]")
@@ -33,15 +34,21 @@ def refuse_multi_label(labelled: Sequence[tuple[Table, Sequence[str]]]) -> None:
 
 
 def _lists_of_tags(labels: Collection[str]) -> set[str]:
-    """The lists whose tags all recur, one of them both first and later, if most lists are such."""
+    """The lists of tags, if most labels with a separator are such.
+
+    Either their tags all recur, one of them both first and later. Or they are not punctuated as
+    prose is, and one of their tags is a label by itself.
+    """
     tags = {label: _split(label, _LIST_SEPARATOR) for label in labels}
     counts = Counter(tag for own in tags.values() for tag in set(own))
     moving = _in_two_places(tags.values())
+    alone = {own[0] for own in tags.values() if len(own) == 1}
     lists = {label: own for label, own in tags.items() if len(own) > 1}
     combined = {
         label
         for label, own in lists.items()
-        if all(counts[tag] > 1 for tag in own) and moving.intersection(own)
+        if (all(counts[tag] > 1 for tag in own) and moving.intersection(own))
+        or (_NOT_PROSE.search(label) and alone.intersection(own))
     }
     return combined if 2 * len(combined) > len(lists) else set()
 

@@ -42,7 +42,8 @@ def _unzipped(path: Path) -> bytes:
 def decode(path: Path, file: BinaryIO, encoding: str | None, setting: str | None) -> Iterator[str]:
     """The text of an open file, a bounded piece at a time. What is not text is refused."""
     used = encoding or "UTF-8"
-    fix = "save the file as UTF-8" + (f", or name its encoding with {setting}" if setting else "")
+    naming = f", or name its encoding with {setting}, such as windows-1252 or utf-16"
+    fix = "save the file as UTF-8" + (naming if setting else "")
     try:
         text = io.TextIOWrapper(file, used, errors="surrogateescape")
     except (LookupError, ValueError):

@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,19 +43,34 @@ def is_changed_by_tying(config: Any, arguments: Mapping[str, Any]) -> bool | Non
         return False
     known = (kinds[type(config)] for kinds in (SEQ2SEQ, CAUSAL) if type(config) in kinds)
     tied = getattr(next(known, None), "_tied_weights_keys", None) or _USUALLY_TIED
-    # A checkpoint may have other prefixes than the model.
-    endings = tuple({".".join(name.split(".")[-2:]) for pair in tied.items() for name in pair})
     try:
-        if arguments.get("delta") or _adapter_replaces(endings, arguments):
+        if arguments.get("delta") or _adapter_replaces([*tied, *tied.values()], arguments):
             return True
         if stored := _mapped_weights(_config_file(arguments).parent):
-            first, *others = (weight for name, weight in stored.items() if name.endswith(endings))
-            return not all(torch.equal(first, other) for other in others)
+            return not all(
+                any(torch.equal(stored[one], stored[another]) for one in first for another in other)
+                for first, *others in _stored_names(tied, stored)
+                for other in others
+            )
         options = {key: arguments.get(key) for key in ("revision", "token")}
         names = get_safetensors_metadata(str(arguments["pretrained"]), **options).weight_map
-        return False if sum(name.endswith(endings) for name in names) == 1 else None
+        return False if set(map(len, _stored_names(tied, names))) == {1} else None
     except Exception:  # offline, or in a layout that is not known
         return None
+
+
+def _stored_names(tied: Mapping[str, str], stored: Collection[str]) -> Iterator[list[list[str]]]:
+    """For each set of tied weights, the names under which each stored one of them may be found."""
+    for source in set(tied.values()):
+        parts = source.split(".")  # a checkpoint may have other prefixes than the model
+        endings = (_ending_in(".".join(parts[start:]), stored) for start in range(len(parts) - 1))
+        targets = (_ending_in(target, stored) for target in tied if tied[target] == source)
+        if found := list(filter(None, (next(filter(None, endings), []), *targets))):
+            yield found
+
+
+def _ending_in(ending: str, names: Collection[str]) -> list[str]:
+    return [name for name in names if f".{name}".endswith(f".{ending}")]
 
 
 def _adapter_replaces(weights: Collection[str], arguments: Mapping[str, Any]) -> bool:
@@ -67,7 +82,7 @@ def _adapter_replaces(weights: Collection[str], arguments: Mapping[str, Any]) ->
     file = cached_file(str(adapter), "adapter_config.json", revision=revision)
     config = json.loads(Path(str(file)).read_bytes())
     saved = (f"{name.split('.')[-1]}.weight" for name in config.get("modules_to_save") or ())
-    return bool(config.get("trainable_token_indices")) or any(name in weights for name in saved)
+    return bool(config.get("trainable_token_indices")) or any(_ending_in(n, weights) for n in saved)
 
 
 def _config_file(arguments: Mapping[str, Any]) -> Path:

@@ -5,6 +5,7 @@ then has other hashes, and would stand beside the old one as if it were on anoth
 """
 
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
@@ -16,7 +17,7 @@ _HASHES = ("pool_sha256", "evaluation_sha256", "template_sha256", "corpus_sha256
 
 
 def without_misread(files: Sequence[Stored]) -> list[Stored]:
-    """Drops an old result if a newer release ran its task on the same paths and read other rows."""
+    """Drops an old result if a newer release read other rows under the same paths and name."""
     rows_now = {
         _task_on_paths(stored.result): _rows(stored.result)
         for stored in sorted(files, key=lambda stored: stored.finished)
@@ -39,4 +40,6 @@ def _rows(result: TaskResult) -> list[str]:
 
 def _task_on_paths(result: TaskResult) -> str:
     settings = {key: value for key, value in result.record.deciding().items() if key not in _HASHES}
-    return digest([result.model_identity, result.task, result.k, _paths(result), settings])
+    paths = _paths(result)
+    name = result.record.dataset_name or PurePath(str(paths[0]).removesuffix(".gz")).stem
+    return digest([result.model_identity, result.task, result.k, paths, name, settings])

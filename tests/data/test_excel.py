@@ -163,12 +163,23 @@ def test_the_sheet_with_the_examples_is_read_behind_a_read_me(tmp_path, notes, h
     assert everything(read_with(data=saved(tmp_path, book), **settings)) == sorted(items())
 
 
-def test_a_longer_sheet_of_something_else_is_passed_over(tmp_path):
-    book = workbook([("Agent", "Shift"), *items(("day", "night"), stop=100)])
+@pytest.mark.parametrize("above", [[("Agent", "Shift")], NOTES["columns"]], ids=["rota", "columns"])
+def test_a_longer_sheet_of_something_else_is_passed_over(tmp_path, above):
+    book = workbook([*above, *items(("day", "night"), stop=100)])
     sheet = book.create_sheet("Data")
     for row in [HEADER, *items(stop=10)]:
         sheet.append(row)
     assert everything(read(saved(tmp_path, book))) == sorted(items(stop=10))
+
+
+@pytest.mark.parametrize("header", [HEADER, ("Ticket", "label")], ids=str)
+@pytest.mark.parametrize("rows_behind", [5, 80])
+def test_a_first_sheet_of_examples_is_read_whatever_follows(tmp_path, header, rows_behind):
+    book = workbook([header, *items(stop=16)])
+    sheet = book.create_sheet("Legend")
+    for row in [HEADER, *items(("day", "night"), stop=rows_behind)]:
+        sheet.append(row)
+    assert everything(read(saved(tmp_path, book))) == sorted(items(stop=16))
 
 
 def test_a_summary_below_a_sheet_is_refused(tmp_path):

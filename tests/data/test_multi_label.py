@@ -31,6 +31,9 @@ def test_tags_are_refused_however_they_are_joined(tmp_path, join):
         ["2", "14", "27", "2,14", "14,27"],
         ["[1]", "[2]", "[1, 2]"],
         ["['bug']", "['docs']", "['bug' 'docs']"],
+        ["bug", "idea", "bug,urgent", "idea,urgent", "bug,ui,urgent"],
+        ["bug", "docs", "bug|docs", "bug|crash", "docs|typo"],
+        ['["bug"]', '["idea"]', '["bug", "urgent"]', '["idea", "urgent"]'],
     ],
     ids=str,
 )
@@ -52,6 +55,7 @@ def test_lists_in_json_are_refused(tmp_path):
         ["Paris, France", "Lyon, France", "Paris, Texas", "Austin, Texas"],
         ["yes", "yes, partly", "no", "no, partly"],
         ["billing, other", "billing, refund", "delivery, late", "delivery, other", "other"],
+        ["billing|other", "billing|refund", "delivery|late", "delivery|other"],
         ["very good", "good", "bad", "very bad"],
         ["yes", "no", "yes and no"],
         ["north", "south", "east", "north east", "south east"],

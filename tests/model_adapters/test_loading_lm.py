@@ -7,7 +7,7 @@ import psutil
 import pytest
 import torch
 from lm_eval.models.huggingface import HFLM
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, RobertaConfig, T5GemmaConfig
 
 import icl_tasks
 from helpers.support import VOCABULARY, evaluate, save, tiny_model
@@ -48,6 +48,30 @@ def test_stock_hf_is_refused_where_it_overwrites_that_layer(tmp_path, tokenizer,
     study = {"datasets": "sample", "variants": "no_demos", "output_path": tmp_path / "runs"}
     with pytest.raises(IclError, match=refusal):
         icl_tasks.run(model="hf", model_args={"pretrained": folder, "device": "cpu"}, **study)
+
+
+SMALL = {"vocab_size": VOCABULARY, "hidden_size": 16, "intermediate_size": 16}
+SMALL |= {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8}
+
+
+def two_embeddings():
+    config = T5GemmaConfig(encoder=dict(SMALL), decoder=dict(SMALL), vocab_size=VOCABULARY)
+    return AutoModelForSeq2SeqLM.from_config(config)
+
+
+def tied_bias():
+    return AutoModelForCausalLM.from_config(RobertaConfig(is_decoder=True, **SMALL))
+
+
+@pytest.mark.parametrize("make", [two_embeddings, tied_bias])
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_only_weights_that_are_tied_to_each_other_are_compared(tmp_path, tokenizer, make, is_apart):
+    model = make()
+    if is_apart:
+        layer = model.get_output_embeddings()
+        layer.weight = torch.nn.Parameter(layer.weight + 1)
+    spec = ModelSpec("hf", {"pretrained": save(tmp_path, model, tokenizer)})
+    assert spec.is_changed_by_tying == is_apart
 
 
 def test_moattn_keeps_that_layer_too(tmp_path, tokenizer):

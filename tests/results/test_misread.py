@@ -18,6 +18,7 @@ def versions(*files):
 
 def test_the_new_reading_of_a_file_replaces_the_old():
     assert versions(stored(2), stored(3, icl_encoding="cp1250")) == [3]
+    assert versions(stored(1), stored(3, dataset_name="a")) == [3]  # format 1 has no name
 
 
 @pytest.mark.parametrize(
@@ -26,6 +27,7 @@ def test_the_new_reading_of_a_file_replaces_the_old():
         {"pool_sha256": "read by 2"},
         {"icl_data": "b.csv"},
         {"icl_eval_data": "b.csv"},
+        {"dataset_name": "february"},
         {"model": "another"},
         {"variant": "random_labels"},
         {"icl_seeds": [7, 8]},
