@@ -21,6 +21,7 @@ LONGEST_WAIT = 900  # seconds
 _BUSY = {429, 503, 529}
 _BACKOFF = tenacity.wait_exponential_jitter(multiplier=0.5, max=60, jitter=0.5)
 _FILTER = re.compile(r"content.?(filter|policy|management)|invalid_prompt|was flagged", re.I)
+_TOO_LONG = re.compile(r"context.(length|size|window)|too long", re.I)
 _QUOTED = 300  # characters of a server's error
 
 
@@ -36,6 +37,11 @@ class CallError(IclError):
         return self.status in (400, 413, 422)
 
     @property
+    def is_breakdown(self) -> bool:
+        """Whether the server failed at this call, and was not just busy."""
+        return self.is_transient and self.status not in _BUSY and not self.retry_after
+
+    @property
     def is_transient(self) -> bool:
         is_final = "insufficient_quota" in self.cause or self.retry_after > LONGEST_WAIT
         status = self.status or 500
@@ -43,6 +49,8 @@ class CallError(IclError):
 
     @property
     def _fix(self) -> str:
+        if self.is_bad_request and _TOO_LONG.search(self.cause):
+            return "Lower --num_fewshot or icl_max_gen_toks, or give the server a larger window."
         if self.is_bad_request:
             return 'icl_request can change a field of the call, or remove it: {"seed": null}.'
         if self.status in (401, 403):
@@ -63,8 +71,8 @@ class Caller:
 
     def call(self, body: Body, own_temperature: bool) -> Response:
         """Unless the user chose the temperature, it is left out for a server that rejects it."""
-        if not (self._takes_temperature or own_temperature):
-            body = {key: value for key, value in body.items() if key != "temperature"}
+        without = {key: value for key, value in body.items() if key != "temperature"}
+        body = body if self._takes_temperature or own_temperature else without
         try:
             response: Response = self._retrying()(self._attempt, body)
         except CallError as error:
@@ -73,8 +81,9 @@ class Caller:
             objects = re.search(r"temperature(?!\W+:\s*\d)", error.cause, re.I)
             if not (is_ours and error.is_bad_request and objects):
                 raise
-            self._takes_temperature = False
-            return self.call(body, own_temperature)
+            response = self.call(without, own_temperature)
+            self._takes_temperature = False  # only now is it known to be the cause
+            return response
         return response._replace(sampled=body.get("temperature") != 0)
 
     def _retrying(self) -> tenacity.Retrying:

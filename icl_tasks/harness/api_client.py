@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain
 from random import Random
+from threading import Lock
 from typing import Any
 
 from icl_tasks.errors import warn_once
@@ -85,14 +86,15 @@ class _Asker:
     def __init__(self, lm: Any, caller: Caller, kept: KeptReplies, writing: Writing) -> None:
         self._lm, self._caller, self._kept, self.writing = lm, caller, kept, writing
         self.unfinished: list[Mapping[str, Any]] = []
-        """The bodies whose replies were no answer."""
+        """The bodies of all the calls for the requests that are unanswered."""
         self._most_read = 0
+        self._untested = Lock()  # the first thread to take it tests the window
         self._failure: BaseException | None = None
 
     def all(self, requests: Sequence[Generation]) -> Any:
         """Yields the replies in order. The first is asked for alone, to meet any error once."""
         self._caller.stopped.clear()
-        first = self._reply(requests[0], tests_window=True)
+        first = self._reply(requests[0])
         workers = max(self._lm._concurrent, self._lm._batch_size)
         pool = ThreadPoolExecutor(workers)
         try:
@@ -112,24 +114,31 @@ class _Asker:
             self._caller.stopped.set()
             raise
 
-    def _reply(self, request: Generation, tests_window: bool = False) -> Reply:
+    def _reply(self, request: Generation) -> Reply:
         room, rejected = request.continuation_tokens, None
-        reply = self._ask(request_body(self._lm, request, room), tests_window)
+        bodies = [request_body(self._lm, request, room)]
+        reply = self._ask(bodies[0])
         while reply.unanswered == CUT_OFF and not self.writing.room_is_fixed:
             larger = more_room(room) if rejected is None else (room + rejected) // 2
             if larger < 1.25 * room:
                 break
+            bodies.append(request_body(self._lm, request, larger))
             try:
-                reply, room = self._ask(request_body(self._lm, request, larger)), larger
+                reply, room = self._ask(bodies[-1]), larger
             except CallError as error:
+                if error.is_breakdown:  # as when a reply that loops outlasts the timeout
+                    break
                 if not error.is_bad_request:
                     raise
                 rejected = larger  # it is past the server's window
+        if reply.unanswered:
+            self.unfinished.extend(bodies)
         return reply
 
-    def _ask(self, body: Body, tests_window: bool = False) -> Reply:
+    def _ask(self, body: Body) -> Reply:
         response = self._response(body)
-        longer = server_window.probe(body, response.prompt_tokens) if tests_window else None
+        tests_window = response.prompt_tokens and self._untested.acquire(blocking=False)
+        longer = server_window.probe(body) if tests_window else None
         if longer and self._response(longer).prompt_tokens == response.prompt_tokens:
             self._kept.forget([body, longer])
             raise server_window.too_small(response.prompt_tokens)
@@ -139,8 +148,6 @@ class _Asker:
             reply = self.writing.reply(text)
         else:
             reply = Reply.of(text, None, why)
-        if reply.unanswered:
-            self.unfinished.append(body)
         if response.sampled:
             reply.sampled = True
             warn_once(

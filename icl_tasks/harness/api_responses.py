@@ -48,4 +48,5 @@ def read_response(body: Mapping[str, Any]) -> Response:
         content, cause = "", cause or "null in place of a text"
     usage = body.get("usage") or {}
     read = usage.get("prompt_tokens") or sum(usage.get(key) or 0 for key in _ANTHROPIC_COUNTS)
-    return Response(content, cause, int(read))
+    text = content.encode(errors="replace").decode()  # JSON can hold half a character
+    return Response(text, cause, int(read))

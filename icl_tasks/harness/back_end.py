@@ -69,6 +69,7 @@ def adapt(lm: Any, replies_folder: Path | None = None) -> None:
     if _is_api(type(inner)):
         answer = _api_client(inner, replies_folder)
         inner.parse_logprobs = _checking_echo(inner.parse_logprobs)
+        inner._loglikelihood_tokens = _first_alone(inner._loglikelihood_tokens)
     else:
         answer = partial(local_replies, inner, generate)
     vars(lm).update(answers_icl_tasks=True, generate_until=_dispatching(generate, answer))
@@ -150,3 +151,13 @@ def _checking_echo(parse: Callable[..., Any]) -> Callable[..., Any]:
         return parse(outputs=outputs, ctxlens=ctxlens, **others)
 
     return parse_logprobs
+
+
+def _first_alone(score: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """The harness would send all concurrent requests before it lets an error through."""
+
+    def loglikelihood_tokens(requests: list[Any], **others: Any) -> list[Any]:
+        parts = filter(None, (requests[:1], requests[1:]))
+        return [result for part in parts for result in score(part, **others)]
+
+    return loglikelihood_tokens

@@ -7,9 +7,6 @@ import regex
 
 from icl_tasks.errors import IclError
 
-SMALLEST_WINDOW = 2048
-"""The smallest that a server is known to have by default."""
-
 # No tokenizer in use makes much less than one token of each of these.
 _PIECE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,3}|[^\s\p{Han}]{1,16}")
 _MARGIN = 0.8
@@ -26,12 +23,12 @@ def fewest_tokens(body: dict[str, Any]) -> float:
     return _MARGIN * sum(len(_PIECE.findall(text)) for text in texts)
 
 
-def probe(body: dict[str, Any], tokens_read: int) -> dict[str, Any] | None:
-    """The call with a longer first turn, if a window may have cut the prompt by a little.
+def probe(body: dict[str, Any]) -> dict[str, Any] | None:
+    """The call with a longer first turn, which finds a window that cut the prompt by a little.
 
     A server that then counts no more tokens than before has not read that turn.
     """
-    if tokens_read < 0.75 * SMALLEST_WINDOW or "messages" not in body:
+    if "messages" not in body:
         return None
     longer = copy.deepcopy(body)
     first = next(message for message in longer["messages"] if message["role"] == "user")

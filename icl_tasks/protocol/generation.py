@@ -72,11 +72,13 @@ class Writing:
     def room(self, query: Example, tokenizer: Tokenizer) -> int:
         """The most tokens to write. It is a power of two, so that requests batch well."""
         longest = max(count_tokens(text, tokenizer) for text in candidates(query))
-        if self.fixed_room is not None and self.fixed_room < longest:
-            raise IclError(
-                f"icl_max_gen_toks={self.fixed_room} is too few for an answer to "
-                f"{query.input[:60]!r}, which needs {longest} tokens. Raise it, or leave it unset."
-            )
+        limits = {name: self.api_request.get(name) for name in ROOM_FIELDS}
+        for name, limit in (limits | {"icl_max_gen_toks": self.fixed_room}).items():
+            if isinstance(limit, int) and 0 <= limit < longest:
+                raise IclError(
+                    f"{name}={limit} is too few for an answer to {query.input[:60]!r}, which "
+                    f"needs {longest} tokens. Raise it, or leave it unset."
+                )
         enough = 1 << (longest + _SLACK).bit_length()
         return self.fixed_room or max(enough, self.least_room, _LEAST_ROOM)
 

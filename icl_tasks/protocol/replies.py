@@ -71,7 +71,7 @@ class Conventions:
         )
 
     def answer(self, reply: str) -> str | None:
-        """What follows the reasoning. None if the reply ends inside it."""
+        """What follows the reasoning, or else precedes it. None if the reply ends inside it."""
         *thoughts, rest = self._closing.split(reply)
         rest = rest.lstrip()
         if rest.startswith(tuple(THOUGHT_MARKS)) or _BARE_OPENING.match(rest):
@@ -84,6 +84,9 @@ class Conventions:
             # A special token that opens a reply opens a thought, whatever it is called.
             if marks and not parts[0] and marks[0] not in self.frame and texts:
                 return texts[-1].lstrip() if len(marks) > 1 else None
+        elif not (texts or self.starts_in_thought):
+            before, *opened = _any_of(THOUGHT_MARKS).split(thoughts[0])
+            return self.answer(before) if opened else ""
         return texts[0].lstrip() if texts else ""
 
     @cached_property
@@ -119,8 +122,8 @@ def too_many_unanswered(
             "--model_args for a local model."
         )
     return IclError(
-        f"{task} has no score, since {share} were unanswered, and the limit is "
-        f"{MOST_UNANSWERED:.0%}. The commonest cause: {cause}. {fix}"
+        f"{task} has no score, since {share} were unanswered. The commonest cause: {cause}. {fix} "
+        f"At most {MOST_UNANSWERED:.0%} of a task's calls may be unanswered."
     )
 
 

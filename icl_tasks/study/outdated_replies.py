@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from icl_tasks.harness.greedy import to_turn_off
-from icl_tasks.harness.server_window import SMALLEST_WINDOW
 from icl_tasks.harness.setup import Setup
 from icl_tasks.harness.tokenizer import find_tokenizer
 from icl_tasks.protocol.answers import is_only_markup, match
@@ -18,6 +17,8 @@ from icl_tasks.protocol.layout import candidates
 from icl_tasks.protocol.replies import THOUGHT_MARKS, Conventions
 from icl_tasks.results.result import TaskResult
 from icl_tasks.study.model import ModelSpec
+
+_SMALLEST_WINDOW = 2048  # that a server is known to have by default
 
 _OF_LOADING = ("subfolder", "token", "cache_dir")
 
@@ -71,7 +72,7 @@ def may_have_lost_turns(_result: TaskResult, model: ModelSpec, setup: Setup) -> 
     if not _writing(setup) or model.back_end != "local-chat-completions":
         return False
     requests = (r for trial in setup.trials(setup.experiment.queries[0]) for r in trial.requests)
-    return any(r.length - r.continuation_tokens > SMALLEST_WINDOW for r in requests)
+    return any(r.length - r.continuation_tokens > _SMALLEST_WINDOW for r in requests)
 
 
 def _writing(setup: Setup) -> Writing | None:

@@ -81,7 +81,9 @@ def test_numbers_are_equal_by_value(number, form):
     assert read(form.format(number + 1), (), answer=answer) != answer
 
 
-@pytest.mark.parametrize("reply", ["-25", "- 25", "2,5", "2.5", "25%", ".25", "25 or 26", "2 5"])
+@pytest.mark.parametrize(
+    "reply", ["-25", "- 25", "> 25", "2,5", "2.5", "25%", ".25", "25 or 26", "2 5"]
+)
 def test_other_numbers_are_wrong(reply):
     assert read(reply, (), answer="25") == reply
 

@@ -150,6 +150,39 @@ def test_a_reply_that_was_cut_off_gets_more_room(server, study, concurrent):
     assert rooms == [512, 2048, 8192, 5120, 3584]
 
 
+@pytest.mark.parametrize("status", [500, 504, 429, 401])
+def test_a_reply_that_loops_until_the_server_fails_is_unanswered(server, study, waits, status):
+    def respond(asked, answer):
+        if query(asked) != query(server.seen[0]):
+            return choice(answer)
+        return status if asked["max_tokens"] > 4000 else choice("hm hm", "length")
+
+    server.respond = respond
+    if status < 500:
+        with pytest.raises(IclError, match=f"status {status}"):
+            study(limit=5)
+    else:
+        assert study(limit=5)[0].scores["unanswered"] == 0.2
+
+
+def test_after_too_many_unanswered_calls_the_answered_ones_are_all_kept(server, study):
+    def respond(asked, answer):
+        if len(server.seen) > 6:
+            return choice(None)
+        return choice("", "length") if asked["max_tokens"] == 512 else choice(answer)
+
+    server.respond = respond
+    with pytest.raises(IclError, match="unanswered"):
+        study()
+    server.respond, paid = lambda _, answer: choice(answer), len(server.seen)
+    assert (study()[0].scores["acc"], len(server.seen)) == (1, paid + 1)
+
+
+def test_half_a_character_is_a_wrong_answer(server, study):
+    from_call(4, server, lambda _: choice("\ud83d"))
+    assert study()[0].scores["off_label"] == 0.25
+
+
 @pytest.mark.parametrize(
     "fixed", [{"icl_max_gen_toks": 64}, {"icl_request": {"max_completion_tokens": 64}}]
 )
@@ -280,6 +313,28 @@ def test_an_error_that_only_quotes_the_temperature_is_no_reason_to_sample(server
     assert len(server.seen) == 1
 
 
+def test_an_error_that_stays_without_the_temperature_is_no_reason_to_sample(server, study):
+    def respond(asked, answer):
+        if asked["max_tokens"] > 4000:
+            return error(400, "Too large: Params(max_tokens=8192, temperature=0.0)")
+        return choice(answer) if asked["max_tokens"] > 3000 else choice("", "length")
+
+    server.respond = respond
+    (result,) = study()
+    assert (result.scores["acc"], result.record.sampled) == (1, False)
+
+
+def test_a_prompt_beyond_the_window_names_the_fix(server, study):
+    server.reply = lambda _: error(400, "This model's maximum context length is 64 tokens.")
+    with pytest.raises(IclError, match="Lower --num_fewshot"):
+        study()
+
+
+def test_an_answer_before_the_reasoning_is_read(server, study):
+    server.reply = lambda answer: choice(f"{answer}\n\n<reasoning>It says so.</reasoning>")
+    assert study()[0].scores["acc"] == 1
+
+
 def test_content_in_blocks_is_read(server, study):
     thought = {"type": "thinking", "thinking": [{"type": "text", "text": "neither"}]}
     server.reply = lambda answer: choice([thought, {"type": "text", "text": f"**{answer}**"}])
@@ -321,16 +376,29 @@ def test_icl_request_is_refused_where_it_has_no_effect(study, tiny):
         study("hf-icl", local, metadata=request)
     with pytest.raises(IclError, match="is for the generate method"):
         study("local-completions", {"tokenizer": tiny}, metadata=request, methods="direct")
+    with pytest.raises(IclError, match="max_tokens=1 is too few"):
+        study(metadata={"icl_request": {"max_tokens": 1}})
     with pytest.raises(IclError, match="without the fields model, messages"):
         study(metadata={"icl_request": {"messages": []}})
 
 
 @pytest.mark.parametrize(
     ("window", "k", "words", "is_refused"),
-    [(100, 16, 0, True), (4096, 16, 0, False), (2048, 16, 70, True), (4096, 16, 70, False)],
+    [
+        (100, 16, 0, True),
+        (4096, 16, 0, False),
+        (512, 16, 20, True),
+        (2048, 16, 70, True),
+        (4096, 16, 70, False),
+    ],
 )
-def test_a_server_that_drops_turns_is_refused(server, study, window, k, words, is_refused):
+@pytest.mark.parametrize("filtered", [0, 1])
+def test_a_server_that_drops_turns_is_refused(
+    server, study, window, k, words, is_refused, filtered
+):
     def respond(asked, answer):
+        if len(server.seen) <= filtered:
+            return UNANSWERED["filter with 400"](answer)
         sizes = [len(turn["content"].split()) + words for turn in reversed(asked["messages"])]
         read = max(total for total in itertools.accumulate(sizes) if total <= server.window)
         return choice(answer) | {"usage": {"prompt_tokens": read}}
@@ -338,10 +406,10 @@ def test_a_server_that_drops_turns_is_refused(server, study, window, k, words, i
     server.respond, server.window = respond, window
     if is_refused:
         with pytest.raises(IclError, match=r"read only \d+ tokens .* context window"):
-            study(num_fewshot=k)
-        assert len(server.seen) <= 2
+            study(num_fewshot=k, limit=5)
+        assert len(server.seen) <= 2 + filtered
         server.window = 4096
-    assert study(num_fewshot=k)[0].scores["k_used"] == k
+    assert study(num_fewshot=k, limit=5)[0].scores["k_used"] == k
 
 
 @pytest.mark.parametrize("concurrent", [1, 4])
@@ -418,9 +486,11 @@ def test_a_completions_server_writes_too(server, study, tiny, has_tokenizer):
 @pytest.mark.parametrize(
     "logprobs", [None, {"token_logprobs": [-0.5], "top_logprobs": [{"a": -0.5}]}]
 )
-def test_a_server_that_ignores_echo_is_refused(server, study, tiny, logprobs):
+@pytest.mark.parametrize("concurrent", [1, 4])
+def test_a_server_that_ignores_echo_is_refused(server, study, tiny, logprobs, concurrent):
     server.reply = lambda _: {"choices": [{"index": 0, "text": "a", "logprobs": logprobs}]}
     added = {"base_url": f"{server.url}/completions", "tokenizer_backend": "huggingface"}
+    added["num_concurrent"] = concurrent
     with pytest.raises(IclError, match="ignores `echo`"):
         study("local-completions", added | {"tokenizer": tiny}, methods="direct")
     assert len(server.seen) == 1
