@@ -15,8 +15,8 @@ from transformers import GenerationMixin
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
-from model_adapters.attributes import replaced
 
 TREE = frozenset(
     {

@@ -9,10 +9,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
 from icl_tasks.progress import progress
 from model_adapters.architectures import length_limit
-from model_adapters.attributes import replaced
 from model_adapters.engine.precision import float32_logits
 from model_adapters.engine.routing import (
     SHARING_PATHS,

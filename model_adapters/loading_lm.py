@@ -6,10 +6,10 @@ from typing import Any
 
 from lm_eval.models.huggingface import HFLM
 
+from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
 from icl_tasks.harness.dtype import fits_in_float32, wants_float32
 from icl_tasks.harness.tekken import with_control_tokens
-from model_adapters.attributes import replaced
 
 _log = logging.getLogger(__name__)
 

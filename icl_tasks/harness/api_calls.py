@@ -37,9 +37,8 @@ class CallError(IclError):
         return self.status in (400, 413, 422)
 
     @property
-    def is_breakdown(self) -> bool:
-        """Whether the server failed at this call, and was not just busy."""
-        return self.is_transient and self.status not in _BUSY and not self.retry_after
+    def is_busy(self) -> bool:
+        return self.status in _BUSY or bool(self.retry_after)
 
     @property
     def is_transient(self) -> bool:
@@ -91,8 +90,7 @@ class Caller:
             return state.outcome.exception() or CallError(ABORTED)
 
         def gives_up(state: tenacity.RetryCallState) -> bool:
-            is_busy = failure(state).status in _BUSY or failure(state).retry_after
-            attempts = max(self._lm.max_retries, BUSY_ATTEMPTS if is_busy else 1)
+            attempts = max(self._lm.max_retries, BUSY_ATTEMPTS if failure(state).is_busy else 1)
             return bool(state.attempt_number >= attempts)
 
         def sleep(seconds: float) -> None:

@@ -126,8 +126,8 @@ class _Asker:
             try:
                 reply, room = self._ask(bodies[-1]), larger
             except CallError as error:
-                if error.is_breakdown:  # as when a reply that loops outlasts the timeout
-                    break
+                if error.is_transient and not error.is_busy:
+                    break  # as when a reply that loops outlasts the timeout
                 if not error.is_bad_request:
                     raise
                 rejected = larger  # it is past the server's window

@@ -16,7 +16,7 @@ from lm_eval.utils import simple_parse_args_string
 from icl_tasks.errors import IclError
 from icl_tasks.harness import stock_hf
 from icl_tasks.harness.local_replies import Generate, local_replies
-from icl_tasks.protocol.generation import Generation
+from icl_tasks.protocol.generation import ROOM_FIELDS, Generation
 from icl_tasks.protocol.replies import Reply
 
 NO_ECHO = (
@@ -101,7 +101,7 @@ def _is_api(back_end: type) -> bool:
 
 
 def _instead(argument: str) -> str:
-    if argument in ("max_gen_toks", "max_tokens", "max_completion_tokens"):
+    if argument in ("max_gen_toks", *ROOM_FIELDS):
         return "Set --metadata icl_max_gen_toks=N."
     if argument.endswith("key"):
         return "Put the key in the environment, as OPENAI_API_KEY or ANTHROPIC_API_KEY."

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from icl_tasks.attributes import replaced
 from icl_tasks.protocol.frames import Messages, Render
 
 DATE = datetime(2026, 1, 1)
@@ -20,12 +21,8 @@ class FixedDate:
         from transformers.utils import chat_template_utils
 
         # No back end passes a task's variables to a template, so `strftime_now` gets this clock.
-        names = vars(chat_template_utils)
-        clock, names["datetime"] = names["datetime"], self
-        try:
+        with replaced(chat_template_utils, "datetime", self):
             return self._render(messages, **arguments)
-        finally:
-            names["datetime"] = clock
 
     def now(self) -> datetime:
         self.shows_date = True

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
+from icl_tasks.attributes import replaced
 from icl_tasks.harness.greedy import to_turn_off
 from icl_tasks.protocol.generation import Generation, more_room
 from icl_tasks.protocol.replies import Reply
@@ -59,7 +59,7 @@ def _plain_decoding(lm: Any, in_chat: bool) -> Iterator[dict[str, Any]]:
         settings = {"eos_token_id": config.eos_token_id} if changes else {}
     with ExitStack() as stack:
         for change in changes:
-            stack.enter_context(patch.object(*change))
+            stack.enter_context(replaced(*change))
         yield settings
 
 

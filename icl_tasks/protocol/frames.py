@@ -69,7 +69,8 @@ class ChatFrame:
             )
         earlier = [_user(_INPUT), _reply(_LABEL)] if self.multiturn else []
         turns = [*earlier, _user(_QUERY)]
-        if not all(turn["content"] in self._rendered(turns, asking=True) for turn in turns):
+        shown = self._rendered(turns, asking=True)
+        if not all(turn["content"] in shown for turn in turns):
             raise IclError(
                 "This model's chat template leaves out the text of some messages, so the model "
                 "would not see the examples. Give the tokenizer a template for plain text, or "

@@ -5,13 +5,12 @@ then has other hashes, and would stand beside the old one as if it were on anoth
 """
 
 from collections.abc import Sequence
-from pathlib import PurePath
 
+from icl_tasks.data.names import default_name
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 from icl_tasks.results.store import Stored
 
-_LAST_VERSION_THAT_MISREAD = 2
 _FILES = ("icl_data", "icl_eval_data", "icl_ood_corpus")
 _HASHES = ("pool_sha256", "evaluation_sha256", "template_sha256", "corpus_sha256")
 
@@ -21,13 +20,13 @@ def without_misread(files: Sequence[Stored]) -> list[Stored]:
     rows_now = {
         _task_on_paths(stored.result): _rows(stored.result)
         for stored in sorted(files, key=lambda stored: stored.finished)
-        if stored.version > _LAST_VERSION_THAT_MISREAD and any(_paths(stored.result))
+        if not stored.predates_corrections and any(_paths(stored.result))
     }
 
     def is_replaced(result: TaskResult) -> bool:
         return rows_now.get(_task_on_paths(result)) not in (None, _rows(result))
 
-    return [s for s in files if s.version > _LAST_VERSION_THAT_MISREAD or not is_replaced(s.result)]
+    return [s for s in files if not (s.predates_corrections and is_replaced(s.result))]
 
 
 def _paths(result: TaskResult) -> list[str | None]:
@@ -41,5 +40,5 @@ def _rows(result: TaskResult) -> list[str]:
 def _task_on_paths(result: TaskResult) -> str:
     settings = {key: value for key, value in result.record.deciding().items() if key not in _HASHES}
     paths = _paths(result)
-    name = result.record.dataset_name or PurePath(str(paths[0]).removesuffix(".gz")).stem
+    name = result.record.dataset_name or default_name(paths[0] or "")
     return digest([result.model_identity, result.task, result.k, paths, name, settings])

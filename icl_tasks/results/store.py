@@ -90,6 +90,11 @@ class Stored:
     version: int = VERSION
     """That of the format in which it was read."""
 
+    @property
+    def predates_corrections(self) -> bool:
+        """Whether it is from a release that had the faults which format 3 came without."""
+        return self.version < 3
+
 
 def model_folder(folder: Path, identity: Mapping[str, Any]) -> Path:
     return folder / f"{_slug(default_name(identity))}-{digest(identity)[:16]}"

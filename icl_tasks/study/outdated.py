@@ -19,9 +19,6 @@ from icl_tasks.study import outdated_replies as replies
 from icl_tasks.study.model import ModelSpec
 from icl_tasks.study.repeated_queries import showed_a_query
 
-CORRECTED_IN = 3
-"""The version of the result format that the first release without these faults writes."""
-
 
 def lacks_float32(stored_dtype: str | None, model: ModelSpec) -> bool:
     """Whether something was computed in the checkpoint's half precision, which is now upcast."""
@@ -71,4 +68,4 @@ def is_outdated(path: Path, model: ModelSpec, setup: Setup) -> bool:
         stored = read_file(path)
     except IclError:  # missing or damaged
         return False
-    return stored.version < CORRECTED_IN and any(f(stored.result, model, setup) for f in FAULTS)
+    return stored.predates_corrections and any(f(stored.result, model, setup) for f in FAULTS)

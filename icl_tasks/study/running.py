@@ -27,7 +27,6 @@ from icl_tasks.study.failures import Failure, StudyStoppedError, is_disk_full, l
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import OUR_BACK_ENDS, dtype_of
 from icl_tasks.study.names import Names
-from icl_tasks.study.outdated import CORRECTED_IN
 from icl_tasks.study.planning import Step, Study
 from icl_tasks.study.processes import join_processes
 
@@ -226,6 +225,6 @@ def _is_done(step: Step, *, warn: bool) -> bool:
         if warn:
             _log.warning("A result is damaged, so its task counts as missing. %s", error)
         return False
-    if step.outdated and stored.version < CORRECTED_IN:  # else another run has just replaced it
+    if step.outdated and stored.predates_corrections:  # else another run has just replaced it
         return False
     return step.log is None or activation_logs.is_whole(step.log, step.path)

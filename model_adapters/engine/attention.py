@@ -19,8 +19,8 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import causal_mask_function
 
+from icl_tasks.attributes import replaced
 from model_adapters.architectures import BEYOND_SDPA
-from model_adapters.attributes import replaced
 from model_adapters.engine.kernels import safe_kernels
 from model_adapters.engine.prefix_tree import Pass
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from model_adapters.attributes import replaced
+from icl_tasks.attributes import replaced
 
 _VOCABULARY_BLOCK = {"cpu": 1024}  # few enough to stay in its cache; a GPU wants fewer calls
 _OF_PEFT = ("base_layer", "original_module", "modules_to_save")

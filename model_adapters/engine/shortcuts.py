@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from icl_tasks.attributes import replaced
 from model_adapters import architectures
-from model_adapters.attributes import replaced
 from model_adapters.engine.logits import OutputLayer
 from model_adapters.engine.precision import float32_logits
 

@@ -15,12 +15,12 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
 from icl_tasks.progress import progress
 from icl_tasks.protocol.dual import Demonstrations, Descent
 from icl_tasks.protocol.tokens import Tokens
 from model_adapters.architectures import ModelParts, find_parts
-from model_adapters.attributes import replaced
 from model_adapters.engine.kernels import safe_kernels
 
 _LOSS_SCALE = 64  # keeps float16 gradients from underflowing, and rounds nothing

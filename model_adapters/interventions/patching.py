@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from icl_tasks.attributes import replaced
 from model_adapters.architectures import ModelParts
-from model_adapters.attributes import replaced
 from model_adapters.engine.attention import TreeWalk
 from model_adapters.engine.prefix_tree import Pass
 

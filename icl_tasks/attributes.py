@@ -1,4 +1,4 @@
-"""Changes to a model that last for one `with` block."""
+"""Changes to a model or a back end that last for one `with` block."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
