@@ -27,6 +27,7 @@ from icl_tasks.study.failures import Failure, StudyStoppedError, is_disk_full, l
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import OUR_BACK_ENDS, dtype_of
 from icl_tasks.study.names import Names
+from icl_tasks.study.outdated import lacks_float32
 from icl_tasks.study.planning import Step, Study
 from icl_tasks.study.processes import join_processes
 
@@ -212,7 +213,7 @@ def stored_results(study: Study) -> Iterator[Stored]:
 
 def _has_heads(study: Study) -> bool:
     with suppress(IclError):  # a damaged file is written again
-        return bool(read_heads([study.folder]))
+        return any(not lacks_float32(s.dtype, study.model) for s in read_heads([study.folder]))
     return False
 
 

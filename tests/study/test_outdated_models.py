@@ -90,3 +90,22 @@ def test_a_control_is_reused_if_the_stored_scores_show_that_it_was_sound(tmp_pat
         path.write_text(scores.model_dump_json())
         reused.append(is_reused(tmp_path, arguments))
     assert sorted(reused) == [False, True, True]
+
+
+@pytest.mark.parametrize("stored", [torch.bfloat16, torch.float32])
+def test_induction_scores_in_half_precision_are_measured_once_more(tmp_path, tokenizer, stored):
+    runs, folder = tmp_path / "runs", save(tmp_path / "m", tiny_model().to(stored), tokenizer)
+    (preset := tmp_path / "heads.yaml").write_text(
+        "{datasets: sample, variants: no_demos, heads: true}"
+    )
+
+    def is_measured():
+        return "induction scores are to be measured" in run(
+            runs, f"pretrained={folder}", str(preset)
+        )
+
+    assert is_measured()
+    (path,) = runs.rglob("induction.heads.json")
+    released = {key: value for key, value in json.loads(path.read_text()).items() if key != "dtype"}
+    path.write_text(json.dumps(released))
+    assert [is_measured(), is_measured()] == [stored == torch.bfloat16, False]
