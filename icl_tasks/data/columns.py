@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from icl_tasks.data.header import Expected, Hint
-from icl_tasks.data.table import MAX_COLUMNS, Table, column_key
+from icl_tasks.data.table import MAX_COLUMNS, ROW_NUMBER_KEYS, Table, column_key
 from icl_tasks.errors import IclError
 
 _log = logging.getLogger(__name__)
@@ -23,7 +23,6 @@ _NAMES = {
     ),
     "options": ({"options", "choices"},),
 }
-_ROW_NUMBERS = {"", "id", "idx", "index", "unnamed:_0", "_index_level_0_"}
 _PLACES = {str(place + 1): place for place in range(MAX_COLUMNS)}
 _NO_HEADER = "set icl_header=false, and give the columns as numbers from 1"
 
@@ -71,7 +70,7 @@ def find_columns(table: Table, named: ColumnNames) -> Columns:
             f"One column of {table.source} is named twice in the icl_*_column settings. Name each "
             f"once.{_about_the_header(table)}"
         )
-    left = [i for i, name in enumerate(table.names) if column_key(name) not in _ROW_NUMBERS]
+    left = [i for i, name in enumerate(table.names) if column_key(name) not in ROW_NUMBER_KEYS]
     left = [i for i in left if i not in taken]
     for role in (role for role in _NAMES if role not in given):
         if (place := _by_usual_name(table, role, left)) is not None:

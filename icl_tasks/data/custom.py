@@ -18,6 +18,7 @@ from icl_tasks.data.columns import (
 from icl_tasks.data.dataset import cut_80_20
 from icl_tasks.data.example import Dataset, Example, Kind, Wording, fingerprint
 from icl_tasks.data.files import read_table
+from icl_tasks.data.fingerprints import RowFingerprints
 from icl_tasks.data.names import hub_id
 from icl_tasks.data.spec import HubSource
 from icl_tasks.data.table import Table, column_key
@@ -67,14 +68,20 @@ def _load(own: OwnData) -> Dataset:
     first = find_columns(tables[0], own.columns)
     found = [first, *(find_columns_like(t, own.columns, tables[0], first) for t in tables[1:])]
     splits = table_examples(tables, found, dict(own.label_words), free=own.free_answers)
-    pool, evaluation = splits if len(splits) == 2 else _split_by_input(tables[0], splits[0])
+    rows: Sequence[Sequence[int]] = [range(len(table)) for table in tables]
+    if len(tables) == 1:
+        rows = _split_by_input(tables[0], splits[0])
+    pool, evaluation = [splits[0][i] for i in rows[0]], [splits[-1][i] for i in rows[1]]
     record = {
         "dataset_source": " and ".join(table.source for table in tables),
         **_report_columns(tables, found),
         "pool_sha256": fingerprint(pool),
         "evaluation_sha256": fingerprint(evaluation),
     }
-    dataset = Dataset(own.data, pool, evaluation, _kind([*pool, *evaluation]), record)
+    kind = _kind([*pool, *evaluation])
+    label = "" if kind == "multiple_choice" else tables[-1].names[found[-1].label]
+    fingerprints = RowFingerprints(tables[-1], rows[1], label)
+    dataset = Dataset(own.data, pool, evaluation, kind, record, fingerprints=fingerprints)
     # MetaICL's pools list their options, and are draws of 16 that may hold a single class.
     listed = first.options is not None and any(tables[0].columns[first.options])
     check_classes(
@@ -141,15 +148,15 @@ def _tables(own: OwnData) -> list[Table]:
     return read(own.data, ["train"]) + read(own.eval_data, _EVALUATION_SPLITS)
 
 
-def _split_by_input(table: Table, examples: list[Example]) -> tuple[list[Example], list[Example]]:
+def _split_by_input(table: Table, examples: list[Example]) -> tuple[list[int], list[int]]:
     """The paper's 80/20 cut, made over distinct inputs so that none lands on both sides."""
-    groups: dict[str, list[Example]] = {}
-    for example in examples:
-        groups.setdefault(" ".join(example.input.casefold().split()), []).append(example)
+    groups: dict[str, list[int]] = {}
+    for row, example in enumerate(examples):
+        groups.setdefault(" ".join(example.input.casefold().split()), []).append(row)
     if len(groups) < 2:
         raise IclError(
             f"{table.source} has one distinct text, too few to split into a pool and an "
             "evaluation set. Add rows, or give icl_eval_data."
         )
     pool, evaluation = cut_80_20(list(groups.values()))
-    return [e for group in pool for e in group], [e for group in evaluation for e in group]
+    return [i for group in pool for i in group], [i for group in evaluation for i in group]

@@ -14,6 +14,7 @@ from icl_tasks.data import hub
 from icl_tasks.data.checks import check_classes
 from icl_tasks.data.example import Dataset, Wording, fingerprint
 from icl_tasks.data.files import read_table
+from icl_tasks.data.fingerprints import RowFingerprints
 from icl_tasks.data.header import Expected, Hint
 from icl_tasks.data.releases import read_release
 from icl_tasks.data.spec import DatasetSpec, FileSource, Fingerprint, HubSource, Source, Template
@@ -163,6 +164,7 @@ def _load(spec: DatasetSpec, source: Source, access: _Access) -> _Loaded:
         **{f"{name}_sha256": split.sha256 for name, split in found.items()},
         "data_as_published": False if differences else verified or None,
     }
+    label = section.column if (section := spec.label or spec.free_answer) else ""
     dataset = Dataset(
         spec.name,
         examples["pool"],
@@ -170,6 +172,7 @@ def _load(spec: DatasetSpec, source: Source, access: _Access) -> _Loaded:
         spec.kind,
         record,
         allows_repeats=spec.shipped,
+        fingerprints=RowFingerprints(tables[-1], [w.index for w in evaluation], label),
     )
     dropped = sum(map(len, tables)) - len(pool) - len(evaluation)
     return _Loaded(dataset, pool, evaluation, differences, dropped)

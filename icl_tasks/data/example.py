@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal
@@ -36,6 +36,8 @@ class Dataset:
     """Where the examples came from, for the results."""
     allows_repeats: bool = False
     """Whether a draw stands even if it shows a query, as the papers' draws do."""
+    fingerprints: Sequence[int] = field(default=(), compare=False)
+    """For each evaluation example, a 64-bit hash of its source row before any wording."""
 
     @property
     def classification(self) -> bool:

@@ -12,6 +12,8 @@ MAX_COLUMNS = 1000
 MAX_BYTES = 10**9
 MAX_CELL = 250_000
 """The most characters in one text that can reach a prompt."""
+ROW_NUMBER_KEYS = {"", "id", "idx", "index", "unnamed:_0", "_index_level_0_"}
+"""The `column_key`s of columns that only number the rows."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
