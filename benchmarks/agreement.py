@@ -20,7 +20,7 @@ from lm_eval.models.huggingface import HFLM
 from safetensors.torch import load
 from torch import Tensor
 
-from icl_tasks.analysis.eta import Eta
+from icl_tasks.experiments.momentum import Eta
 from model_adapters.architectures import find_parts
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn import with_momentum

@@ -19,7 +19,7 @@ import torch
 from lm_eval.tasks import TaskManager
 from transformers import AutoModelForCausalLM
 
-from icl_tasks.analysis.eta import LEARNED, Eta
+from icl_tasks.experiments.momentum import LEARNED, Eta
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.lm import MoAttnLM

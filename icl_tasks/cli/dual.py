@@ -25,7 +25,7 @@ def dual(
     ] = None,
 ) -> None:
     """Compare in-context learning with finetuning, from activation logs. No model is needed."""
-    from icl_tasks.analysis.dual import analyse
+    from icl_tasks.experiments.dual.summary import analyse
     from icl_tasks.files import write_atomically
     from icl_tasks.report.dual_tables import dual_json, dual_tables
     from icl_tasks.report.terminal import print_parts

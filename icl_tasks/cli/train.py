@@ -3,11 +3,10 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import typer
 
-from icl_tasks.analysis.eta import LEARNED, Eta
 from icl_tasks.cli.console import resumable
 from icl_tasks.errors import IclError
 
@@ -49,7 +48,7 @@ def train(
 
     Run the same command again to resume, or to print the tables.
     """
-    etas = _distinct("--eta", eta, _eta, f"values, each {LEARNED} or a number from 0 to below 1")
+    etas = _distinct("--eta", eta, _eta, "values, each learned or a number from 0 to below 1")
     training_seeds = _distinct("--seeds", seeds, _seed, f"whole numbers from 0 to below {2**32}")
 
     from transformers.utils.logging import disable_progress_bar
@@ -89,9 +88,9 @@ def _distinct(
     return values
 
 
-def _eta(text: str) -> Eta | None:
-    if text == LEARNED:
-        return LEARNED
+def _eta(text: str) -> float | Literal["learned"] | None:
+    if text == "learned":
+        return "learned"
     return float(text) + 0 if 0 <= float(text) < 1 else None  # -0.0 becomes 0.0
 
 

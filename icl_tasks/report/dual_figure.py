@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from icl_tasks.analysis.dual.summary import DualResult
 from icl_tasks.analysis.intervals import Interval
+from icl_tasks.experiments.dual.summary import DualResult
 from icl_tasks.report.dual_tables import describe_model
 
 BY_LAYER = "by_layer"

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from icl_tasks.analysis.dual.summary import DualResult
 from icl_tasks.analysis.intervals import Interval
+from icl_tasks.experiments.dual.summary import DualResult
 from icl_tasks.report.document import (
     UNDEFINED,
     Cell,

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from icl_tasks.analysis.confidence import with_confidence
-from icl_tasks.analysis.dual import DualResult, analyse, find_logs
-from icl_tasks.analysis.dual.reading import UnfinishedError
 from icl_tasks.analysis.intervals import Metric
-from icl_tasks.analysis.momentum import MomentumResults, find_momentum, read_momentum
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.dual.reading import UnfinishedError, find_logs
+from icl_tasks.experiments.dual.summary import DualResult, analyse
+from icl_tasks.experiments.momentum import MomentumResults, find_momentum, read_momentum
 from icl_tasks.report.choice import chosen_results
 from icl_tasks.report.comparisons import Comparison, comparisons_of, find_reference
 from icl_tasks.report.curves import CurveSet, curves_of

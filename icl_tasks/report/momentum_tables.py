@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, stdev
 
-from icl_tasks.analysis.momentum import MomentumResults, TwinComparison
+from icl_tasks.experiments.momentum import MomentumResults, TwinComparison
 from icl_tasks.report.document import UNDEFINED, Cell, ReportTable, Row, Section, number, points
 from icl_tasks.report.names import printable
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from icl_tasks.analysis.dual.log import MANIFEST
-from icl_tasks.analysis.dual.reading import open_log
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.dual.log import MANIFEST
+from icl_tasks.experiments.dual.reading import open_log
 from icl_tasks.files import write_atomically
 from icl_tasks.harness.catalogue import dual_catalogue
 from icl_tasks.protocol.dual import DUAL_K

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from icl_tasks.analysis.dual.log import Activations, LogWriter, Manifest, refuse_another_run
+from icl_tasks.experiments.dual.log import Activations, LogWriter, Manifest, refuse_another_run
 from icl_tasks.harness.instance import DualInstance, DualRun
 from icl_tasks.protocol.scorers import divisors
 from model_adapters.cache_guard import fingerprint

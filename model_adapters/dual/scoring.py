@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from icl_tasks.analysis.dual.log import LogWriter
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.dual.log import LogWriter
 from icl_tasks.harness.instance import DualInstance, DualRun
 from icl_tasks.progress import progress
 from icl_tasks.protocol.dual import Demonstrations

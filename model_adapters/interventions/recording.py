@@ -31,7 +31,7 @@ class QuerySpan:
 
 
 class Recorded(NamedTuple):
-    """The tensors of `icl_tasks.analysis.dual.log.Activations`, on the CPU."""
+    """The tensors of `icl_tasks.experiments.dual.log.Activations`, on the CPU."""
 
     h: Tensor
     m: Tensor

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 from transformers import GPT2Config, LlamaConfig
 
-from icl_tasks.analysis.eta import LEARNED, Eta
 from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.momentum import LEARNED, Eta
 
 _VERSION = 1
 _MARK = " (momentum attention: use --model moattn, or import model_adapters.moattn)"

@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from icl_tasks.analysis.eta import LEARNED, Eta
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.momentum import LEARNED, Eta
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn.config import MomentumConfig, checked_eta, config_with_eta
 from model_adapters.moattn.model import MomentumModel, with_momentum

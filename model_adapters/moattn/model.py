@@ -19,8 +19,8 @@ from transformers import (
 from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
 from transformers.models.llama.modeling_llama import LlamaAttention
 
-from icl_tasks.analysis.eta import LEARNED, Eta
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.momentum import LEARNED, Eta
 from model_adapters.moattn.attention import MoAttnGPT2Attention, MoAttnLlamaAttention
 from model_adapters.moattn.config import (
     MoAttnGPT2Config,

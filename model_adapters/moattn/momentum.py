@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from transformers import Cache
 from transformers.utils.generic import is_flash_attention_requested
 
-from icl_tasks.analysis.eta import LEARNED
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.momentum import LEARNED
 from model_adapters.engine.attention import walk_of
 from model_adapters.engine.slots import SlotWalk
 from model_adapters.moattn.config import checked_eta

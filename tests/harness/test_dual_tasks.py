@@ -8,9 +8,9 @@ from lm_eval.models.huggingface import HFLM
 from typer.testing import CliRunner
 
 from helpers.support import evaluate, load_task, save, tiny_model, train_tokenizer, write_csv
-from icl_tasks.analysis.dual.reading import open_log
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.dual.reading import open_log
 from icl_tasks.harness.catalogue import dual_catalogue
 from model_adapters.hf_icl import SharedPrefixLM
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from icl_tasks.analysis.dual.log import Activations, LogWriter, Manifest
+from icl_tasks.experiments.dual.log import Activations, LogWriter, Manifest
 
 MODEL = {"name": "[b]$x^$", "untrained": False, "sha256": "a"}
 SETTINGS = {"icl_ft_method": "plain", "icl_dual_labels": "gold", "icl_score": "mean"}

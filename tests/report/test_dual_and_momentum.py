@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from helpers.activation_logs import MODEL, write
-from icl_tasks.analysis.dual import analyse, reading
-from icl_tasks.analysis.momentum import MomentumResults
+from icl_tasks.analysis.dual import analyse
+from icl_tasks.experiments.dual import reading
+from icl_tasks.experiments.momentum import MomentumResults
 from icl_tasks.report.dual_figure import by_layer_figure
 from icl_tasks.report.dual_tables import dual_tables
 from icl_tasks.report.findings import read_findings

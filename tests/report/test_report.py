@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 from helpers.activation_logs import write as write_log
 from helpers.made_up import result, stored, study
-from icl_tasks.analysis.momentum import MomentumResults, TwinComparison, write_momentum
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.momentum import MomentumResults, TwinComparison, write_momentum
 from icl_tasks.report.findings import read_findings
 
 FILES = ["figures/main.pdf", "figures/main.svg", "index.html", "report.json", "report.md"]

@@ -19,10 +19,10 @@ from lm_eval.loggers import EvaluationTracker
 from typer.testing import CliRunner
 
 from helpers.support import evaluate, save, tiny_model, write_csv
-from icl_tasks.analysis.dual.reading import find_logs, open_logs
 from icl_tasks.cli.main import app
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.dual.reading import find_logs, open_logs
 from icl_tasks.report.runs import runs_of
 from icl_tasks.report.scores import scores_csv
 from icl_tasks.results.reading import read_results

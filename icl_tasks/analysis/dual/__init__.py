@@ -1,6 +1,6 @@
-"""Dai et al.'s comparison of in-context learning with finetuning, from activation logs alone."""
+"""The public names of Dai et al.'s comparison of in-context learning with finetuning."""
 
-from icl_tasks.analysis.dual.reading import find_logs
-from icl_tasks.analysis.dual.summary import DualResult, analyse
+from icl_tasks.experiments.dual.reading import find_logs
+from icl_tasks.experiments.dual.summary import DualResult, analyse
 
 __all__ = ["DualResult", "analyse", "find_logs"]

@@ -5,7 +5,6 @@ from statistics import fmean
 
 import numpy as np
 
-from icl_tasks.analysis.eta import Eta
 from icl_tasks.analysis.intervals import (
     DIFFERENCE,
     Interval,
@@ -13,7 +12,7 @@ from icl_tasks.analysis.intervals import (
     interval_of,
     mean_over_tasks,
 )
-from icl_tasks.analysis.momentum import TwinComparison
+from icl_tasks.experiments.momentum import Eta, TwinComparison
 from icl_tasks.protocol.metrics import Values
 from model_adapters.moattn.training.recipe import TASK_PREFIX
 from model_adapters.moattn.training.scoring import Scores

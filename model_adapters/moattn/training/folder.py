@@ -9,8 +9,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from icl_tasks.analysis.eta import Eta
 from icl_tasks.errors import IclError, brief
+from icl_tasks.experiments.momentum import Eta
 from icl_tasks.files import PARTS, remove, unwritable, write_atomically
 
 VERSION = 1

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from icl_tasks.analysis.eta import Eta
-from icl_tasks.analysis.momentum import MomentumResults, write_momentum
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.momentum import Eta, MomentumResults, write_momentum
 from icl_tasks.files import sha256_of, staged
 from model_adapters.moattn.training.comparison import compare_accuracy, compare_perplexity
 from model_adapters.moattn.training.corpus import TokenisedCorpus, write_corpus

@@ -12,8 +12,8 @@ from helpers import plain_dual
 from helpers.dual_runs import LIMIT, RATE, assert_untouched, demonstrations_of, run, scores, weights
 from helpers.support import tiny_model
 from icl_tasks.analysis.dual import analyse
-from icl_tasks.analysis.dual.reading import open_logs
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.dual.reading import open_logs
 from icl_tasks.report.dual_tables import describe_model
 from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM

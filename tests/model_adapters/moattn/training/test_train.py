@@ -15,13 +15,13 @@ from typer.testing import CliRunner
 import icl_tasks
 from helpers.support import save, tiny_model
 from icl_tasks.analysis.intervals import DIFFERENCE, interval
-from icl_tasks.analysis.momentum import (
-    find_momentum,
-    read_momentum,
-)
 from icl_tasks.cli.main import app
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.momentum import (
+    find_momentum,
+    read_momentum,
+)
 from icl_tasks.report.momentum_tables import momentum_tables
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.training import loop, scoring

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from icl_tasks.analysis.dual.log import Manifest
-from icl_tasks.analysis.dual.metrics import by_layer, defined_mean
-from icl_tasks.analysis.dual.reading import Logs, open_logs
 from icl_tasks.analysis.intervals import CORRELATION, SCORE, Interval, interval
+from icl_tasks.experiments.dual.log import Manifest
+from icl_tasks.experiments.dual.metrics import by_layer, defined_mean
+from icl_tasks.experiments.dual.reading import Logs, open_logs
 from icl_tasks.protocol.metrics import Values
 
 _ROUNDING = 1e-9

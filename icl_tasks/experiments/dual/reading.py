@@ -9,7 +9,8 @@ from typing import Any, get_args
 
 from safetensors import SafetensorError, safe_open
 
-from icl_tasks.analysis.dual.log import (
+from icl_tasks.errors import IclError, brief
+from icl_tasks.experiments.dual.log import (
     MANIFEST,
     Activations,
     Manifest,
@@ -17,7 +18,6 @@ from icl_tasks.analysis.dual.log import (
     read_manifest,
     shards_in,
 )
-from icl_tasks.errors import IclError, brief
 from icl_tasks.protocol.dual import DualSetting
 
 _SETTINGS: tuple[DualSetting, ...] = get_args(DualSetting)

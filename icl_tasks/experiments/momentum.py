@@ -2,16 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from icl_tasks.analysis.eta import Eta
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import write_atomically
 
 FILE_NAME = "momentum.json"
 VERSION = 1
+
+LEARNED: Final = "learned"
+Eta = float | Literal["learned"]
+"""A fixed decay, or `LEARNED` for the form of momentum whose decays are trained."""
 
 
 class TwinComparison(BaseModel):

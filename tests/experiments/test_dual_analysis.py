@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 from helpers.activation_logs import MODEL, SETTINGS, noise, write
 from icl_tasks.analysis.dual import analyse, find_logs
 from icl_tasks.analysis.dual.form import after_descent, linear_attention, split_head
-from icl_tasks.analysis.dual.log import Activations
-from icl_tasks.analysis.dual.metrics import by_layer
-from icl_tasks.analysis.dual.reading import open_log
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.dual.log import Activations
+from icl_tasks.experiments.dual.metrics import by_layer
+from icl_tasks.experiments.dual.reading import open_log
 
 KEYS = [
     *("acc_zsl", "acc_ft", "acc_icl", "rec2ftp", "simaou", "simaou_random", "simam_before"),

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.stats import kendalltau
 
-from icl_tasks.analysis.dual.log import Activations
+from icl_tasks.experiments.dual.log import Activations
 from icl_tasks.protocol.metrics import Values
 
 # A change by less than this share of a vector is float32's rounding, and has no direction.
