@@ -11,7 +11,7 @@ from accelerate.utils import broadcast_object_list
 from lm_eval.api.instance import Instance
 
 from icl_tasks.errors import IclError
-from icl_tasks.results.ablate import Head, HeadShare, parse_ablate, spelled
+from icl_tasks.experiments.ablation import Head, HeadShare, parse_ablate, spelled
 from model_adapters.generating_lm import GeneratingLM
 from model_adapters.interventions.ablation import Ablation, ablated, choose_heads, mean_outputs
 from model_adapters.interventions.induction import induction_scores

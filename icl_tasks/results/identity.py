@@ -1,12 +1,13 @@
 """What makes two runs the same model, and the name that it goes by."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
-from icl_tasks.results.ablate import parse_ablate, spelled
-from icl_tasks.results.redaction import without_secrets
+from icl_tasks.protocol.intervention import intervention_arguments, intervention_of
+from icl_tasks.results.redaction import digest, without_secrets
 
 WEIGHT_ARGUMENTS = (
     *("pretrained", "checkpoint", "peft", "delta", "lora_local_path"),
@@ -19,15 +20,17 @@ HALF_PRECISION = frozenset({"float16", "bfloat16"})
 OF_ABLATION = frozenset({"ablate", "ablation"})
 """The arguments that say which heads are ablated, and how."""
 
+STEP = re.compile(
+    r"(?<![a-z])(?:checkpoint|(?:global_)?step)[-_]?(\d{1,15}|\d{1,3}(?:_\d{3}){1,4})"
+    r"(?![a-z\d]|[._,]\d|-\d\d-\d\d)",  # not the start of 50k, 1.5k or a date
+    re.I,
+)
+"""A training step in a path or a revision."""
+
+_ABSOLUTE_PATH = re.compile(r"([/\\]|[A-Za-z]:[/\\])[^\n]+")
 _DTYPE_ALIASES = {"half": "float16", "float": "float32", "double": "float64"}
 _SAME_AS_HF = {"hf-icl", "hf-auto", "huggingface"}
-_DEFAULTS = {
-    "revision": "main",
-    "dtype": "auto",
-    "subfolder": "",
-    "backend": "default",
-    "ablation": "zero",
-}
+_DEFAULTS = {"revision": "main", "dtype": "auto", "subfolder": "", "backend": "default"}
 # Any argument that is not listed here is taken to decide a score.
 _INCIDENTAL = frozenset(
     {
@@ -55,9 +58,9 @@ def model_identity(
 ) -> dict[str, Any]:
     """All about a model that decides a score. `weights` has each known commit or hash."""
     deciding = {
-        key: _normalised(key, value)
+        key: spelling
         for key, value in without_secrets(arguments).items()
-        if key not in _INCIDENTAL and value not in (None, _DEFAULTS.get(key))
+        if key not in _INCIDENTAL and (spelling := _normalised(key, value)) is not None
     }
     return {
         "back_end": "hf" if back_end in _SAME_AS_HF else back_end,
@@ -66,9 +69,13 @@ def model_identity(
     }
 
 
-def ablation_of(identity: Mapping[str, Any]) -> dict[str, Any]:
-    """Gives the arguments that ablate a model. A whole model has none."""
-    return {k: v for k, v in identity.get("arguments", {}).items() if k in OF_ABLATION}
+def without_paths(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """The identity as a file holds it, with no absolute path. Applying it again changes nothing."""
+    arguments = {key: _path_hidden(value) for key, value in identity.get("arguments", {}).items()}
+    return {**identity, "arguments": arguments} if arguments else dict(identity)
+
+
+ablation_of = intervention_arguments
 
 
 def dtype_name(dtype: object) -> str | None:
@@ -102,13 +109,32 @@ def default_name(identity: Mapping[str, Any]) -> str:
 
 
 def _normalised(key: str, value: Any) -> Any:
+    """The one spelling of an argument's value. None if it is at its default."""
+    default = _DEFAULTS.get(key)
+    if value is not None and (kind := intervention_of(key)):
+        value, default = kind.normalised(key, value), kind.arguments[key]
+    if value in (None, default):
+        return None
     if key in WEIGHT_ARGUMENTS and "://" not in str(value):
         return os.path.normpath(str(value))
-    if key == "ablate":
-        return spelled(parse_ablate(value))
     if type(value) is float and value.is_integer():  # eta=0 is eta=0.0
         return int(value)
     return str(value) if key == "revision" else value
+
+
+def _path_hidden(value: Any) -> Any:
+    """Puts a hash for the start of an absolute path, as in `#3f2a9c1b07de/out/checkpoint-500`.
+
+    The last two parts stay, since they name the model. So does all from its training step on.
+    """
+    if not (isinstance(value, str) and _ABSOLUTE_PATH.fullmatch(value)):
+        return value
+    parts = re.split(r"[/\\]+", value.rstrip("/\\"))
+    steps = [place for place, part in enumerate(parts) if STEP.search(part)]
+    start = min([len(parts) - 2, *steps[-1:]])
+    if start <= 1:  # there is nothing to hide
+        return value
+    return "/".join([f"#{digest(parts[:start])[:12]}", *parts[start:]])
 
 
 def _short(name: Any) -> str:

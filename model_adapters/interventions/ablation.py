@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from icl_tasks.errors import IclError
-from icl_tasks.results.ablate import Head, HeadShare, spelled
-from icl_tasks.results.heads import heads_of_share
+from icl_tasks.experiments.ablation import Head, HeadShare, heads_of_share, spelled
 from model_adapters.architectures import find_parts
 from model_adapters.engine.kernels import safe_kernels
 
