@@ -34,7 +34,7 @@ def read_lm_eval(path: Path) -> list[Stored]:
         model, finished = (default_name(identity), identity), float(output["date"])
         dtype, exact = map(output["config"].get, ("model_dtype", "icl_float32_logits"))
         results = [
-            replace(result, float32_logits=bool(exact), finished=finished)
+            replace(result, float32_logits=bool(exact), finished=finished, asked=finished)
             for result in (task_result(output, task, model, path, dtype) for task in tasks)
         ]
         for result in results:

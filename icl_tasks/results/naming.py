@@ -110,7 +110,7 @@ def _tags(versions: Sequence[ModelVersion]) -> Iterator[list[str]]:
     words = [_words(version.identity) for version in versions]
     common = set(words[0]).intersection(*words)
     own = [",".join(word for word in found if word not in common) or "default" for found in words]
-    if not any(map(_UNREADABLE.search, own)):
+    if not any(tag.count(",") > 1 or _UNREADABLE.search(tag) for tag in own):
         yield own
     days = [f"{version.date:%Y-%m-%d}" for version in versions]
     yield days

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,16 @@ from icl_tasks.protocol.metrics import UNANSWERED, Labels
 from icl_tasks.results.identity import HALF_PRECISION
 from icl_tasks.results.record import Record
 
+SEED_BY_EXAMPLE = ("seed", "example")
+
 _ROUNDING = 1e-6
+
+
+class Array(NamedTuple):
+    """Values of each trial. The first two axes are the rows and columns of the predictions."""
+
+    axes: tuple[str, ...]
+    values: NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -38,10 +47,18 @@ class Predictions:
     """Each example's free answer."""
     written: list[list[str]] | None = None
     """Under the generate method, the answers that the model wrote."""
-    blocks: list[int] | None = None
-    """For a task vector, the block that each seed chose."""
     option_counts: list[int] | None = None
     """For written multiple choice, each example's number of options."""
+    axes: tuple[str, ...] = SEED_BY_EXAMPLE
+    """What the rows and the columns of the tables are."""
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+    """What else is known of each trial, by name."""
+    fingerprints: NDArray[np.uint64] | None = None
+    """For each example, a hash of its row in the data."""
+
+    @property
+    def blocks(self) -> list[int] | None:
+        return self.arrays["block"].values[:, 0].tolist() if "block" in self.arrays else None
 
 
 @dataclass(frozen=True)
@@ -69,6 +86,16 @@ class TaskResult:
     """The training step of a checkpoint, if the run was told it."""
     finished: float | None = field(default=None, compare=False)
     """When it was computed, in seconds since 1970. Readers fill it in."""
+    asked: float | None = field(default=None, compare=False)
+    """When a command last asked for it, to compute it or to reuse it. Readers fill it in."""
+    superseded: bool = False
+    """Whether a later command asked for another version of its data file or its variant."""
+    parts: tuple["TaskResult", ...] = field(default=(), compare=False)
+    """The results on some of its seeds or examples that commands have asked for."""
+
+    @property
+    def last_asked(self) -> float:
+        return self.asked or self.finished or 0
 
     @property
     def in_half_precision(self) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from icl_tasks.protocol import calibration
 from icl_tasks.protocol.metrics import UNANSWERED
 from icl_tasks.protocol.outcome import Outcome, Unanswered
+from icl_tasks.results import legacy
 from icl_tasks.results.identity import computing_dtype
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
@@ -62,6 +63,7 @@ def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:
     is_choice = not (record.classes or record.free_answers)
     answers = [[outcome.place(outcome.answer) for outcome in own] for own in by_seed]
     predicted = [_predicted(own, record) for own in by_seed]
+    blocks = [own[0]["block"] for own in logged] if "block" in logged[0][0] else None
     return Predictions(
         examples,
         np.array(answers, np.int32),
@@ -71,8 +73,9 @@ def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:
         [list(own[0].options) for own in by_seed] if has_words else None,
         [outcome.answer for outcome in by_seed[0]] if has_answers else None,
         [[o.prediction for o in own] for own in by_seed] if is_written else None,
-        [own[0]["block"] for own in logged] if record.method == "task_vector" else None,
         [len(outcome.options) for outcome in by_seed[0]] if is_written and is_choice else None,
+        legacy.axes_of(record.method),
+        legacy.arrays_of(blocks, np.shape(answers)),
     )
 
 

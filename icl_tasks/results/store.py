@@ -15,21 +15,22 @@ from typing import Annotated, Any, Final, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, FiniteFloat, PlainSerializer, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PlainSerializer, ValidationError
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
+from icl_tasks.results import legacy
 from icl_tasks.results.identity import computing_dtype, default_name
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
-from icl_tasks.results.result import Predictions, TaskResult, check_whole
+from icl_tasks.results.result import Array, Predictions, TaskResult, check_whole
 
 VERSION: Final = 3
 SUFFIX = ".icl.json"
 
 _KEY_VERSION = 1  # not the format's, so that a result in an older format is still found
 _SCORE_TYPE = "<f4"
-_AS_THEY_ARE = ("label_words", "answer_words", "written", "blocks", "option_counts")
+_AS_THEY_ARE = ("label_words", "answer_words", "written", "option_counts")
 
 _Table = list[list[int]]
 # pydantic reads base64 faster than Python does, but would write it in the alphabet for URLs.
@@ -49,6 +50,13 @@ class Effort(BaseModel):
     """The part of `seconds` outside the back end."""
 
 
+class _Array(BaseModel, strict=True, val_json_bytes="base64"):
+    axes: tuple[str, ...]
+    shape: tuple[int, ...]
+    type: Annotated[str, Field(pattern=r"^[<|][biuf][1248]$")]
+    values: _Base64
+
+
 class _Predictions(BaseModel, strict=True, val_json_bytes="base64"):
     examples: list[int]
     answers: _Table
@@ -57,8 +65,11 @@ class _Predictions(BaseModel, strict=True, val_json_bytes="base64"):
     option_scores: _Base64 | None = None
     answer_words: list[str] | None = None
     written: list[list[str]] | None = None
-    blocks: list[int] | None = None
+    blocks: Annotated[list[int] | None, Field(exclude=True)] = None
     option_counts: list[int] | None = None
+    axes: tuple[str, ...] | None = None
+    arrays: dict[str, _Array] = {}
+    fingerprints: _Base64 | None = None
 
 
 class _File(BaseModel, strict=True):
@@ -75,6 +86,7 @@ class _File(BaseModel, strict=True):
     example_count: int
     scores: dict[str, FiniteFloat]
     finished: FiniteFloat
+    asked: FiniteFloat | None = None
     effort: Effort | None
     predictions: _Predictions | None
 
@@ -131,6 +143,7 @@ def write_file(path: Path, stored: Stored) -> None:
         example_count=result.example_count,
         scores={name: float(value) for name, value in result.scores.items()},
         finished=stored.finished,
+        asked=result.asked,
         effort=stored.effort,
         predictions=_packed(result.predictions) if result.predictions else None,
     )
@@ -141,7 +154,7 @@ def read_file(path: Path) -> Stored:
     """Reads a result in any version of the format, and refuses a damaged one."""
     try:
         file = _File.model_validate_json(path.read_bytes())
-        predictions = _unpacked(file.predictions) if file.predictions else None
+        predictions = _unpacked(file.predictions, file.record) if file.predictions else None
         dtype = file.dtype or computing_dtype(file.model_identity.get("arguments", {}))
         result = TaskResult(
             *(file.model, file.model_identity, file.task, file.k),
@@ -151,6 +164,7 @@ def read_file(path: Path) -> Stored:
             float32_logits=file.float32_logits,
             step=file.step,
             finished=file.finished,
+            asked=file.asked or file.finished,
         )
         check_whole(result)
     except OSError as error:
@@ -173,24 +187,51 @@ def _fault(error: ValidationError) -> str:
 
 
 def _packed(found: Predictions) -> _Predictions:
-    scores = found.option_scores
+    scores, prints = found.option_scores, found.fingerprints
     return _Predictions(
         examples=list(map(int, found.examples)),
         answers=found.answers.tolist(),
         predicted=found.predicted.tolist(),
         **{name: getattr(found, name) for name in _AS_THEY_ARE},
         option_scores=None if scores is None else scores.astype(_SCORE_TYPE).tobytes(),
+        axes=found.axes,
+        arrays={name: _packed_array(array) for name, array in found.arrays.items()},
+        fingerprints=None if prints is None else prints.astype("<u8").tobytes(),
     )
 
 
-def _unpacked(found: _Predictions) -> Predictions:
+def _packed_array(array: Array) -> _Array:
+    """Keeps one column or row of those that are all alike, and the smallest type that is exact."""
+    values = array.values
+    for first in (np.s_[:, :1], np.s_[:1]):
+        if np.array_equal(values, np.broadcast_to(values[first], values.shape), equal_nan=True):
+            values = values[first]
+    with np.errstate(invalid="ignore", over="ignore"):
+        types = map(values.astype, ("|i1", "<i2", "<i4", "<f4", "<f8"))
+        values = next(own for own in types if np.array_equal(own, values, equal_nan=True))
+    return _Array(
+        axes=array.axes, shape=values.shape, type=values.dtype.str, values=values.tobytes()
+    )
+
+
+def _unpacked(found: _Predictions, record: Mapping[str, Any]) -> Predictions:
     answers, predicted = _array(found.answers), _array(found.predicted)
     scores = None
     if found.option_scores is not None:
         scores = np.frombuffer(found.option_scores, _SCORE_TYPE).reshape(*answers.shape, -1)
     examples = _shared(tuple(found.examples))
     others = {name: getattr(found, name) for name in _AS_THEY_ARE}
-    return Predictions(examples, answers, predicted, scores, **others)
+    arrays = legacy.arrays_of(found.blocks, answers.shape)
+    for name, array in found.arrays.items():
+        values = np.frombuffer(array.values, array.type).reshape(array.shape)
+        arrays[name] = Array(array.axes, np.broadcast_to(values, answers.shape + array.shape[2:]))
+    return Predictions(
+        *(examples, answers, predicted, scores),
+        **others,
+        axes=found.axes or legacy.axes_of(record.get("method")),
+        arrays=arrays,
+        fingerprints=np.frombuffer(found.fingerprints, "<u8") if found.fingerprints else None,
+    )
 
 
 def _array(table: _Table) -> NDArray[np.int32]:
