@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,9 @@ class ModelArtifact(Artifact, ABC):
 class TaskArtifact(Artifact, ABC):
     """A folder that the back end fills as it scores one task."""
 
+    preset: str
+    """A shipped preset that asks for it."""
+
     @abstractmethod
     def folder(self, model_folder: Path, back_end: str, job: Any) -> Path | None:
         """Where a job's belongs, or None if its task has none."""
@@ -57,10 +60,8 @@ class TaskArtifact(Artifact, ABC):
 ARTIFACTS: dict[str, Artifact] = {}
 """Each by its name in a preset or in the model's arguments. A family's module adds its row."""
 
-_Kind = TypeVar("_Kind")
 
-
-def artifacts(kind: type[_Kind]) -> dict[str, _Kind]:
+def artifacts(kind: type) -> dict[str, Any]:
     """The rows of this kind, with the built-in ones loaded."""
     import_module("icl_tasks.experiments.ablation")
     return {name: row for name, row in ARTIFACTS.items() if isinstance(row, kind)}

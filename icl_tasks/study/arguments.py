@@ -10,7 +10,8 @@ from typing import Any
 from lm_eval._cli.utils import key_val_to_dict, split_top_level
 
 from icl_tasks.errors import IclError
-from icl_tasks.results.identity import OF_ABLATION
+from icl_tasks.protocol.artifact import Artifact, artifacts
+from icl_tasks.protocol.intervention import interventions
 from icl_tasks.results.redaction import scrub_unparsed
 
 Word = str | int | os.PathLike[str]
@@ -20,8 +21,7 @@ Words = Word | Iterable[Word] | None
 Pairs = str | Mapping[str, Any] | Iterable[str | Mapping[str, Any]] | None
 """A dict, `key=value,key=value`, a JSON object, or a list of these."""
 
-INTERVENTIONS = OF_ABLATION | {"task_vectors"}
-"""Arguments of our back ends alone. An API back end would ignore them without a word."""
+INTERVENTIONS = {"ablate", "ablation", "task_vectors"}
 
 CHAT_ONLY = frozenset(
     {
@@ -33,11 +33,17 @@ CHAT_ONLY = frozenset(
 """The harness's back ends that send messages to an API, and get only text back."""
 
 
+def our_arguments() -> set[str]:
+    """The model arguments of our back ends alone. An API back end would silently ignore them."""
+    folders = {name for name, artifact in artifacts(Artifact).items() if artifact.is_argument}
+    return folders.union(*(kind.arguments for kind in interventions()), {"task_vectors"})
+
+
 def parse_words(flag: str, values: Words) -> list[str]:
     """Lists the words of a flag. A comma parts two, unless it is in the name of a file."""
     given = [] if values is None else list(map(str, _several(values)))
     parts = ([text] if os.path.isfile(text) else text.split(",") for text in given)  # noqa: PTH113
-    words = [word.strip() for own in parts for word in own if word.strip()]
+    words = [word.strip() for part in parts for word in part if word.strip()]
     if values is not None and not words:
         raise IclError(f"{flag} is empty. Give it a value, or leave it out.")
     return words

@@ -1,7 +1,7 @@
 """Describes a model that a study is about. It and transformers are loaded only when asked."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,11 +16,11 @@ from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
 from icl_tasks.protocol.settings import is_setting
 from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, default_name, model_identity
-from icl_tasks.study.arguments import CHAT_ONLY, INTERVENTIONS
+from icl_tasks.study.arguments import CHAT_ONLY, our_arguments
 from icl_tasks.study.weights import identify_weights
 
 OUR_BACK_ENDS = frozenset(MODELS)
-"""The back ends that compute a shared prefix once, and can log activations."""
+"""The back ends that compute a shared prefix once, and take interventions."""
 
 _HARNESS_SEED = 1234
 _HARNESS_DEFAULTS = {"device": "cuda:0", "batch_size": 1}  # hf falls back to the CPU
@@ -51,6 +51,8 @@ class ModelSpec:
     """`--name`."""
     step: int | None = None
     """`--step`."""
+    artifacts: Sequence[str] = field(default=(), compare=False)
+    """The name of each `ModelArtifact` that the study stores for it."""
 
     def __post_init__(self) -> None:
         if self.name is not None and not (self.name.strip() and self.name.isprintable()):
@@ -60,7 +62,7 @@ class ModelSpec:
             raise IclError(f"There is no back end {self.back_end!r}. {hint}")
         if misplaced := [key for key in self.arguments if is_setting(key)]:
             raise IclError(f"{misplaced[0]} is a task setting: move it to --metadata.")
-        if (ours := self.arguments.keys() & INTERVENTIONS) and self.back_end not in OUR_BACK_ENDS:
+        if (ours := self.arguments.keys() & our_arguments()) and self.back_end not in OUR_BACK_ENDS:
             raise IclError(f"{self.back_end} does not know {min(ours)}=. Use --model hf-icl.")
         if "activations" in self.arguments:
             raise IclError(
@@ -83,7 +85,10 @@ class ModelSpec:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """All about the model that decides a score. The name and step stand for unseen weights."""
+        """All about the model that decides a score. The name and step stand for unseen weights.
+
+        It names the model's folder. A file holds it `without_paths`.
+        """
         told = {} if self.has_known_weights else {"name": self.name, "step": self.step}
         named = {key: str(value) for key, value in told.items() if value is not None}
         return model_identity(self.back_end, self.arguments, self._weights | named)

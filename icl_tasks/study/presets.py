@@ -13,11 +13,13 @@ from pydantic import (
     Field,
     StrictBool,
     StrictInt,
+    create_model,
 )
 
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.data.yaml_file import YamlSchema, read_validated
 from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.protocol.artifact import ModelArtifact, TaskArtifact, artifacts
 from icl_tasks.study.arguments import parse_pairs
 
 PRESETS = BUNDLE / "studies"
@@ -116,13 +118,20 @@ class Preset(YamlSchema):
     """Settings for `any` model, and for a `model_type`."""
     activations: StrictBool = False
     heads: StrictBool = False
-    """Whether to store each attention head's induction score."""
+
+    @property
+    def artifacts(self) -> frozenset[str]:
+        """The artifacts that it asks for. `read_presets` gives it a key for each kind."""
+        return frozenset(name for name, value in self if value is True)
 
 
 def read_presets(names: Sequence[str], datasets: Sequence[str]) -> list[Preset]:
     """Reads presets by name or path. With none, it gives the main experiment, scored directly."""
     if names:
-        return [read_validated(_path(name), Preset, "a study") for name in names]
+        optional = {**artifacts(ModelArtifact), **artifacts(TaskArtifact)}
+        keys: dict[str, Any] = dict.fromkeys(optional, (StrictBool, False))
+        schema = create_model("Preset", __base__=Preset, **keys)
+        return [read_validated(_path(name), schema, "a study") for name in names]
     if not datasets:
         raise IclError(f"Name a preset ({', '.join(_shipped())}), a YAML file, or --datasets.")
     (main,) = read_presets(["min2022_main"], ())
@@ -141,10 +150,10 @@ def as_published(presets: Sequence[Preset], model_type: str | None) -> list[Pres
     return [p.model_copy(update={"metadata": m}) for p, m in zip(presets, published, strict=True)]
 
 
-def _check_model_types(names: set[str], own: str | None) -> None:
+def _check_model_types(names: set[str], model_type: str | None) -> None:
     from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
-    known = {"any", "metaicl", own or "any", *CONFIG_MAPPING.keys()}
+    known = {"any", "metaicl", model_type or "any", *CONFIG_MAPPING.keys()}
     if unknown := sorted(names - known):
         raise IclError(
             f"as_published has settings for {unknown[0]!r}, which is no model_type of "

@@ -74,15 +74,15 @@ def run_study(
         jobs_of(chosen, overrides)  # refuses a mistyped name before the slow imports
 
         from icl_tasks.harness.registration import register
-        from icl_tasks.study.lineup import by_condition, models_of
         from icl_tasks.study.model import ChatFlags
+        from icl_tasks.study.model_list import by_condition, models_of
 
         register()
         chat = ChatFlags(apply_chat_template, fewshot_as_multiturn is not False, system_instruction)
         work = []
-        for spec, own in models_of(chosen, flags, chat):
-            settled = studies.as_published(own, spec.model_type) if as_published else own
-            work += by_condition(spec, jobs_of(settled, overrides), flags)
+        for spec, to_run in models_of(chosen, flags, chat):
+            settled = studies.as_published(to_run, spec.model_type) if as_published else to_run
+            work += by_condition(spec, settled, jobs_of(settled, overrides), flags)
 
         from icl_tasks.study.succession import run_in_turn
 

@@ -10,8 +10,8 @@ import pytest
 from icl_tasks.errors import IclError
 from icl_tasks.harness.registration import register
 from icl_tasks.study.jobs import Overrides, jobs_of
-from icl_tasks.study.lineup import models_of
 from icl_tasks.study.model import ChatFlags
+from icl_tasks.study.model_list import models_of
 from icl_tasks.study.presets import ModelEntry, read_presets
 
 MISTYPED = {
