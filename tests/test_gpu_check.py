@@ -9,8 +9,8 @@ import torch
 from helpers import ROOT
 from model_adapters.dual import scoring
 from model_adapters.engine import attention, prefix_scorer
-from model_adapters.moattn import learned
-from model_adapters.moattn.tree import TreeSum
+from model_adapters.moattn.fixed import FixedForm
+from model_adapters.moattn.learned import LearnedForm
 from model_adapters.workload import Workload
 
 sys.path.append(str(ROOT / "benchmarks"))
@@ -45,8 +45,8 @@ def swapped_answers(plainly):
     return faulty
 
 
-def no_momentum(sums):
-    return lambda *arguments: 0 * sums(*arguments)
+def no_momentum(_plan):
+    return lambda _form, _walk: lambda new, _all, _layer: 0 * new
 
 
 def no_update_in_half_precision(finetuned):
@@ -60,8 +60,8 @@ FAULTS = {
     "tree": (attention, "_sdpa", wrong_mask_row),
     "prefix": (prefix_scorer, "_prefill", reversed_prefix),
     "plain": (Workload, "plainly", swapped_answers),
-    "momentum": (TreeSum, "__call__", no_momentum),
-    "learned momentum": (learned, "_tree_sum", no_momentum),
+    "momentum": (FixedForm, "over_tree", no_momentum),
+    "learned momentum": (LearnedForm, "over_tree", no_momentum),
     "generation": (attention, "_sdpa", swapped_keys),
     "activation log": (attention, "_sdpa", swapped_keys),
     "finetuning": (scoring, "finetuned", no_update_in_half_precision),

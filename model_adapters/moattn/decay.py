@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,30 +14,14 @@ Momentum = Callable[[Tensor, Tensor, Any], Tensor]
 (batch, head, token, size) and the layer, to the sums, in the shape and type of the new values."""
 
 
-@dataclass(frozen=True)
-class Decay:
-    eta: float
-    dtype: torch.dtype
-    """Of the weights, and so of the sums."""
-
-    def __call__(self, steps: Tensor, where: Tensor) -> Tensor:
-        """Gives eta ** steps at `where`, and 0 elsewhere."""
-        log_eta = math.log(self.eta) if self.eta else 2 * _floor(self.dtype)
-        return powers(steps.to(self.dtype) * log_eta) * where
-
-
 def powers(exponents: Tensor) -> Tensor:
     """Gives e to the `exponents`, up to 1.
 
     A power below 1/128 of the type's epsilon is 0. That is lost in rounding, and products of such
     powers would be denormal numbers, which slow a CPU many times over.
     """
-    floor = _floor(exponents.dtype)
+    floor = math.log(torch.finfo(exponents.dtype).eps / 128)
     return exponents.clamp(floor, 0).exp() * (exponents > floor)
-
-
-def _floor(dtype: torch.dtype) -> float:
-    return math.log(torch.finfo(dtype).eps / 128)
 
 
 def without_autocast(values: Tensor) -> AbstractContextManager[Any]:

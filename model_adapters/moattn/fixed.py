@@ -1,44 +1,142 @@
-"""The paper's form: the sum of eta^(t-i) v_i, over the tokens i < t that t attends to."""
+"""The paper's form: the sum of eta^(t-i) v_i, over the tokens i < t that t attends to.
 
+Tokens are taken in chunks, so the sum is a few matrix products with no loop. Every weight is a
+power of eta between 0 and 1 and nothing is divided, so it is stable at any length.
+"""
+
+import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from model_adapters.engine.attention import TreeWalk
-from model_adapters.engine.slots import SlotWalk
-from model_adapters.moattn.decay import Decay, Momentum, without_autocast
-from model_adapters.moattn.scan import plan_scan, scanned
-from model_adapters.moattn.tree import TreeSum, slot_sum
+from model_adapters.moattn.decay import Momentum, powers, without_autocast
+from model_adapters.moattn.forest import last_path, parents_of
+
+_CHUNK = 32
 
 
 @dataclass(frozen=True)
 class FixedForm:
     """Plans the sum for one eta. All layers and channels share its weights."""
 
-    decay: Decay
+    eta: float
+    dtype: torch.dtype
+    """Of the weights, and so of the sums."""
     device: torch.device
 
+    def decay(self, steps: Tensor, where: Tensor) -> Tensor:
+        """Gives eta ** steps at `where`, and 0 elsewhere."""
+        log_eta = math.log(max(self.eta, torch.finfo(self.dtype).tiny))
+        return powers(steps.to(self.dtype) * log_eta) * where
+
     def over_texts(self, real: Tensor, texts: Tensor) -> Momentum:
-        scan = plan_scan(self.decay, real, texts)
-        return lambda new, _all, _layer: scanned(scan, new)
+        """`real` is false for padding, and `texts` numbers the texts that are packed into a row."""
+        real, texts = _in_chunks(real[..., None]), _in_chunks(texts[..., None])
+        elapsed = real.flatten(1).cumsum(1).view_as(real)
+        clock = elapsed - real.long()  # the number of real tokens before each
+        start, end = clock[:, :, :1], elapsed[:, :, -1:]
+        first, last = texts[:, :, :1], texts[:, :, -1:]
+        # The weights from a token to a later one of its chunk, and to the start of the next chunk;
+        # from there to the start of any later chunk; and from a chunk's start to its tokens.
+        within = self.decay(clock - clock.mT, (texts == texts.mT) & real.mT).tril(-1)
+        leaving = self.decay(end - clock.mT, (last == texts.mT) & real.mT)
+        across = self.decay(start[..., 0] - end[..., 0].mT, first[..., 0] == last[..., 0].mT)
+        entering = self.decay(clock - start, texts == first)
+        weights = within, leaving, across.tril(-1), entering
+        return lambda new, _all, _layer: _scan(new, weights)
 
     def over_rows(self, visible: Tensor) -> Momentum:
         counts = visible.cumsum(-1, dtype=torch.int32)
         steps = counts[..., -1:] - counts  # the last token that a query sees is itself
-        return partial(_sum_rows, self.decay(steps, visible & (steps > 0)))
+        weights = self.decay(steps, visible & (steps > 0))
+
+        def sums(new: Tensor, values: Tensor, _layer: Any) -> Tensor:
+            operands = weights.to(values.device), values.to(self.dtype)
+            with without_autocast(values):
+                return torch.einsum("bqk,bhkd->bqhd", *operands).to(new.dtype)
+
+        return sums
 
     def over_tree(self, walk: TreeWalk) -> Momentum:
-        return TreeSum(self.decay, walk, self.device)
+        """Plans a pass of the prefix tree. The totals along the current path outlive the pass.
 
-    def over_slots(self, walk: SlotWalk) -> Momentum:
-        return slot_sum(self.decay, walk, self.device)
+        A node's total is its value plus eta times its parent's total. A node whose parent is in an
+        earlier pass (a root) or chunk (a link) first adds the parent's share to its own value. One
+        batched product then gives every total.
+        """
+        # The tree is found on the host, where sizes need no waiting for.
+        positions, chunk = (
+            np.array(walk.current.positions),
+            64 if self.device.type == "cpu" else 128,
+        )
+        count, parents, carried = len(positions), parents_of(positions), walk.carried[FixedForm]
+        is_link = (parents >= 0) & (parents // chunk < np.arange(count) // chunk)
+        plan = (
+            np.pad(positions, (0, -count % chunk)),
+            *map(np.flatnonzero, (parents < 0, is_link, last_path(positions))),
+            *np.unique(parents[is_link], return_inverse=True),
+        )
+        depths, roots, links, path, linked, parent_of_link = (
+            torch.from_numpy(indices).to(self.device, non_blocking=True) for indices in plan
+        )
+        root_depths, kept = depths[roots], walk.current.positions[-1] + 1 - len(path)
+        chunks = torch.arange(len(depths), device=self.device).view(-1, chunk)
+        within = self._of_ancestors(depths, chunks[:, :, None], chunks[:, None, :])
+        to_linked = self._of_ancestors(depths, linked[:, None], chunks.flatten())
+
+        def sums(new: Tensor, _all: Tensor, layer: Any) -> Tensor:
+            values = new[0].flatten(1).to(within)
+            # Row d has the total of the parent of a node at depth d.
+            before = carried.get(layer.layer_idx, torch.zeros_like(values[:1]))
+            inflow = nn.functional.pad(values, (0, 0, 0, len(depths) - count))
+            inflow.index_add_(0, roots, before[root_depths], alpha=self.eta)
+            with without_autocast(values):
+                inflow.index_add_(0, links, (to_linked @ inflow)[parent_of_link], alpha=self.eta)
+                totals = (within @ torch.unflatten(inflow, 0, (-1, chunk))).flatten(0, 1)
+            carried[layer.layer_idx] = torch.cat([before[: kept + 1], totals[path]])
+            return totals[:count].sub_(values).to(new).view(new.shape)
+
+        return sums
+
+    def _of_ancestors(self, depths: Tensor, nodes: Tensor, sources: Tensor) -> Tensor:
+        """The weight of each source's value in each node's total. Sources are consecutive rows.
+
+        Counting back from a node, an ancestor is where the greatest climb so far goes up.
+        """
+        steps = torch.where(sources <= nodes, depths[nodes] - depths[sources], -1)
+        greatest = steps.flip(-1).cummax(-1).values.flip(-1)
+        return self.decay(steps, steps > nn.functional.pad(greatest[..., 1:], (0, 1), value=-1))
 
 
-def _sum_rows(weights: Tensor, new: Tensor, values: Tensor, _layer: Any) -> Tensor:
-    weights = weights.to(values.device)
-    with without_autocast(values):
-        sums = torch.einsum("bqk,bhkd->bqhd", weights, values.to(weights.dtype))
-    return sums.to(new.dtype)
+def _in_chunks(tokens: Tensor) -> Tensor:
+    """From (batch, token, channel) to (batch, chunk, token, channel), padded with zeros."""
+    if spare := -tokens.shape[1] % _CHUNK:
+        tokens = nn.functional.pad(tokens, (0, 0, 0, spare))
+    return torch.unflatten(tokens, 1, (-1, _CHUNK))
+
+
+def _scan(values: Tensor, weights: tuple[Tensor, ...]) -> Tensor:
+    sums: Tensor = _Scan.apply(values.flatten(2), weights)  # type: ignore[no-untyped-call]
+    return sums.view(values.shape)
+
+
+class _Scan(torch.autograd.Function):
+    """Sums whole texts. The gradient is the transposed scan, so no activation is kept."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, weights: tuple[Tensor, ...]) -> Tensor:
+        within, leaving, across, entering = (each.to(values.device) for each in weights)
+        context.transposed = within.mT, entering.mT, across.mT, leaving.mT
+        chunks = _in_chunks(values.to(within.dtype))
+        with without_autocast(values):
+            carried = across @ (leaving @ chunks).squeeze(2)
+            sums = (within @ chunks).addcmul_(entering, carried.unsqueeze(2))
+        return sums.flatten(1, 2)[:, : values.shape[1]].to(values.dtype)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _scan(gradient, context.transposed), None

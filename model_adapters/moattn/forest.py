@@ -1,4 +1,4 @@
-"""Lays tokens out for the learned sum: as a forest, cut into chunks that do not branch.
+"""Lays tokens out as a forest, and for the learned sum cuts it into chunks that do not branch.
 
 A token's parent is the one before it among those that it attends to. A batch is then a forest
 whatever its padding, packing, cache or shared prefixes. It is listed depth first, so the depths
@@ -45,7 +45,7 @@ def plan_forest(depths: Indices, tokens: Indices, wanted: Indices) -> Forest:
 
     `wanted` are the nodes whose sums are the result, with -1 for a sum of nothing.
     """
-    nodes, parents = np.arange(len(depths)), _parents(depths)
+    nodes, parents = np.arange(len(depths)), parents_of(depths)
     starts = (depths == 0) | (parents != nodes - 1)
     starts[parents[starts & (depths > 0)] + 1] = True  # a chunk ends where the forest branches
     # Chunks are about as wide as the branches are long, so that few places stay empty.
@@ -94,10 +94,17 @@ def _ranks(counts: NDArray[np.generic]) -> Indices:
     return totals.reshape(counts.shape) - 1
 
 
-def _parents(depths: Indices) -> Indices:
-    """The parent of each node. That of a node of depth 0 has no meaning."""
-    keys, order = depths * len(depths) + np.arange(len(depths)), np.argsort(depths, kind="stable")
-    return order[np.searchsorted(keys[order], keys - len(depths)) - 1]
+def parents_of(depths: Indices) -> Indices:
+    """The parent of each node, or -1 if it has none among these."""
+    nodes, order = np.arange(len(depths)), np.argsort(depths, kind="stable")
+    keys = depths * len(depths) + nodes
+    latest = order[np.searchsorted(keys[order], keys - len(depths)) - 1]
+    return np.where((depths[latest] == depths - 1) & (latest < nodes), latest, -1)
+
+
+def last_path(depths: Indices) -> NDArray[np.bool_]:
+    """Marks the last node and its ancestors: those that are less deep than every later node."""
+    return np.append(depths[:-1] < np.minimum.accumulate(depths[::-1])[::-1][1:], True)
 
 
 def _doubled(parents: Indices) -> Indices:

@@ -9,7 +9,6 @@ eight states a channel. No power is above 1 and nothing is divided, so it is sta
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,14 @@ from torch import Tensor, nn
 from transformers import initialization
 
 from model_adapters.engine.attention import TreeWalk
-from model_adapters.engine.slots import SlotWalk
 from model_adapters.moattn.decay import Momentum, powers, without_autocast
-from model_adapters.moattn.forest import Forest, forest_of_rows, forest_of_texts, plan_forest
+from model_adapters.moattn.forest import (
+    Forest,
+    forest_of_rows,
+    forest_of_texts,
+    last_path,
+    plan_forest,
+)
 
 DECAYS = 8
 PARAMETERS = {"decay_logits": 0.2, "gains": 1.0}
@@ -57,18 +61,15 @@ class LearnedForm:
         kept, depths = positions[0], np.append(np.arange(positions[0]), positions)
         nodes = np.arange(len(depths))
         forest = plan_forest(depths, nodes, nodes[None, kept:]).to(self.device)
-        # The last node and its ancestors are those that are less deep than every later node.
-        least = np.minimum.accumulate(depths[::-1])[::-1]
-        path = torch.from_numpy(nodes[np.append(depths[:-1] < least[1:], True)]).to(self.device)
-        return partial(_tree_sum, forest, walk.carried[LearnedForm], kept, path)
+        path = torch.from_numpy(nodes[last_path(depths)]).to(self.device)
+        carried = walk.carried[LearnedForm]
 
-    def over_slots(self, walk: SlotWalk) -> Momentum:
-        packs = []
-        for pack in walk.packs_on(self.device):
-            order = pack.slot_positions.argsort(stable=True)
-            forest = forest_of_rows(pack.ancestors[None, :, order]).to(self.device)
-            packs.append((forest, pack.slots[order]))
-        return partial(_slot_sum, packs, walk)
+        def sums(new: Tensor, _all: Tensor, layer: Any) -> Tensor:
+            values = torch.cat([carried[layer.layer_idx][:, :kept], new], 1) if kept else new
+            carried[layer.layer_idx] = values[:, path.to(values.device)]
+            return forest_sum(forest, values, layer)
+
+        return sums
 
 
 def forest_sum(forest: Forest, values: Tensor, layer: Any) -> Tensor:
@@ -103,28 +104,3 @@ def _toeplitz(kernel: Tensor) -> Tensor:
     """From (channel, lag) to (channel, j, i), with the kernel at lag i - j, and 0 where j > i."""
     places = torch.arange(kernel.shape[1], device=kernel.device)
     return _take(nn.functional.pad(kernel, (1, 0)), (places - places[:, None] + 1).clamp(min=0))
-
-
-def _tree_sum(
-    forest: Forest,
-    carried: dict[int, Tensor],
-    kept: int,
-    path: Tensor,
-    new: Tensor,
-    _all: Tensor,
-    layer: Any,
-) -> Tensor:
-    values = torch.cat([carried[layer.layer_idx][:, :kept], new], 1) if kept else new
-    carried[layer.layer_idx] = values[:, path.to(values.device)]
-    return forest_sum(forest, values, layer)
-
-
-def _slot_sum(
-    packs: list[tuple[Forest, Tensor]], walk: SlotWalk, new: Tensor, _all: Tensor, layer: Any
-) -> Tensor:
-    store = walk.values[layer.layer_idx]
-    sums = (
-        forest_sum(forest, store.read(slots.to(new.device)).transpose(1, 2), layer)
-        for forest, slots in packs
-    )
-    return torch.cat(list(sums), dim=1)

@@ -17,7 +17,7 @@ from icl_tasks.experiments.momentum import LEARNED
 from model_adapters.engine.attention import walk_of
 from model_adapters.engine.slots import SlotWalk
 from model_adapters.moattn.config import checked_eta
-from model_adapters.moattn.decay import Decay, Momentum
+from model_adapters.moattn.decay import Momentum
 from model_adapters.moattn.fixed import FixedForm
 from model_adapters.moattn.learned import LearnedForm
 
@@ -30,7 +30,7 @@ def plan_momentum(body: Any, given: Mapping[str, Any]) -> Momentum:
     _check_supported(mask, cache)
     form = _form(body, inputs)
     if walk := walk_of(body.config):
-        return form.over_slots(walk) if isinstance(walk, SlotWalk) else form.over_tree(walk)
+        return _over_slots(form, walk) if isinstance(walk, SlotWalk) else form.over_tree(walk)
 
     length, past = inputs.shape[-1], 0 if cache is None else cache.get_seq_length()
     if mask is not None:
@@ -52,7 +52,22 @@ def _form(body: Any, inputs: Tensor) -> FixedForm | LearnedForm:
     eta = checked_eta(body.config.eta)
     if eta == LEARNED:
         return LearnedForm(inputs.shape[:-1].numel(), inputs.device)
-    return FixedForm(Decay(eta, torch.promote_types(body.dtype, torch.float32)), inputs.device)
+    return FixedForm(eta, torch.promote_types(body.dtype, torch.float32), inputs.device)
+
+
+def _over_slots(form: FixedForm | LearnedForm, walk: SlotWalk) -> Momentum:
+    """Plans a pass of generation, which keeps every ancestor's value, as rows in each pack."""
+    packs = []
+    for pack in walk.packs_on(form.device):
+        order = pack.slot_positions.argsort(stable=True)
+        packs.append((form.over_rows(pack.ancestors[None, :, order]), pack.slots[order]))
+
+    def sums(new: Tensor, _all: Tensor, layer: Any) -> Tensor:
+        store = walk.values[layer.layer_idx]
+        parts = [of_rows(new, store.read(slots.to(new.device)), layer) for of_rows, slots in packs]
+        return torch.cat(parts, dim=1)
+
+    return sums
 
 
 def _check_supported(mask: Any, cache: Any) -> None:

@@ -15,9 +15,8 @@ from helpers.momentum import twin_of
 from helpers.support import DEVICE, VOCABULARY, tiny_model
 from icl_tasks.errors import IclError
 from model_adapters.moattn import with_momentum
-from model_adapters.moattn.decay import Decay
+from model_adapters.moattn.fixed import FixedForm
 from model_adapters.moattn.learned import LearnedForm
-from model_adapters.moattn.scan import plan_scan, scanned
 
 ETA = 0.9
 CLOSE = {"atol": 2e-4, "rtol": 1e-4}
@@ -77,9 +76,9 @@ def tokens(*shape):
     return torch.randint(1, VOCABULARY, shape, generator=generator).to(DEVICE)
 
 
-def scan_for(values, eta):
+def fixed_sums(values, eta):
     real = torch.ones(1, values.shape[1], dtype=torch.bool, device=DEVICE)
-    return plan_scan(Decay(eta, torch.float32), real, torch.zeros_like(real))
+    return FixedForm(eta, torch.float32, values.device).over_texts(real, ~real)(values, None, None)
 
 
 def learned_sums(values, layer):
@@ -121,7 +120,7 @@ def model(plain, request):
 
 def test_the_worked_example():
     values = torch.tensor([[[1.0], [2.0], [4.0]]], device=DEVICE)
-    sums = scanned(scan_for(values, 0.5), values)
+    sums = fixed_sums(values, 0.5)
     assert sums.flatten().tolist() == pytest.approx([0, 0.5, 1.25], abs=1e-7)
 
 
@@ -129,17 +128,17 @@ def test_the_worked_example():
 def test_the_sum_is_stable_at_8192_tokens(eta):
     values = random(1, 8192, 2) + 1
     expected = token_by_token(values.double().cpu(), eta)
-    scan = scan_for(values, eta)
-    assert_close(scanned(scan, values).double().cpu(), expected, atol=1e-5, rtol=1e-5)
+    assert_close(fixed_sums(values, eta).double().cpu(), expected, atol=1e-5, rtol=1e-5)
     # A token passes through three weights, and their product must not be a denormal number.
-    least = min(float(weights.where(weights > 0, 1).min()) for weights in scan)
+    weights = FixedForm(eta, torch.float32, DEVICE).decay(torch.arange(8192), True)
+    least = float(weights[weights > 0].min())
     assert least**3 > 1e9 * torch.finfo(torch.float32).tiny
 
 
 def test_half_precision_sums_in_float32():
     values = torch.ones(1, 4096, 1, dtype=torch.bfloat16, device=DEVICE)
     with torch.autocast(DEVICE, torch.bfloat16):
-        sums = scanned(scan_for(values, 0.999), values)
+        sums = fixed_sums(values, 0.999)
     exact = token_by_token(values.double().cpu(), 0.999)
     assert sums.dtype == torch.bfloat16
     assert_close(sums.double().cpu(), exact, atol=0, rtol=2**-8)  # one rounding
