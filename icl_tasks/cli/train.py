@@ -58,7 +58,7 @@ def train(
     from icl_tasks.report.momentum_tables import momentum_tables
     from icl_tasks.report.terminal import print_parts
     from model_adapters.moattn.training.folder import Folder
-    from model_adapters.moattn.training.machine import find_machine
+    from model_adapters.moattn.training.loop import Machine
     from model_adapters.moattn.training.recipe import read_recipe
     from model_adapters.moattn.training.sources import find_sources
     from model_adapters.moattn.training.study import TwinStudy, train_twins
@@ -67,10 +67,11 @@ def train(
     for name in ("lm_eval.models.huggingface", "lm_eval.evaluator"):
         logging.getLogger(name).setLevel(logging.ERROR)  # they warn of how we call them
     changed = parse_pairs("--set", changes or [], limit=limit)
-    sources = find_sources(data, parse_settings({}).data_dir)
-    folder = Folder(output_path.expanduser())
-    study = TwinStudy(read_recipe(recipe, changed), sources, training_seeds, etas, folder)
-    if results := train_twins(study, find_machine(device, batch_size)):
+    data_dir = parse_settings({}).data_dir
+    sources = [source for name in data for source in find_sources(name, data_dir)]
+    what = read_recipe(recipe, changed), sources, training_seeds, etas
+    study = TwinStudy(*what, Folder(output_path.expanduser()), Machine(device, batch_size))
+    if results := train_twins(study):
         print_parts(momentum_tables(results))
 
 

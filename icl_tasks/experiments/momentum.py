@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any, Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from icl_tasks.errors import IclError, brief
 from icl_tasks.files import write_atomically
+from icl_tasks.versioned_json import read_versioned
 
 FILE_NAME = "momentum.json"
 VERSION = 1
@@ -66,18 +66,4 @@ def write_momentum(folder: Path, results: MomentumResults) -> None:
 
 def read_momentum(path: Path) -> MomentumResults:
     again = "Run the icl-eval train command again, which rewrites it."
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise IclError(f"Cannot read {path} ({brief(error)}). {again}") from None
-    version = content.get("version") if isinstance(content, dict) else None
-    if version != VERSION:
-        raise IclError(
-            f"{path} has the format version {version!r}, and this release reads {VERSION}. "
-            "Use the release of icl-tasks that wrote it."
-        )
-    try:
-        return MomentumResults.model_validate(content)
-    except ValidationError as error:
-        place = ".".join(map(str, error.errors()[0]["loc"]))
-        raise IclError(f"{path} is damaged at {place}. {again}") from None
+    return read_versioned(path, VERSION, MomentumResults.model_validate, again)

@@ -14,12 +14,13 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 from safetensors.numpy import save
 
-from icl_tasks.errors import IclError, brief
+from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
 from icl_tasks.protocol.dual import DualSetting
+from icl_tasks.versioned_json import read_versioned
 
 FORMAT = "icl-tasks activations"
 VERSION = 1
@@ -86,20 +87,8 @@ class Manifest(BaseModel):
 
 
 def read_manifest(path: Path) -> Manifest:
-    try:
-        content = json.loads(path.read_bytes())
-        if isinstance(content, dict) and content.get("version", VERSION) != VERSION:
-            raise IclError(
-                f"{path} has format version {content['version']!r}, and this release reads "
-                f"version {VERSION}. Upgrade icl-tasks."
-            )
-        return Manifest.model_validate(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
-    except (OSError, UnicodeError, json.JSONDecodeError) as error:
-        cause = brief(error)
-    raise IclError(f"{path} is damaged ({cause}). Delete its folder, and run that task again.")
+    again = "Delete its folder, and run that task again."
+    return read_versioned(path, VERSION, Manifest.model_validate, again)
 
 
 def first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:

@@ -1,22 +1,21 @@
 """The corpus as tokens on disk, so that any step's batch can be read without those before it."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GPT2Tokenizer
 
-from icl_tasks.errors import IclError
-from model_adapters.moattn.training.passages import Passage, passage_size, split_sources
+from icl_tasks.errors import IclError, brief
 from model_adapters.moattn.training.recipe import Recipe
-from model_adapters.moattn.training.sources import END, TextSource
-from model_adapters.moattn.training.vocabulary import make_tokenizer
+from model_adapters.moattn.training.sources import END, TextSource, passage_size, passages_of
 
 TokenIds = NDArray[np.integer[Any]]
 
@@ -25,6 +24,7 @@ SHARED_RUN = 64
 
 _MOST_HELD_OUT = 1000
 _SCAN = 2**20
+_SAMPLED_PASSAGES = 2000
 
 
 @dataclass(frozen=True)
@@ -59,30 +59,51 @@ def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
 
 def write_corpus(folder: Path, sources: Sequence[TextSource], recipe: Recipe) -> None:
     """Tokenises the sources into `folder`, for `TokenisedCorpus.open`."""
-    tokenizer = make_tokenizer(recipe, sources)
+    named = recipe.pretrained or recipe.tokenizer
+    tokenizer = _learn(named, sources, recipe) if isinstance(named, int) else _load(str(named))
     tokenizer.save_pretrained(folder)
     dtype = np.dtype("<u2" if len(tokenizer) <= 2**16 else "<u4")
-    held, count = [np.empty(0, dtype)], 0
+    passages = (each for i in range(len(sources)) for each in passages_of(sources, i, recipe))
+    held_parts, count = [np.empty(0, dtype)], 0
     bar = tqdm(desc="Tokenising", unit=" tokens", unit_scale=True)
     with bar, (folder / "training.bin").open("wb") as file:
-        for ids, held_out in _encoded(tokenizer, chain(*split_sources(sources, recipe))):
-            if held_out:
-                held.append(np.array(ids, dtype))
-            else:
-                file.write(np.array(ids, dtype).tobytes())
-                count += len(ids)
-            bar.update(len(ids))
-    kept = np.concatenate(held)
-    _check_length(count, len(kept), recipe)
+        while group := list(islice(passages, 64)):
+            texts = [text.replace(END, tokenizer.eos_token) for text, _ in group]
+            rows = tokenizer(texts, add_special_tokens=False, verbose=False).input_ids
+            for ids, (_, is_held_out) in zip(rows, group, strict=True):
+                if is_held_out:
+                    held_parts.append(np.array(ids, dtype))
+                else:
+                    file.write(np.array(ids, dtype).tobytes())
+                    count += len(ids)
+                bar.update(len(ids))
+    held_out = np.concatenate(held_parts)
+    _check_length(count, len(held_out), recipe)
+    windows = _windows(held_out, recipe.window)
+    thinned = windows[:: math.ceil(len(windows) / _MOST_HELD_OUT)]
     training = np.memmap(folder / "training.bin", dtype, mode="r")
-    np.save(folder / "held_out.npy", _unseen(_thinned(_windows(kept, recipe.window)), training))
+    np.save(folder / "held_out.npy", _unseen(thinned, training))
 
 
-def _encoded(tokenizer: Any, passages: Iterator[Passage]) -> Iterator[tuple[list[int], bool]]:
-    while group := list(islice(passages, 64)):
-        texts = [text.replace(END, tokenizer.eos_token) for text, _ in group]
-        rows = tokenizer(texts, add_special_tokens=False, verbose=False).input_ids
-        yield from zip(rows, (held_out for _, held_out in group), strict=True)
+def _learn(size: int, sources: Sequence[TextSource], recipe: Recipe) -> Any:
+    """Learns a byte-level BPE from the start of each source, less the held-out text."""
+    share = math.ceil(_SAMPLED_PASSAGES / len(sources))
+    starts = (islice(passages_of(sources, i, recipe), share) for i in range(len(sources)))
+    texts = (text.split(END) for start in starts for text, held_out in start if not held_out)
+    return GPT2Tokenizer().train_new_from_iterator(texts, size, show_progress=False)
+
+
+def _load(name: str) -> Any:
+    try:
+        tokenizer: Any = AutoTokenizer.from_pretrained(name)
+    except Exception as error:
+        raise IclError(
+            f"No tokenizer could be loaded from {name!r} ({brief(error)}). Check the name."
+        ) from None
+    # transformers makes an empty tokenizer for a folder that has none.
+    if tokenizer.eos_token_id is None or not tokenizer.encode("a text", add_special_tokens=False):
+        raise IclError(f"{name!r} has no tokenizer with an end-of-text token. Name another.")
+    return tokenizer
 
 
 def _check_length(training: int, held_out: int, recipe: Recipe) -> None:
@@ -100,10 +121,6 @@ def _windows(tokens: TokenIds, length: int) -> TokenIds:
     return np.lib.stride_tricks.sliding_window_view(tokens, length + 1)[::length]
 
 
-def _thinned(windows: TokenIds) -> TokenIds:
-    return windows[:: -(-len(windows) // _MOST_HELD_OUT)]
-
-
 def _unseen(windows: TokenIds, training: TokenIds) -> TokenIds:
     """Drops the windows that share a run of tokens with the training text, as corpora repeat."""
     run = min(SHARED_RUN, windows.shape[1])
@@ -111,8 +128,8 @@ def _unseen(windows: TokenIds, training: TokenIds) -> TokenIds:
     wanted = np.unique(hashes)
     seen = np.zeros(len(wanted), dtype=bool)
     for start in range(0, len(training) - run + 1, _SCAN):
-        found = np.sort(_run_hashes(training[start : start + _SCAN + run - 1], run))
-        seen |= found[np.searchsorted(found, wanted).clip(max=len(found) - 1)] == wanted
+        scanned = np.sort(_run_hashes(training[start : start + _SCAN + run - 1], run))
+        seen |= scanned[np.searchsorted(scanned, wanted).clip(max=len(scanned) - 1)] == wanted
     fresh: TokenIds = windows[~np.isin(hashes, wanted[seen]).any(axis=1)]
     if not len(fresh):
         raise IclError(

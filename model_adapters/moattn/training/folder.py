@@ -9,9 +9,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from icl_tasks.errors import IclError, brief
+from icl_tasks.errors import IclError
 from icl_tasks.experiments.momentum import Eta
 from icl_tasks.files import PARTS, remove, unwritable, write_atomically
+from icl_tasks.versioned_json import read_versioned
 
 VERSION = 1
 SETTINGS = "twins.json"
@@ -88,7 +89,7 @@ class Folder:
     def _changes(self, name: str, settings: Mapping[str, Any]) -> list[str]:
         if not (self.path / name).exists():
             return [f"{name} is missing"]
-        stored = _read(self.path / name)
+        stored = read_versioned(self.path / name, VERSION, dict, "Use a new folder.")
         return [
             f"the content of {key} has changed"
             if isinstance(value, dict)
@@ -104,16 +105,3 @@ class Folder:
 def _compared(value: Any) -> Any:
     """What counts of a setting: of names with hashes only the hashes, since files may move."""
     return list(value.values()) if isinstance(value, dict) else value
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        stored = dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise IclError(f"Cannot read {path} ({brief(error)}). Use a new folder.") from None
-    if stored.get("version") != VERSION:
-        raise IclError(
-            f"{path} has the format version {stored.get('version')!r}, and this release reads "
-            f"{VERSION}. Use the release of icl-tasks that wrote it, or a new folder."
-        )
-    return stored

@@ -1,4 +1,4 @@
-"""The weights that twins start from, and how each twin is loaded."""
+"""The weights that twins start from."""
 
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,6 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from icl_tasks.errors import IclError, brief
 from model_adapters.architectures import DROPOUTS, new_model_settings
-from model_adapters.moattn import with_momentum
-from model_adapters.moattn.training.folder import Twin
 from model_adapters.moattn.training.recipe import Recipe
 
 
@@ -76,9 +74,3 @@ def _pretrained(name: str, recipe: Recipe, vocabulary: int) -> Any:
 
 def load(folder: Path) -> Any:
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-
-
-def starting_model(initial: Path, twin: Twin) -> Any:
-    """Loads the initial model, with momentum if the twin has an eta."""
-    model = load(initial)
-    return model if twin.eta is None else with_momentum(model, twin.eta, seed=twin.seed)

@@ -18,6 +18,7 @@ from pydantic import (
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.versioned_json import list_faults
 
 PRESETS = BUNDLE / "recipes"
 TASK_PREFIX = "icl_manual_gold_labels_"
@@ -102,7 +103,10 @@ class Recipe(BaseModel):
 
 def read_recipe(name: str, changes: Mapping[str, Any]) -> Recipe:
     """Reads a preset or a YAML file, with changes. One of `pretrained` replaces its model."""
-    path = _find(name)
+    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+    path = presets.get(name, Path(name).expanduser())
+    if not path.is_file():
+        raise IclError(f"There is no recipe {name!r}. Give {' or '.join(presets)}, or a YAML file.")
     fields = read_yaml(path)
     if not isinstance(fields, dict):
         raise IclError(f"{path} is not a recipe. {PRESETS / 'small.yaml'} is one to copy.")
@@ -115,16 +119,5 @@ def read_recipe(name: str, changes: Mapping[str, Any]) -> Recipe:
     try:
         return Recipe.model_validate(fields)
     except ValidationError as error:
-        faults = "; ".join(
-            ": ".join([*map(str, e["loc"][:1]), e["msg"].removeprefix("Value error, ")])
-            for e in error.errors()
-        )
+        faults = list_faults(error)
         raise IclError(f"Cannot use the recipe {name} ({faults}). Correct that.") from None
-
-
-def _find(name: str) -> Path:
-    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
-    path = presets.get(name, Path(name).expanduser())
-    if not path.is_file():
-        raise IclError(f"There is no recipe {name!r}. Give {' or '.join(presets)}, or a YAML file.")
-    return path

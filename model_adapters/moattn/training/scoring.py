@@ -1,35 +1,43 @@
-"""Measures a trained model in float32. Each measure is kept in the model's folder."""
+"""Measures trained models in float32, and compares each twin with the plain model of its seed."""
 
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
-from lm_eval.api.registry import get_model
 
 import icl_tasks
-from icl_tasks.analysis.intervals import score_table
-from icl_tasks.data.example import Example
+from icl_tasks.analysis.intervals import (
+    DIFFERENCE,
+    Interval,
+    interval,
+    interval_of,
+    mean_over_tasks,
+    score_table,
+)
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.momentum import Eta, TwinComparison
 from icl_tasks.files import staged
 from icl_tasks.harness.catalogue import CUSTOM, find_task
 from icl_tasks.harness.experiments import Flags
-from icl_tasks.harness.registration import register
-from icl_tasks.harness.setup import Setup, set_up
+from icl_tasks.harness.setup import set_up
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.samples import predictions_of
+from model_adapters.hf_icl import SharedPrefixLM
+from model_adapters.moattn.lm import MoAttnLM
 from model_adapters.moattn.training.corpus import TokenIds, TokenisedCorpus
-from model_adapters.moattn.training.folder import Folder, Twin
-from model_adapters.moattn.training.loop import Training, summed_loss
+from model_adapters.moattn.training.folder import Twin
+from model_adapters.moattn.training.loop import Machine, summed_loss
 from model_adapters.moattn.training.models import load
-from model_adapters.moattn.training.recipe import Recipe
+from model_adapters.moattn.training.recipe import TASK_PREFIX, Recipe
 
 LOSSES = "losses.txt"
 _LAST_SHARE = 0.05
@@ -60,27 +68,28 @@ def task_records(recipe: Recipe, corpus: TokenisedCorpus) -> Records:
             )
         setup = set_up(task, metadata, Flags(recipe.num_fewshot))
         queries = setup.experiment.queries[: recipe.limit]
-        _check_fit(setup, queries)
+        alone = replace(setup.experiment, k=0)  # a query that fits so has a prompt at any k
+        try:
+            setup.trials(queries[0])
+            for query in queries:
+                alone.trial(query, alone.seeds[0])
+        except IclError as error:
+            raise IclError(
+                f"{name}: {error} In icl-eval train, raise window or change tasks."
+            ) from None
         records[name] = setup.record.portable() | {"k": setup.flags.k, "examples": len(queries)}
     return records
 
 
-def _check_fit(setup: Setup, queries: Sequence[Example]) -> None:
-    """Tries each query alone. If it fits so, it has a prompt, since demonstrations make way."""
-    alone = replace(setup.experiment, k=0)
-    try:
-        setup.trials(queries[0])
-        for query in queries:
-            alone.trial(query, alone.seeds[0])
-    except IclError as error:
-        raise IclError(
-            f"{setup.task.name}: {error} In icl-eval train, raise window or change tasks."
-        ) from None
-
-
-def score(twin: Twin, output: Folder, records: Records, training: Training) -> Scores:
-    """Measures a twin. The model is loaded only if some measure is not yet stored."""
-    recipe, machine, folder = training.recipe, training.machine, output.model(twin)
+def score(
+    twin: Twin,
+    folder: Path,
+    recipe: Recipe,
+    corpus: TokenisedCorpus,
+    records: Records,
+    machine: Machine,
+) -> Scores:
+    """Measures the twin in `folder`, and keeps each measure there. It is loaded only if need be."""
 
     @cache
     def model() -> Any:
@@ -88,14 +97,15 @@ def score(twin: Twin, output: Folder, records: Records, training: Training) -> S
         return load(folder).to(machine.device)
 
     def held_out() -> Values:
-        measure = partial(held_out_loss, model(), training.corpus.held_out, machine.batch_size)
+        measure = partial(held_out_loss, model(), corpus.held_out, machine.batch_size)
         return np.array([measure(length) for length in recipe.lengths])
 
     def correct(task: str) -> Values:
-        register()
-        back_end = get_model("hf-icl" if twin.eta is None else "moattn")
-        lm = back_end(model(), tokenizer=training.corpus.tokenizer, max_length=recipe.window)
-        return _correct(lm, task, recipe)
+        back_end = SharedPrefixLM if twin.eta is None else MoAttnLM
+        lm = back_end(model(), tokenizer=corpus.tokenizer, max_length=recipe.window)
+        raw = icl_tasks.evaluate(lm, task, num_fewshot=recipe.num_fewshot, limit=recipe.limit).raw
+        record = Record.model_validate(raw["configs"][task]["metadata"])
+        return score_table(predictions_of(raw["samples"][task], record), "acc")
 
     losses = np.loadtxt(folder / LOSSES, ndmin=1)
     perplexity = {"training": math.exp(losses[-math.ceil(_LAST_SHARE * len(losses)) :].mean())}
@@ -119,12 +129,6 @@ def held_out_loss(model: Any, windows: TokenIds, batch_size: int, length: int) -
     return total / windows[:, 1:].size
 
 
-def _correct(lm: Any, task: str, recipe: Recipe) -> Values:
-    found = icl_tasks.evaluate(lm, task, num_fewshot=recipe.num_fewshot, limit=recipe.limit)
-    record = Record.model_validate(found.raw["configs"][task]["metadata"])
-    return score_table(predictions_of(found.raw["samples"][task], record), "acc")
-
-
 def _kept(folder: Path, name: str, measure: Callable[[], Values]) -> Values:
     path = folder / "scores" / f"{name}.npy"
     if not path.exists():
@@ -132,3 +136,36 @@ def _kept(folder: Path, name: str, measure: Callable[[], Values]) -> Values:
         with staged(path) as part, part.open("wb") as file:
             np.save(file, values)
     return np.asarray(np.load(path))
+
+
+def compare_perplexity(
+    eta: Eta, plain: Sequence[Scores], momentum: Sequence[Scores]
+) -> Iterator[TwinComparison]:
+    """Compares each text. Each side has one model for each training seed."""
+    for text in plain[0].perplexity:
+        without, with_it = (tuple(s.perplexity[text] for s in side) for side in (plain, momentum))
+        yield TwinComparison(measure=text, eta=eta, plain=without, momentum=with_it)
+
+
+def compare_accuracy(
+    eta: Eta, plain: Sequence[Scores], momentum: Sequence[Scores], records: Records
+) -> Iterator[TwinComparison]:
+    """Compares each task, and then their average."""
+
+    def row(measure: str, means: Any, gain: Interval) -> TwinComparison:
+        bounds = None if gain.low is None or gain.high is None else (gain.low, gain.high)
+        return TwinComparison(
+            measure=measure, eta=eta, plain=means[0], momentum=means[1], interval=bounds
+        )
+
+    means, gains = [], []
+    for task, record in records.items():
+        # By side, training seed, demonstration seed and example.
+        correct = np.array([[s.correct[task] for s in side] for side in (plain, momentum)])
+        gain = (correct[1] - correct[0]).mean(axis=0)
+        means.append(correct.mean(axis=(2, 3)))
+        gains.append((record["dataset"], gain))
+        yield row(task.removeprefix(TASK_PREFIX), means[-1], interval(gain, scale=DIFFERENCE))
+    if len(records) > 1:
+        average = np.apply_along_axis(fmean, 0, means)
+        yield row("average", average, interval_of(mean_over_tasks(gains)))

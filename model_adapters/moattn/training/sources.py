@@ -1,7 +1,9 @@
-"""Streams text from files and Hub datasets, a bounded piece at a time."""
+"""Streams text from files and Hub datasets as passages, some of which are held out."""
 
+import logging
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +12,20 @@ from icl_tasks.data.text_file import decode
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import sha256_of
 from model_adapters.moattn.training.folder import SETTINGS
+from model_adapters.moattn.training.recipe import Recipe
 
 END = "\0"
 """Follows each document. No text file holds it."""
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/[\w.-]+)(?::([^:]*))?(?::([^:]+))?")
 _NOT_PROSE = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".gz", ".zst", ".zip"}
+_CHARACTERS_PER_TOKEN = 6  # GPT-2's tokenizer reaches 4 to 5 on prose
+_WINDOWS_PER_PASSAGE = 4
+_HELD_OUT_EVERY = 20
+_MOST_HELD_OUT = 200
+_ALWAYS_READ = 10**8
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,7 +38,7 @@ class TextFile:
         return str(self.path)
 
     def identity(self) -> str:
-        return digest(self.path)
+        return sha256_of(self.path)
 
     def pieces(self, encoding: str | None = None) -> Iterator[str]:
         with self.path.open("rb") as file:
@@ -50,7 +60,7 @@ class HubText:
         return f"{self.repository}:{self.config or ''}:{self.split}"
 
     def identity(self) -> str:
-        return f"{self} {digest(self.copy)}" if self.copy else str(self)
+        return f"{self} {sha256_of(*_files(self.copy))}" if self.copy else str(self)
 
     def pieces(self, encoding: str | None = None) -> Iterator[str]:
         """Streams the rows. One that ends in a line break is a line, any other a document."""
@@ -88,12 +98,8 @@ class HubText:
 TextSource = TextFile | HubText
 
 
-def find_sources(names: Sequence[str], data_dir: Path | None) -> list[TextSource]:
-    """Resolves each name: a text file, a folder of `.txt`, or `owner/name[:config[:split]]`."""
-    return [source for name in names for source in _find(name, data_dir)]
-
-
-def _find(name: str, data_dir: Path | None) -> Sequence[TextSource]:
+def find_sources(name: str, data_dir: Path | None) -> Sequence[TextSource]:
+    """Resolves a text file, a folder of `.txt` files, or `owner/name[:config[:split]]`."""
     path = Path(name).expanduser()
     if name and path.is_dir():
         files = [file for file in _files(path) if file.suffix.lower() == ".txt"]
@@ -116,11 +122,6 @@ def _find(name: str, data_dir: Path | None) -> Sequence[TextSource]:
     return [HubText(match[1], match[2] or None, match[3] or "train", copy)]
 
 
-def digest(path: Path) -> str:
-    """The SHA-256 of a file, or of the files in a folder and its subfolders."""
-    return sha256_of(*(_files(path) if path.is_dir() else [path]))
-
-
 def _files(folder: Path) -> list[Path]:
     """The files under a folder, except hidden ones and what `icl-eval train` wrote there."""
     names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
@@ -130,3 +131,46 @@ def _files(folder: Path) -> list[Path]:
         for name in names
         if not any(part.startswith(".") for part in name.parts) and outputs.isdisjoint(name.parents)
     ]
+
+
+def passage_size(recipe: Recipe) -> int:
+    """The most characters that a passage has."""
+    return _WINDOWS_PER_PASSAGE * recipe.window * _CHARACTERS_PER_TOKEN
+
+
+def passages_of(
+    sources: Sequence[TextSource], index: int, recipe: Recipe
+) -> Iterator[tuple[str, bool]]:
+    """Yields one source's passages, and whether each is held out, as far as training needs them.
+
+    One in 20 is held out, up to the source's share of 200.
+    """
+    # Each source starts one place on, or else many one-passage files would give none or all.
+    first, share = (1 - index) % _HELD_OUT_EVERY, math.ceil(_MOST_HELD_OUT / len(sources))
+    held_out = range(first, first + share * _HELD_OUT_EVERY, _HELD_OUT_EVERY)
+    enough = max(_CHARACTERS_PER_TOKEN * recipe.tokens, _ALWAYS_READ)
+    source, read, blank = sources[index], 0, True
+    for place, passage in enumerate(cut(source.pieces(recipe.encoding), passage_size(recipe))):
+        if read >= enough:
+            _log.warning("%s is longer than training needs: %d characters are used.", source, read)
+            break
+        read += len(passage)
+        blank = blank and not passage.replace(END, "").strip()
+        yield passage, place in held_out
+    if blank:
+        raise IclError(f"{source} is empty. Leave it out, or give --data some text.")
+
+
+def cut(pieces: Iterable[str], size: int) -> Iterator[str]:
+    """The same text in passages of at most `size`, which end with a line or a word if they can."""
+    text = ""
+    for piece in pieces:
+        text, start = text + piece, 0
+        while len(text) - start > size:
+            low, high = start + size // 2, start + size
+            end = text.rfind("\n", low, high) + 1 or max(text.rfind(" ", low, high), 0) or high
+            yield text[start:end]
+            start = end
+        text = text[start:]
+    if text:
+        yield text

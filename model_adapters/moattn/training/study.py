@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,13 @@ from safetensors import SafetensorError
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.momentum import Eta, MomentumResults, write_momentum
 from icl_tasks.files import sha256_of, staged
-from model_adapters.moattn.training.comparison import compare_accuracy, compare_perplexity
+from model_adapters.moattn import with_momentum
+from model_adapters.moattn.training import scoring
 from model_adapters.moattn.training.corpus import TokenisedCorpus, write_corpus
 from model_adapters.moattn.training.folder import Folder, Twin
-from model_adapters.moattn.training.loop import Training
-from model_adapters.moattn.training.machine import Machine
-from model_adapters.moattn.training.models import check_pretrained, initial_model, starting_model
+from model_adapters.moattn.training.loop import Learner, Machine
+from model_adapters.moattn.training.models import check_pretrained, initial_model, load
 from model_adapters.moattn.training.recipe import SCORING, Recipe
-from model_adapters.moattn.training.scoring import LOSSES, Records, Scores, score, task_records
 from model_adapters.moattn.training.sources import TextSource
 
 
@@ -33,25 +33,29 @@ class TwinStudy:
     seeds: Sequence[int]
     etas: Sequence[Eta]
     folder: Folder
+    machine: Machine
+
+    @cached_property
+    def corpus(self) -> TokenisedCorpus:
+        return TokenisedCorpus.open(self.folder.corpus)
 
     def unfinished(self) -> list[Twin]:
         twins = (Twin(seed, eta) for seed in self.seeds for eta in (None, *self.etas))
         return [twin for twin in twins if not self.folder.model(twin).exists()]
 
 
-def train_twins(study: TwinStudy, machine: Machine) -> MomentumResults | None:
+def train_twins(study: TwinStudy) -> MomentumResults | None:
     """Trains in all processes. The first also prepares and scores, and only it has results."""
-    leads = machine.processes.is_main_process
+    machine, leads = study.machine, study.machine.processes.is_main_process
     settings = _settings(study) if leads else {}
     with study.folder.claimed(settings) if leads else nullcontext():
-        records = _prepare(study, machine) if leads else {}
+        records = _prepare(study) if leads else {}
         machine.processes.wait_for_everyone()
-        training = Training(study.recipe, TokenisedCorpus.open(study.folder.corpus), machine)
         try:
             for twin in study.unfinished():
-                _train(twin, study.folder, training)
+                _train(study, twin)
             machine.processes.destroy_process_group()
-            return _conclude(study, training, settings, records) if leads else None
+            return _compare(study, settings, records) if leads else None
         except torch.OutOfMemoryError:
             raise IclError(
                 f"{machine.device} ran out of memory with --batch_size {machine.batch_size}. "
@@ -79,62 +83,61 @@ def _settings(study: TwinStudy) -> dict[str, Any]:
     return settings | {"data": {name: identity for identity, name in names.items()}}
 
 
-def _prepare(study: TwinStudy, machine: Machine) -> Records:
-    recipe, folder = study.recipe, study.folder
+def _prepare(study: TwinStudy) -> scoring.Records:
+    recipe, folder, machine = study.recipe, study.folder, study.machine
     if not folder.corpus.exists():
         with staged(folder.corpus) as part:
             write_corpus(part, study.sources, recipe)
-    corpus = TokenisedCorpus.open(folder.corpus)
+    corpus = study.corpus
     print(
         f"Each model sees {recipe.tokens:,} tokens, in {recipe.tokens / len(corpus.training):.2g} "
         f"epochs over {len(corpus.training):,}. {corpus.held_out[:, 1:].size:,} are held out.",
         file=sys.stderr,
     )
-    records = task_records(recipe, corpus)
+    records = scoring.task_records(recipe, corpus)
+    # Twins must share these too, though a finished folder can be scored anywhere.
+    conditions = {"precision": str(machine.precision), "training_tokens": len(corpus.training)}
+    if recipe.dropout:
+        conditions["device"] = machine.device.type
+        conditions["batch_size"] = min(machine.batch_size, recipe.batch)
+        conditions["processes"] = machine.processes.num_processes
     for twin in study.unfinished():
-        folder.hold_to("conditions.json", _conditions(recipe, corpus, machine))
+        folder.hold_to("conditions.json", conditions)
         if not folder.initial(twin.seed).exists():
             with staged(folder.initial(twin.seed), SafetensorError) as part:
                 initial_model(recipe, corpus.tokenizer, twin.seed).save_pretrained(part)
     return records
 
 
-def _conditions(recipe: Recipe, corpus: TokenisedCorpus, machine: Machine) -> dict[str, Any]:
-    """What twins must share, though a finished folder can be scored anywhere."""
-    always = {"precision": str(machine.precision), "training_tokens": len(corpus.training)}
-    of_draws = {
-        "device": machine.device.type,
-        "batch_size": min(machine.batch_size, recipe.batch),
-        "processes": machine.processes.num_processes,
-    }
-    return always | of_draws if recipe.dropout else always
-
-
-def _train(twin: Twin, folder: Folder, training: Training) -> None:
-    model = starting_model(folder.initial(twin.seed), twin)
-    losses = training.run(model, twin, folder.checkpoint(twin))
-    if training.machine.processes.is_main_process:
+def _train(study: TwinStudy, twin: Twin) -> None:
+    folder, model = study.folder, load(study.folder.initial(twin.seed))
+    model = model if twin.eta is None else with_momentum(model, twin.eta, seed=twin.seed)
+    learner = Learner(model, study.recipe, study.machine)
+    learner.train(study.corpus, twin, folder.checkpoint(twin))
+    if study.machine.processes.is_main_process:
         with staged(folder.model(twin), SafetensorError) as part:
             model.save_pretrained(part)
-            training.corpus.tokenizer.save_pretrained(part)
-            (part / LOSSES).write_text("".join(f"{loss}\n" for loss in losses))
+            study.corpus.tokenizer.save_pretrained(part)
+            (part / scoring.LOSSES).write_text("".join(f"{loss}\n" for loss in learner.losses))
         folder.checkpoint(twin).unlink(missing_ok=True)
 
 
-def _conclude(
-    study: TwinStudy, training: Training, settings: dict[str, Any], records: Records
-) -> MomentumResults:
-    def scores(eta: Eta | None) -> list[Scores]:
-        return [score(Twin(seed, eta), study.folder, records, training) for seed in study.seeds]
+def _compare(study: TwinStudy, settings: dict[str, Any], tasks: scoring.Records) -> MomentumResults:
+    corpus = study.corpus
 
-    plain, twins = scores(None), {eta: scores(eta) for eta in study.etas}
-    corpus = training.corpus
+    def scores(eta: Eta | None) -> list[scoring.Scores]:
+        twins = (Twin(seed, eta) for seed in study.seeds)
+        shared = study.recipe, corpus, tasks, study.machine
+        return [scoring.score(twin, study.folder.model(twin), *shared) for twin in twins]
+
+    plain = scores(None)
+    pairs = [(eta, plain, scores(eta)) for eta in study.etas]
     sizes = {"training_tokens": len(corpus.training), "held_out_windows": len(corpus.held_out)}
     results = MomentumResults(
         seeds=tuple(study.seeds),
-        settings=settings | sizes | {"tasks": records},
-        perplexity=compare_perplexity(plain, twins),
-        accuracy=compare_accuracy(plain, twins, {t: r["dataset"] for t, r in records.items()}),
+        settings=settings | sizes | {"tasks": tasks},
+        perplexity=tuple(row for pair in pairs for row in scoring.compare_perplexity(*pair)),
+        accuracy=tuple(row for pair in pairs for row in scoring.compare_accuracy(*pair, tasks)),
     )
     write_momentum(study.folder.path, results)
     return results

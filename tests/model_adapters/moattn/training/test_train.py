@@ -25,10 +25,9 @@ from icl_tasks.experiments.momentum import (
 from icl_tasks.report.momentum_tables import momentum_tables
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.training import loop, scoring
-from model_adapters.moattn.training.comparison import compare_accuracy
-from model_adapters.moattn.training.machine import Machine
+from model_adapters.moattn.training.loop import Machine
 from model_adapters.moattn.training.models import load
-from model_adapters.moattn.training.scoring import Scores
+from model_adapters.moattn.training.scoring import Scores, compare_accuracy
 
 TASK = "icl_gold_labels_sample"
 TEXT = BUNDLE / "sample/evaluation.tsv"
@@ -294,7 +293,9 @@ def test_the_difference_is_paired_and_momentum_minus_plain():
     plain = (draw.random((2, 5, 400)) < 0.5).astype(float)
     momentum = np.maximum(plain, draw.random(plain.shape) < 0.1)
     sides = [[Scores({}, {"a": s, "b": plain[0]}) for s in side] for side in (plain, momentum)]
-    better, same, average = compare_accuracy(sides[0], {0.5: sides[1]}, {"a": "a", "b": "b"})
+    better, same, average = compare_accuracy(
+        0.5, *sides, {name: {"dataset": name} for name in "ab"}
+    )
     expected = interval((momentum[0] - plain[0] + momentum[1] - plain[1]) / 2, scale=DIFFERENCE)
     assert better.interval == pytest.approx((expected.low, expected.high))
     assert 0 < expected.low < np.mean(better.differences) < expected.high
@@ -307,15 +308,16 @@ def test_the_difference_is_paired_and_momentum_minus_plain():
 def test_the_average_gains_precision_from_other_examples_only():
     gain = (np.arange(400) % 4 == 0)[None].astype(float)
     plain, momentum = ([Scores({}, dict.fromkeys("ab", table))] for table in (0 * gain, gain))
-    for datasets, narrowing in (({"a": "x", "b": "x"}, 1), ({"a": "x", "b": "y"}, math.sqrt(2))):
-        first, _, average = compare_accuracy(plain, {0.5: momentum}, datasets)
+    for second, narrowing in (("x", 1), ("y", math.sqrt(2))):
+        records = {"a": {"dataset": "x"}, "b": {"dataset": second}}
+        first, _, average = compare_accuracy(0.5, plain, momentum, records)
         assert np.mean(average.interval) == pytest.approx(0.25)
         assert np.ptp(first.interval) / np.ptp(average.interval) == pytest.approx(narrowing, 0.01)
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"version": 2}', "format version 2"), ('{"version": 1}', "damaged"), ("{", "Cannot read")],
+    [('{"version": 2}', "format version 2"), ('{"version": 1}', "damaged"), ("{", "unreadable")],
 )
 def test_unknown_or_damaged_files_are_refused(train, folder, content, message):
     (folder / "momentum.json").write_text(content)

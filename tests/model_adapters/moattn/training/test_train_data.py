@@ -13,9 +13,8 @@ from icl_tasks.data import text_file
 from icl_tasks.errors import IclError
 from model_adapters.moattn.training import corpus
 from model_adapters.moattn.training.corpus import TokenisedCorpus, write_corpus
-from model_adapters.moattn.training.passages import cut, split_sources
 from model_adapters.moattn.training.recipe import read_recipe
-from model_adapters.moattn.training.sources import END, find_sources
+from model_adapters.moattn.training.sources import END, cut, find_sources, passages_of
 
 RECIPE = read_recipe("small", {"window": 64, "tokenizer": 300})
 TEXT = "Größe – “quoted”.\n\nA second line.\n"  # noqa: RUF001
@@ -28,13 +27,13 @@ def prose(seed, lines=600):
 
 
 def read(name, data_dir=None):
-    return "".join(p for source in find_sources([str(name)], data_dir) for p in source.pieces())
+    return "".join(p for source in find_sources(str(name), data_dir) for p in source.pieces())
 
 
 def build(folder, *texts):
     for place, text in enumerate(texts):
         (folder / f"{place}.txt").write_text(text)
-    write_corpus(folder / "tokens", find_sources([str(folder)], None), RECIPE)
+    write_corpus(folder / "tokens", find_sources(str(folder), None), RECIPE)
     return TokenisedCorpus.open(folder / "tokens")
 
 
@@ -73,16 +72,16 @@ def test_a_hub_dataset_in_another_encoding_is_refused(tmp_path):
 def test_a_recipe_names_the_encoding(tmp_path):
     (tmp_path / "a.txt").write_text("Un café.\n", "cp850")
     recipe = read_recipe("small", {"encoding": "cp850"})
-    (passages,) = split_sources(find_sources([str(tmp_path)], None), recipe)
-    assert [passage.text for passage in passages] == ["Un café.\n" + END]
+    passages = passages_of(find_sources(str(tmp_path), None), 0, recipe)
+    assert [text for text, _ in passages] == ["Un café.\n" + END]
 
 
 def test_one_huge_line_is_never_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(text_file, "_PIECE", 2**14)
     (tmp_path / "a.txt").write_text("word " * 10**6)
-    (passages,) = split_sources(find_sources([str(tmp_path)], None), RECIPE)
+    passages = passages_of(find_sources(str(tmp_path), None), 0, RECIPE)
     tracemalloc.start()
-    length = sum(len(passage.text) for passage in passages)
+    length = sum(len(text) for text, _ in passages)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert length == 5 * 10**6 + 1

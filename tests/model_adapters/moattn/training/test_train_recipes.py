@@ -13,8 +13,7 @@ from helpers.support import tiny_model
 from icl_tasks.cli.arguments import parse_pairs
 from icl_tasks.errors import IclError
 from model_adapters.moattn import with_momentum
-from model_adapters.moattn.training.loop import Learner
-from model_adapters.moattn.training.machine import Machine, find_machine
+from model_adapters.moattn.training.loop import Learner, Machine
 from model_adapters.moattn.training.models import initial_model
 from model_adapters.moattn.training.recipe import PRESETS, read_recipe
 from model_adapters.moattn.training.scoring import held_out_loss
@@ -42,7 +41,7 @@ def test_the_350m_preset_takes_a_step():
     assert model.num_parameters() == pytest.approx(350e6, rel=0.02)
     matrices = [weight for weight in model.parameters() if weight.ndim > 1]
     before = [weight[:2].clone() for weight in matrices]
-    learner = Learner(model, recipe, find_machine("cpu", 1))
+    learner = Learner(model, recipe, Machine("cpu", 1))
     learner.step(BATCH[:1], seed=0)
     print(f"{model.num_parameters():,} parameters, and a first loss of {learner.losses[0]:.3f}")
     assert learner.losses == [pytest.approx(math.log(50257), abs=1)]
@@ -91,7 +90,7 @@ def test_a_copy_of_a_preset_is_that_preset(tmp_path):
 def test_steps_are_those_of_a_textbook_loop_whatever_the_size_of_a_pass(batch_size):
     recipe = read_recipe("small", {"steps": 4, "warmup": 0.5, "clip": 0.5, "weight_decay": 0})
     model = tiny_model("llama")
-    learner = Learner(copy.deepcopy(model), recipe, find_machine("cpu", batch_size))
+    learner = Learner(copy.deepcopy(model), recipe, Machine("cpu", batch_size))
     optimiser = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), eps=1e-6)
     for rate in (1.5e-3, 3e-3, 3e-3, 1.5e-3):
         learner.step(BATCH, seed=0)
@@ -109,7 +108,7 @@ def test_weight_decay_spares_norms_and_the_learned_form():
     def after_a_step(weight_decay):
         model = with_momentum(tiny_model("llama"), "learned")
         recipe = read_recipe("small", {"weight_decay": weight_decay})
-        Learner(model, recipe, find_machine("cpu", 5)).step(BATCH, seed=0)
+        Learner(model, recipe, Machine("cpu", 5)).step(BATCH, seed=0)
         return model.state_dict()
 
     without, decayed = after_a_step(0), after_a_step(1)
@@ -120,8 +119,10 @@ def test_weight_decay_spares_norms_and_the_learned_form():
 
 @pytest.mark.parametrize("count", [1, 2, 3, 8])
 def test_the_processes_share_out_each_row_once(count):
-    states = [SimpleNamespace(process_index=n, num_processes=count) for n in range(count)]
-    passes = [rows for state in states for rows in Machine(state, None, 2).passes(5)]
+    machine, passes = Machine("cpu", 2), []
+    for index in range(count):
+        machine.processes = SimpleNamespace(process_index=index, num_processes=count)
+        passes += machine.passes(5)
     assert sorted(row for rows in passes for row in rows) == [0, 1, 2, 3, 4]
     assert max(map(len, passes)) <= 2
 
