@@ -19,7 +19,7 @@ from lm_eval.tasks import TaskManager
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.harness.registration import register
 from icl_tasks.harness.tokenizer import find_tokenizer
-from icl_tasks.plugins import load_plugins
+from icl_tasks.plugins import reload_plugins
 from icl_tasks.protocol.settings import parse_settings
 
 
@@ -52,7 +52,7 @@ def evaluate(
     parse_settings(settings, allow_others=False)
     _check_limit(limit)
     register()
-    load_plugins()
+    reload_plugins()
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
     names = _matching([tasks] if isinstance(tasks, str) else tasks)
     with _mode_restored(model), patch("lm_eval.evaluator.get_git_commit_hash", _git_commit):

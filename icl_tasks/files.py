@@ -1,4 +1,4 @@
-"""Writes a file so that a reader finds all of it or none, and hashes files."""
+"""Writes a file so that a reader finds all of it or none, and tells when files change."""
 
 import hashlib
 import os
@@ -66,6 +66,14 @@ def sha256_of(*paths: Path) -> str:
         except OSError as error:
             raise IclError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     return total.hexdigest()
+
+
+def last_changes(*paths: Path) -> frozenset[tuple[int, ...]]:
+    """A cache key that changes when a file does, be it one of `paths` or inside one."""
+    files = (file for path in paths for file in (path, *path.rglob("*")) if file.is_file())
+    return frozenset(
+        (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)
+    )
 
 
 def _part_beside(path: Path) -> Path:

@@ -3,6 +3,7 @@
 import importlib
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from helpers.plugins import DEMOS, IMPORTS, SHUFFLED, corrupted, forgotten_after
 from helpers.support import load_task
 from icl_tasks.data.example import Example
 from icl_tasks.harness.catalogue import catalogue
-from icl_tasks.plugins import load_plugins
+from icl_tasks.plugins import load_plugins, reload_plugins
 from icl_tasks.protocol.variants import VARIANTS
 
 TASK = "icl_shuffled_words_sample"
@@ -70,6 +71,95 @@ def test_a_file_may_import_its_neighbours_and_be_imported_too(plugin, tmp_path, 
     monkeypatch.syspath_prepend(tmp_path)
     importlib.import_module("mine")
     assert VARIANTS["shuffled_words"].source_sha256 == row.source_sha256
+
+
+def marking(name, imports="from helpers import MARK"):
+    """A plugin whose variant appends `MARK` to each input."""
+    work = "[replace(d, input=d.input + MARK) for d in demos]"
+    return f"{IMPORTS}{imports}\nicl_tasks.variant({name!r})(lambda demos, draw: {work})\n"
+
+
+def write(files):
+    for name, source in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(source)
+
+
+@pytest.mark.parametrize(
+    ("helper", "imports"),
+    [
+        ("helpers.py", "from helpers import MARK"),  # the tests have a package of that name too
+        ("shared/marks.py", "from shared.marks import MARK"),
+        (
+            "lib/marks.py",
+            "import sys\nsys.path.insert(0, __file__[:-9] + 'lib')\nfrom marks import MARK",
+        ),
+    ],
+)
+def test_each_plugin_gets_the_modules_beside_it(monkeypatch, helper, imports):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in "ab":
+        write({f"{name}/plugin.py": marking(name, imports), f"{name}/{helper}": f"MARK={name!r}"})
+    monkeypatch.setenv("ICL_PLUGINS", "a/plugin.py,b/plugin.py")
+    ours = sys.modules["helpers"]
+    load_plugins()
+    assert [corrupted(name)[0].input[-1] for name in "ab"] == ["a", "b"]
+    assert sys.modules["helpers"] is ours
+
+
+def test_an_import_inside_the_function_finds_the_plugins_module_too(monkeypatch):
+    for name in "ab":
+        source = marking(name, "").replace("MARK", "__import__('marks').MARK")
+        write({f"{name}/plugin.py": source, f"{name}/marks.py": f"MARK = {name!r}"})
+    monkeypatch.setenv("ICL_PLUGINS", "a/plugin.py,b/plugin.py")
+    load_plugins()
+    assert [corrupted(name)[0].input[-1] for name in "aba"] == ["a", "b", "a"]
+
+
+def test_a_file_beside_a_plugin_hides_no_library(plugin):
+    write({"numpy.py": "1 / 0", "this.py": "1 / 0"})
+    plugin(mine="import numpy, this\n" + SHUFFLED)
+    assert TASK in catalogue()
+
+
+@pytest.mark.parametrize("edited", ["mine.py", "helpers.py", "words/__init__.py", "mark.txt"])
+def test_an_edit_between_two_calls_gives_the_new_prompts(monkeypatch, tiny, edited):
+    imports = "import helpers, words\nMARK = '1' + helpers.A + words.B + open('mark.txt').read()"
+    files = {"helpers.py": "A = '1'", "words/__init__.py": "B = '1'", "mark.txt": "1"}
+    write(files := files | {"mine.py": marking("mine", imports)})
+    monkeypatch.setenv("ICL_PLUGINS", "mine.py")
+
+    def logged():
+        scored = icl_tasks.evaluate(tiny, "icl_mine_sample", num_fewshot=1, limit=1, icl_seeds=1)
+        return str(scored.raw["samples"]["icl_mine_sample"][0]["arguments"])
+
+    assert "1111" in logged()
+    row = VARIANTS["mine"]
+    reload_plugins()
+    assert VARIANTS["mine"] is row
+    write({edited: files[edited].replace("1", "2")})
+    assert "1111" not in logged()
+
+
+def test_a_variant_that_an_edit_renames_is_gone(plugin):
+    for name in ("first", "second"):
+        plugin(mine=marking(name, "MARK = '!'"))
+        reload_plugins()
+    assert VARIANTS.keys() & {"first", "second"} == {"second"}
+
+
+@pytest.mark.parametrize(
+    ("variable", "edited"), [("mine", "mine.py"), ("mine", "marks.py"), ("", "mine.py")]
+)
+def test_an_edit_of_what_python_has_imported_is_refused(monkeypatch, tmp_path, variable, edited):
+    write({"mine.py": marking("mine", "from marks import MARK"), "marks.py": "MARK = '!'"})
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("ICL_PLUGINS", variable)
+    reload_plugins()
+    importlib.import_module("mine")
+    write({edited: "MARK = 'edited'"})
+    with pytest.raises(icl_tasks.IclError, match=f"{edited} has been edited.*Restart Python"):
+        icl_tasks.evaluate("unread", "icl_mine_sample")
 
 
 def test_an_entry_point_is_found_but_not_in_the_working_directory(tmp_path, monkeypatch):
@@ -168,6 +258,70 @@ def test_bad_work(plugin, body, message):
     load_plugins()
     with pytest.raises(icl_tasks.IclError, match=f"'mine' of the plugin .*mine.py .*{message}"):
         corrupted("mine")
+
+
+@pytest.mark.parametrize(
+    ("start", "work"),
+    [
+        ("FIRST = {}", "FIRST.setdefault('input', demos[0].input)"),
+        ("FIRST = None", "global FIRST; FIRST = FIRST or demos"),
+        ("class C: seen = None\nc = C()", "c.seen = c.seen or demos"),
+        ("def note(demos, seen=[]): seen += demos", "note(demos); assert demos[0].answer == 'yes'"),
+        (
+            "from sklearn.feature_extraction.text import CountVectorizer\nV = CountVectorizer()",
+            "hasattr(V, 'vocabulary_') or V.fit(d.input for d in demos)",
+        ),
+    ],
+)
+def test_a_function_that_would_keep_the_probe_stays_refused(start, work):
+    notebook(start, f"@icl_tasks.variant\ndef mine(demos, draw):\n {work}\n return demos")
+    for ask in (lambda: VARIANTS["mine"].source_sha256, lambda: corrupted("mine")):
+        with pytest.raises(icl_tasks.IclError, match="changes a variable outside itself"):
+            ask()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "{'yes': 'no', 'no': 'yes'}[d.answer]",
+        "next(a for a in iter(lambda: str(draw.rng.choice(d.options)), 0) if a == 'no')",
+    ],
+)
+def test_a_function_may_need_the_users_labels(answer):
+    work = f"[replace(d, answer={answer}) for d in demos]"
+    notebook(f"icl_tasks.variant('mine', kinds='classification')(lambda demos, draw: {work})")
+    assert VARIANTS["mine"].source_sha256 == VARIANTS["mine"].source_sha256
+    assert [demo.answer for demo in corrupted("mine")] == ["no"] * len(DEMOS)
+
+
+def identity(source):
+    """The hash of a variant that gives each input to the `change` that `source` defines."""
+    work = "[replace(d, input=change(d.input)) for d in demos]"
+    notebook(source, f"icl_tasks.variant('mine')(lambda demos, draw: {work})")
+    return VARIANTS["mine"].source_sha256
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def change(text): return text * NUMBER",
+        "import functools\n@functools.cache\ndef change(text): return text[NUMBER:]",
+        "import functools\nchange = functools.singledispatch(repr)\n"
+        "change.register(str, lambda text: text + 'NUMBER')",
+        "from sklearn.linear_model import LinearRegression\n"
+        "LINE = LinearRegression().fit([[0], [1]], [0, NUMBER])\n"
+        "def change(text): return f'{text} {LINE.predict([[len(text)]])[0]:.0f}'",
+        "def change(text):\n import json\n return getattr(json, 'dumps')([text], indent=NUMBER)",
+    ],
+)
+def test_an_edit_gives_another_identity_and_a_rerun_the_same(source):
+    first, again, edited = (identity(source.replace("NUMBER", number)) for number in "112")
+    assert first == again != edited
+
+
+def test_code_that_yields_the_same_has_one_identity_in_every_release():
+    assert identity("change = str.upper") == identity("def change(text): return text.upper()")
+    assert identity("change = str.upper")[:16] == "2b5bbde04602eac6"
 
 
 def test_the_checks_leave_a_variants_draws_as_they_are():

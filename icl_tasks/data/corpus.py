@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from icl_tasks.data.hub import last_changes, read_split
+from icl_tasks.data.hub import read_split
 from icl_tasks.data.spec import HubSource
 from icl_tasks.data.table import MAX_CELL, too_long
 from icl_tasks.data.text_file import read_text
+from icl_tasks.files import last_changes
 
 _WIKITEXT = HubSource(hub="Salesforce/wikitext", config="wikitext-2-raw-v1")
 

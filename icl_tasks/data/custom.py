@@ -25,6 +25,7 @@ from icl_tasks.data.table import Table, column_key
 from icl_tasks.data.table_examples import table_examples
 from icl_tasks.data.wording import generic_wording
 from icl_tasks.errors import IclError
+from icl_tasks.files import last_changes
 
 _log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ def load_custom(own: OwnData, wording: Wording = "minimal") -> Dataset:
     names = [name for name in (own.data, own.eval_data) if name]
     local = [Path(name).expanduser() for name in names if not _hub_source(name)]
     copies = [own.data_dir / s.hub for s in map(_hub_source, names) if s and own.data_dir]
-    return _in_wording(own, wording, hub.last_changes(*local, *copies))
+    return _in_wording(own, wording, last_changes(*local, *copies))
 
 
 @lru_cache(maxsize=2)

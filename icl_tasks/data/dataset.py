@@ -22,6 +22,7 @@ from icl_tasks.data.table import Table, column_key, from_records
 from icl_tasks.data.templates import check_templates
 from icl_tasks.data.wording import Worded, generic_wording, minimal_examples, reworded_example
 from icl_tasks.errors import IclError, brief, warn_once
+from icl_tasks.files import last_changes
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -59,7 +60,7 @@ def load_dataset(
         local = [spec.path.parent / file for file in spec.source.files.values()]
     elif spec.source.offline and data_dir:
         local = [data_dir / spec.source.offline]
-    access = _Access(data_dir, None if spec.shipped else encoding, hub.last_changes(*local))
+    access = _Access(data_dir, None if spec.shipped else encoding, last_changes(*local))
     return _in_wording(spec, access, wording)
 
 

@@ -65,12 +65,6 @@ def split_names(source: HubSource, data_dir: Path | None) -> list[str]:
         return [str(name) for name in builder.config.data_files or builder.info.splits or ()]
 
 
-def last_changes(*paths: Path) -> frozenset[tuple[Path, int, int]]:
-    """A cache key that changes when a file does, be it one of `paths` or inside one."""
-    files = (file for path in paths for file in (path, *path.rglob("*")) if file.is_file())
-    return frozenset((f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in files)
-
-
 def _fetched(source: HubSource, pattern: str) -> str:
     """Downloads a repository's card and matching files, and returns the folder that has them.
 

@@ -27,7 +27,7 @@ DEMOS = [Example(f"one two three four {n}", ("no", "yes"), "yes") for n in range
 @contextmanager
 def forgotten_afterwards(folder):
     """Restores the variants, and unloads the modules that came from `folder`."""
-    with patch.dict(VARIANTS), patch.object(plugins, "_loaded", set()):
+    with patch.dict(VARIANTS), patch.multiple(plugins, _loaded={}, _imported={}):
         yield
     plugins._installed.cache_clear()
     for name, module in list(sys.modules.items()):
