@@ -17,8 +17,8 @@ from icl_tasks.analysis.dual.form import after_descent, linear_attention, split_
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.log import Activations
-from icl_tasks.experiments.dual.metrics import by_layer
 from icl_tasks.experiments.dual.reading import open_log
+from icl_tasks.experiments.dual.summary import by_layer
 
 KEYS = [
     *("acc_zsl", "acc_ft", "acc_icl", "rec2ftp", "simaou", "simaou_random", "simam_before"),

@@ -7,10 +7,10 @@ examples of one seed, as tensors named `<example>/<field>`. `docs/formats.md` ha
 import hashlib
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,6 @@ from icl_tasks.files import write_atomically
 from icl_tasks.protocol.dual import DualSetting
 from icl_tasks.versioned_json import read_versioned
 
-FORMAT = "icl-tasks activations"
 VERSION = 1
 MANIFEST = "manifest.json"
 
@@ -80,28 +79,24 @@ class Manifest(BaseModel):
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(self.model_dump(), sort_keys=True).encode()).hexdigest()
 
-    def facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, Any]:
         """Flattens the manifest, under the names by which an error calls its fields."""
         model = {f"the model's {key}": value for key, value in self.model.items()}
         return model | self.settings | self.model_dump(exclude={"model", "settings"})
+
+    def difference(self, other: Self, counts: Callable[[str], bool]) -> str | None:
+        """Names the first fact in which two runs differ, among those whose name `counts`."""
+        facts, others = self._facts(), other._facts()
+        for key in filter(counts, facts | others):
+            if facts.get(key) != others.get(key):
+                values = f" ({facts.get(key)!r} and {others.get(key)!r})"
+                return key + (values if len(values) < 100 else "")
+        return None
 
 
 def read_manifest(path: Path) -> Manifest:
     again = "Delete its folder, and run that task again."
     return read_versioned(path, VERSION, Manifest.model_validate, again)
-
-
-def first_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str | None:
-    """Names the first key in which two sets of `Manifest.facts` differ."""
-    for key in {**one, **other}:
-        if one.get(key) != other.get(key):
-            values = f" ({one.get(key)!r} and {other.get(key)!r})"
-            return key + (values if len(values) < 100 else "")
-    return None
-
-
-def part_folder(root: Path, manifest: Manifest) -> Path:
-    return root / manifest.dataset / manifest.setting
 
 
 def shards_in(folder: Path) -> list[Path]:
@@ -111,15 +106,13 @@ def shards_in(folder: Path) -> list[Path]:
 
 def refuse_another_run(root: Path, manifest: Manifest) -> None:
     """Refuses a folder that another run has written. A rate still to be searched may differ."""
-    folder = part_folder(root, manifest)
+    folder = root / manifest.dataset / manifest.setting
     if not (folder / MANIFEST).exists():
         if shards_in(folder):
             raise IclError(f"{folder} has shards but no {MANIFEST}. Delete that folder first.")
         return
-    found = read_manifest(folder / MANIFEST).facts()
-    if manifest.learning_rate is None:
-        found["learning_rate"] = None
-    if difference := first_difference(found, manifest.facts()):
+    stored, has_rate = read_manifest(folder / MANIFEST), manifest.learning_rate is not None
+    if difference := stored.difference(manifest, lambda key: has_rate or key != "learning_rate"):
         raise IclError(
             f"{folder} holds the log of a run that differs from this one in {difference}. Give "
             "activations= a new folder, or delete that one."
@@ -131,17 +124,14 @@ class LogWriter:
 
     def __init__(self, root: Path, manifest: Manifest, seed: int) -> None:
         refuse_another_run(root, manifest)
-        self._folder, self._digest, self._seed = (
-            part_folder(root, manifest),
-            manifest.digest(),
-            seed,
-        )
+        self._folder = root / manifest.dataset / manifest.setting
+        self._about = {"manifest": manifest.digest(), "seed": str(seed)}
         self._waiting: dict[int, Activations] = {}
         write_atomically(self._folder / MANIFEST, manifest.model_dump_json(indent=1))
 
     def add(self, example: int, activations: Activations) -> None:
         self._waiting[example] = activations
-        size = sum(t.nbytes for found in self._waiting.values() for t in vars(found).values())
+        size = sum(t.nbytes for each in self._waiting.values() for t in vars(each).values())
         if size >= _SHARD_BYTES or len(self._waiting) == _SHARD_EXAMPLES:
             self.flush()
 
@@ -150,12 +140,12 @@ class LogWriter:
             return
         tensors = {
             f"{example}/{name}": np.ascontiguousarray(tensor)
-            for example, found in self._waiting.items()
-            for name, tensor in vars(found).items()
+            for example, each in self._waiting.items()
+            for name, tensor in vars(each).items()
         }
-        checksums = {example: found.checksum() for example, found in self._waiting.items()}
-        about = {"manifest": self._digest, "seed": str(self._seed), "crc32": json.dumps(checksums)}
+        checksums = {example: each.checksum() for example, each in self._waiting.items()}
+        about = self._about | {"crc32": json.dumps(checksums)}
         # No two processes have the same example, so none have the same name.
-        name = f"seed{self._seed}-{min(self._waiting):04}.safetensors"
+        name = f"seed{about['seed']}-{min(self._waiting):04}.safetensors"
         write_atomically(self._folder / name, save(tensors, about))
         self._waiting = {}

@@ -1,29 +1,22 @@
 """Opens activation logs, and refuses those that are incomplete, damaged or of different runs."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from safetensors import SafetensorError, safe_open
 
 from icl_tasks.errors import IclError, brief
-from icl_tasks.experiments.dual.log import (
-    MANIFEST,
-    Activations,
-    Manifest,
-    first_difference,
-    read_manifest,
-    shards_in,
-)
+from icl_tasks.experiments.dual.log import MANIFEST, Activations, Manifest, read_manifest, shards_in
 from icl_tasks.protocol.dual import DualSetting
 
 _SETTINGS: tuple[DualSetting, ...] = get_args(DualSetting)
 _OF_FT_ALONE = {"setting", "learning_rate", "icl_ft_lr", "icl_ft_method"}
 _OF_DEMONSTRATIONS = {"seeds", "icl_seeds", "demonstrations", "icl_dual_labels"}
-_SAME_FOR_ALL_DATASETS = ("icl_dual_labels", "icl_ft_method", "icl_score")
+_SAME_FOR_ALL_DATASETS = ("the model's", "icl_dual_labels", "icl_ft_method", "icl_score")
 
 
 class UnfinishedError(IclError):
@@ -46,18 +39,15 @@ class Log:
     def read(self, seed: int, example: int) -> Activations:
         shard, checksum = self.places[seed, example]
         with _opened(shard) as file:
-            found = Activations(
-                *(file.get_tensor(f"{example}/{f.name}") for f in fields(Activations))
-            )
-            if found.checksum() != checksum:
+            tensors = [file.get_tensor(f"{example}/{field.name}") for field in fields(Activations)]
+            if Activations(*tensors).checksum() != checksum:
                 raise ValueError(f"example {example} does not match its checksum")
-            if any(tensor.dtype.kind not in "fb" for tensor in vars(found).values()):
+            if any(tensor.dtype.kind not in "fb" for tensor in tensors):
                 raise ValueError(f"example {example} has the wrong types")  # no checksum has them
-        return found
+        return Activations(*tensors)
 
 
-@dataclass(frozen=True)
-class Logs:
+class Logs(NamedTuple):
     """One dataset's three logs, which are of one run."""
 
     zsl: Log
@@ -83,12 +73,13 @@ def open_logs(root: Path, leaving_out: Collection[str] = ()) -> list[Logs]:
         fix = f"Did you mean {near[0]}?" if near else fix
         raise IclError(f"{root} holds no activation logs. {fix}")
     wanted = (folder for folder in datasets if folder.name not in leaving_out)
-    found = [Logs(*(open_log(folder / s) for s in _SETTINGS)) for folder in wanted]
-    for logs in found:
-        _check_one_run(logs.icl, logs.ft, _OF_FT_ALONE)
-        _check_one_run(logs.icl, logs.zsl, _OF_FT_ALONE | _OF_DEMONSTRATIONS)
-        _check_one_study(found[0].ft, logs.ft)
-    return found
+    opened = [Logs(*(open_log(folder / s) for s in _SETTINGS)) for folder in wanted]
+    for zsl, icl, ft in opened:
+        _refuse_another_run(icl, ft, lambda key: key not in _OF_FT_ALONE)
+        _refuse_another_run(icl, zsl, lambda key: key not in _OF_FT_ALONE | _OF_DEMONSTRATIONS)
+        # Datasets may differ in seeds, rates and examples, as in the paper.
+        _refuse_another_run(opened[0].ft, ft, lambda key: key.startswith(_SAME_FOR_ALL_DATASETS))
+    return opened
 
 
 def open_log(folder: Path) -> Log:
@@ -108,7 +99,17 @@ def open_log(folder: Path) -> Log:
             f"{folder.parent} holds logs of {manifest.dataset}. Name it {manifest.dataset} again, "
             "in a folder of its own if that name is taken."
         )
-    places = dict(place for path in shards_in(folder) for place in _index(path, manifest))
+    places: dict[tuple[int, int], tuple[Path, int]] = {}
+    for shard in shards_in(folder):
+        with _opened(shard) as file:
+            about = file.metadata()
+            digest, seed, checksums = about["manifest"], int(about["seed"]), about["crc32"]
+            places |= {(seed, int(n)): (shard, crc) for n, crc in json.loads(checksums).items()}
+        if digest != manifest.digest():
+            raise IclError(
+                f"{shard} is not of the run that its {MANIFEST} describes. Delete the folder "
+                f"{folder}, and run that task again."
+            )
     expected = [(seed, example) for seed in manifest.seeds for example in manifest.examples]
     if missing := sum(place not in places for place in expected):
         raise UnfinishedError(
@@ -117,19 +118,6 @@ def open_log(folder: Path) -> Log:
             f"the run to end, gather the shards of all machines, or run {task} again.",
         )
     return Log(folder, manifest, places)
-
-
-def _index(shard: Path, manifest: Manifest) -> list[tuple[tuple[int, int], tuple[Path, int]]]:
-    with _opened(shard) as file:
-        about = file.metadata()
-        digest, seed, checksums = about["manifest"], int(about["seed"]), json.loads(about["crc32"])
-        places = [((seed, int(example)), (shard, crc)) for example, crc in checksums.items()]
-    if digest != manifest.digest():
-        raise IclError(
-            f"{shard} is not of the run that its {MANIFEST} describes. Delete the folder "
-            f"{shard.parent}, and run that task again."
-        )
-    return places
 
 
 @contextmanager
@@ -143,25 +131,8 @@ def _opened(shard: Path) -> Iterator[Any]:
         ) from None
 
 
-def _check_one_run(one: Log, other: Log, may_differ: set[str]) -> None:
-    facts = (
-        {k: v for k, v in g.manifest.facts().items() if k not in may_differ} for g in (one, other)
-    )
-    _refuse(one, other, first_difference(*facts))
-
-
-def _check_one_study(one: Log, other: Log) -> None:
-    """Refuses datasets of unlike runs. Seeds, rates and examples may differ, as in the paper."""
-    facts = (
-        {f"the model's {key}": value for key, value in log.manifest.model.items()}
-        | {key: log.manifest.settings.get(key) for key in _SAME_FOR_ALL_DATASETS}
-        for log in (one, other)
-    )
-    _refuse(one, other, first_difference(*facts))
-
-
-def _refuse(one: Log, other: Log, difference: str | None) -> None:
-    if difference:
+def _refuse_another_run(one: Log, other: Log, counts: Callable[[str], bool]) -> None:
+    if difference := one.manifest.difference(other.manifest, counts):
         raise IclError(
             f"{one.folder} and {other.folder} are from different runs: they differ in "
             f"{difference}. Run the tasks with the same arguments, into a new folder."

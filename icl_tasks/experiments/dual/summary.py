@@ -1,4 +1,7 @@
-"""From logs to each dataset's metrics, with their intervals."""
+"""From logs to each dataset's metrics: Dai et al.'s, and two of Deutch et al. (arXiv:2311.07772).
+
+An undefined metric is NaN for one example, and None in a `DualResult`.
+"""
 
 import itertools
 from collections import defaultdict
@@ -8,16 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.linalg import norm
 from numpy.typing import NDArray
+from scipy.stats import kendalltau
 from tqdm import tqdm
 
 from icl_tasks.analysis.intervals import CORRELATION, SCORE, Interval, interval
-from icl_tasks.experiments.dual.log import Manifest
-from icl_tasks.experiments.dual.metrics import by_layer, defined_mean
+from icl_tasks.experiments.dual.log import Activations, Manifest
 from icl_tasks.experiments.dual.reading import Logs, open_logs
 from icl_tasks.protocol.metrics import Values
 
-_ROUNDING = 1e-9
+# A change by less than this share of a vector is float32's rounding, and has no direction.
+_ROUNDING = 2e-6
+# Demonstrations move a query to other positions, whose rotary angles round otherwise.
+_ROUNDING_OF_ANGLES = 1e-3
 
 
 @dataclass(frozen=True)
@@ -38,12 +45,12 @@ class DualResult:
 
     @property
     def means(self) -> dict[str, float | None]:
-        return {key: found.mean if found else None for key, found in self.overall.items()}
+        return {key: value.mean if value else None for key, value in self.overall.items()}
 
     @property
     def finetuning_lowered_accuracy(self) -> bool:
         before, after = self.means["acc_zsl"], self.means["acc_ft"]
-        return before is not None and after is not None and after < before - _ROUNDING
+        return before is not None and after is not None and after < before - 1e-9
 
 
 def analyse(folder: Path | str, *, leaving_out: Collection[str] = ()) -> list[DualResult]:
@@ -54,26 +61,25 @@ def analyse(folder: Path | str, *, leaving_out: Collection[str] = ()) -> list[Du
 def _summarise(logs: Logs) -> DualResult:
     manifest = logs.ft.manifest
     shape = (len(manifest.seeds), len(manifest.examples))
-    found: defaultdict[str, list[Any]] = defaultdict(list)
+    cells: defaultdict[str, list[Any]] = defaultdict(list)
     places = list(itertools.product(manifest.seeds, manifest.examples))
-    for seed, example in tqdm(
-        places, desc=f"Reading {manifest.dataset}", disable=None, leave=False
-    ):
+    bar = tqdm(places, desc=f"Reading {manifest.dataset}", disable=None, leave=False)
+    for seed, example in bar:
         zsl = logs.zsl.read(logs.zsl.manifest.seeds[0], example)
         icl, ft = logs.icl.read(seed, example), logs.ft.read(seed, example)
         metrics = by_layer(zsl, icl, ft, np.random.default_rng([seed, example]))
         for key, value in {"zsl": zsl.right, "ft": ft.right, "icl": icl.right, **metrics}.items():
-            found[key].append(value)
-    right = {key: np.reshape(found.pop(key), shape) for key in ("zsl", "ft", "icl")}
-    tables = {key: np.reshape(values, (*shape, -1)) for key, values in found.items()}
-    mended = right["ft"] & ~right["zsl"]
+            cells[key].append(value)
+    right = {key: np.reshape(cells.pop(key), shape) for key in ("zsl", "ft", "icl")}
+    tables = {key: np.reshape(values, (*shape, -1)) for key, values in cells.items()}
+    corrected = right["ft"] & ~right["zsl"]
     overall = {
         **{f"acc_{key}": interval(table, scale=SCORE) for key, table in right.items()},
-        "rec2ftp": _recall(right["icl"], mended),
-        **{key: _mean(defined_mean(table, axis=2)) for key, table in tables.items()},
+        "rec2ftp": _recall(right["icl"], corrected),
+        **{key: _mean(_defined_mean(table, axis=2)) for key, table in tables.items()},
     }
     layers = {key: list(map(_mean, np.moveaxis(table, 2, 0))) for key, table in tables.items()}
-    return DualResult(manifest, overall, layers, int(mended.sum()))
+    return DualResult(manifest, overall, layers, int(corrected.sum()))
 
 
 def _mean(table: Values) -> Interval | None:
@@ -91,3 +97,57 @@ def _recall(hits: NDArray[np.bool_], among: NDArray[np.bool_]) -> Interval | Non
     share = hits[among].mean()
     # The ratio made linear: a table whose mean is the share, and varies as the share does.
     return interval(share + among * (hits - share) / among.mean(), scale=SCORE)
+
+
+def by_layer(
+    zsl: Activations, icl: Activations, ft: Activations, rng: np.random.Generator
+) -> dict[str, Values]:
+    """One example's metrics in each layer."""
+    h_zsl, h_icl, h_ft = (each.h.astype(np.float64) for each in (zsl, icl, ft))
+    m_zsl, m_icl, m_ft = (each.m.astype(np.float64) for each in (zsl, icl, ft))
+    by_icl, by_ft = _update(_unit(h_zsl), _unit(h_icl)), _update(_unit(h_zsl), _unit(h_ft))
+    m_by_icl = _update(m_zsl, m_icl, _ROUNDING_OF_ANGLES)
+    return {
+        "simaou": _cosine(by_icl, by_ft),
+        "simaou_random": _cosine(by_icl, rng.standard_normal(by_icl.shape)),
+        "simam_before": _defined_mean(_cosine(m_icl, m_zsl), axis=1),
+        "simam_after": _defined_mean(_cosine(m_icl, m_ft), axis=1),
+        "kendall": _kendall(icl.to_demos, ft.to_demos),
+        "kendall_random": _kendall(icl.to_demos, rng.standard_normal(icl.to_demos.shape)),
+        "simaou_raw": _cosine(_update(h_zsl, h_icl), _update(h_zsl, h_ft)),
+        "simam_delta": _defined_mean(_cosine(m_by_icl, _update(m_zsl, m_ft)), axis=1),
+    }
+
+
+def _defined_mean(values: Values, axis: int | tuple[int, ...]) -> Values:
+    """Averages what is not NaN, without the warning of `np.nanmean` where that is nothing."""
+    return _divide(np.nansum(values, axis), np.count_nonzero(~np.isnan(values), axis))
+
+
+def _update(before: Values, after: Values, rounding: float = _ROUNDING) -> Values:
+    """Gives the change, or NaN in a layer where it is only rounding.
+
+    A layer counts whole or not at all: to drop its least changed heads would bias the mean.
+    """
+    change = after - before
+    moved = norm(change, axis=-1, keepdims=True) > rounding * norm(before, axis=-1, keepdims=True)
+    return np.where(moved.any(tuple(range(1, moved.ndim)), keepdims=True), change, np.nan)
+
+
+def _cosine(a: Values, b: Values) -> Values:
+    return np.asarray((_unit(a) * _unit(b)).sum(-1))
+
+
+def _unit(vectors: Values) -> Values:
+    return _divide(vectors, norm(vectors, axis=-1, keepdims=True))
+
+
+def _divide(a: Values, b: Any) -> Values:
+    return np.asarray(a / np.where(b > 0, b, np.nan))
+
+
+def _kendall(a: NDArray[Any], b: NDArray[Any]) -> Values:
+    """Gives each layer's tau-b. It allows for ties, of which the first layer has many."""
+    if a.shape[1] < 2:
+        return np.full(len(a), np.nan)
+    return np.array([kendalltau(x, y).statistic for x, y in zip(a, b, strict=True)])
