@@ -56,9 +56,6 @@ PREFIX_ONLY = {
 }
 """Those that can only reuse a prefix through their own cache, and why."""
 
-DROPOUTS = {"gpt2": ("embd_pdrop", "attn_pdrop", "resid_pdrop"), "llama": ("attention_dropout",)}
-"""The families that `icl-eval train` builds, and the names of their dropout rates."""
-
 CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 """What a model may call its cache."""
 
@@ -236,13 +233,6 @@ def _feed_forward(block: nn.Module) -> list[nn.Module]:
 def slow_gelus(model: Any) -> list[nn.Module]:
     """The modules of GPT-2's activation, which transformers spells out in eight operations."""
     return [module for module in model.modules() if type(module) is NewGELUActivation]
-
-
-def new_model_settings(family: str, feed_forward: int | None) -> dict[str, Any]:
-    """The settings of a model to be trained that each family of `DROPOUTS` names in its own way."""
-    if family == "gpt2":
-        return {"n_inner": feed_forward, "activation_function": "gelu_pytorch_tanh"}
-    return {"intermediate_size": feed_forward}
 
 
 @dataclass(frozen=True)

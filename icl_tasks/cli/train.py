@@ -53,10 +53,10 @@ def train(
 
     from transformers.utils.logging import disable_progress_bar
 
-    from icl_tasks.cli.arguments import parse_pairs
     from icl_tasks.protocol.settings import parse_settings
     from icl_tasks.report.momentum_tables import momentum_tables
     from icl_tasks.report.terminal import print_parts
+    from icl_tasks.study.arguments import parse_pairs
     from model_adapters.moattn.training.folder import Folder
     from model_adapters.moattn.training.loop import Machine
     from model_adapters.moattn.training.recipe import read_recipe

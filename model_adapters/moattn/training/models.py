@@ -7,8 +7,9 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from icl_tasks.errors import IclError, brief
-from model_adapters.architectures import DROPOUTS, new_model_settings
 from model_adapters.moattn.training.recipe import Recipe
+
+_DROPOUTS = {"gpt2": ("embd_pdrop", "attn_pdrop", "resid_pdrop"), "llama": ("attention_dropout",)}
 
 
 def initial_model(recipe: Recipe, tokenizer: Any, seed: int) -> Any:
@@ -17,6 +18,7 @@ def initial_model(recipe: Recipe, tokenizer: Any, seed: int) -> Any:
     if recipe.pretrained:
         return _pretrained(recipe.pretrained, recipe, len(tokenizer))
     family = str(recipe.family)
+    of_gpt2 = {"n_inner": recipe.feed_forward, "activation_function": "gelu_pytorch_tanh"}
     config = AutoConfig.for_model(
         family,
         vocab_size=len(tokenizer),
@@ -27,8 +29,8 @@ def initial_model(recipe: Recipe, tokenizer: Any, seed: int) -> Any:
         tie_word_embeddings=True,
         bos_token_id=tokenizer.bos_token_id,
         eos_token_id=tokenizer.eos_token_id,
-        **new_model_settings(family, recipe.feed_forward),
-        **dict.fromkeys(DROPOUTS[family], recipe.dropout),
+        **(of_gpt2 if family == "gpt2" else {"intermediate_size": recipe.feed_forward}),
+        **dict.fromkeys(_DROPOUTS[family], recipe.dropout),
     )
     return AutoModelForCausalLM.from_config(config, dtype=torch.float32)
 
@@ -39,10 +41,10 @@ def check_pretrained(name: str, window: int) -> Any:
         config = AutoConfig.from_pretrained(name)
     except (OSError, ValueError) as error:
         raise IclError(f"No model was found at {name!r} ({brief(error)}). Check it.") from None
-    if config.model_type not in DROPOUTS:
+    if config.model_type not in _DROPOUTS:
         raise IclError(
             f"{name} is of the type {config.model_type}. Twins start from a plain model of the "
-            f"type {' or '.join(DROPOUTS)}."
+            f"type {' or '.join(_DROPOUTS)}."
         )
     if (most := config.max_position_embeddings) < window:
         raise IclError(f"{name} has {most} positions. Lower window from {window} to that.")
@@ -56,7 +58,7 @@ def _pretrained(name: str, recipe: Recipe, vocabulary: int) -> Any:
             f"{name} has a tokenizer of {vocabulary:,} tokens and embeddings for "
             f"{config.vocab_size:,}. Save the model with its own tokenizer."
         )
-    config.update(dict.fromkeys(DROPOUTS[config.model_type], recipe.dropout))
+    config.update(dict.fromkeys(_DROPOUTS[config.model_type], recipe.dropout))
     try:
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, config=config, dtype=torch.float32, output_loading_info=True

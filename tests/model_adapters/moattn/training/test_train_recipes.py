@@ -10,8 +10,8 @@ import torch
 from transformers import AutoTokenizer
 
 from helpers.support import tiny_model
-from icl_tasks.cli.arguments import parse_pairs
 from icl_tasks.errors import IclError
+from icl_tasks.study.arguments import parse_pairs
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.training.loop import Learner, Machine
 from model_adapters.moattn.training.models import initial_model
