@@ -60,27 +60,30 @@ def check(
     from icl_tasks.data.yaml_file import read_validated
     from icl_tasks.files import write_atomically
     from icl_tasks.results.naming import given_name
-    from icl_tasks.study import gate
+    from icl_tasks.study.gate.checks import Check, Thresholds, against_baseline, against_thresholds
+    from icl_tasks.study.gate.releases import of_model
+    from icl_tasks.study.gate.summary import summarise
+    from icl_tasks.study.gate.verdicts import Allowance, judge, passed
 
-    results = gate.of_model(_read(folders), name, "--name")
-    checks: list[gate.Check] = []
+    results = of_model(_read(folders), name, "--name")
+    checks: list[Check] = []
     if baseline:
         earlier = _read([baseline])
         shared = given_name(results[0])
         if name and baseline_name is None and shared in map(given_name, earlier):
             baseline_name = shared
-        earlier = gate.of_model(earlier, baseline_name, "--baseline_name")
-        checks += gate.against_baseline(results, earlier, metric)
+        earlier = of_model(earlier, baseline_name, "--baseline_name")
+        checks += against_baseline(results, earlier, metric)
     if thresholds:
-        listed = read_validated(thresholds, gate.Thresholds, "thresholds").thresholds
-        checks += gate.against_thresholds(results, listed, metric)
-    allowance = gate.Allowance(tolerance, max_drop)
-    judged = gate.judge(checks, allowance)
-    summary = gate.summarise(judged, allowance)
+        listed = read_validated(thresholds, Thresholds, "thresholds").thresholds
+        checks += against_thresholds(results, listed, metric)
+    allowance = Allowance(tolerance, max_drop)
+    judged = judge(checks, allowance)
+    summary = summarise(judged, allowance)
     print(summary, end="")
     if output_path:
         write_atomically(output_path, summary)
-    raise typer.Exit(0 if gate.passed(judged) else 1)
+    raise typer.Exit(0 if passed(judged) else 1)
 
 
 def _allowed(tolerance: float | None, max_drop: float | None) -> tuple[float, float]:

@@ -1,7 +1,6 @@
 """Finds the examples that a result was measured on, since it stores none of their text."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from icl_tasks.data.example import Dataset, Example
@@ -12,7 +11,7 @@ from icl_tasks.protocol.dual import dual_queries_of
 from icl_tasks.protocol.experiment import queries_of
 from icl_tasks.protocol.settings import Role, is_setting, parse_settings
 from icl_tasks.protocol.variants import VARIANTS, same_label
-from icl_tasks.results.record import Record
+from icl_tasks.results.paths import find_again
 from icl_tasks.results.result import TaskResult
 
 
@@ -30,17 +29,18 @@ class Texts:
         if result.predictions is None or record.method == "curve":
             return None
         if (key := (record.evaluation_sha256, bool(record.setting))) not in self._read:
-            dataset = self._dataset(record)
+            dataset = self._dataset(result)
             self._read[key] = dual_queries_of(dataset) if record.setting else queries_of(dataset)
         known = VARIANTS.get(record.variant or "")
         relabel = known.relabel if known else same_label
         return [relabel(self._read[key][i], seed or 0) for i in result.predictions.examples]
 
-    def _dataset(self, record: Record) -> Dataset:
+    def _dataset(self, result: TaskResult) -> Dataset:
+        record = result.record
         name = record.dataset_name or record.dataset
         moved = "icl_data=FILE" if record.dataset == CUSTOM else "icl_data_dir=FOLDER"
         fix = f"Say where the data of the run is, as in with_texts({moved})."
-        settings = parse_settings(_data_settings(record) | dict(self._settings))
+        settings = parse_settings(_data_settings(result) | dict(self._settings))
         try:
             dataset = dataset_for(TaskId("gold_labels", record.dataset), settings)
         except (IclError, KeyError) as error:  # the second is for a dataset of a later release
@@ -53,9 +53,10 @@ class Texts:
         return dataset
 
 
-def _data_settings(record: Record) -> dict[str, Any]:
+def _data_settings(result: TaskResult) -> dict[str, Any]:
     """The settings by which the run read its data, less a data folder that is not here."""
-    fields = record.written(Role.PATH, Role.READING, Role.NOTE)
-    if (folder := fields.get("icl_data_dir")) and not Path(folder).is_dir():
-        del fields["icl_data_dir"]
+    fields = result.record.written(Role.PATH, Role.READING, Role.NOTE)
+    for key in filter(fields.get, ("icl_data", "icl_eval_data", "icl_data_dir")):
+        if (path := find_again(fields[key], result.source)) or key == "icl_data_dir":
+            fields[key] = path
     return {key: value for key, value in fields.items() if is_setting(key) and value is not None}

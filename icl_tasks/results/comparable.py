@@ -13,6 +13,8 @@ import numpy as np
 
 from icl_tasks.protocol.metrics import UNANSWERED
 from icl_tasks.protocol.settings import Role
+from icl_tasks.results.paths import hidden
+from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 
@@ -36,10 +38,23 @@ def settings_of(result: TaskResult) -> dict[str, Any]:
 
 def name_scope(result: TaskResult) -> str:
     """A key for the condition that a model's name belongs to."""
-    settings = settings_of(result)
-    # A task with no demonstrations records the first seed only, and must stay with the others.
-    first_seed = {"icl_seeds": settings.get("icl_seeds", ())[:1]}
-    return digest([settings | first_seed, result.record.icl_max_length])
+    return digest([settings_of(result) | _first_seed(result.record), result.record.icl_max_length])
+
+
+def run_key(result: TaskResult) -> str:
+    """A key that results share if they differ only in their seeds and number of examples."""
+    record = result.record
+    fields = record.deciding() | _first_seed(record)
+    fields |= {"tokenizer": hidden(fields["tokenizer"])}
+    # A model has one template. Its hash changes where a release corrects how it is applied.
+    fields |= {"chat_template_sha256": bool(record.chat_template_sha256)}
+    fields.pop("instruction", None)  # it may name the first seed's labels
+    return digest([result.model_identity, result.task, result.k, fields])
+
+
+def _first_seed(record: Record) -> dict[str, Any]:
+    """The first seed is part of a condition where it draws the demonstrations of all."""
+    return {"icl_seeds": record.icl_seeds[:1] if record.icl_vary != "demos" else ()}
 
 
 def differences(first: TaskResult, second: TaskResult) -> list[str]:

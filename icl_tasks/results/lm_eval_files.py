@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from icl_tasks.errors import IclError, brief
-from icl_tasks.results.identity import default_name, model_identity
+from icl_tasks.results.identity import default_name, model_identity, without_paths
 from icl_tasks.results.result import TaskResult, check_whole
 from icl_tasks.results.samples import predictions_of, task_result
 from icl_tasks.results.store import Stored
@@ -77,4 +77,4 @@ def _identity(config: Mapping[str, Any]) -> dict[str, Any]:
     weights = {key: config[field] for key, field in _HASHES.items() if config.get(field)}
     if config.get("metaicl_sha256") and Path(config["metaicl_checkpoint"]).suffix:
         weights["checkpoint"] = config["metaicl_sha256"]
-    return model_identity(config["model"], arguments, weights)
+    return without_paths(model_identity(config["model"], arguments, weights))

@@ -8,15 +8,10 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
+from icl_tasks.results.identity import STEP as STEP
 from icl_tasks.results.identity import WEIGHT_ARGUMENTS
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
-
-STEP = re.compile(
-    r"(?<![a-z])(?:checkpoint|(?:global_)?step)[-_]?(\d{1,15}|\d{1,3}(?:_\d{3}){1,4})"
-    r"(?![a-z\d]|[._,]\d|-\d\d-\d\d)",  # not the start of 50k, 1.5k or a date
-    re.I,
-)
 
 # An adapter's step says more than that of the model under it.
 _WITH_STEPS = (
@@ -58,7 +53,8 @@ def without_step(identity: Mapping[str, Any]) -> dict[str, str]:
 
 def version_of(results: Sequence[TaskResult]) -> ModelVersion:
     """Describes the one model that `results` are of. The last `--step` outranks its path."""
-    by_age = sorted(results, key=lambda result: result.finished or 0)
+    every = (part for result in results for part in (result, *result.parts))
+    by_age = sorted(every, key=lambda result: result.finished or 0)
     identity, told = by_age[0].model_identity, [r.step for r in by_age if r.step is not None]
     date = datetime.fromtimestamp(by_age[0].finished or 0, UTC)
     return ModelVersion(identity, told[-1] if told else step_of(identity), date)
@@ -123,4 +119,5 @@ def _words(identity: Mapping[str, Any]) -> list[str]:
     for key, value in identity.get("arguments", {}).items():
         is_path = key in WEIGHT_ARGUMENTS or key in _WITH_STEPS
         words += filter(None, str(value).split("/")) if is_path else [f"{key}={value}"]
-    return list(dict.fromkeys(words))
+    # A hash stands for the start of an absolute path, and would tell a reader nothing.
+    return [word for word in dict.fromkeys(words) if not word.startswith("#")]

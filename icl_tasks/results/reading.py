@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from icl_tasks.errors import IclError
-from icl_tasks.results.comparable import name_scope
+from icl_tasks.results.comparable import name_scope, run_key
 from icl_tasks.results.lm_eval_files import LM_EVAL_NAME, read_lm_eval, with_samples
-from icl_tasks.results.misread import without_misread
 from icl_tasks.results.naming import named_apart
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import Predictions, TaskResult
 from icl_tasks.results.store import SUFFIX, Stored, read_file
+from icl_tasks.results.versions import with_superseded_marked
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -54,13 +54,13 @@ def read_results(
         )
     ours_by_age, theirs_by_age = (
         [stored.result for stored in sorted(found, key=lambda stored: stored.finished)]
-        for found in (without_misread(ours), theirs)
+        for found in (ours, theirs)
     )
     # Ours come last and so win, since they always have predictions.
     results = [*_recognised(theirs_by_age, ours_by_age), *ours_by_age]
     ranked = sorted(enumerate(results), key=lambda placed: _precision(placed[1]))
     latest = sorted({_run(result): place for place, result in ranked}.values())
-    named = named_apart([results[place] for place in latest])
+    named = named_apart(with_superseded_marked([results[place] for place in latest]))
     return sorted(named, key=lambda result: (result.model, result.task, result.k))
 
 
@@ -134,8 +134,5 @@ def _precision(result: TaskResult) -> tuple[bool, bool]:
 
 
 def _run(result: TaskResult) -> tuple[object, ...]:
-    # A model has one template. Its hash changes where a release corrects how it is applied.
-    in_chat = {"chat_template_sha256": bool(result.record.chat_template_sha256)}
-    what = digest([result.model_identity, result.record.deciding() | in_chat])
     # The examples are the first ones, or those of --samples, whose hash is in the record.
-    return result.model, result.task, result.k, what, result.example_count
+    return result.model, run_key(result), result.record.icl_seeds, result.example_count

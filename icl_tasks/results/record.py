@@ -29,6 +29,10 @@ class Record(BaseModel):
     variant_summary: Annotated[str | None, Role.NOTE] = None
     variant_label: Annotated[str | None, Role.NOTE] = None
     variant_baseline: Annotated[str | None, Role.NOTE] = None
+    variant_code_sha256: Annotated[str, Role.NOTE] = ""
+    """What an earlier release had as `variant_sha256`, and keyed the result by."""
+    prompt_version: Annotated[int, Role.NOTE] = 0
+    """Tells apart the runs whose records agree and whose prompts do not."""
     setting: Annotated[str | None, Role.TASK] = None
     pool_sha256: Annotated[str, Role.TASK] = ""
     evaluation_sha256: Annotated[str, Role.TASK] = ""
@@ -68,6 +72,8 @@ class Record(BaseModel):
     dataset_name: Annotated[str | None, Role.PATH] = None
     """What a user's own data is called: `icl_data_name`, or else its file's stem."""
     dataset_source: Annotated[str | None, Role.PATH] = None
+    locations: Annotated[dict[str, str], Role.PATH] = {}
+    """For each setting that names a user's file, a hash of where that lay."""
     dataset_columns: Annotated[list[str] | None, Role.READING] = None
     evaluation_columns: Annotated[list[str] | None, Role.READING] = None
     dataset_description: Annotated[str | None, Role.NOTE] = None

@@ -20,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PlainSerializer,
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
 from icl_tasks.results import legacy
-from icl_tasks.results.identity import computing_dtype, default_name
+from icl_tasks.results.identity import computing_dtype, default_name, without_paths
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import Array, Predictions, TaskResult, check_whole
@@ -109,7 +109,10 @@ class Stored:
 
 
 def model_folder(folder: Path, identity: Mapping[str, Any]) -> Path:
-    return folder / f"{_slug(default_name(identity))}-{digest(identity)[:16]}"
+    """Finds a model's folder by its hash, since earlier releases began its name otherwise."""
+    key = digest(identity)[:16]
+    new = folder / f"{_slug(default_name(without_paths(identity)))}-{key}"
+    return new if new.exists() else min(folder.glob(f"*-{key}"), default=new)
 
 
 def file_name(back_end: str, task: str, k: int, record: Record, examples: Sequence[int]) -> str:
@@ -133,7 +136,7 @@ def write_file(path: Path, stored: Stored) -> None:
         format="icl-tasks result",
         version=VERSION,
         model=result.model,
-        model_identity=dict(result.model_identity),
+        model_identity=without_paths(result.model_identity),
         dtype=result.dtype,
         float32_logits=result.float32_logits,
         step=result.step,
@@ -157,7 +160,7 @@ def read_file(path: Path) -> Stored:
         predictions = _unpacked(file.predictions, file.record) if file.predictions else None
         dtype = file.dtype or computing_dtype(file.model_identity.get("arguments", {}))
         result = TaskResult(
-            *(file.model, file.model_identity, file.task, file.k),
+            *(file.model, without_paths(file.model_identity), file.task, file.k),
             *(Record.model_validate(file.record), file.example_count, file.scores),
             *(predictions, path),
             dtype=dtype,

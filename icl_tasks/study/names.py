@@ -12,7 +12,7 @@ from icl_tasks.data import names as data_names
 from icl_tasks.harness.catalogue import CUSTOM
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.results.comparable import name_scope
-from icl_tasks.results.identity import default_name
+from icl_tasks.results.identity import default_name, without_paths
 from icl_tasks.results.result import TaskResult
 from icl_tasks.results.store import read_file, write_file
 from icl_tasks.study.model import ModelSpec
@@ -25,7 +25,7 @@ class Names:
 
     def __init__(self, model: ModelSpec, stored: Iterable[TaskResult]) -> None:
         self._given = model.name
-        self.default = model.name or default_name(model.identity)
+        self.default = model.name or default_name(without_paths(model.identity))
         self._stored = {result.source: replace(result, predictions=None) for result in stored}
         steps = (model.step, *(result.step for result in self._stored.values()))
         self._step = next((step for step in steps if step is not None), None)

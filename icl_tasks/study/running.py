@@ -18,6 +18,8 @@ from icl_tasks.files import write_atomically
 from icl_tasks.harness.back_end import adapt
 from icl_tasks.progress import thinned
 from icl_tasks.results.heads import read_heads, store_heads
+from icl_tasks.results.identity import without_paths
+from icl_tasks.results.paths import without_user_paths
 from icl_tasks.results.result import TaskResult, check_whole
 from icl_tasks.results.samples import task_result
 from icl_tasks.results.store import SUFFIX, Effort, Stored, read_file, write_file
@@ -179,9 +181,10 @@ class Runner:
             output: Any = evaluate(lm, tasks, limit=step.examples, **vars(model.chat))
         if not self.processes.is_first:
             return None
-        named = (self.names.default, model.identity)
+        named = (self.names.default, without_paths(model.identity))
         result = task_result(output, step.job.task, named, step.path, dtype_of(lm))
         result = replace(result, float32_logits=getattr(lm, "in_half_precision", False))
+        result = replace(result, record=without_user_paths(result.record, self.study.output))
         check_whole(result)
         result = self.names.named(result)
         seconds = time.perf_counter() - start

@@ -14,13 +14,13 @@ from icl_tasks.analysis.intervals import interval_of
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.results.store import store_result
-from icl_tasks.study import gate
+from icl_tasks.study.gate.checks import against_baseline
 from icl_tasks.study.gate.score_changes import margin
-from icl_tasks.study.gate.status import FAILING
+from icl_tasks.study.gate.verdicts import FAILING, Allowance, judge, passed
 
 DRAWS = np.random.default_rng(0).random((5, 400))
 GOOD = DRAWS < 0.8
-USUAL = gate.Allowance(tolerance=0.01, max_drop=0.1)
+USUAL = Allowance(tolerance=0.01, max_drop=0.1)
 
 
 @pytest.fixture
@@ -98,19 +98,19 @@ def simulated(rng, tasks, drop):
         [result(task, model, right) for task, right in enumerate(rights)]
         for model, rights in (("new", new < level - drop), ("old", old < level))
     )
-    return gate.judge(list(gate.against_baseline(new, old, "acc")), USUAL)
+    return judge(list(against_baseline(new, old, "acc")), USUAL)
 
 
 def test_a_hundred_noisy_tasks_rarely_raise_an_alarm():
     rng = np.random.default_rng(0)
     checks = [simulated(rng, 100, 0) for _ in range(20)]
     assert all(sum(r.status == "within noise" for r in rows) > 10 for rows in checks)
-    assert sum(not gate.passed(rows) for rows in checks) <= 1
+    assert sum(not passed(rows) for rows in checks) <= 1
 
 
 def test_a_small_drop_everywhere_fails_the_mean():
     *tasks, mean = simulated(np.random.default_rng(0), 100, 0.03)
-    assert (mean.check.task, mean.status) == (None, "dropped")
+    assert (mean.task, mean.status) == (None, "dropped")
     assert sum(row.status == "dropped" for row in tasks) < 5
 
 
@@ -119,8 +119,8 @@ def test_many_tasks_do_not_widen_the_interval_of_their_mean():
     fallen, names = np.array([[0.57], [0.6], [0.63]]) > DRAWS[:3], list(map(str, range(40)))
     new = [made_up(fallen, name, "new") for name in names]
     old = [made_up(GOOD[:3], name, "old") for name in names]
-    *_, mean = gate.judge(list(gate.against_baseline(new, old, "acc")), gate.Allowance(0.01, 1))
-    assert (mean.check.task, mean.status) == (None, "dropped")
+    *_, mean = judge(list(against_baseline(new, old, "acc")), Allowance(0.01, 1))
+    assert (mean.task, mean.status) == (None, "dropped")
 
 
 def constant(share, seeds=2, examples=400, **settings):
@@ -140,9 +140,9 @@ def test_a_fall_in_one_of_156_tasks_fails_although_its_seeds_disagree():
     old = [made_up(DRAWS < 0.77, str(n), "old") for n in range(156)]
     new = [replace(result, model="new", source=Path("new")) for result in old]
     new[7] = made_up(np.linspace(0.1, 0.56, 5)[:, None] > DRAWS, "7", "new")
-    rows = gate.judge(list(gate.against_baseline(new, old, "macro_f1")), USUAL)
+    rows = judge(list(against_baseline(new, old, "macro_f1")), USUAL)
     (failed,) = (row for row in rows if row.status in FAILING)
-    assert (failed.check.task, failed.status) == (new[7].task, "dropped")
+    assert (failed.task, failed.status) == (new[7].task, "dropped")
     assert failed.change.high > 0
 
 
@@ -290,3 +290,11 @@ def test_names_stay_text(check, name):
     shown = name.replace("\n", r"\n").replace("\x1b", r"\x1b")
     assert [(token.type, token.content) for token in cells[1]] == [("code_inline", shown)]
     assert cells[2][0].content == "icl_gold_labels_sst2"
+
+
+def test_one_seed_is_named_and_excuses_no_drop(check):
+    code, text = check([made_up(DRAWS[:1] < 0.75)], [made_up(GOOD[:1])])
+    assert (code, "In 1 of 1 rows there is **one seed**" in text) == (1, True)
+    assert "one seed" not in check([made_up(GOOD)], [made_up(GOOD)])[1]
+    alone = replace(made_up(GOOD[:1], variant="no_demos"), k=0)
+    assert "one seed" not in check([alone], [alone])[1]

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 from helpers.releases import store_release
 from helpers.stored import made_up
 from icl_tasks.cli.main import app
-from icl_tasks.study import gate
+from icl_tasks.study.gate.checks import against_baseline
+from icl_tasks.study.gate.verdicts import Allowance, judge
 
 DRAWS = np.random.default_rng(0).random((5, 400))
 NEW, OLD = Path("new"), Path("old")
@@ -137,6 +138,24 @@ def test_the_points_of_a_curve_are_not_taken_for_seeds():
         curve = replace(curve, record=curve.record.model_copy(update={"icl_seeds": (0,)}))
         return [curve, made_up(DRAWS < 0.8, model=model)]
 
-    checks = gate.against_baseline(results("new", 2), results("old", 1), "acc")
-    curve, _, mean = gate.judge(list(checks), gate.Allowance(tolerance=0.01, max_drop=1))
+    checks = against_baseline(results("new", 2), results("old", 1), "acc")
+    curve, _, mean = judge(list(checks), Allowance(tolerance=0.01, max_drop=1))
     assert (curve.status, curve.change.mean, mean.change.mean) == ("dropped", -0.125, -0.0625)
+
+
+def test_a_folder_against_itself_pairs_no_result_with_one_of_other_settings():
+    windows = [made_up(level > DRAWS, icl_max_length=n) for level, n in ((0.5, 300), (0.8, 1024))]
+    store_release(OLD, windows, "a", 1)
+    code, rows = check("old --baseline old")
+    assert (code, [row[9] for row in rows]) == (1, ["the result and its baseline are one file"] * 2)
+
+
+def test_only_the_current_version_of_a_file_is_checked():
+    def edited(level, rows):
+        return made_up(level > DRAWS, "custom", icl_data="tickets.csv", evaluation_sha256=rows)
+
+    store_release(OLD, [edited(0.9, "draft"), edited(0.7, "final")], "a", 1)
+    store_release(NEW, [edited(0.7, "final")], "b", 2)
+    assert compared() == (0, [(0.7, 0.7)])
+    Path("least.yaml").write_text("thresholds: [{task: '*', at_least: 0.85}]")
+    assert [row[0] for row in check("old --thresholds least.yaml")[1]] == ["dropped"]

@@ -13,10 +13,11 @@ from helpers.stored import made_up
 from icl_tasks.analysis.effects import effect
 from icl_tasks.analysis.intervals import score_table
 from icl_tasks.analysis.pairing import ScoreTable
-from icl_tasks.study import gate
+from icl_tasks.study.gate.checks import against_baseline
 from icl_tasks.study.gate.power import sizes_that_would_do, too_weak
+from icl_tasks.study.gate.verdicts import Allowance, judge, passed
 
-USUAL = gate.Allowance(tolerance=0.01, max_drop=0.1)
+USUAL = Allowance(tolerance=0.01, max_drop=0.1)
 
 
 @cache
@@ -63,13 +64,13 @@ def two_runs(rng, shape, noise, drop=0, by_seed=0, lean=0):
 
 
 def judged(new, old, metric="acc", allowance=USUAL):
-    return gate.judge(list(gate.against_baseline(new, old, metric)), allowance)
+    return judge(list(against_baseline(new, old, metric)), allowance)
 
 
 def alarm_rate(reruns, tasks, seeds, noise, metric="acc", **others):
     rng = np.random.default_rng(0)
     runs = (two_runs(rng, (tasks, seeds, 500), noise, **others) for _ in range(reruns))
-    return np.mean([not gate.passed(judged(*pair, metric)) for pair in runs])
+    return np.mean([not passed(judged(*pair, metric)) for pair in runs])
 
 
 def power_after_advice(studies, seeds, count, noise, by_seed):

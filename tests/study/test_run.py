@@ -281,7 +281,6 @@ def test_a_name_goes_to_every_result_of_its_condition(study):
         "--system_instruction Classify.",
         "--metadata icl_score=sum",
         "--metadata icl_max_length=300",
-        "--metadata icl_seeds=[7,8]",
     ],
 )
 def test_a_name_stays_with_its_condition(study, chat_model, other):

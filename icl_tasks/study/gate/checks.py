@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
-from icl_tasks.analysis.intervals import Metric, Uncertainty
+from icl_tasks.analysis.intervals import CONFIDENCE, Interval, Metric, Uncertainty
 from icl_tasks.data.yaml_file import YamlSchema
 from icl_tasks.harness.catalogue import with_data_name
 from icl_tasks.results import comparable
@@ -27,6 +27,9 @@ from icl_tasks.study.gate.score_changes import (
     mean_change,
     newly_one_class,
 )
+
+Status = Literal["dropped", "one class", "missing", "not comparable", "within noise", "new", "ok"]
+"""What became of a check, worst first."""
 
 
 class Threshold(BaseModel):
@@ -63,11 +66,14 @@ class Check:
     against: Literal["baseline", "threshold"]
     metric: str | None = None
     score: float | None = None
-    change: Uncertainty | None = None
+    noise: Uncertainty | None = None
+    """The change in the score, with its noise. If there is none, `status` says why."""
+    status: Status = "not comparable"
+    change: Interval | None = None
+    """`judge` sets this at its `confidence`, and with it the status."""
+    confidence: float = CONFIDENCE
     exact: bool = False
     newly_one_class: bool = False
-    fault: Literal["missing", "not comparable", "new"] | None = None
-    """Why there is no `change`."""
     notes: Sequence[str] = ()
     baseline: str | None = None
     """The name of the model that `model` is set against."""
@@ -75,6 +81,8 @@ class Check:
     """The settings that tell it from the model's other results of its task."""
     unanswered: float = 0
     """The larger share of unanswered trials, of the result and its baseline."""
+    one_seed: bool = False
+    """Whether other seeds would show other demonstrations, and only one was run."""
 
 
 def against_baseline(
@@ -87,27 +95,34 @@ def against_baseline(
     for name in sorted({*new, *old}):
         row = Check(name, None, None, "baseline")
         if name not in new:
-            yield replace(row, fault="missing", notes=[f"the results are of {[*new]}; {fix}"])
+            yield replace(row, status="missing", notes=[f"the results are of {[*new]}; {fix}"])
         elif name not in old:  # it may be the very checkpoint that was to be checked
-            yield replace(row, fault="not comparable", notes=[f"the baseline has {[*old]}; {fix}"])
+            yield replace(row, notes=[f"the baseline has {[*old]}; {fix}"])
         else:
             for release, before in paired_releases(new[name], old[name]):
-                yield from _against_model(release.results, before.results, metric)
+                yield from _against_model(release, before, metric)
 
 
 def against_thresholds(
     results: Sequence[TaskResult], thresholds: Sequence[Threshold], metric: Metric
 ) -> Iterator[Check]:
     """Sets every model against every threshold."""
-    for name, own in by_model(results).items():
+    for name, release in by_model(results).items():
+        release = _current(release)
         for threshold in thresholds:
-            found = list(filter(threshold.applies_to, own))
-            if not found:
-                yield Check(
-                    name, threshold.task, threshold.num_fewshot, "threshold", fault="missing"
-                )
-            for result in found:
-                yield replace(_held_to(threshold, result, metric), condition=_apart(result, own))
+            named = list(filter(threshold.applies_to, release))
+            if not named:
+                k = threshold.num_fewshot
+                yield Check(name, threshold.task, k, "threshold", status="missing")
+            for result in named:
+                check = _held_to(threshold, result, metric)
+                yield replace(check, condition=_apart(result, release))
+
+
+def _current(release: Sequence[TaskResult]) -> list[TaskResult]:
+    """Leaves out a superseded result if the model has been run on the current version too."""
+    renewed = {(_task_name(result), result.k) for result in release if not result.superseded}
+    return [r for r in release if not (r.superseded and (_task_name(r), r.k) in renewed)]
 
 
 def _against_model(
@@ -115,53 +130,66 @@ def _against_model(
 ) -> Iterator[Check]:
     """Sets one model against another. Every result of the baseline needs its like."""
     whole = Check(results[0].model, None, None, "baseline", baseline=baseline[0].model)
-    candidates = defaultdict(list)
+    candidates, baseline = defaultdict(list), _current(baseline)
     for result in results:
         candidates[result.task, result.k].append(result)
     likes = [[r for r in candidates[old.task, old.k] if _same_dataset(r, old)] for old in baseline]
     added = {(_task_name(r), r.k) for r in results}
-    for task, k in sorted(added - {(_task_name(r), r.k) for found in likes for r in found}):
-        yield replace(whole, task=task, k=k, fault="new", notes=["the baseline lacks it"])
+    for task, k in sorted(added - {(_task_name(r), r.k) for like in likes for r in like}):
+        yield replace(whole, task=task, k=k, status="new", notes=["the baseline lacks it"])
     pairs: list[Pair] = []
-    for old, found in zip(baseline, likes, strict=True):
-        check, pair = _compared(replace(whole, task=_task_name(old), k=old.k), found, old, metric)
+    for old, like in zip(baseline, likes, strict=True):
+        check, pair = _compared(replace(whole, task=_task_name(old), k=old.k), like, old, metric)
         pairs += [pair] if pair else []
         yield replace(check, condition=_apart(old, baseline))
     if len(pairs) > 1 and (mean := mean_change(pairs)):
         score = sum(compared_scores(*pair)[0].mean for pair in pairs) / len(pairs)
-        yield replace(whole, metric="mean", score=score, change=mean)
+        yield replace(whole, metric="mean", score=score, noise=mean)
 
 
 def _compared(
     row: Check, candidates: Sequence[TaskResult], old: TaskResult, wish: Metric
 ) -> tuple[Check, Pair | None]:
     if not candidates:
-        return replace(row, fault="missing"), None
+        return replace(row, status="missing"), None
     new = min(  # of equally near ones, the latest
         reversed(candidates),
-        key=lambda r: (len(_obstacles(r, old)), len(comparable.caveats(r, old))),
+        key=lambda r: (
+            len(comparable.differences(r, old)),
+            r.superseded,
+            len(comparable.caveats(r, old)),
+        ),
     )
     row = replace(row, task=_task_name(new))
     metric = wish if wish in old.scores else "acc"
-    if obstacles := _obstacles(new, old) or _lacking(new, metric):
-        return replace(row, fault="not comparable", notes=obstacles), None
+    if new.source.resolve() == old.source.resolve():
+        return replace(row, notes=["the result and its baseline are one file"]), None
+    if obstacles := comparable.differences(new, old) or _lacking(new, metric):
+        return replace(row, notes=obstacles), None
     notes = comparable.caveats(new, old) + _reply_notes(new, old)
     notes += [] if new.predictions and old.predictions else ["not paired: no --log_samples"]
     if one_class := newly_one_class(new, old):
         notes.insert(0, "answers one class, and the baseline did not")
     pair, unanswered = (new, old, metric), max(new.unanswered, old.unanswered)
-    row = replace(row, metric=metric, score=compared_scores(*pair)[0].mean, change=change(*pair))
-    return replace(row, newly_one_class=one_class, notes=notes, unanswered=unanswered), pair
+    row = replace(row, metric=metric, score=compared_scores(*pair)[0].mean, noise=change(*pair))
+    row = replace(row, unanswered=unanswered, one_seed=_has_one_seed(new))
+    return replace(row, newly_one_class=one_class, notes=notes), pair
 
 
 def _held_to(threshold: Threshold, result: TaskResult, wish: Metric) -> Check:
     metric = threshold.metric or (wish if wish in result.scores else "acc")
     row = Check(result.model, _task_name(result), result.k, "threshold", metric)
     if lacking := _lacking(result, metric):
-        return replace(row, fault="not comparable", notes=lacking)
-    found = margin(result, metric, threshold.at_least)
-    row = replace(row, notes=_reply_notes(result), unanswered=result.unanswered)
-    return replace(row, score=result.scores[metric], change=found, exact=threshold.exact)
+        return replace(row, notes=lacking)
+    row = replace(
+        row, score=result.scores[metric], noise=margin(result, metric, threshold.at_least)
+    )
+    row = replace(row, unanswered=result.unanswered, one_seed=_has_one_seed(result))
+    return replace(row, notes=_reply_notes(result), exact=threshold.exact)
+
+
+def _has_one_seed(result: TaskResult) -> bool:
+    return result.k > 0 and len(result.record.icl_seeds) == 1
 
 
 def _reply_notes(*results: TaskResult) -> list[str]:
@@ -182,23 +210,17 @@ def _task_name(result: TaskResult) -> str:
 def _apart(result: TaskResult, others: Sequence[TaskResult]) -> str:
     """Words the settings in which a result differs from others of its task and k."""
     alike = [r for r in others if (_task_name(r), r.k) == (_task_name(result), result.k)]
-    own, *theirs = (
+    settings, *rest = (
         {"variant": r.record.variant} | comparable.settings_of(r) for r in (result, *alike)
     )
-    keys = (key for key in own if any(other.get(key) != own[key] for other in theirs))
-    return ", ".join(f"{key}={comparable.shown(key, own[key])}" for key in keys)
+    keys = (key for key in settings if any(other.get(key) != settings[key] for other in rest))
+    return ", ".join(f"{key}={comparable.shown(key, settings[key])}" for key in keys)
 
 
 def _same_dataset(new: TaskResult, old: TaskResult) -> bool:
     """Tells users' files apart, which share their tasks. A renamed file is known by its rows."""
     names = {new.record.dataset_name, old.record.dataset_name} - {None}
     return len(names) < 2 or new.record.evaluation_sha256 == old.record.evaluation_sha256
-
-
-def _obstacles(new: TaskResult, old: TaskResult) -> list[str]:
-    if new.source.resolve() == old.source.resolve():
-        return ["the result and its baseline are one file"]
-    return comparable.differences(new, old)
 
 
 def _lacking(result: TaskResult, metric: Metric) -> list[str]:

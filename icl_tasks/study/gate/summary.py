@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import get_args
 
 from icl_tasks.analysis.intervals import CONFIDENCE
+from icl_tasks.study.gate.checks import Check, Status
 from icl_tasks.study.gate.power import sizes_that_would_do, too_weak
-from icl_tasks.study.gate.status import FAILING, Allowance, CheckResult, Status, passed
+from icl_tasks.study.gate.verdicts import FAILING, Allowance, passed
 
 _HEADER = (
     "| Verdict | Model | Task | k | Metric | Score | Against | Change | Interval | Notes |\n"
@@ -16,21 +17,20 @@ _HEADER = (
 _MOST_PASSING = 200  # GitHub drops a summary of more than 1 MiB
 
 
-def summarise(results: Sequence[CheckResult], allowance: Allowance) -> str:
+def summarise(checks: Sequence[Check], allowance: Allowance) -> str:
     """Gives the outcome, what it rests on, and a table with the worst rows first."""
     order = get_args(Status)
-    counts = Counter(result.status for result in results)
-    ranked = sorted(
-        results, key=lambda r: (order.index(r.status), r.change.mean if r.change else 0)
-    )
+    counts = Counter(check.status for check in checks)
+    ranked = sorted(checks, key=lambda c: (order.index(c.status), c.change.mean if c.change else 0))
     shown = ranked[: sum(counts[status] for status in FAILING) + _MOST_PASSING]
     paragraphs = [
-        f"## icl-eval check: {'passed' if passed(results) else 'FAILED'}",
+        f"## icl-eval check: {'passed' if passed(checks) else 'FAILED'}",
         "; ".join(f"{counts[status]} {status}" for status in order if counts[status]) + ".",
-        *_pairings(results),
-        _excused(results),
-        _unanswered(results),
-        _weakness(results, allowance.max_drop),
+        *_pairings(checks),
+        _excused(checks),
+        _unanswered(checks),
+        _one_seed(checks),
+        _weakness(checks, allowance.max_drop),
         "\n".join([_HEADER, *map(_row, shown)]),
         f"{len(ranked) - len(shown)} more rows passed." if len(shown) < len(ranked) else "",
         f"A score has dropped if it fell by more than {allowance.tolerance:g} and its whole "
@@ -40,31 +40,40 @@ def summarise(results: Sequence[CheckResult], allowance: Allowance) -> str:
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def _pairings(results: Sequence[CheckResult]) -> list[str]:
-    names = dict.fromkeys((r.check.model, r.check.baseline) for r in results)
+def _pairings(checks: Sequence[Check]) -> list[str]:
+    names = dict.fromkeys((c.model, c.baseline) for c in checks)
     return [
         f"{_code(new)} is set against {_code(old)}." for new, old in names if old and old != new
     ]
 
 
-def _excused(results: Sequence[CheckResult]) -> str:
-    drops = [-r.change.mean for r in results if r.change and r.status == "within noise"]
+def _excused(checks: Sequence[Check]) -> str:
+    drops = [-c.change.mean for c in checks if c.change and c.status == "within noise"]
     return f"The largest drop that passed as noise is {max(drops):.3f}." if drops else ""
 
 
-def _unanswered(results: Sequence[CheckResult]) -> str:
-    if not (shares := [r.check.unanswered for r in results if r.check.unanswered]):
+def _unanswered(checks: Sequence[Check]) -> str:
+    if not (shares := [c.unanswered for c in checks if c.unanswered]):
         return ""
     return (
-        f"In {len(shares)} of {len(results)} rows, up to {100 * max(shares):.3g}% of the calls "
+        f"In {len(shares)} of {len(checks)} rows, up to {100 * max(shares):.3g}% of the calls "
         "gave no finished reply. They are in no score, and a paired change leaves them out on both "
         "sides."
     )
 
 
-def _weakness(results: Sequence[CheckResult], drop: float) -> str:
+def _one_seed(checks: Sequence[Check]) -> str:
+    if not (count := sum(check.one_seed for check in checks)):
+        return ""
+    return (
+        f"In {count} of {len(checks)} rows there is **one seed**. Their intervals hold for its "
+        "demonstrations alone, so other seeds may give another verdict. Give icl_seeds several."
+    )
+
+
+def _weakness(checks: Sequence[Check], drop: float) -> str:
     """Says if the study is too small, which its outcome alone would not show."""
-    if not (weak := too_weak(results, drop)):
+    if not (weak := too_weak(checks, drop)):
         return ""
     sizes = [
         " and ".join(f"{n:,} {of}" for n, of in zip(size, ("seeds", "examples"), strict=True) if n)
@@ -73,26 +82,26 @@ def _weakness(results: Sequence[CheckResult], drop: float) -> str:
     advice = f"About {' or '.join(sizes)} would do" if sizes else "No study of usual size would do"
     return (
         f"**This check is too weak** to tell a drop of {drop:g} from noise in {len(weak)} of its "
-        f"{len(results)} rows. There a smaller drop passes, and noise alone can fail. {advice}."
+        f"{len(checks)} rows. There a smaller drop passes, and noise alone can fail. {advice}."
     )
 
 
-def _row(result: CheckResult) -> str:
-    row, found = result.check, result.change
-    numbers = ["", row.against, "", ""]
-    if found and row.score is not None:
-        bounds = "" if found.low is None else f"{found.low:+z.3f} to {found.high:+z.3f}"
-        reference = f"{row.against} {row.score - found.mean:z.3f}"
-        numbers = [f"{row.score:.3f}", reference, f"{found.mean:+z.3f}", bounds]
-    condition = f" ({_code(row.condition)})" if row.condition else ""
+def _row(check: Check) -> str:
+    change = check.change
+    numbers = ["", check.against, "", ""]
+    if change and check.score is not None:
+        bounds = "" if change.low is None else f"{change.low:+z.3f} to {change.high:+z.3f}"
+        reference = f"{check.against} {check.score - change.mean:z.3f}"
+        numbers = [f"{check.score:.3f}", reference, f"{change.mean:+z.3f}", bounds]
+    condition = f" ({_code(check.condition)})" if check.condition else ""
     cells = [
-        f"**{result.status}**" if result.status in FAILING else result.status,
-        _code(row.model),
-        "all tasks" if row.task is None else _code(row.task) + condition,
-        "" if row.k is None else str(row.k),
-        row.metric or "",
+        f"**{check.status}**" if check.status in FAILING else check.status,
+        _code(check.model),
+        "all tasks" if check.task is None else _code(check.task) + condition,
+        "" if check.k is None else str(check.k),
+        check.metric or "",
         *numbers,
-        "; ".join(map(_code, row.notes)),
+        "; ".join(map(_code, check.notes)),
     ]
     return f"| {' | '.join(cells)} |"
 

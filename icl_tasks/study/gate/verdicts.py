@@ -2,14 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
 from icl_tasks.analysis.intervals import CONFIDENCE, Interval, interval_of
-from icl_tasks.study.gate.checks import Check
-
-Status = Literal["dropped", "one class", "missing", "not comparable", "within noise", "new", "ok"]
-"""What became of a check, worst first."""
+from icl_tasks.study.gate.checks import Check, Status
 
 FAILING: tuple[Status, ...] = ("dropped", "one class", "missing", "not comparable")
 
@@ -26,45 +22,35 @@ class Allowance:
     """A drop beyond this always fails."""
 
 
-@dataclass(frozen=True)
-class CheckResult:
-    """A check, with its status and the interval of its change."""
-
-    check: Check
-    status: Status
-    change: Interval | None
-    confidence: float
-
-
-def judge(checks: Sequence[Check], allowance: Allowance) -> list[CheckResult]:
+def judge(checks: Sequence[Check], allowance: Allowance) -> list[Check]:
     """Gives each check a status. By Bonferroni's correction, more tasks raise no more alarms.
 
     Only an upper bound can fail a check, so intervals at 95% raise 2.5% of alarms. The means over
     tasks are counted apart: with few seeds, bounds widened for every task would hide a general
     drop. Beside a mean, the tasks' share is halved, which keeps the sum clear of 5%.
     """
-    tests = Counter(c.task is None for c in checks if c.change is not None and not c.exact)
+    tests = Counter(c.task is None for c in checks if c.noise is not None and not c.exact)
     tests[False] *= 2 if tests[True] else 1
     return [
         _judged(c, allowance, 1 - (1 - CONFIDENCE) / max(tests[c.task is None], 1)) for c in checks
     ]
 
 
-def passed(results: Sequence[CheckResult]) -> bool:
+def passed(checks: Sequence[Check]) -> bool:
     """Says whether something was checked and nothing failed."""
-    return bool(results) and not any(result.status in FAILING for result in results)
+    return bool(checks) and not any(check.status in FAILING for check in checks)
 
 
-def _judged(check: Check, allowance: Allowance, confidence: float) -> CheckResult:
-    if check.change is None:
-        return CheckResult(check, check.fault or "not comparable", None, confidence)
-    change = interval_of(check.change, confidence)
+def _judged(check: Check, allowance: Allowance, confidence: float) -> Check:
+    if check.noise is None:
+        return check
+    change = interval_of(check.noise, confidence)
     if check.exact:
         change, allowance = Interval(change.mean, None, None), Allowance(0, 0)
     status = _status_of(change, allowance)
     if check.newly_one_class and status != "dropped":
         status = "one class"
-    return CheckResult(check, status, change, confidence)
+    return replace(check, status=status, change=change, confidence=confidence)
 
 
 def _status_of(change: Interval, allowance: Allowance) -> Status:

@@ -1,0 +1,61 @@
+"""Keeps the folders of a user's machine out of a record, and finds its data again without them."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from icl_tasks.results.identity import without_paths
+from icl_tasks.results.record import Record
+from icl_tasks.results.redaction import digest
+
+DATA_FILES = ("icl_data", "icl_eval_data", "icl_ood_corpus")
+
+_OF_MODELS = ("tokenizer", "icl_encoder", "metaicl_checkpoint")
+_BETWEEN_SOURCES = re.compile(r"( and |, )(?=/|[A-Za-z]:)")
+_HIDDEN_START = re.compile(r"^#[0-9a-f]{12}/")
+
+
+def without_user_paths(record: Record, output: Path) -> Record:
+    """The record as the folder `output` holds it. `locations` tells files of one name apart."""
+    fields = {key: value for key, value in record.written().items() if isinstance(value, str)}
+    changes: dict[str, Any] = {key: hidden(fields[key]) for key in _OF_MODELS if key in fields}
+    files = {key: fields[key] for key in DATA_FILES if key in fields}
+    changes |= {key: _relative(path, output) or hidden(path) for key, path in files.items()}
+    if local := {key: path for key, path in files.items() if Path(path).expanduser().exists()}:
+        changes["locations"] = {key: location_of(path, output) for key, path in local.items()}
+    if "icl_data_dir" in fields:
+        changes["icl_data_dir"] = _relative(fields["icl_data_dir"], output)
+    if record.dataset_source:
+        parts = _BETWEEN_SOURCES.split(record.dataset_source)
+        changes["dataset_source"] = "".join(_relative(p, output) or hidden(p) for p in parts)
+    return record.model_copy(update=changes)
+
+
+def hidden(path: str) -> str:
+    """Puts a hash in the place of an absolute path's start, as a model's identity does."""
+    return str(without_paths({"arguments": {"path": path}})["arguments"]["path"])
+
+
+def location_of(path: str, output: Path) -> str:
+    """A hash of the way from a study's folder to a file, which is the same in every clone."""
+    ends = (end.expanduser().resolve().parts for end in (Path(path), output))
+    return digest(os.path.relpath(*("/".join(["", *parts[1:]]) for parts in ends)))[:12]
+
+
+def find_again(path: str, result_file: Path) -> Path | None:
+    """Looks for a recorded path from the working directory, and from above the result's file."""
+    tail = Path(_HIDDEN_START.sub("", path)).expanduser()
+    folders = (Path(), *result_file.absolute().parents, *Path.cwd().parents)
+    return next((folder / tail for folder in folders if (folder / tail).exists()), None)
+
+
+def _relative(path: str, output: Path) -> str | None:
+    """Spells a path from the working directory or from beside `output`, if it lies in either."""
+    if not Path(path).is_absolute():
+        return path
+    for base in (Path.cwd(), output.absolute().parent):
+        # From / or /home, the rest of a path would still name the user.
+        if len(base.parts) > 2 and Path(path).is_relative_to(base):
+            return Path(path).relative_to(base).as_posix()
+    return None

@@ -1,0 +1,96 @@
+"""Tells which version of a user's file, variant or model is current: the one last asked for."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from icl_tasks.data.names import default_name
+from icl_tasks.protocol.settings import Role, is_setting
+from icl_tasks.results.comparable import run_key
+from icl_tasks.results.paths import DATA_FILES, location_of
+from icl_tasks.results.redaction import digest
+from icl_tasks.results.result import TaskResult
+
+Versions = dict[Hashable, Hashable]
+"""For each thing that can be edited, the version of it that a result was measured on."""
+
+
+def with_superseded_marked(results: Sequence[TaskResult]) -> list[TaskResult]:
+    """Marks the results on an earlier version of a user's file, or of a variant's output."""
+    versions = _versions_of_inputs(results)
+    latest = _last_asked(results, versions)
+    return [
+        replace(result, superseded=True) if _is_behind(used, latest) else result
+        for result, used in zip(results, versions, strict=True)
+    ]
+
+
+def not_current(results: Sequence[TaskResult], asked: Collection[Path]) -> list[Path]:
+    """Picks the files among `asked` that a version which is not among them has overtaken."""
+    versions = _versions_of_inputs(results)
+    for result, used in zip(results, versions, strict=True):
+        record = result.record
+        used["model", result.model] = digest(result.model_identity)
+        used["variant", record.variant] = record.variant_version, record.variant_sha256
+    latest = _last_asked(results, versions)
+    wanted = {
+        r.source: used for r, used in zip(results, versions, strict=True) if r.source in asked
+    }
+    # One command may ask for several versions, such as a series of checkpoints under one name.
+    settled = {
+        thing
+        for used in wanted.values()
+        for thing, version in used.items()
+        if not _is_behind({thing: version}, latest)
+    }
+    return [path for path, used in wanted.items() if used.keys() - settled]
+
+
+def _versions_of_inputs(results: Sequence[TaskResult]) -> list[Versions]:
+    locations = {
+        getattr(result.record, key): location
+        for result in sorted(results, key=lambda result: result.last_asked)
+        for key, location in result.record.locations.items()
+    }
+    return [_input_versions(result, locations) for result in results]
+
+
+def _input_versions(result: TaskResult, locations: Mapping[str, str]) -> Versions:
+    record, versions = result.record, Versions()
+    data, eval_data, corpus = (_location(result, key, locations) for key in DATA_FILES)
+    if data:
+        name = record.dataset_name or default_name(getattr(record, "icl_data", ""))
+        reading = {k: v for k, v in record.written(Role.READING).items() if is_setting(k) and v}
+        file = (name, data, eval_data, digest(reading))
+        versions["rows", file] = record.pool_sha256, record.evaluation_sha256
+        versions["wording", file, result.task] = record.template_sha256
+    if record.corpus_sha256 and (corpus or data):
+        versions["corpus", corpus or data] = record.corpus_sha256
+    if record.variant_sha256:
+        versions["demonstrations", run_key(result)] = record.prompt_version
+    return versions
+
+
+def _location(result: TaskResult, key: str, locations: Mapping[str, str]) -> str | None:
+    """Where a file lay. `lm_eval` and earlier releases record only its path as it was given."""
+    if not (path := getattr(result.record, key, None)) or key in result.record.locations:
+        return result.record.locations.get(key)
+    if PurePath(path).is_absolute():
+        return location_of(path, result.source.parent.parent)
+    return str(locations.get(path, path))
+
+
+def _last_asked(
+    results: Sequence[TaskResult], versions: Sequence[Versions]
+) -> Mapping[Hashable, Mapping[Hashable, float]]:
+    """When each version of each thing was last asked for."""
+    latest: dict[Hashable, dict[Hashable, float]] = defaultdict(dict)
+    for result, used in zip(results, versions, strict=True):
+        for thing, version in used.items():
+            latest[thing][version] = max(latest[thing].get(version, 0), result.last_asked)
+    return latest
+
+
+def _is_behind(used: Versions, latest: Mapping[Hashable, Mapping[Hashable, float]]) -> bool:
+    return any(latest[thing][used[thing]] < max(latest[thing].values()) for thing in used)
