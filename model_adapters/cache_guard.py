@@ -20,12 +20,15 @@ _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures")
 
 
 def claim_cache(database: Any, lm: Any) -> None:
-    """Marks an empty cache as belonging to `lm`, an `EngineLM`, and refuses one that does not."""
-    if lm.ablation and lm.ablation.by == "mean":
+    """Marks an empty cache as belonging to the back end `lm`, and refuses one that does not."""
+    if lm.activations:
         raise IclError(
-            "With ablation=mean a score depends on the task's pool, and --use_cache would give it "
-            "to any task with the same text. Leave out --use_cache; icl-eval run resumes without."
+            "A request that --use_cache answers never reaches the model, so the log in "
+            f"{lm.activations} would have holes. Leave out --use_cache or activations=."
         )
+    for intervention in lm.interventions:
+        if intervention.why_no_cache:
+            raise IclError(intervention.why_no_cache)
     ours = {"name": str(lm.model.name_or_path), "sha256": fingerprint(lm)}
     if not database:
         database[_KEY] = ours
@@ -47,19 +50,10 @@ def claim_cache(database: Any, lm: Any) -> None:
 
 
 def claim_generation(database: Any, lm: Any) -> None:
-    """Marks a cache with the settings under which `lm` generates, and refuses one with others."""
-    ours = _generation_settings(lm)
-    theirs = database.setdefault(_GENERATION_KEY, ours)
-    if changed := sorted({name for name, _ in ours.items() ^ theirs.items()}):
-        raise IclError(
-            f"The cache {database.filename} holds texts that were generated with another "
-            f"{', '.join(changed)}, and the harness would report them as this run's. Give "
-            "--use_cache a new path."
-        )
+    """Marks a cache with the settings under which `lm` generates, and refuses one with others.
 
-
-def _generation_settings(lm: Any) -> dict[str, str]:
-    """What decides a text, and is neither in a request nor in the fingerprint."""
+    They are what decides a text, and is neither in a request nor in the fingerprint.
+    """
     config = getattr(lm.model, "generation_config", None)
     settings = (config.to_diff_dict() if config else {}) | {
         "think_end_token": lm.think_end_token,
@@ -67,7 +61,14 @@ def _generation_settings(lm: Any) -> dict[str, str]:
         "eos_token": lm.eot_token_id,
     }
     ignored = (*_INCIDENTAL, "_from_model_config")
-    return {name: repr(value) for name, value in settings.items() if name not in ignored}
+    ours = {name: repr(value) for name, value in settings.items() if name not in ignored}
+    stored = database.setdefault(_GENERATION_KEY, ours)
+    if changed := sorted({name for name, _ in ours.items() ^ stored.items()}):
+        raise IclError(
+            f"The cache {database.filename} holds texts that were generated with another "
+            f"{', '.join(changed)}, and the harness would report them as this run's. Give "
+            "--use_cache a new path."
+        )
 
 
 def fingerprint(lm: Any) -> str:
@@ -86,8 +87,8 @@ def fingerprint(lm: Any) -> str:
     digest = hashlib.sha256(described.encode())
     if lm.in_half_precision:  # a release that rounded the logits too gave other scores
         digest.update(b"float32 logits")
-    if lm.ablation:
-        digest.update(json.dumps(lm.ablation.describe()).encode())
+    if lm.interventions:
+        digest.update(json.dumps(lm.describe_interventions()).encode())
     for name, weight in lm.model.named_parameters():
         digest.update(f"{name} {weight.dtype} {weight.shape}".encode())
         if weight.is_meta:  # offloaded, so only its origin can stand for it

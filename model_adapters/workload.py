@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from lm_eval.api.instance import Instance
@@ -12,6 +12,24 @@ from model_adapters.encoding import RequestEncoder
 from model_adapters.engine.sequences import Likelihood, Patch, TokenSequence
 
 _PLAIN_CHUNK = 2048  # requests that hf's own path tokenises at a time
+
+Answer = tuple[float, bool]
+"""The log-likelihood, and whether the continuation is the greedy one."""
+
+
+def in_groups(
+    answer: Callable[[list[Any], Any], Iterable[Any]],
+    requests: Sequence[Any],
+    keys: Iterable[Hashable],
+) -> list[Any]:
+    """Calls `answer` on the requests of each key and that key, and puts the replies in order."""
+    places = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    replies: dict[int, Any] = {}
+    for key, group in places.items():
+        replies |= zip(group, answer([requests[place] for place in group], key), strict=True)
+    return [replies[place] for place in range(len(requests))]
 
 
 class Workload:
@@ -36,13 +54,13 @@ class Workload:
     def request(self, key: int) -> Instance:
         return self._requests[self.copies[key][0]]
 
-    def instances(self, key: int) -> list[Instance]:
+    def instances(self, key: int) -> list[Any]:
         return [self._requests[index] for index in self.copies[key]]
 
-    def answers(self, results: Iterable[Likelihood]) -> list[tuple[float, bool]]:
+    def answers(self, results: Iterable[Likelihood]) -> list[Answer]:
         """The harness's answer for each request, in their order."""
-        found = {i: (total, greedy) for key, total, greedy in results for i in self.copies[key]}
-        return [found[index] for index in range(len(self._requests))]
+        replies = {i: (total, greedy) for key, total, greedy in results for i in self.copies[key]}
+        return [replies[index] for index in range(len(self._requests))]
 
     def sequence(self, key: int) -> TokenSequence:
         """Tokenises a request for the engine."""
@@ -69,7 +87,7 @@ class Workload:
             for chunk in by_length.values():
                 answers = self._lm._loglikelihood_tokens(list(chunk.values()), disable_tqdm=True)
                 yield from (
-                    Likelihood(key, *found) for key, found in zip(chunk, answers, strict=True)
+                    Likelihood(key, *reply) for key, reply in zip(chunk, answers, strict=True)
                 )
 
     def _encode(self, key: int) -> tuple[Sequence[int], int]:

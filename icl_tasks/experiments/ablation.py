@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
@@ -21,6 +21,7 @@ from icl_tasks.protocol.intervention import INTERVENTIONS, Intervention
 from icl_tasks.results.identity import dtype_name
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import model_folder
+from icl_tasks.versioned_json import read_versioned
 
 FILE_NAME = "induction.heads.json"
 
@@ -109,7 +110,7 @@ class Ablation(Intervention):
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         super().__init__(given)
-        self.by = self.values["ablation"]
+        self.by: str = given["ablation"]
         if self.by not in ("zero", "mean"):
             raise IclError(f"ablation must be zero or mean, not {self.by!r}.")
         if self.values["ablate"] is None:
@@ -127,7 +128,7 @@ class Ablation(Intervention):
 
     @classmethod
     def normalised(cls, name: str, value: Any) -> Any:
-        return spelled(parse_ablate(value)) if name == "ablate" and value is not None else value
+        return spelled(parse_ablate(value)) if name == "ablate" else value
 
     def prepare(self, lm: Any) -> None:
         from accelerate.utils import broadcast_object_list
@@ -206,15 +207,8 @@ def read_heads(folders: Iterable[Path | str]) -> list[HeadScores]:
 
 
 def _read(path: Path) -> HeadScores:
-    try:
-        return HeadScores.model_validate_json(path.read_bytes())
-    except OSError as error:
-        raise IclError(f"Cannot read {path}: {error.strerror}.") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        fix = "Upgrade icl-tasks" if first["loc"] == ("version",) else "Run icl-eval heads again"
-        cause = ": ".join(map(str, (*first["loc"][:1], first["msg"])))
-        raise IclError(f"Cannot read {path} ({cause}). {fix}, or remove the file.") from None
+    fix = "Run icl-eval heads again, or remove the file."
+    return read_versioned(path, 1, HeadScores.model_validate, fix)
 
 
 class _InductionScores(ModelArtifact):

@@ -22,8 +22,8 @@ class Intervention(ABC):
     def __init__(self, given: Mapping[str, Any]) -> None:
         """Reads all the model's arguments. A subclass refuses here what is wrong for any model."""
         self.values = {
-            name: self.normalised(name, given.get(name, default))
-            for name, default in self.arguments.items()
+            name: None if given[name] is None else self.normalised(name, given[name])
+            for name in self.arguments
         }
 
     @classmethod
@@ -60,6 +60,16 @@ def interventions() -> list[type[Intervention]]:
 def intervention_of(argument: str) -> type[Intervention] | None:
     """The kind that has this model argument, if any."""
     return next((kind for kind in interventions() if argument in kind.arguments), None)
+
+
+def take_interventions(arguments: dict[str, Any]) -> list[Intervention]:
+    """Makes the interventions that a model's arguments ask for, and removes theirs from these."""
+    asked = []
+    for kind in interventions():
+        given = {name: arguments.pop(name, default) for name, default in kind.arguments.items()}
+        if given != kind.arguments:
+            asked.append(kind(arguments | given))
+    return asked
 
 
 def intervention_arguments(identity: Mapping[str, Any]) -> dict[str, Any]:

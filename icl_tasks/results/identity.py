@@ -28,6 +28,7 @@ STEP = re.compile(
 """A training step in a path or a revision."""
 
 _ABSOLUTE_PATH = re.compile(r"([/\\]|[A-Za-z]:[/\\])[^\n]+")
+_HIDDEN_START = re.compile(r"^#[0-9a-f]{12}/")
 _DTYPE_ALIASES = {"half": "float16", "float": "float32", "double": "float64"}
 _SAME_AS_HF = {"hf-icl", "hf-auto", "huggingface"}
 _DEFAULTS = {"revision": "main", "dtype": "auto", "subfolder": "", "backend": "default"}
@@ -125,13 +126,15 @@ def _normalised(key: str, value: Any) -> Any:
 def _path_hidden(value: Any) -> Any:
     """Puts a hash for the start of an absolute path, as in `#3f2a9c1b07de/out/checkpoint-500`.
 
-    The last two parts stay, since they name the model. So does all from its training step on.
+    The last two parts stay, since they name the model, and so does all from its training step on.
+    The name of a home folder never does.
     """
     if not (isinstance(value, str) and _ABSOLUTE_PATH.fullmatch(value)):
         return value
     parts = re.split(r"[/\\]+", value.rstrip("/\\"))
     steps = [place for place, part in enumerate(parts) if STEP.search(part)]
-    start = min([len(parts) - 2, *steps[-1:]])
+    homes = [place + 2 for place, part in enumerate(parts) if part in ("home", "Users")]
+    start = max([min([len(parts) - 2, *steps[-1:]]), *(p for p in homes[:1] if p < len(parts))])
     if start <= 1:  # there is nothing to hide
         return value
     return "/".join([f"#{digest(parts[:start])[:12]}", *parts[start:]])
@@ -139,5 +142,5 @@ def _path_hidden(value: Any) -> Any:
 
 def _short(name: Any) -> str:
     """Shortens a path to its last two parts, which leaves a Hub id whole."""
-    path = PurePath(str(name))
+    path = PurePath(_HIDDEN_START.sub("", str(name)))
     return "/".join([part for part in path.parts if part != path.anchor][-2:]) or str(name)

@@ -1,8 +1,7 @@
 """Ablates attention heads: replaces their slices of the input of the output projection."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -13,32 +12,22 @@ from icl_tasks.errors import IclError
 from icl_tasks.experiments.ablation import Head, HeadShare, heads_of_share, spelled
 from model_adapters.architectures import find_parts
 from model_adapters.engine.kernels import safe_kernels
+from model_adapters.interventions import hooked
 
 _BATCH_TOKENS = 768
 
 
-@dataclass(frozen=True)
-class Ablation:
-    """The heads to ablate, and whether `zero` or their `mean` takes their place."""
-
-    heads: tuple[Head, ...]
-    by: str
-
-    def describe(self) -> dict[str, str]:
-        return {"ablated_heads": spelled(self.heads), "ablation": self.by}
-
-
-@contextmanager
-def ablated(model: Any, heads: Sequence[Head], means: Tensor | None = None) -> Iterator[None]:
+def ablated(model: Any, heads: Sequence[Head], means: Tensor | None) -> AbstractContextManager[Any]:
     """Replaces the heads' outputs at every position, by zero or by those of `mean_outputs`."""
     parts = find_parts(model)
-    with ExitStack() as stack:
-        for layer in {head.layer for head in heads}:
-            chosen = torch.tensor([[Head(layer, n) in heads] for n in range(parts.heads)])
-            values = torch.zeros(()) if means is None else means[layer].view(parts.heads, -1)
-            hook = partial(_replace, chosen.to(model.device), values.to(model.device))
-            stack.enter_context(parts.output_projections[layer].register_forward_pre_hook(hook))
-        yield
+
+    def hook(layer: int) -> Any:
+        chosen = torch.tensor([[Head(layer, n) in heads] for n in range(parts.heads)])
+        values = torch.zeros(()) if means is None else means[layer].view(parts.heads, -1)
+        replace = partial(_replace, chosen.to(model.device), values.to(model.device))
+        return parts.output_projections[layer].register_forward_pre_hook(replace)
+
+    return hooked(map(hook, {head.layer for head in heads}))
 
 
 def _replace(chosen: Tensor, values: Tensor, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
@@ -60,10 +49,8 @@ def mean_outputs(model: Any, texts: Sequence[Sequence[int]]) -> Tensor:
         count = max(_BATCH_TOKENS // len(left[0]), 1)
         tokens = nn.utils.rnn.pad_sequence(left[:count], batch_first=True, padding_value=-1)
         tokens, left = tokens.to(model.device), left[count:]
-        with safe_kernels(), ExitStack() as stack:
-            for layer, projection in enumerate(projections):
-                hook = partial(add, layer, tokens >= 0)
-                stack.enter_context(projection.register_forward_pre_hook(hook))
+        hooks = [partial(add, layer, tokens >= 0) for layer in range(len(projections))]
+        with safe_kernels(), hooked(map(nn.Module.register_forward_pre_hook, projections, hooks)):
             # No real token attends to the padding, which follows it.
             mask = torch.ones_like(tokens)
             model.base_model(input_ids=tokens.clamp(min=0), attention_mask=mask, use_cache=False)

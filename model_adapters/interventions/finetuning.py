@@ -5,7 +5,7 @@ for them, which also keeps updates that half precision would round away.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from statistics import fmean
@@ -22,12 +22,11 @@ from icl_tasks.protocol.dual import Demonstrations, Descent
 from icl_tasks.protocol.tokens import Tokens
 from model_adapters.architectures import ModelParts, find_parts
 from model_adapters.engine.kernels import safe_kernels
+from model_adapters.interventions import hidden_states, hooked
 
 _LOSS_SCALE = 64  # keeps float16 gradients from underflowing, and rounds nothing
 _CHECKED_DEMOS = 8
 _DIVERGED = 1.25  # the loss on demonstrations after training on them, over that before
-
-Loss = Callable[[Any, ModelParts, Tensor], Tensor]
 
 
 class DivergedError(IclError):
@@ -54,8 +53,15 @@ def finetuned(
     sequences = [drawn.bos.tokens + demo.answered for demo in drawn.demos]
 
     def loss(tokens: Tokens) -> Tensor:
+        row = torch.tensor([tokens], device=model.device)
         with safe_kernels():
-            return _LOSSES[descent](model, parts, torch.tensor([tokens], device=model.device))
+            if descent == "layer_causal":
+                return _layer_causal_loss(model, parts, row)
+            return _cross_entropy(model(input_ids=row, use_cache=False).logits, row)
+
+    @torch.no_grad()
+    def mean_loss() -> float:
+        return fmean([loss(tokens).item() for tokens in sequences[:_CHECKED_DEMOS]] or [0])
 
     with ExitStack() as stack:
         with torch.inference_mode(False):  # a caller's validation loop may have it on
@@ -64,33 +70,23 @@ def finetuned(
                 for layer, moving in parts.projections.items()
                 for weight in stack.enter_context(_standing_in(layer, moving, rate))
             ]
-        if not math.isfinite(start := _mean_loss(loss, sequences[:_CHECKED_DEMOS])):
+        if not math.isfinite(start := mean_loss()):
             raise IclError(
                 f"The model's loss on the demonstrations is {start} before any finetuning. Half "
                 "precision can overflow: add dtype=float32 to --model_args, and check the weights."
             )
         for step, tokens in enumerate(progress(title, sequences), start=1):
             before_step(tokens)
-            if not math.isfinite(value := _step(partial(loss, tokens), weights)):
-                raise DivergedError(rate, f"the loss of step {step} is {value}")
-        end = _mean_loss(loss, sequences[:_CHECKED_DEMOS])
-        if not end <= _DIVERGED * start:
+            with torch.inference_mode(False), torch.enable_grad():
+                value = loss(tokens)
+                torch.autograd.backward(value * _LOSS_SCALE, inputs=weights)
+            if not value.isfinite():
+                raise DivergedError(rate, f"the loss of step {step} is {value.item()}")
+        if not (end := mean_loss()) <= _DIVERGED * start:
             raise DivergedError(rate, f"its loss rose from {start:.3g} to {end:.3g}")
         if not rate or not sequences:
             stack.close()  # the copies round otherwise than half precision, which is no update
         yield
-
-
-def _step(loss: Callable[[], Tensor], weights: Sequence[Tensor]) -> float:
-    with torch.inference_mode(False), torch.enable_grad():
-        value = loss()
-        torch.autograd.backward(value * _LOSS_SCALE, inputs=weights)
-    return value.item()
-
-
-@torch.no_grad()
-def _mean_loss(loss: Callable[[Tokens], Tensor], sequences: Sequence[Tokens]) -> float:
-    return fmean([loss(tokens).item() for tokens in sequences] or [0])
 
 
 @contextmanager
@@ -137,29 +133,18 @@ def _check_trainable(layer: Any) -> None:
         )
 
 
-def _plain_loss(model: Any, _: ModelParts, tokens: Tensor) -> Tensor:
-    return _cross_entropy(model(input_ids=tokens, use_cache=False).logits, tokens)
-
-
 def _layer_causal_loss(model: Any, parts: ModelParts, tokens: Tensor) -> Tensor:
     """Deutch et al.'s loss: each block learns from its own output, and from no later block's."""
     outputs: list[Tensor] = []
 
-    def keep(_block: nn.Module, _inputs: Any, output: Any) -> None:
-        outputs.append(output[0] if isinstance(output, tuple) else output)
+    def hooks(block: nn.Module) -> Iterator[Any]:
+        yield block.register_forward_pre_hook(lambda _, x: (x[0].detach(), *x[1:]))
+        yield block.register_forward_hook(lambda _, __, out: outputs.append(hidden_states(out)))
 
-    with ExitStack() as stack:
-        for block in parts.blocks:
-            stack.enter_context(
-                block.register_forward_pre_hook(lambda _, x: (x[0].detach(), *x[1:]))
-            )
-            stack.enter_context(block.register_forward_hook(keep))
+    with hooked(hook for block in parts.blocks for hook in hooks(block)):
         model.base_model(input_ids=tokens, use_cache=False)
     return torch.stack([_cross_entropy(parts.read_out(out), tokens) for out in outputs]).sum()
 
 
 def _cross_entropy(logits: Tensor, tokens: Tensor) -> Tensor:
     return nn.functional.cross_entropy(logits[0, :-1].float(), tokens[0, 1:].to(logits.device))
-
-
-_LOSSES: dict[Descent, Loss] = {"plain": _plain_loss, "layer_causal": _layer_causal_loss}

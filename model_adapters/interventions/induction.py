@@ -34,10 +34,10 @@ def induction_scores(model: Any, vocabulary: int, window: int) -> Tensor:
             f"Induction scores need a window of {2 * _PERIOD} tokens, and this model's is "
             f"{window}. Raise max_length, or choose another model."
         )
-    found: list[Tensor] = []
+    by_layer: list[Tensor] = []
     for tokens in repeated_sequences(vocabulary):
-        observe(model, tokens, lambda *layer: found.append(_of_layer(*layer).cpu()))
-    scores = torch.stack(found).view(_SEQUENCES, layers, -1).mean(0)
+        observe(model, tokens, lambda *layer: by_layer.append(_of_layer(*layer).cpu()))
+    scores = torch.stack(by_layer).view(_SEQUENCES, layers, -1).mean(0)
     if scores.isnan().any():
         raise IclError(
             "The model's attention is NaN. Half precision can overflow: add dtype=float32 to "

@@ -1,7 +1,7 @@
 """Reads and replaces a block's output at the last token before a request's answer."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from icl_tasks.attributes import replaced
 from model_adapters.architectures import ModelParts
 from model_adapters.engine.attention import TreeWalk
 from model_adapters.engine.prefix_tree import Pass
+from model_adapters.interventions import hidden_states, hooked
 
 
 class OutputReader:
@@ -20,17 +21,13 @@ class OutputReader:
 
     def __init__(self, blocks: Sequence[nn.Module]) -> None:
         self._blocks = blocks
-        self.outputs: dict[int, Tensor] = {}
+        self.outputs: dict[nn.Module, Tensor] = {}
 
-    @contextmanager
-    def __call__(self, rows: list[int]) -> Iterator[None]:
-        def keep(layer: int, _block: nn.Module, _inputs: Any, output: Any) -> None:
-            self.outputs[layer] = _states(output)[0, rows[0]].clone()
+    def __call__(self, rows: list[int]) -> AbstractContextManager[Any]:
+        def keep(block: nn.Module, _inputs: Any, output: Any) -> None:
+            self.outputs[block] = hidden_states(output)[0, rows[0]].clone()
 
-        with ExitStack() as stack:
-            for layer, block in enumerate(self._blocks):
-                stack.enter_context(block.register_forward_hook(partial(keep, layer)))
-            yield
+        return hooked(block.register_forward_hook(keep) for block in self._blocks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,28 +38,21 @@ class OutputPatch:
     layer: int
     vector: Tensor
 
-    @contextmanager
-    def __call__(self, rows: list[int]) -> Iterator[None]:
+    def __call__(self, rows: list[int]) -> AbstractContextManager[Any]:
         def put(_block: nn.Module, _inputs: Any, output: Any) -> None:
-            _states(output)[0, rows] = self.vector
+            hidden_states(output)[0, rows] = self.vector
 
-        with self.block.register_forward_hook(put):
-            yield
-
-
-def _states(output: Any) -> Tensor:
-    states: Tensor = output[0] if isinstance(output, tuple) else output
-    return states
+        return self.block.register_forward_hook(put)
 
 
 @contextmanager
 def once_below_patches(parts: ModelParts, walk: TreeWalk) -> Iterator[None]:
-    """Sends the copies of a token through a block's weights once, until their patches part them.
+    """Computes duplicated tokens once in the layers below their patch. A `PassHook`, given `parts`.
 
-    It is an `Intervention`, given `parts`. The tree has a copy of the patched token, and of those
-    after it, for each `OutputPatch`. The last block is left to the engine's own shortcut.
+    The tree has a copy of the patched token, and of those after it, for each `OutputPatch`. The
+    last block is left to the engine's own shortcut.
     """
-    texts, patches = _lineages(walk.current)
+    texts, patches = _texts_and_patches(walk.current)
     patched_at = torch.tensor([patch.layer if patch else len(parts.blocks) for patch in patches])
     rows = torch.arange(len(texts))
     with ExitStack() as stack:
@@ -76,18 +66,18 @@ def once_below_patches(parts: ModelParts, walk: TreeWalk) -> Iterator[None]:
         yield
 
 
-def _lineages(current: Pass) -> tuple[list[int], list[OutputPatch | None]]:
+def _texts_and_patches(current: Pass) -> tuple[list[int], list[OutputPatch | None]]:
     """For each row, a number for the text that it ends, and the patch that it is at or after."""
-    own: dict[int, Any] = {row: patch for patch, rows in current.patched.items() for row in rows}
+    at: dict[int, Any] = {row: patch for patch, rows in current.patched.items() for row in rows}
     numbers: dict[tuple[int, int], int] = {}
     # The ancestors in earlier passes are one path, so their depths tell them apart.
     path = [(-depth - 1, None) for depth in range(current.positions[0] + 1)]
-    found = []
+    states = []
     for row, (token, position) in enumerate(zip(current.tokens, current.positions, strict=True)):
         before, patch = path[position]
-        found.append((numbers.setdefault((before, token), len(numbers)), own.get(row, patch)))
-        path[position + 1 :] = found[-1:]
-    return [text for text, _ in found], [patch for _, patch in found]
+        states.append((numbers.setdefault((before, token), len(numbers)), at.get(row, patch)))
+        path[position + 1 :] = states[-1:]
+    return [text for text, _ in states], [patch for _, patch in states]
 
 
 def _on_distinct(

@@ -4,8 +4,7 @@ Only those tokens' rows of the attention matrix are formed, and no score is chan
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,10 +19,10 @@ from model_adapters.engine.prefix_tree import Pass
 from model_adapters.engine.sequences import TokenSequence
 from model_adapters.engine.sizing import PassSize
 from model_adapters.engine.tree_scorer import score_tree
+from model_adapters.interventions import hooked
 
 
-@dataclass(frozen=True)
-class QuerySpan:
+class QuerySpan(NamedTuple):
     """A query's first and last position in a sequence."""
 
     first: int
@@ -39,7 +38,7 @@ class Recorded(NamedTuple):
 
 
 class Recorder:
-    """An `Intervention` that fills `found` with the activations at `spans`, both by sequence key.
+    """A `PassHook` that fills `recorded` with the activations at `spans`, both by sequence key.
 
     `demos` are the positions of the demonstrations' tokens in the sequences, or else
     `trained` has those tokens' query vectors, as a matrix for each layer.
@@ -52,8 +51,9 @@ class Recorder:
         demos: Sequence[int] = (),
         trained: Sequence[Tensor] = (),
     ) -> None:
-        self.found: dict[int, Recorded] = {}
+        self.recorded: dict[int, Recorded] = {}
         self._attentions = find_parts(model).attentions
+        self._device = next(self._attentions[0].parameters()).device
         self._spans, self._trained = spans, trained
         self._demos = torch.tensor(demos, dtype=torch.long)
 
@@ -74,16 +74,18 @@ class Recorder:
         self._scores: list[Tensor] = []
         self._products: list[Tensor] = []
         walk.observers.append(partial(self._keep_scores, path_keys))
-        with ExitStack() as stack:
-            for attention in self._attentions:
-                stack.enter_context(attention.register_forward_hook(self._keep_output))
+        with hooked(module.register_forward_hook(self._keep_output) for module in self._attentions):
             yield
         self._collect({key: paths[row] for key, row in rows.items()})
 
     def _keep_scores(
         self, path_keys: dict[int, Tensor], query: Tensor, key: Tensor, more: Mapping[str, Any]
     ) -> None:
-        self._check_window(more.get("sliding_window"))
+        if (window := more.get("sliding_window")) and self._deepest >= window:
+            raise IclError(
+                f"This model's attention reaches back {window} tokens, so a query would not see "
+                f"all that is recorded. Set icl_max_length={window}."
+            )
         index, keys = len(self._scores), key[0]
         if index in path_keys:
             keys = torch.cat([path_keys[index], keys], dim=1)
@@ -94,10 +96,6 @@ class Recorder:
             if self._trained:
                 self._products.append(_across_heads(asking) @ self._trained[index].T)
 
-    @property
-    def _device(self) -> torch.device:
-        return next(self._attentions[0].parameters()).device
-
     def _keep_output(self, _module: nn.Module, _inputs: Any, output: Sequence[Tensor]) -> None:
         self._outputs.append(output[0][0, self._rows.to(output[0].device)].float())
 
@@ -105,16 +103,9 @@ class Recorder:
         outputs, scores = _on_cpu(self._outputs), _on_cpu(self._scores)
         products = _on_cpu(self._products) if self._trained else None
         for i, (key, path) in enumerate(paths.items()):
-            own, demos = path[self._spans[key].first :], path[self._demos]
+            query, demos = path[self._spans[key].first :], path[self._demos]
             to_demos = scores[:, :, i, demos].sum(1) if products is None else products[:, i]
-            self.found[key] = Recorded(outputs[:, i], scores[:, :, i, own], to_demos)
-
-    def _check_window(self, window: int | None) -> None:
-        if window and self._deepest >= window:
-            raise IclError(
-                f"This model's attention reaches back {window} tokens, so a query would not see "
-                f"all that is recorded. Set icl_max_length={window}."
-            )
+            self.recorded[key] = Recorded(outputs[:, i], scores[:, :, i, query], to_demos)
 
 
 def attention_scores(queries: Tensor, keys: Tensor, scaling: float) -> Tensor:
@@ -133,10 +124,9 @@ def query_vectors(model: Any, tokens: Tokens) -> list[Tensor]:
 def observe(model: Any, tokens: Sequence[int], observer: Observer) -> None:
     """Runs the tokens in one pass, and shows `observer` each layer's queries and keys."""
 
-    @contextmanager
-    def keep(walk: TreeWalk) -> Iterator[None]:
+    def keep(walk: TreeWalk) -> AbstractContextManager[None]:
         walk.observers.append(observer)
-        yield
+        return nullcontext()
 
     whole = TokenSequence(0, [*tokens, tokens[-1]], 1)  # a sequence's last token is only a target
     list(score_tree(model, [whole], PassSize(len(tokens), 1), [keep]))

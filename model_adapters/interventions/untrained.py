@@ -9,6 +9,16 @@ from icl_tasks.errors import IclError
 _SEED = 0
 
 
+def check_untrained(untrained: Any, pretrained: Any, arguments: dict[str, Any]) -> None:
+    if type(untrained) is not bool:
+        raise IclError(f"untrained must be True or False, not {untrained!r}.")
+    if untrained and (not isinstance(pretrained, str) or arguments.get("peft")):
+        raise IclError(
+            "untrained=True overwrites the weights, so it takes neither a loaded model nor an "
+            "adapter. Give pretrained a name or a folder, and leave out peft=."
+        )
+
+
 @torch.no_grad()
 def reinitialise(model: Any) -> None:
     """Draws all weights anew, by the architecture's own rule. Each process draws the same.

@@ -62,7 +62,7 @@ def test_the_heat_map_has_a_row_for_each_layer():
     [({"version": 2}, "Upgrade"), ({"induction": [[0.1], []]}, "every layer needs")],
 )
 def test_a_file_that_cannot_be_read_is_named(tmp_path, change, message):
-    content = {"model": "m", "model_identity": {}, "induction": [[0.1]]} | change
+    content = {"version": 1, "model": "m", "model_identity": {}, "induction": [[0.1]]} | change
     (tmp_path / FILE_NAME).write_text(json.dumps(content))
     with pytest.raises(IclError, match=f"{FILE_NAME}.*{message}"):
         read_heads([tmp_path])

@@ -17,6 +17,7 @@ def stored(path, **more):
     [
         ("/home/alice/work/out/checkpoint-500", "/out/checkpoint-500", 500),
         ("/home/alice/step5/tuned/step70/hf/merged", "/step70/hf/merged", 70),
+        ("/home/alice/mine", "/mine", None),
         ("/home/alice/models/mine/", "/models/mine", None),
         ("C:\\Users\\alice\\out\\checkpoint-500", "/out/checkpoint-500", 500),
     ],
@@ -26,6 +27,7 @@ def test_only_the_end_of_a_path_is_kept(path, tail, step):
     assert "alice" not in json.dumps(identity)
     assert identity["arguments"]["pretrained"].endswith(tail)
     assert step_of(identity) == step
+    assert default_name(stored(path)) == "/".join(tail.split("/")[1:][-2:])
     assert without_paths(identity) == identity
 
 

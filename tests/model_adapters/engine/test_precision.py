@@ -33,7 +33,7 @@ def with_offset(model, offset):
 def test_large_logits_are_not_rounded_on_any_path(
     tokenizer, monkeypatch, path, precision, model_type
 ):
-    monkeypatch.setattr("model_adapters.engine_lm.listed_route", lambda _: Route(path))
+    monkeypatch.setattr("model_adapters.scoring.listed_route", lambda _: Route(path))
     requests = as_requests(random_pairs(random.Random(3), 5))
     mixed = {"mixed_precision_dtype": "bfloat16"} if precision == "mixed" else {}
     model = tiny_model(model_type, logits_scaling=2).to(getattr(torch, precision, torch.float32))
@@ -139,7 +139,7 @@ def test_a_cache_of_rounded_logits_is_refused(tiny, monkeypatch, given):
 
 
 def test_the_plain_path_shows_progress_before_its_results(tokenizer, monkeypatch, clock, capsys):
-    monkeypatch.setattr("model_adapters.engine_lm.listed_route", lambda _: Route("plain"))
+    monkeypatch.setattr("model_adapters.scoring.listed_route", lambda _: Route("plain"))
     model = tiny_model()
     model.register_forward_hook(lambda *_: setattr(clock, "now", clock.now + 20))
     requests = as_requests((f"Text {number}", " good") for number in range(4))

@@ -15,6 +15,7 @@ from model_adapters.architectures import find_parts
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.interventions.recording import QuerySpan, Recorder
 from model_adapters.moattn import with_momentum
+from model_adapters.scoring import score
 from model_adapters.workload import Workload
 
 
@@ -78,13 +79,13 @@ def test_ablation_patches_momentum_and_recorders_stack(tokenizer, family, eta):
     recorders = [Recorder(model, spans), Recorder(model, spans)]
     with plain_heads.ablated(model, [(0, 0)]):
         stack = [lambda walk: tilted(model, walk.current.positions), *recorders]
-        results = sorted(lm.score(work, None, stack))
+        results = sorted(score(lm, work, None, stack))
         assert not any(module._forward_hooks for module in model.modules())
         expected = [unshared(model, sequence) for sequence in sequences]
 
-    for result, (score, outputs, weights) in zip(results, expected, strict=True):
-        assert result.loglikelihood == pytest.approx(score, abs=1e-3)
-        for found in (recorder.found[result.key] for recorder in recorders):
+    for result, (total, outputs, weights) in zip(results, expected, strict=True):
+        assert result.loglikelihood == pytest.approx(total, abs=1e-3)
+        for found in (recorder.recorded[result.key] for recorder in recorders):
             assert torch.allclose(found.h, outputs, atol=2e-3)
             assert torch.allclose(found.m.softmax(-1), weights, atol=1e-3)
     first, plain, second, again = torch.tensor(work.answers(results))[:, 0].view(4, -1)
@@ -104,4 +105,4 @@ def test_a_patch_is_never_left_out_in_silence(tokenizer, model_type, settings, r
     lm = SharedPrefixLM(model, tokenizer=tokenizer, max_length=64)
     work = Workload(lm, as_requests([("the film was good" * 5, " bad")]), [Vector(model, 1)])
     with pytest.raises(IclError, match=f"only on the tree path.*{reason}"):
-        list(lm.score(work, None))
+        list(score(lm, work, None))

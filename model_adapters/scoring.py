@@ -1,0 +1,122 @@
+"""Scores requests on the fastest path that is exact. `lm` is the back end, a `SharedPrefixLM`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from icl_tasks.attributes import replaced
+from icl_tasks.errors import IclError
+from model_adapters.architectures import length_limit
+from model_adapters.engine.precision import float32_logits
+from model_adapters.engine.routing import (
+    SHARING_PATHS,
+    TRIAL_TEXT,
+    Route,
+    listed_route,
+    tried_route,
+)
+from model_adapters.engine.sequences import Likelihood, TokenSequence
+from model_adapters.engine.sizing import PassSize, shrinking
+from model_adapters.engine.tree_scorer import Intervention, score_tree
+from model_adapters.workload import Workload
+
+
+def score(
+    lm: Any, work: Workload, title: str | None, hooks: Sequence[Intervention] = ()
+) -> Iterator[Likelihood]:
+    """Yields the results in any order, with a progress bar if it has a title."""
+    done = 0
+    with lm.computing(title, sum(map(len, work.copies))) as bar:
+        for result in _results(lm, work, hooks, bar):
+            if math.isnan(result.loglikelihood):
+                continuation = work.request(result.key).args[1]
+                raise IclError(
+                    f"The model gave the log-likelihood NaN to {continuation[:60]!r}. Half "
+                    "precision can overflow: add dtype=float32 to --model_args, and check the "
+                    "weights."
+                )
+            done += len(work.copies[result.key])
+            bar.update(max(done - bar.n, 0))  # the plain path counts ahead of its results
+            yield result
+
+
+def _results(
+    lm: Any, work: Workload, hooks: Sequence[Intervention], bar: Any
+) -> Iterator[Likelihood]:
+    left, limit = set(work.keys), length_limit(lm.model)
+
+    def shareable() -> Iterator[TokenSequence]:
+        for sequence in map(work.sequence, sorted(left)):
+            if limit is None or sequence.length <= limit.tokens:
+                yield sequence
+            else:
+                lm.say(f"uses hf's unshared path for longer requests: {limit.reason}")
+
+    def score_rest(size: PassSize) -> Iterator[Likelihood]:
+        scorer = partial(score_tree, interventions=hooks) if hooks else SHARING_PATHS[route.path]
+        for result in scorer(lm.model, shareable(), size):
+            left.remove(result.key)
+            yield result
+
+    lm.route = route = _route(lm, shareable())
+    if route.path == "plain":
+        lm.say(f"uses hf's unshared path for this model: {route.reason}")
+    elif route.path == "prefix":
+        lm.say(f"reuses prefixes but runs no tree for this model: {route.reason}")
+    needs_tree = bool(hooks) or work.has_patches
+    if needs_tree and route.path != "tree":
+        raise _no_tree(route.reason)
+    if route.path != "plain":
+        longest = work.sequence(work.most_characters()).length
+        yield from shrinking(score_rest, lm.pass_size(longest, copies_cache=route.path == "prefix"))
+    if needs_tree and left and limit:
+        raise _no_tree(limit.reason)
+    yield from _plain_results(lm, work, sorted(left), bar)
+
+
+def _plain_results(lm: Any, work: Workload, keys: list[int], bar: Any) -> Iterator[Likelihood]:
+    """Scores on `hf`'s own path, with float32 logits."""
+    stock_call, limit = lm._model_call, length_limit(lm.model)
+
+    def call(rows: Tensor, **more: Any) -> Any:
+        with float32_logits(lm.model):
+            logits = stock_call(rows, **more)
+        bar.update(min(len(rows), bar.total - bar.n))  # the results come much later
+        return logits
+
+    lengths = {key: work.sequence(key).length for key in keys} if limit else {}
+    long = {key for key, length in lengths.items() if limit and length > limit.tokens}
+    with replaced(lm, "_model_call", call):
+        yield from work.plainly([key for key in keys if key not in long])
+        if long:
+            # Rotary frequencies follow the longest sequence in a batch, and dynamic ones stay
+            # there until a short one comes. So start short, and go up one request at a time.
+            call(torch.tensor([[lm.prefix_token_id]], device=lm.device))
+        for key in sorted(long, key=lengths.__getitem__):
+            yield from work.plainly([key])
+
+
+def _route(lm: Any, sequences: Iterator[TokenSequence]) -> Route:
+    """Runs a trial for an unlisted model, unless an earlier one had a request that was as long."""
+    if lm.backend != "causal":
+        return Route("plain", "it is an encoder-decoder")
+    if route := listed_route(lm.model):
+        return route
+    longest = max((sequence.tokens for sequence in sequences), key=len, default=None)
+    if longest is None:
+        return Route("plain", "every request is too long to share", tried_length=0)
+    earlier: Route | None = lm.route
+    if earlier and len(longest) <= earlier.tried_length:
+        return earlier
+    return tried_route(lm.model, longest, lm.tok_encode(TRIAL_TEXT, add_special_tokens=False))
+
+
+def _no_tree(reason: str) -> IclError:
+    return IclError(
+        f"Activations are recorded or patched only on the tree path, which this model cannot take "
+        f"here: {reason}. Choose another model, or shorter prompts."
+    )
