@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 _OTHER_WORDS = {"flipped": "permuted"}  # what the literature also calls our names
@@ -18,6 +18,12 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
         name = name.replace(word, ours)
     (nearest,) = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
     return f"Did you mean {nearest}?"
+
+
+def some(texts: Collection[str]) -> str:
+    """The first few in alphabetical order, for a message."""
+    listed = ", ".join(repr(text[:40]) for text in sorted(texts)[:8])
+    return listed if len(texts) <= 8 else f"{listed} and {len(texts) - 8} more"
 
 
 def brief(error: BaseException) -> str:

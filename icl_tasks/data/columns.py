@@ -24,7 +24,7 @@ _NAMES = {
     "options": ({"options", "choices"},),
 }
 _PLACES = {str(place + 1): place for place in range(MAX_COLUMNS)}
-_NO_HEADER = "set icl_header=false, and give the columns as numbers from 1"
+_EMPTY: tuple[object, ...] = (None, "", [])
 
 
 @dataclass(frozen=True)
@@ -52,19 +52,54 @@ class ColumnNames:
 
 @dataclass(frozen=True)
 class Columns:
-    """The places in a table of the columns for each role."""
+    """A table, and the places of its columns for each role."""
 
+    table: Table
     text: Sequence[int]
     label: int
     options: int | None
+    """None also if that column is empty throughout, as in MetaICL's files."""
     unused: Sequence[str]
     """Columns that a guess passed over."""
 
 
-def find_columns(table: Table, named: ColumnNames) -> Columns:
+def choose_columns(tables: Sequence[Table], named: ColumnNames) -> list[Columns]:
+    """The columns of the pool's table, and those of the evaluation set's if there is one."""
+    pool, names = _choose(tables[0], named), tables[0].names
+    if len(tables) == 1:
+        return [pool]
+    # The evaluation set's are the pool's where it has them, and else a guess.
+    keys = {column_key(n) for n in tables[1].names if n and tables[1].names.count(n) == 1}
+    if keys.issuperset(column_key(names[place]) for place in pool.text):
+        named = replace(named, text=tuple(names[place] for place in pool.text))
+    for role, place in {"label": pool.label, "options": pool.options}.items():
+        if place is not None and column_key(names[place]) in keys:
+            named = replace(named, **{role: names[place]})
+    return [pool, _choose(tables[1], named)]
+
+
+def columns_record(chosen: Sequence[Columns]) -> dict[str, list[str]]:
+    """The names of the columns in use, for the results. Warns of what a guess passed over."""
+    record: dict[str, list[str]] = {}
+    for field, columns in zip(("dataset_columns", "evaluation_columns"), chosen, strict=False):
+        *texts, label = used = [columns.table.names[p] for p in (*columns.text, columns.label)]
+        if [*map(column_key, used)] == [*map(column_key, record.get("dataset_columns", ()))]:
+            break
+        record[field] = used
+        if columns.unused:
+            _log.warning(
+                f"{columns.table.source}: the text is column {' and '.join(map(repr, texts))} and "
+                f"the label is {label!r}; {columns.unused} go unused. icl_text_column and "
+                "icl_label_column choose others, and a list puts several in the text: "
+                f"{_list_setting([*texts, columns.unused[0]])}."
+            )
+    return record
+
+
+def _choose(table: Table, named: ColumnNames) -> Columns:
     given = named.by_role()
-    found = {role: [_place(table, role, name) for name in names] for role, names in given.items()}
-    taken = [place for places in found.values() for place in places]
+    chosen = {role: [_place(table, role, name) for name in names] for role, names in given.items()}
+    taken = [place for places in chosen.values() for place in places]
     if len(set(taken)) < len(taken):
         raise IclError(
             f"One column of {table.source} is named twice in the icl_*_column settings. Name each "
@@ -74,36 +109,21 @@ def find_columns(table: Table, named: ColumnNames) -> Columns:
     left = [i for i in left if i not in taken]
     for role in (role for role in _NAMES if role not in given):
         if (place := _by_usual_name(table, role, left)) is not None:
-            found[role] = [place]
+            chosen[role] = [place]
             left.remove(place)
-    missing = [role for role in ("text", "label") if role not in found]
+    missing = [role for role in ("text", "label") if role not in chosen]
     if len(missing) == len(left) == 1:
-        found[missing.pop()] = [left.pop()]
+        chosen[missing.pop()] = [left.pop()]
     if missing:
         parts = left if missing == ["text"] else ()
         raise _unclear(table, missing[0], "no column has a usual name for it", parts)
     if table.header_row and any(_is_number(table, n) for names in given.values() for n in names):
-        _check_header_is_no_example(table, found["label"][0], named.header_keys())
+        _check_header_is_no_example(table, chosen["label"][0], named.header_keys())
     unused = [] if {"text", "label"} <= given.keys() else [table.names[i] for i in left]
-    return Columns(found["text"], found["label"][0], found.get("options", [None])[0], unused)
-
-
-def find_columns_like(table: Table, named: ColumnNames, pool: Table, of_pool: Columns) -> Columns:
-    """An evaluation table's columns: those of the pool where it has them, else a guess."""
-    keys = {column_key(name) for name in table.names if name and table.names.count(name) == 1}
-    text = tuple(pool.names[place] for place in of_pool.text)
-    if keys.issuperset(map(column_key, text)):
-        named = replace(named, text=text)
-    if column_key(pool.names[of_pool.label]) in keys:
-        named = replace(named, label=pool.names[of_pool.label])
-    if of_pool.options is not None and column_key(pool.names[of_pool.options]) in keys:
-        named = replace(named, options=pool.names[of_pool.options])
-    return find_columns(table, named)
-
-
-def list_setting(names: Sequence[str]) -> str:
-    """The setting that joins several columns into the text, quoted for a shell."""
-    return f"'icl_text_column={json.dumps([name[:40] for name in names], ensure_ascii=False)}'"
+    filled = (
+        p for p in chosen.get("options", ()) if any(c not in _EMPTY for c in table.columns[p])
+    )
+    return Columns(table, chosen["text"], chosen["label"][0], next(filled, None), unused)
 
 
 def _place(table: Table, role: str, name: str) -> int:
@@ -111,8 +131,8 @@ def _place(table: Table, role: str, name: str) -> int:
         if _PLACES[name] >= len(table.names):
             raise _unclear(table, role, f"there is no column {name}")
         return _PLACES[name]
-    exact = [i for i, own in enumerate(table.names) if own == name]
-    alike = [i for i, own in enumerate(table.names) if column_key(own) == column_key(name)]
+    exact = [i for i, header in enumerate(table.names) if header == name]
+    alike = [i for i, header in enumerate(table.names) if column_key(header) == column_key(name)]
     places = exact or alike
     if len(places) != 1:
         raise _unclear(table, role, f"{len(places) or 'no'} columns are called {name!r}")
@@ -154,7 +174,7 @@ def _unclear(table: Table, role: str, cause: str, parts: Sequence[int] = ()) -> 
     fix = f"Give a name, or a number from 1, as icl_{role}_column."
     if role == "text":
         names = [table.names[place] for place in parts] if len(parts) > 1 else ["first", "second"]
-        fix += f" If the input has several parts, list them all: {list_setting(names)}."
+        fix += f" If the input has several parts, list them all: {_list_setting(names)}."
     return IclError(
         f"Which column of {table.source} holds the {role}? The columns are "
         f"{[name[:40] for name in table.names]}, and {cause}. {fix}{_about_the_header(table)}"
@@ -162,4 +182,10 @@ def _unclear(table: Table, role: str, cause: str, parts: Sequence[int] = ()) -> 
 
 
 def _about_the_header(table: Table) -> str:
-    return f" If the file has no header row, {_NO_HEADER}." if table.header_row else ""
+    fix = "set icl_header=false, and give the columns as numbers from 1"
+    return f" If the file has no header row, {fix}." if table.header_row else ""
+
+
+def _list_setting(names: Sequence[str]) -> str:
+    """The setting that joins several columns into the text, quoted for a shell."""
+    return f"'icl_text_column={json.dumps([name[:40] for name in names], ensure_ascii=False)}'"

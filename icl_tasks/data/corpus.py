@@ -5,7 +5,7 @@ Min et al. used a sample of CC-News that they never released. The default here i
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from icl_tasks.data.hub import read_split
 from icl_tasks.data.spec import HubSource
-from icl_tasks.data.table import MAX_CELL, too_long
+from icl_tasks.data.table import check_lengths
 from icl_tasks.data.text_file import read_text
 from icl_tasks.files import last_changes
 
@@ -50,25 +50,21 @@ class Corpus:
 
 def load_corpus(file: Path | None, data_dir: Path | None, encoding: str | None = None) -> Corpus:
     """Reads a file with one sentence a line, or else WikiText-2."""
-    if file is not None:
-        return _own_corpus(file, encoding, last_changes(file))
-    return _wikitext(data_dir, data_dir and last_changes(data_dir / _WIKITEXT.hub))
+    local = file or (data_dir and data_dir / _WIKITEXT.hub)
+    return _load(file, data_dir, file and encoding, local and last_changes(local))
 
 
-@lru_cache(maxsize=1)
-def _own_corpus(file: Path, encoding: str | None, _cache_key: object) -> Corpus:
-    lines = read_text(file, encoding).split("\n")
-    for number, line in enumerate(lines, start=1):
-        if len(line) > MAX_CELL:
-            raise too_long(f"{file}, line {number}", line)
-    return _distinct(str(file), lines)
-
-
-@lru_cache(maxsize=1)
-def _wikitext(data_dir: Path | None, _cache_key: object) -> Corpus:
-    tables = (read_split(_WIKITEXT, split, data_dir) for split in ("validation", "test"))
-    rows = (row for table in tables for row in table.columns[table.names.index("text")])
-    return _distinct("WikiText-2", (s for row in rows for s in wikitext_sentences(row)))
+@lru_cache(maxsize=2)
+def _load(file: Path | None, data_dir: Path | None, encoding: str | None, _key: object) -> Corpus:
+    if file:
+        lines = read_text(file, encoding).split("\n")
+        check_lengths(lines, lambda index: f"{file}, line {index + 1}")
+    else:
+        tables = (read_split(_WIKITEXT, split, data_dir) for split in ("validation", "test"))
+        rows = (row for table in tables for row in table.columns[table.names.index("text")])
+        lines = [sentence for row in rows for sentence in wikitext_sentences(row)]
+    distinct = dict.fromkeys(filter(None, map(str.strip, lines)))
+    return Corpus(str(file or "WikiText-2"), tuple(distinct))
 
 
 def wikitext_sentences(paragraph: str) -> Iterator[str]:
@@ -89,7 +85,3 @@ def wikitext_sentences(paragraph: str) -> Iterator[str]:
             sentence = pattern.sub(replacement, sentence)
         if any(character.isalpha() for character in sentence):
             yield sentence
-
-
-def _distinct(name: str, lines: Iterable[str]) -> Corpus:
-    return Corpus(name, tuple(dict.fromkeys(filter(None, map(str.strip, lines)))))

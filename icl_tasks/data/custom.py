@@ -1,33 +1,21 @@
-"""The `custom` dataset: a user's file, Hub dataset or YAML description."""
+"""The `custom` dataset: a user's file or Hub dataset, read without a YAML description."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from icl_tasks.data import hub
-from icl_tasks.data.checks import check_classes
-from icl_tasks.data.columns import (
-    ColumnNames,
-    Columns,
-    find_columns,
-    find_columns_like,
-    list_setting,
-)
-from icl_tasks.data.dataset import cut_80_20
-from icl_tasks.data.example import Dataset, Example, Kind, Wording, fingerprint
+from icl_tasks.data.columns import ColumnNames, choose_columns, columns_record
+from icl_tasks.data.example import Dataset, Kind, Wording
 from icl_tasks.data.files import read_table
-from icl_tasks.data.fingerprints import RowFingerprints
 from icl_tasks.data.names import hub_id
 from icl_tasks.data.spec import HubSource
-from icl_tasks.data.table import Table, column_key
+from icl_tasks.data.splits import Split, check_classes, dataset_of
+from icl_tasks.data.table import Table
 from icl_tasks.data.table_examples import table_examples
-from icl_tasks.data.wording import generic_wording
 from icl_tasks.errors import IclError
 from icl_tasks.files import last_changes
-
-_log = logging.getLogger(__name__)
 
 _EVALUATION_SPLITS = ("validation", "dev", "test")
 
@@ -50,114 +38,66 @@ class OwnData:
     free_answers: bool = False
 
 
-def load_custom(own: OwnData, wording: Wording = "minimal") -> Dataset:
-    names = [name for name in (own.data, own.eval_data) if name]
-    local = [Path(name).expanduser() for name in names if not _hub_source(name)]
-    copies = [own.data_dir / s.hub for s in map(_hub_source, names) if s and own.data_dir]
-    return _in_wording(own, wording, last_changes(*local, *copies))
+def load_custom(data: OwnData, wording: Wording = "minimal") -> Dataset:
+    names = [name for name in (data.data, data.eval_data) if name]
+    files = [Path(name).expanduser() for name in names if not hub_id(name)]
+    copies = [data.data_dir / parts[0] for parts in map(hub_id, names) if parts and data.data_dir]
+    return _load(data, wording, last_changes(*files, *copies))
 
 
 @lru_cache(maxsize=2)
-def _in_wording(own: OwnData, wording: Wording, key: object) -> Dataset:
-    if wording == "minimal":
-        return _load(own)
-    return generic_wording(_in_wording(own, "minimal", key), wording)
+def _load(data: OwnData, wording: Wording, key: object) -> Dataset:
+    if wording != "minimal":
+        return _load(data, "minimal", key).in_generic_wording(wording)
+    if data.eval_data:
+        tables = _read(data, data.data, ["train"]) + _read(data, data.eval_data, _EVALUATION_SPLITS)
+    else:
+        tables = _read(data, data.data, ["train"], _EVALUATION_SPLITS)
+    columns = choose_columns(tables, data.columns)
+    splits = table_examples(columns, dict(data.label_words), free=data.free_answers)
+    if len(splits) == 1:
+        splits = _cut_by_input(splits[0])
+    record = {"dataset_source": " and ".join(t.source for t in tables), **columns_record(columns)}
+    if (kind := _kind(splits)) == "classification":
+        # MetaICL's pools list their options, and are draws of 16 that may hold a single class.
+        whole_pool = len(tables) == 2 and columns[0].options is None
+        fix = "name the right column with icl_label_column"
+        check_classes(splits, whole_pool=whole_pool, fix=fix)
+    return dataset_of(data.data, splits, kind, tables[-1].names[columns[-1].label], record)
 
 
-def _load(own: OwnData) -> Dataset:
-    tables = _tables(own)
-    first = find_columns(tables[0], own.columns)
-    found = [first, *(find_columns_like(t, own.columns, tables[0], first) for t in tables[1:])]
-    splits = table_examples(tables, found, dict(own.label_words), free=own.free_answers)
-    rows: Sequence[Sequence[int]] = [range(len(table)) for table in tables]
-    if len(tables) == 1:
-        rows = _split_by_input(tables[0], splits[0])
-    pool, evaluation = [splits[0][i] for i in rows[0]], [splits[-1][i] for i in rows[1]]
-    record = {
-        "dataset_source": " and ".join(table.source for table in tables),
-        **_report_columns(tables, found),
-        "pool_sha256": fingerprint(pool),
-        "evaluation_sha256": fingerprint(evaluation),
-    }
-    kind = _kind([*pool, *evaluation])
-    label = "" if kind == "multiple_choice" else tables[-1].names[found[-1].label]
-    fingerprints = RowFingerprints(tables[-1], rows[1], label)
-    dataset = Dataset(own.data, pool, evaluation, kind, record, fingerprints=fingerprints)
-    # MetaICL's pools list their options, and are draws of 16 that may hold a single class.
-    listed = first.options is not None and any(tables[0].columns[first.options])
-    check_classes(
-        dataset,
-        (tables[0].source, tables[-1].source),
-        whole_pool=len(tables) == 2 and not listed,
-        fix="name the right column with icl_label_column",
-    )
-    return dataset
+def _read(data: OwnData, name: str, *wanted: Sequence[str]) -> list[Table]:
+    """A file's table, or for each of `wanted` the first of those splits that a Hub dataset has."""
+    if not (parts := hub_id(name)):
+        path, expected = Path(name).expanduser(), data.columns.header_keys()
+        return [read_table(path, expected, data.encoding, has_header=data.has_header)]
+    source = HubSource(hub=parts[0], config=parts[1])
+    present = hub.split_names(source, data.data_dir)
+    chosen = [next((split for split in names if split in present), None) for names in wanted]
+    if len(present) > 1 and chosen[0] is None:
+        raise IclError(
+            f"{name} has the splits {present}, and none is called {' or '.join(wanted[0])}. "
+            "Describe it in a dataset YAML file, which can name any split."
+        )
+    splits = present if len(present) == 1 else filter(None, chosen)
+    return [hub.read_split(source, split, data.data_dir) for split in splits]
 
 
-def _kind(examples: Sequence[Example]) -> Kind:
-    if not (options := examples[0].options):
-        return "free_answer"
-    alike = all(e.options is options or e.options == options for e in examples)
-    return "classification" if alike else "multiple_choice"
-
-
-def _report_columns(tables: Sequence[Table], found: Sequence[Columns]) -> dict[str, list[str]]:
-    """Warns of what a guess passed over. Returns the record of the columns in use."""
-    record: dict[str, list[str]] = {}
-    pool_keys = None
-    fields = ("dataset_columns", "evaluation_columns")
-    for field, table, columns in zip(fields, tables, found, strict=False):
-        used = [table.names[place] for place in (*columns.text, columns.label)]
-        keys = list(map(column_key, used))
-        if keys != pool_keys:
-            record[field], pool_keys = used, keys
-        if field in record and columns.unused:
-            _log.warning(
-                "%s: the text is column %s and the label is %r; %s go unused. icl_text_column and "
-                "icl_label_column choose others, and a list puts several in the text: %s.",
-                *(table.source, " and ".join(map(repr, used[:-1])), used[-1], list(columns.unused)),
-                list_setting([*used[:-1], columns.unused[0]]),
-            )
-    return record
-
-
-def _hub_source(name: str) -> HubSource | None:
-    parts = hub_id(name)
-    return HubSource(hub=parts[0], config=parts[1]) if parts else None
-
-
-def _tables(own: OwnData) -> list[Table]:
-    """The pool's table, then the evaluation set's if there is one."""
-
-    def read(name: str, *wanted: Sequence[str]) -> list[Table]:
-        source = _hub_source(name)
-        if source is None:
-            path, expected = Path(name).expanduser(), own.columns.header_keys()
-            return [read_table(path, expected, own.encoding, has_header=own.has_header)]
-        present = hub.split_names(source, own.data_dir)
-        chosen = [next((s for s in names if s in present), None) for names in wanted]
-        splits = present if len(present) == 1 else list(filter(None, chosen))
-        if len(present) > 1 and chosen[0] is None:
-            raise IclError(
-                f"{name} has the splits {present}, and none is called {' or '.join(wanted[0])}. "
-                "Describe it in a dataset YAML file, which can name any split."
-            )
-        return [hub.read_split(source, split, own.data_dir) for split in splits]
-
-    if own.eval_data is None:
-        return read(own.data, ["train"], _EVALUATION_SPLITS)
-    return read(own.data, ["train"]) + read(own.eval_data, _EVALUATION_SPLITS)
-
-
-def _split_by_input(table: Table, examples: list[Example]) -> tuple[list[int], list[int]]:
+def _cut_by_input(split: Split) -> list[Split]:
     """The paper's 80/20 cut, made over distinct inputs so that none lands on both sides."""
     groups: dict[str, list[int]] = {}
-    for row, example in enumerate(examples):
-        groups.setdefault(" ".join(example.input.casefold().split()), []).append(row)
+    for place, example in enumerate(split.examples):
+        groups.setdefault(" ".join(example.input.casefold().split()), []).append(place)
     if len(groups) < 2:
         raise IclError(
-            f"{table.source} has one distinct text, too few to split into a pool and an "
+            f"{split.table.source} has one distinct text, too few to split into a pool and an "
             "evaluation set. Add rows, or give icl_eval_data."
         )
-    pool, evaluation = cut_80_20(list(groups.values()))
-    return [i for group in pool for i in group], [i for group in evaluation for i in group]
+    return split.cut_80_20(list(groups.values()))
+
+
+def _kind(splits: Sequence[Split]) -> Kind:
+    if not (options := splits[0].examples[0].options):
+        return "free_answer"
+    alike = all(e.options is options or e.options == options for s in splits for e in s.examples)
+    return "classification" if alike else "multiple_choice"

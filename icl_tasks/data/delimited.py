@@ -6,17 +6,14 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from icl_tasks.data.header import Expected, Header, find_header, numbered_header, text_candidates
-from icl_tasks.data.rows import from_rows
+from icl_tasks.data.header import Expected, Header, find_header, from_rows, text_candidates
 from icl_tasks.data.table import MAX_BYTES, Table
 from icl_tasks.errors import IclError
 
 
 def read_delimited(source: str, text: str, expected: Expected, *, has_header: bool) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    header = (find_header if has_header else numbered_header)(
-        source, text_candidates(text), expected
-    )
+    header = find_header(source, text_candidates(text), expected, has_header)
     body = _body(text, header.line)
     unquoted = header.delimiter == "\t" and _is_unquoted(body, header.width)
     return from_rows(source, _rows(source, body, header, quoted=not unquoted), header)

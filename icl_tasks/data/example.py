@@ -4,8 +4,8 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from statistics import fmean
 from typing import Any, Literal
 
@@ -13,6 +13,12 @@ Wording = Literal["minimal", "manual", "manual_channel", "dual"]
 Kind = Literal["classification", "multiple_choice", "free_answer"]
 """The kind of a dataset. In classification, all examples have the same options. A free
 answer has none."""
+
+_BEFORE_ANSWER = {
+    "classification": "Label: ",
+    "multiple_choice": "The answer is: ",
+    "free_answer": "",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +68,19 @@ class Dataset:
         guessed = 1 / len(examples[0].options)
         shares = [count / len(examples) for count in Counter(e.answer for e in examples).values()]
         return {"acc": guessed, "macro_f1": fmean(2 * s * guessed / (s + guessed) for s in shares)}
+
+    def in_generic_wording(self, wording: Wording) -> "Dataset":
+        """Adds words such as `Input:` and `Label:`, for a dataset that has no such template."""
+        if wording == "minimal":
+            return self
+        asked = "Input: " if self.classification or wording == "dual" else "The question is: "
+        after, told = (" Label:", "") if wording == "dual" else ("", _BEFORE_ANSWER[self.kind])
+        reworded = cache(lambda options: tuple(told + option for option in options))
+        pool, evaluation = (
+            [Example(asked + e.input + after, reworded(e.options), told + e.answer) for e in split]
+            for split in (self.pool, self.evaluation)
+        )
+        return replace(self, pool=pool, evaluation=evaluation)
 
     def describe(self) -> dict[str, Any]:
         classes = len(self.evaluation[0].options) if self.classification else None

@@ -19,11 +19,10 @@ from openpyxl.xml.functions import iterparse
 from icl_tasks.data.header import (
     Expected,
     find_header,
+    from_rows,
     has_named_columns,
-    numbered_header,
     sheet_candidates,
 )
-from icl_tasks.data.rows import from_rows
 from icl_tasks.data.table import Table, Unreadable, as_text, check_bytes, check_size
 from icl_tasks.data.text_file import NOT_TEXT
 from icl_tasks.errors import IclError, brief
@@ -61,9 +60,7 @@ def read_excel(path: Path, expected: Expected, *, has_header: bool) -> Table:
             f"{path} is not a whole .xlsx workbook ({brief(error)}). Save it again as .xlsx "
             "with no password, or as CSV."
         ) from None
-    header = (find_header if has_header else numbered_header)(
-        source, sheet_candidates(rows), expected
-    )
+    header = find_header(source, sheet_candidates(rows), expected, has_header)
     return from_rows(source, rows[header.row :], header)
 
 
@@ -82,9 +79,8 @@ def _read_sheet(path: Path, expected: Expected) -> tuple[str, list[list[str]]]:
         chosen = max(visible, key=lambda name: _rank(heads[name], expected))
         if others := [name for name in visible if heads[name] and name != chosen]:
             _log.warning(
-                "%s: the sheet %r is read, and %s go unused. To read another, hide the rest or "
-                "save it as a file of its own.",
-                *(path, chosen, others),
+                f"{path}: the sheet {chosen!r} is read, and {others} go unused. To read another, "
+                "hide the rest or save it as a file of its own."
             )
         return f"{path}, sheet {chosen!r}" if others else str(path), list(rows(chosen))
 

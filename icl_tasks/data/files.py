@@ -4,9 +4,9 @@ from pathlib import Path
 
 from icl_tasks.data.delimited import read_delimited
 from icl_tasks.data.header import Expected
-from icl_tasks.data.json_rows import read_json
+from icl_tasks.data.json_rows import json_objects
 from icl_tasks.data.names import TABLE_SUFFIXES, format_suffix, is_gzipped
-from icl_tasks.data.table import Table, check_bytes
+from icl_tasks.data.table import Table, check_bytes, from_records
 from icl_tasks.data.text_file import read_text
 from icl_tasks.errors import IclError
 
@@ -33,7 +33,7 @@ def read_table(
 
         table = read_excel(path, expected, has_header=has_header)
     elif "json" in suffix:
-        table = read_json(path, read_text(path, encoding), expected)
+        table = from_records(str(path), json_objects(path, read_text(path, encoding), expected))
     else:
         text = read_text(path, encoding)
         table = read_delimited(str(path), text, expected, has_header=has_header)

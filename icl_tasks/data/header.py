@@ -1,17 +1,17 @@
-"""Finds the header of CSV, TSV or a worksheet among its first lines, and with it the delimiter."""
+"""Finds the header of CSV, TSV or a worksheet among its first lines, and makes a table below it."""
 
 import csv
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from itertools import islice
+from itertools import islice, zip_longest
 from statistics import mode
 
-from icl_tasks.data.table import column_key
+from icl_tasks.data.table import Table, check_size, column_key
 from icl_tasks.errors import IclError
 
 _log = logging.getLogger(__name__)
@@ -73,8 +73,12 @@ class Header:
         return differs and any(a and a == b for a, b in zip(self.keys, other.keys, strict=True))
 
 
-def find_header(source: str, candidates: Sequence[Header], expected: Expected) -> Header:
+def find_header(
+    source: str, candidates: Sequence[Header], expected: Expected, has_header: bool
+) -> Header:
     """The line that best names the columns, of those that have no examples above them."""
+    if not has_header:
+        return _numbered_header(source, candidates, expected)
     if not candidates:
         raise IclError(
             f"{source} has no header with two or more columns. It needs a first row such as "
@@ -92,22 +96,21 @@ def find_header(source: str, candidates: Sequence[Header], expected: Expected) -
 
     best = max((h for h in usual + named if not _follows_examples(h, usual)), key=rank)
     if best.line > usual[0].line and _hints(best, candidates, expected).count(Hint.SURE) < 2:
+        names = [name[:40] for name in best.cells]
         _log.warning(
-            "%s: line %d, %s, is read as the header, and what is above it as a title.",
-            source,
-            best.row,
-            [name[:40] for name in best.cells],
+            f"{source}: line {best.row}, {names}, is read as the header, and what is above it as "
+            "a title."
         )
     return best
 
 
-def numbered_header(source: str, candidates: Sequence[Header], expected: Expected) -> Header:
+def _numbered_header(source: str, candidates: Sequence[Header], expected: Expected) -> Header:
     """Stands in for the header of a file that has none. Each column is called by its number."""
     if not candidates:
         raise IclError(f"{source} has no row with two or more columns. {_SEPARATE}")
     lines = Counter(header.delimiter for header in candidates)
     # Where every line has two delimiters, the one that is more usual in prose belongs to the text.
-    delimiter = max(lines, key=lambda found: (lines[found], ",;|\t".find(found)))
+    delimiter = max(lines, key=lambda sign: (lines[sign], ",;|\t".find(sign)))
     rows = [header for header in candidates if header.delimiter == delimiter]
     if sum(_hints(rows[0], rows, expected)) >= Hint.LIKELY_LABEL:
         raise IclError(
@@ -164,3 +167,49 @@ def _hints(header: Header, rows: Sequence[Header], expected: Expected) -> list[H
     others = [row.keys for row in rows if row.shape == header.shape and row.keys != header.keys]
     names = {key for n, key in enumerate(header.keys) if all(keys[n] != key for keys in others)}
     return [expected[name] for name in names if name in expected]
+
+
+def from_rows(source: str, rows: Iterable[Sequence[str]], header: Header) -> Table:
+    """Leaves out empty rows and repeats of the header."""
+    width = header.width
+    check_size(source, 0, width)
+    names = header.cells[:width]
+    columns: list[list[str | None]] = [[] for _ in names]
+    numbers: list[int] = []
+    joins: list[int] = []
+    for number, cells in enumerate(rows, start=header.row + 1):
+        stripped = [cell.strip() for cell in cells]
+        if not any(stripped):
+            continue
+        alike = len(cells) >= width and header.any_name.fullmatch(
+            stripped[width - 1].casefold()  # spares most rows the full comparison
+        )
+        if alike and _repeats_header(f"{source}, row {number}", stripped[:width], header):
+            if numbers:
+                joins.append(len(numbers) - 1)
+            continue
+        if any(stripped[width:]):
+            fix = f"Put quotation marks around a text that contains {header.delimiter!r}"
+            raise IclError(
+                f"{source}, row {number}, has {len(cells)} cells and "
+                f"{'the header has' if header.row else 'most rows have'} {width}. "
+                f"{fix if header.delimiter else 'Name that column in a header, or clear the cell'}."
+            )
+        for column, cell in zip_longest(columns, cells[:width]):
+            column.append(cell)
+        numbers.append(number)
+        check_size(source, len(numbers))
+    return Table(source, names, columns, numbers, {}, header.delimiter, header.row, joins)
+
+
+def _repeats_header(where: str, cells: Sequence[str], header: Header) -> bool:
+    """Whether a row repeats the header, as where two files were joined."""
+    if not header.row:
+        return False
+    keys, names = tuple(map(column_key, cells)), header.keys[: header.width]
+    if keys != names and sorted(keys) == sorted(names):
+        raise IclError(
+            f"{where}, repeats the header in another order, {list(cells)}. "
+            "Give the joined files one order of columns."
+        )
+    return keys == names

@@ -1,11 +1,11 @@
 """Reads a dataset from the Hugging Face Hub, or from an offline copy of its repository."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from icl_tasks.data.spec import HubSource, ReleaseSource
+from icl_tasks.data.spec import HubSource, Source
 from icl_tasks.data.table import Table, check_bytes, check_size, from_arrow
 from icl_tasks.errors import IclError, brief
 
@@ -15,8 +15,8 @@ _TRY_SAMPLE = "The bundled `sample` dataset needs no download: try icl_random_la
 class UnreachableError(IclError):
     """No online source gave the data."""
 
-    def __init__(self, copy: str, failures: Iterable[str]) -> None:
-        self.failures = list(failures)
+    def __init__(self, source: Source, failures: Sequence[str]) -> None:
+        self.failures, copy = failures, getattr(source, "offline", None) or str(source)
         super().__init__(
             f"Could not download {copy.rstrip('/')} ({'; '.join(self.failures)}). Check the name "
             f"and the connection, or set ICL_DATA_DIR to a folder that holds a copy as {copy}. "
@@ -98,7 +98,7 @@ def is_decoding_error(error: Exception) -> bool:
 
 
 @contextmanager
-def explained(source: HubSource | ReleaseSource, data_dir: Path | None) -> Iterator[None]:
+def explained(source: Source, data_dir: Path | None) -> Iterator[None]:
     """Turns a failure to read a source into an error that names the ways out."""
     try:
         yield
@@ -116,9 +116,7 @@ def explained(source: HubSource | ReleaseSource, data_dir: Path | None) -> Itera
                 "the dataset's name, and name its encoding with icl_encoding."
             ) from None
         if data_dir is None:
-            raise UnreachableError(
-                source.offline or str(source), [f"{source}: {brief(error)}"]
-            ) from None
+            raise UnreachableError(source, [f"{source}: {brief(error)}"]) from None
         raise IclError(
             f"Could not read {source} from {data_dir} ({brief(error)}). Replace that copy, or "
             f"unset ICL_DATA_DIR (and icl_data_dir) to download the data. {_TRY_SAMPLE}"

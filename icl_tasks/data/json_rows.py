@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from icl_tasks.data.header import Expected
-from icl_tasks.data.table import Table, check_size, column_key, from_records, has_surrogate
+from icl_tasks.data.table import check_size, column_key, has_surrogate
 from icl_tasks.errors import IclError
 
 # Numbers stay as typed: 1.0 and 1.00 are not ours to merge.
@@ -15,11 +15,8 @@ _JSON = json.JSONDecoder(parse_int=str, parse_float=str)
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def read_json(path: Path, text: str, expected: Expected) -> Table:
-    return from_records(str(path), _objects(path, text, expected))
-
-
-def _objects(path: Path, text: str, expected: Expected) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_objects(path: Path, text: str, expected: Expected) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row that is not empty, with its number."""
     escapes = _SURROGATE_ESCAPE.search(text)
     for number, row in _json_rows(path, text, expected):
         if not isinstance(row, dict):

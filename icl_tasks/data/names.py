@@ -3,6 +3,9 @@
 import re
 from pathlib import Path
 
+CUSTOM = "custom"
+"""The dataset that stands for a user's data in the names of tasks."""
+
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 _YAML_SUFFIXES = (".yaml", ".yml")
 _HUB_ID = re.compile(r"(\w[\w.-]*/[\w.-]+)(?::(.+))?")

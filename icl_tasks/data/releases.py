@@ -14,21 +14,19 @@ from typing import Any
 
 from icl_tasks.data import hub
 from icl_tasks.data.spec import ReleaseSource
+from icl_tasks.data.table import Table, from_records
 
 Rows = Iterator[dict[str, Any]]
 Fetch = Callable[[str], bytes]
 """Downloads the source's URL with the given ending."""
 
 
-def read_release(source: ReleaseSource, split: str, data_dir: Path | None) -> list[dict[str, Any]]:
+def read_release(source: ReleaseSource, split: str, data_dir: Path | None) -> Table:
     """Reads one split from the source's copy in `data_dir`, or else from its URL."""
-    reader = READERS[source.reader]
-    if data_dir and source.offline:
-        with hub.explained(source, data_dir):
-            file = hub.offline_copy(source.offline, data_dir)
-            return list(reader(lambda _: file.read_bytes(), split))
 
     def fetch(ending: str) -> bytes:
+        if data_dir and source.offline:
+            return hub.offline_copy(source.offline, data_dir).read_bytes()
         import datasets
 
         data = Path(datasets.DownloadManager().download(source.url + ending)).read_bytes()
@@ -36,7 +34,8 @@ def read_release(source: ReleaseSource, split: str, data_dir: Path | None) -> li
             raise ValueError("the file does not have the expected SHA-256")
         return data
 
-    return list(reader(fetch, split))
+    with hub.explained(source, data_dir if source.offline else None):
+        return from_records(source.url, enumerate(READERS[source.reader](fetch, split), start=1))
 
 
 def _climate_fever(fetch: Fetch, split: str) -> Rows:

@@ -5,20 +5,11 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Discriminator,
-    Field,
-    Tag,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
 import task_yamls
 from icl_tasks.data.example import Kind
-from icl_tasks.data.yaml_file import read_yaml
-from icl_tasks.errors import IclError
+from icl_tasks.data.yaml_file import read_yaml, validated
 
 BUNDLE = Path(task_yamls.__file__).parent
 
@@ -70,7 +61,8 @@ class ReleaseSource(_Section):
 
 
 def _kind_of_source(source: Any) -> str | None:
-    return next((key for key in ("hub", "files", "reader") if key in dict(source)), None)
+    keys = {} if isinstance(source, str | list) else dict(source)
+    return next((key for key in ("hub", "files", "reader") if key in keys), None)
 
 
 Source = Annotated[
@@ -78,7 +70,7 @@ Source = Annotated[
     | Annotated[FileSource, Tag("files")]
     | Annotated[ReleaseSource, Tag("reader")],
     Discriminator(
-        lambda source: None if isinstance(source, str | list) else _kind_of_source(source),
+        _kind_of_source,
         custom_error_type="source",
         custom_error_message="write {hub: owner/name} or {files: {train: train.csv}}",
     ),
@@ -182,6 +174,17 @@ class DatasetSpec(_Section):
         return "classification" if self.label else "multiple_choice"
 
     @property
+    def label_column(self) -> str:
+        """The column of labels or of free answers. Multiple choice has none."""
+        return section.column if (section := self.label or self.free_answer) else ""
+
+    @property
+    def templates(self) -> dict[str, Template]:
+        channel = {"manual.channel": self.manual and self.manual.channel}
+        sections = {"minimal": self.minimal, "manual": self.manual, **channel, "dual": self.dual}
+        return {name: template for name, template in sections.items() if template}
+
+    @property
     def shipped(self) -> bool:
         """Whether it comes with the package. Its rows are then the papers', faults and all."""
         return self.path.resolve().parent == BUNDLE.resolve()
@@ -192,8 +195,7 @@ class DatasetSpec(_Section):
             raise ValueError(
                 "give either label (classification), choices (multiple choice) or free_answer"
             )
-        templates = (self.minimal, self.manual, self.manual and self.manual.channel, self.dual)
-        lists = [template.options for template in templates if template]
+        lists = [template.options for template in self.templates.values()]
         if self.label is None:
             if any(lists):
                 raise ValueError(
@@ -210,16 +212,9 @@ class DatasetSpec(_Section):
 
 
 def read_spec(path: Path) -> DatasetSpec:
-    content = read_yaml(path)
-    fields = content if isinstance(content, dict) else {}
-    try:
-        return DatasetSpec.model_validate({"name": path.stem} | fields | {"path": path})
-    except ValidationError as error:
-        faults = (f"{'.'.join(map(str, e['loc'])) or 'file'}: {e['msg']}" for e in error.errors())
-        raise IclError(
-            f"{path} does not describe a dataset ({'; '.join(faults)}). "
-            f"{BUNDLE / 'sample.yaml'} is an example to copy."
-        ) from None
+    fields = content if isinstance(content := read_yaml(path), dict) else {}
+    fields = {"name": path.stem} | fields | {"path": path}
+    return validated(path, fields, DatasetSpec, "a dataset", f"{BUNDLE / 'sample.yaml'}")
 
 
 @cache

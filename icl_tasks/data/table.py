@@ -1,7 +1,7 @@
 """Rows from any source, with the means to point a user at one of them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,7 +31,7 @@ class Table:
     columns: Sequence[Sequence[Any]]
     row_numbers: Sequence[int]
     """Each row's number, as the user's editor or spreadsheet counts."""
-    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    class_names: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     """The names that a column's integers stand for, by column."""
     delimiter: str = ""
     """What separates the cells, if the source is CSV or TSV."""
@@ -64,7 +64,7 @@ def from_records(source: str, records: Iterable[tuple[int, Mapping[str, Any]]]) 
 
 def from_arrow(source: str, rows: Any, features: Mapping[str, Any]) -> Table:
     """Builds a table from a `pyarrow.Table` and the `datasets` features that name its classes."""
-    named = {name: kind.names for name, kind in features.items() if hasattr(kind, "names")}
+    named = {n: dict(enumerate(f.names)) for n, f in features.items() if hasattr(f, "names")}
     columns = [column.to_pylist() for column in rows.columns]
     return Table(source, rows.column_names, columns, range(1, len(rows) + 1), named)
 
@@ -85,12 +85,14 @@ def check_bytes(source: str, size: int) -> None:
         )
 
 
-def too_long(where: str, text: str) -> IclError:
-    """The error for a text above `MAX_CELL`, on which a tokenizer would spend minutes."""
-    return IclError(
-        f"{where}, has a text of {len(text):,} characters, and the limit is {MAX_CELL:,}. "
-        "Shorten it or remove it, and check that it is not several rows run together."
-    )
+def check_lengths(texts: Sequence[str], where: Callable[[int], str]) -> None:
+    """Refuses a text above `MAX_CELL`, on which a tokenizer would spend minutes."""
+    if len(longest := max(texts, key=len, default="")) > MAX_CELL:
+        raise IclError(
+            f"{where(texts.index(longest))}, has a text of {len(longest):,} characters, and the "
+            f"limit is {MAX_CELL:,}. Shorten it or remove it, and check that it is not several "
+            "rows run together."
+        )
 
 
 def as_text(cell: Any) -> str:

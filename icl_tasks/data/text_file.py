@@ -6,7 +6,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 from icl_tasks.data import table
 from icl_tasks.data.names import is_gzipped
@@ -19,27 +19,22 @@ NOT_TEXT = re.compile(r"[\x00-\x08\ud800-\udfff]")  # a surrogate marks a byte t
 def read_text(path: Path, encoding: str | None = None, setting: str | None = "icl_encoding") -> str:
     """The file's text, with `\\n` line ends. Messages offer `setting` to name the encoding."""
     try:
-        file = io.BytesIO(_unzipped(path) if is_gzipped(path) else path.read_bytes())
-    except OSError as error:
-        raise IclError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    text = "".join(decode(path, file, encoding, setting))
-    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")  # each joined file brings a mark
-
-
-def _unzipped(path: Path) -> bytes:
-    try:
-        with gzip.open(path) as file:
-            table.check_bytes(str(path), file.seek(table.MAX_BYTES + 1))  # seeking keeps nothing
-            file.seek(0)
-            return file.read()
+        with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+            if is_gzipped(path):
+                table.check_bytes(str(path), file.seek(table.MAX_BYTES + 1))  # this keeps nothing
+                file.seek(0)
+            text = "".join(decode(path, file, encoding, setting))
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise IclError(
             f"{path} is not a whole gzip file ({brief(error)}). Copy it again, or if it is "
             "already unpacked, take .gz off its name."
         ) from None
+    except OSError as error:
+        raise IclError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")  # each joined file brings a mark
 
 
-def decode(path: Path, file: BinaryIO, encoding: str | None, setting: str | None) -> Iterator[str]:
+def decode(path: Path, file: Any, encoding: str | None, setting: str | None) -> Iterator[str]:
     """The text of an open file, a bounded piece at a time. What is not text is refused."""
     used = encoding or "UTF-8"
     naming = f", or name its encoding with {setting}, such as windows-1252 or utf-16"

@@ -37,7 +37,7 @@ class YamlSchema(BaseModel):
     version: Literal[1] = 1
 
 
-S = TypeVar("S", bound=YamlSchema)
+S = TypeVar("S", bound=BaseModel)
 
 
 def read_yaml(path: Path, *, typed: bool = False) -> Any:
@@ -64,12 +64,17 @@ def read_validated(path: Path, schema: type[S], what: str) -> S:
     """The file as an instance of `schema`. `what` completes "does not describe" in an error."""
     content = read_yaml(path, typed=True)
     pairs = content.items() if isinstance(content, dict) else ()
-    try:  # a key with nothing after it has its default
-        return schema.model_validate({key: value for key, value in pairs if value is not None})
+    fields = {key: value for key, value in pairs if value is not None}  # a bare key has its default
+    return validated(path, fields, schema, what, "docs/studies.md")
+
+
+def validated(path: Path, fields: dict[str, Any], schema: type[S], what: str, example: str) -> S:
+    try:
+        return schema.model_validate(fields)
     except ValidationError as error:
         faults = "; ".join(_fault(fault, schema) for fault in error.errors())
         raise IclError(
-            f"{path} does not describe {what} ({faults}). docs/studies.md has an example."
+            f"{path} does not describe {what} ({faults}). {example} has an example."
         ) from None
 
 
@@ -113,9 +118,9 @@ def _check_keys(path: Path, keys: list[yaml.Node]) -> None:
         seen.add(key.value)
 
 
-def _fault(fault: Any, schema: type[YamlSchema]) -> str:
-    place = ".".join(map(str, fault["loc"]))
-    if place == "version":
+def _fault(fault: Any, schema: type[BaseModel]) -> str:
+    place = ".".join(map(str, fault["loc"])) or "file"
+    if place == "version" and place in schema.model_fields:
         return f"this icl-tasks reads version 1, not {fault['input']!r}"
     if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
         if place.startswith("icl_") and "metadata" in schema.model_fields:

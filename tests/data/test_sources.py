@@ -41,7 +41,7 @@ class Hub:
 @pytest.fixture
 def online(monkeypatch):
     def forget():
-        for cached in (dataset._in_wording, dataset._best_source, corpus._wikitext):
+        for cached in (dataset._in_wording, dataset._best_source, corpus._load):
             cached.cache_clear()
 
     stand_in = Hub()

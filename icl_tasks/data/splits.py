@@ -1,0 +1,104 @@
+"""A pool and an evaluation set as rows of their tables, and the dataset that they make.
+
+Shipped datasets, users' YAML files and users' tables all end here.
+"""
+
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from numpy.random import RandomState
+
+from icl_tasks.data.example import Dataset, Example, Kind, fingerprint
+from icl_tasks.data.table import ROW_NUMBER_KEYS, Table, as_text, column_key
+from icl_tasks.errors import IclError, some
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Examples, and the row of `table` that each is from."""
+
+    table: Table
+    rows: Sequence[int]
+    examples: Sequence[Example]
+
+    def cut_80_20(self, groups: Sequence[Sequence[int]]) -> list["Split"]:
+        """Min et al.'s pool and evaluation set. The examples of one group stay on one side."""
+        order, size = RandomState(42).permutation(len(groups)).tolist(), int(0.8 * len(groups))
+        sides = ([i for g in side for i in groups[g]] for side in (order[:size], order[size:]))
+        return [
+            Split(self.table, [self.rows[i] for i in side], [self.examples[i] for i in side])
+            for side in sides
+        ]
+
+
+def dataset_of(
+    name: str, splits: Sequence[Split], kind: Kind, label_column: str, record: Mapping[str, Any]
+) -> Dataset:
+    pool, evaluation = (split.examples for split in splits)
+    hashes = {"pool_sha256": fingerprint(pool), "evaluation_sha256": fingerprint(evaluation)}
+    rows = _RowFingerprints(splits[1], "" if kind == "multiple_choice" else label_column)
+    return Dataset(name, pool, evaluation, kind, {**record, **hashes}, fingerprints=rows)
+
+
+def check_classes(splits: Sequence[Split], *, whole_pool: bool, fix: str) -> None:
+    """Refuses a single class or disjoint labels, and warns of labels that the pool lacks.
+
+    A `whole_pool` is no sample, so it should show the classes.
+    """
+    pool, evaluation = ({example.answer for example in split.examples} for split in splits)
+    sources = [split.table.source for split in splits]
+    if len(pool if whole_pool else pool | evaluation) == 1:
+        raise IclError(
+            f"{sources[0]} has one class only, {min(pool)!r}. Add examples of another, or {fix}."
+        )
+    if whole_pool and pool.isdisjoint(evaluation):
+        raise IclError(
+            f"{sources[0]} has the labels {some(pool)} and {sources[1]} has {some(evaluation)}, "
+            f"with none in common. Write the labels alike in both, or {fix}."
+        )
+    if lacking := evaluation - pool:
+        count = sum(example.answer in lacking for example in splits[1].examples)
+        _log.warning(
+            f"{sources[1]}: {count} of the {len(splits[1].rows)} evaluation examples have a label "
+            f"that the pool lacks: {some(lacking)}. If it is another spelling of a class, write "
+            "the two alike."
+        )
+
+
+class _RowFingerprints(Sequence[int]):
+    """A 64-bit hash of each example's source row, computed when it is asked for.
+
+    It is the same in every wording and file format, and in any order of rows and columns. It covers
+    the label column's name, since a row with two labels, as in ETHOS, holds two examples.
+    """
+
+    def __init__(self, split: Split, label_column: str) -> None:
+        self._table, self._rows, self._label_column = split.table, split.rows, label_column
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        cells = ((column[self._rows[index]], classes) for column, classes in self._columns)
+        texts = (as_text(classes.get(cell) if classes else cell).strip() for cell, classes in cells)
+        # With a text and a label alone there is one question, whatever the header calls it.
+        question = column_key(self._label_column) if len(self._columns) > 2 else ""
+        content = "\0".join([question, *sorted(filter(None, texts))])
+        digest = hashlib.blake2b(content.encode(errors="surrogatepass"), digest_size=8).digest()
+        return int.from_bytes(digest)
+
+    @cached_property
+    def _columns(self) -> list[tuple[Sequence[Any], Mapping[int, str]]]:
+        """Each column with its class names. Row numbers are left out, since an edit shifts them."""
+        table = self._table
+        return [
+            (cells, table.class_names.get(name, {}))
+            for name, cells in zip(table.names, table.columns, strict=True)
+            if column_key(name) not in ROW_NUMBER_KEYS
+        ]
