@@ -11,7 +11,7 @@ from torch import Tensor
 from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
 from model_adapters.architectures import length_limit
-from model_adapters.engine.precision import float32_logits
+from model_adapters.engine.logits import float32_logits
 from model_adapters.engine.routing import (
     SHARING_PATHS,
     TRIAL_TEXT,
@@ -21,12 +21,12 @@ from model_adapters.engine.routing import (
 )
 from model_adapters.engine.sequences import Likelihood, TokenSequence
 from model_adapters.engine.sizing import PassSize, shrinking
-from model_adapters.engine.tree_scorer import Intervention, score_tree
+from model_adapters.engine.tree_scorer import PassHook, score_tree
 from model_adapters.workload import Workload
 
 
 def score(
-    lm: Any, work: Workload, title: str | None, hooks: Sequence[Intervention] = ()
+    lm: Any, work: Workload, title: str | None, hooks: Sequence[PassHook] = ()
 ) -> Iterator[Likelihood]:
     """Yields the results in any order, with a progress bar if it has a title."""
     done = 0
@@ -44,9 +44,7 @@ def score(
             yield result
 
 
-def _results(
-    lm: Any, work: Workload, hooks: Sequence[Intervention], bar: Any
-) -> Iterator[Likelihood]:
+def _results(lm: Any, work: Workload, hooks: Sequence[PassHook], bar: Any) -> Iterator[Likelihood]:
     left, limit = set(work.keys), length_limit(lm.model)
 
     def shareable() -> Iterator[TokenSequence]:
@@ -57,7 +55,7 @@ def _results(
                 lm.say(f"uses hf's unshared path for longer requests: {limit.reason}")
 
     def score_rest(size: PassSize) -> Iterator[Likelihood]:
-        scorer = partial(score_tree, interventions=hooks) if hooks else SHARING_PATHS[route.path]
+        scorer = partial(score_tree, hooks=hooks) if hooks else SHARING_PATHS[route.path]
         for result in scorer(lm.model, shareable(), size):
             left.remove(result.key)
             yield result

@@ -8,7 +8,7 @@ import bisect
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import causal_mask_function
 
 from icl_tasks.attributes import replaced
 from model_adapters.architectures import BEYOND_SDPA
-from model_adapters.engine.kernels import safe_kernels
 from model_adapters.engine.prefix_tree import Pass
 
 MaskRule = Callable[[Any, Any, Tensor, Tensor], Tensor]
@@ -32,6 +32,7 @@ Observer = Callable[[Tensor, Tensor, Mapping[str, Any]], None]
 
 _NAME = "icl_tree"
 _CAUSAL: object = causal_mask_function  # the rule that lets a node see all its ancestors
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH, SDPBackend.OVERRIDEABLE]
 
 _ACTIVE: ContextVar["TreeWalk"] = ContextVar(_NAME)
 
@@ -130,6 +131,16 @@ class TreeWalk:
         keys, values = self._stacks[self._layer]
         for step in self._steps(rule, query.device, query.dtype):
             yield query[:, :, step.rows], keys.push(step, key), values.push(step, value), step.mask
+
+
+def safe_kernels(*, expanded_keys: bool = False) -> AbstractContextManager[object]:
+    """Makes a `with` block without cuDNN's kernel, which plans anew for each length of input.
+
+    `expanded_keys` says that heads may share keys through a stride of 0. That also rules out the
+    memory-efficient kernel: under a mask, that of torch 2.13 then gets a query wrong on CUDA
+    (https://github.com/pytorch/pytorch/issues/191937).
+    """
+    return sdpa_kernel(_KERNELS if expanded_keys else [*_KERNELS, SDPBackend.EFFICIENT_ATTENTION])
 
 
 def walk_of(config: Any) -> TreeWalk | None:

@@ -18,7 +18,7 @@ from model_adapters.engine.sequences import Read, common_length
 from model_adapters.engine.shortcuts import Shortcuts
 from model_adapters.engine.sizing import PassSize, free_memory
 from model_adapters.engine.slots import SlotTable, SlotWalk
-from model_adapters.engine.tree_scorer import Intervention, run_pass
+from model_adapters.engine.tree_scorer import PassHook, run_pass
 
 _PASSES_KEPT = 32
 _SHARE_OF_FREE_MEMORY = 0.25  # `choose_size` gives half to the pass itself
@@ -46,14 +46,14 @@ def generate(
     model: Any,
     prompts: Iterable[TokenPrompt],
     size: PassSize,
-    interventions: Sequence[Intervention] = (),
+    hooks: Sequence[PassHook] = (),
 ) -> Iterator[Completion]:
     """Yields each completion as it ends. Any order gives the same ones; sorting makes it fast."""
     batch = _Batch(prompts, size.tokens, _slots_allowed(model, size))
     walk, shortcuts = SlotWalk(model, batch.table, size.pack), Shortcuts(model)
     while (current := batch.next_pass()).tokens:
         with torch.no_grad():
-            chosen = _likeliest(run_pass(model, walk, shortcuts, current, interventions))
+            chosen = _likeliest(run_pass(model, walk, shortcuts, current, hooks))
         yield from batch.extend(chosen)
 
 

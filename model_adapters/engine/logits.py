@@ -1,30 +1,82 @@
-"""From logits to the few log-probabilities that a pass was run for."""
+"""The output layer, and from its logits the few log-probabilities that a pass was run for.
+
+The layer works in float32 even in a half-precision model: logits near 800, as Pythia's are, lie 0.5
+apart in float16, so that options tie. Only a block of its weights is ever held in float32.
+"""
 
 import bisect
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from model_adapters.engine.precision import logits_dtype, write_logits
+from icl_tasks.attributes import replaced
 from model_adapters.engine.sequences import Read
 
 _BUFFER_BYTES = 2**26
-_SOFTMAX_ROWS = {"cpu": 16}  # few enough to stay in its cache
+# Few enough to stay in a CPU's cache. A GPU wants fewer calls.
+_VOCABULARY_BLOCK = {"cpu": 1024}
+_SOFTMAX_ROWS = {"cpu": 16}
+_OF_PEFT = ("base_layer", "original_module", "modules_to_save")
+
+
+@contextmanager
+def float32_logits(model: Any) -> Iterator[None]:
+    """Makes the output layer work in float32, and so all that the model then does to the logits.
+
+    A layer that does so already is left alone, as is a quantised or sharded one.
+    """
+    kind = model.device.type
+    mixed = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    rounded = {torch.float16, torch.bfloat16, *[torch.float32] * mixed}
+    with ExitStack() as stack:
+        for layer in _plain_layers(model.get_output_embeddings()):
+            # accelerate's hooks, which move tensors between devices, call _old_forward.
+            name = "_old_forward" if hasattr(layer, "_old_forward") else "forward"
+            is_stock = name != "forward" or name not in vars(layer)
+            if is_stock and layer.weight.dtype in rounded:
+                stack.enter_context(replaced(layer, name, partial(_logits, layer)))
+        yield
+
+
+def _plain_layers(head: nn.Module | None) -> Iterator[nn.Linear]:
+    """The head, or the full layers in PEFT's wrapper of it, if their weights are plain numbers."""
+    for name, layer in head.named_modules() if head is not None else ():
+        is_whole = name.partition(".")[0] in ("", *_OF_PEFT)
+        if is_whole and type(layer) is nn.Linear and type(layer.weight) is nn.Parameter:
+            yield layer
+
+
+def _logits(head: nn.Linear, hidden: Tensor, logits: Tensor | None = None) -> Tensor:
+    """The layer's output in float32 or finer, a block at a time, written into `logits` if given."""
+    dtype, kind = torch.promote_types(head.weight.dtype, torch.float32), hidden.device.type
+    if logits is None:
+        logits = hidden.new_empty(*hidden.shape[:-1], len(head.weight), dtype=dtype)
+    hidden, block = hidden.to(dtype), _VOCABULARY_BLOCK.get(kind, 8192)
+    weights, parts = torch.split(head.weight, block), torch.split(logits, block, dim=-1)
+    biases = [None] * len(parts) if head.bias is None else torch.split(head.bias.to(dtype), block)
+    converts = head.weight.dtype != dtype
+    with torch.autocast(kind, enabled=False):
+        for part, weight, bias in zip(parts, weights, biases, strict=True):
+            part.copy_(nn.functional.linear(hidden, weight.to(dtype) if converts else weight, bias))
+    return logits
 
 
 class OutputLayer:
     """Computes logits block by block into one buffer, which on a CPU takes half the time."""
 
     def __init__(self, head: nn.Linear) -> None:
-        self._head, dtype = head, logits_dtype(head)
+        self._head, dtype = head, torch.promote_types(head.weight.dtype, torch.float32)
         rows = max(_BUFFER_BYTES // (head.out_features * dtype.itemsize), 1)
         self._buffer = head.weight.new_empty(rows, head.out_features, dtype=dtype)
 
     def __call__(self, hidden: Tensor) -> Iterator[Tensor]:
         """The logits of some rows at a time. Each part overwrites the one before."""
         for rows in hidden.chunk(-(-len(hidden) // len(self._buffer))):
-            yield write_logits(self._head, rows, self._buffer[: len(rows)])
+            yield _logits(self._head, rows, self._buffer[: len(rows)])
 
 
 def scored_rows(reads: Sequence[Read]) -> list[int]:
@@ -40,16 +92,16 @@ def read_logits(parts: Iterable[Tensor], reads: Sequence[Read]) -> Tensor:
     """
     place = {row: index for index, row in enumerate(scored_rows(reads))}
     ordered = sorted((place[read.row], read.target, index) for index, read in enumerate(reads))
-    wanted, start, found = torch.tensor(ordered), 0, []
+    wanted, start, values = torch.tensor(ordered), 0, []
     for part in parts:
         wanted = wanted.to(part.device, non_blocking=True)
         rows, targets, _ = wanted.unbind(1)
         for logits in torch.split(part, _SOFTMAX_ROWS.get(part.device.type, 1024)):
             stop = start + logits.shape[0]
-            own = slice(bisect.bisect_left(ordered, (start,)), bisect.bisect_left(ordered, (stop,)))
-            found.append(_read(logits, rows[own] - start, targets[own]))
+            these = slice(*(bisect.bisect_left(ordered, (row,)) for row in (start, stop)))
+            values.append(_read(logits, rows[these] - start, targets[these]))
             start = stop
-    return torch.cat(found, dim=1)[:, wanted[:, 2].argsort()]
+    return torch.cat(values, dim=1)[:, wanted[:, 2].argsort()]
 
 
 def _read(logits: Tensor, rows: Tensor, targets: Tensor) -> Tensor:

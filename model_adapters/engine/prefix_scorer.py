@@ -13,9 +13,8 @@ from typing import Any
 import torch
 
 from model_adapters.architectures import CACHE_NAMES, has_one_key_head
-from model_adapters.engine.kernels import safe_kernels
-from model_adapters.engine.logits import read_logits, scored_rows
-from model_adapters.engine.precision import float32_logits
+from model_adapters.engine.attention import safe_kernels
+from model_adapters.engine.logits import float32_logits, read_logits, scored_rows
 from model_adapters.engine.sequences import Likelihood, Read, Tally, TokenSequence, common_length
 from model_adapters.engine.sizing import PassSize
 

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from icl_tasks.attributes import replaced
 from model_adapters import architectures
-from model_adapters.engine.logits import OutputLayer
-from model_adapters.engine.precision import float32_logits
+from model_adapters.engine.logits import OutputLayer, float32_logits
 
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR

@@ -15,7 +15,7 @@ from model_adapters.engine.sequences import Likelihood, Tally, TokenSequence
 from model_adapters.engine.shortcuts import Shortcuts
 from model_adapters.engine.sizing import PassSize
 
-Intervention = Callable[[TreeWalk], AbstractContextManager[object]]
+PassHook = Callable[[TreeWalk], AbstractContextManager[object]]
 """Makes a `with` block for the pass that a walk is in, which may hook the model or observe it.
 
 What it needs in a later pass goes into the walk's `carried`, since a walk starts anew when memory
@@ -27,14 +27,14 @@ def score_tree(
     model: Any,
     sequences: Iterable[TokenSequence],
     size: PassSize,
-    interventions: Sequence[Intervention] = (),
+    hooks: Sequence[PassHook] = (),
 ) -> Iterator[Likelihood]:
     """Yields each sequence's result soon after its last pass has run."""
     walk, shortcuts, tally = TreeWalk(model), Shortcuts(model), Tally()
 
     @torch.no_grad()
     def run(current: Pass) -> Tensor:
-        logits = run_pass(model, walk, shortcuts, current, interventions)
+        logits = run_pass(model, walk, shortcuts, current, hooks)
         return read_logits(logits, current.reads) if current.reads else torch.empty(2, 0)
 
     def collect(done: Pass, values: Tensor) -> Iterator[Likelihood]:
@@ -54,7 +54,7 @@ def run_pass(
     walk: TreeWalk,
     shortcuts: Shortcuts,
     current: Pass,
-    interventions: Sequence[Intervention],
+    hooks: Sequence[PassHook],
 ) -> Iterable[Tensor]:
     """Calls the model on one pass. Gives the logits of its `scored_rows`, some rows at a time."""
     scored = scored_rows(current.reads)
@@ -70,8 +70,8 @@ def run_pass(
     ):
         for patch, patched in current.patched.items():
             stack.enter_context(patch(patched))
-        for intervention in interventions:
-            stack.enter_context(intervention(walk))
+        for hook in hooks:
+            stack.enter_context(hook(walk))
         output = model(
             input_ids=tokens[None],
             position_ids=positions[None],

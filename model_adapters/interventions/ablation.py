@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.ablation import Head, HeadShare, heads_of_share, spelled
 from model_adapters.architectures import find_parts
-from model_adapters.engine.kernels import safe_kernels
+from model_adapters.engine.attention import safe_kernels
 from model_adapters.interventions import hooked
 
 _BATCH_TOKENS = 768

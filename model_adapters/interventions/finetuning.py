@@ -21,7 +21,7 @@ from icl_tasks.progress import progress
 from icl_tasks.protocol.dual import Demonstrations, Descent
 from icl_tasks.protocol.tokens import Tokens
 from model_adapters.architectures import ModelParts, find_parts
-from model_adapters.engine.kernels import safe_kernels
+from model_adapters.engine.attention import safe_kernels
 from model_adapters.interventions import hidden_states, hooked
 
 _LOSS_SCALE = 64  # keeps float16 gradients from underflowing, and rounds nothing

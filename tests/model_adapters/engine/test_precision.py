@@ -13,7 +13,7 @@ from helpers.against_hf import notices, random_pairs
 from helpers.support import as_requests, tiny_model
 from icl_tasks.errors import IclError
 from model_adapters.cache_guard import claim_cache
-from model_adapters.engine.precision import float32_logits
+from model_adapters.engine.logits import float32_logits
 from model_adapters.engine.routing import Route
 from model_adapters.hf_icl import SharedPrefixLM
 
