@@ -1,9 +1,9 @@
-"""Makes one call to the server of an API back end, and retries it while its failure may pass."""
+"""Makes one call to an API back end's server, retries it while that may help, and reads it."""
 
 import re
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import requests
 import tenacity
@@ -11,7 +11,7 @@ from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from icl_tasks.errors import IclError, brief, warn_once
-from icl_tasks.harness.api_responses import ABORTED, FILTERED, Response, read_response
+from icl_tasks.protocol.replies import CUT_OFF
 
 Body = dict[str, Any]
 
@@ -23,6 +23,31 @@ _BACKOFF = tenacity.wait_exponential_jitter(multiplier=0.5, max=60, jitter=0.5)
 _FILTER = re.compile(r"content.?(filter|policy|management)|invalid_prompt|was flagged", re.I)
 _TOO_LONG = re.compile(r"context.(length|size|window)|too long", re.I)
 _QUOTED = 300  # characters of a server's error
+
+ABORTED = "aborted by the server"
+FILTERED = "refused or filtered"
+
+_CAUSES = {
+    **dict.fromkeys(("", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete"), ""),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), CUT_OFF),
+    "model_context_window_exceeded": CUT_OFF,
+    **dict.fromkeys(("abort", "error", "insufficient_system_resource"), ABORTED),
+    **dict.fromkeys(("content_filter", "refusal"), FILTERED),
+}
+"""Why a reply with each finish reason is no answer. That of a finished reply is empty."""
+
+_ANTHROPIC_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+class Response(NamedTuple):
+    """The outcome of one call."""
+
+    text: str
+    unfinished: str
+    """Why the text is no finished reply. Empty if it is one."""
+    prompt_tokens: int = 0
+    """How many the server says that it read, or 0."""
+    sampled: bool = False
 
 
 class CallError(IclError):
@@ -65,7 +90,7 @@ class Caller:
     """Sends bodies to the server of `lm`. Once `stopped` is set, it waits for nothing."""
 
     def __init__(self, lm: Any) -> None:
-        self._lm, self.stopped = lm, threading.Event()
+        self.lm, self.stopped = lm, threading.Event()
         self._takes_temperature = True
 
     def call(self, body: Body, own_temperature: bool) -> Response:
@@ -90,7 +115,7 @@ class Caller:
             return state.outcome.exception() or CallError(ABORTED)
 
         def gives_up(state: tenacity.RetryCallState) -> bool:
-            attempts = max(self._lm.max_retries, BUSY_ATTEMPTS if failure(state).is_busy else 1)
+            attempts = max(self.lm.max_retries, BUSY_ATTEMPTS if failure(state).is_busy else 1)
             return bool(state.attempt_number >= attempts)
 
         def sleep(seconds: float) -> None:
@@ -111,18 +136,18 @@ class Caller:
         if self.stopped.is_set():
             raise InterruptedError
         try:
-            answer = self._litellm(body) if hasattr(self._lm, "_litellm") else self._post(body)
+            answer = self._litellm(body) if hasattr(self.lm, "_litellm") else self._post(body)
         except CallError as error:
             if error.status in (400, 403, 422) and _FILTER.search(error.cause):
                 return Response("", FILTERED)
             raise
         try:
-            return read_response(answer)
+            return _read_response(answer)
         except (LookupError, TypeError, AttributeError, ValueError):
             raise CallError(f"it answered {str(answer)[:_QUOTED]}, which holds no reply") from None
 
     def _post(self, body: Body) -> Any:
-        lm = self._lm
+        lm = self.lm
         headers = lm.header | (lm._header or {})  # anthropic-chat would drop the user's
         try:
             answer = requests.post(
@@ -139,7 +164,7 @@ class Caller:
             raise CallError(brief(error)) from None
 
     def _litellm(self, body: Body) -> Any:
-        lm = self._lm
+        lm = self.lm
         where = {"base_url": lm.base_url, "extra_headers": lm._header, "timeout": lm.timeout}
         try:
             # It would drop a field that it does not know for this model, and retry on its own.
@@ -157,3 +182,24 @@ def _http_error(status: int, text: str, headers: Mapping[str, str]) -> CallError
     except InvalidHeader:
         seconds = 0
     return CallError(f"status {status}, {' '.join(text.split())[:_QUOTED]}", status, seconds)
+
+
+def _read_response(body: Mapping[str, Any]) -> Response:
+    """Raises a `LookupError`, `TypeError` or `AttributeError` if the body holds no reply."""
+    if "choices" in body:
+        choice = body["choices"][0]
+        message = choice.get("message") or {"content": choice.get("text")}
+        content = message.get("content")
+        reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
+    else:
+        content, reason = body["content"], body.get("stop_reason")
+    cause = _CAUSES.get(str(reason or "").lower(), f"finish reason {reason}")
+    if isinstance(content, list):
+        cause = cause or FILTERED * any(block["type"] == "refusal" for block in content)
+        content = "".join(block["text"] for block in content if block["type"] == "text")
+    if not isinstance(content, str):
+        content, cause = "", cause or "null in place of a text"
+    usage = body.get("usage") or {}
+    read = usage.get("prompt_tokens") or sum(usage.get(key) or 0 for key in _ANTHROPIC_COUNTS)
+    text = content.encode(errors="replace").decode()  # JSON can hold half a character
+    return Response(text, cause, int(read))

@@ -3,60 +3,69 @@
 The harness's own client ignores finish reasons and `Retry-After`, so only its bodies are used.
 """
 
+import copy
+import json
+import sqlite3
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from itertools import chain
+from contextlib import closing, contextmanager
+from pathlib import Path
 from random import Random
 from threading import Lock
 from typing import Any
 
-from icl_tasks.errors import warn_once
-from icl_tasks.harness import server_window
-from icl_tasks.harness.api_calls import Body, Caller, CallError
-from icl_tasks.harness.api_responses import ABORTED, Response
-from icl_tasks.harness.kept_replies import KeptReplies
+import regex
+from sqlitedict import SqliteDict
+
+from icl_tasks.errors import IclError, warn_once
+from icl_tasks.files import write_atomically
+from icl_tasks.harness.api_calls import ABORTED, Body, Caller, CallError, Response
 from icl_tasks.progress import progress
 from icl_tasks.protocol.generation import ROOM_FIELDS, Generation, Writing, more_room, only_samples
 from icl_tasks.protocol.replies import CUT_OFF, MOST_UNANSWERED, Reply, too_many_unanswered
+from icl_tasks.results.redaction import digest, without_secrets
 
 _STOPS = ("stop", "stop_sequences")
 # So many unanswered calls in a row stop a task: before its first answer, and after it.
 _FIRST_STREAK, _LATER_STREAK = 5, 15
+_KEY_PREFIX = "icl-tasks:reply:1:"  # the number is the version of the format
+# No tokenizer in use makes much less than one token of each of these.
+_PIECE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,3}|[^\s\p{Han}]{1,16}")
+_MARGIN = 0.8
+_PADDING = "one two three four "
 
 
-def api_replies(
-    lm: Any, caller: Caller, kept: KeptReplies, task: str, requests: Sequence[Generation]
-) -> list[Reply]:
-    """Answers one task's requests. It stops as soon as too many are known to be unanswered."""
-    asker = _Asker(lm, caller, kept, requests[0].writing.for_back_end(lm))
-    copies = Counter(requests)
-    # Shuffled, so that one bad query or seed makes no streak. The longest tests the window.
-    order = Random(0).sample(list(copies), len(copies))
-    order.insert(0, order.pop(order.index(max(order, key=lambda request: request.length))))
-    replies: dict[Generation, Reply] = {}
-    causes: list[str] = []
-    streak = 0
-    with progress("Calling the server", total=len(order)) as bar, closing(asker.all(order)) as each:
-        for request, reply in zip(order, each, strict=True):
-            replies[request] = reply
-            bar.update()
-            causes += [reply.unanswered] * copies[request] if reply.unanswered else []
-            streak = streak + 1 if reply.unanswered else 0
-            if len(causes) > MOST_UNANSWERED * len(requests):
-                share = f"at least {len(causes)} of its {len(requests)} calls"
-                break
-            if streak >= (_FIRST_STREAK if streak == len(replies) else _LATER_STREAK):
-                share = f"{streak} calls in a row"
-                break
-        else:
-            return [replies[request] for request in requests]
-    kept.forget(asker.unfinished)  # the user is going to change something
-    raise too_many_unanswered(task, causes, share, asker.writing.room_is_fixed)
+def api_replies(caller: Caller, folder: Path | None, instances: Sequence[Any]) -> list[Reply]:
+    """Answers one task's requests. Each response is kept on disk as it arrives."""
+    requests = [instance.request for instance in instances]
+    with _kept_responses(caller.lm, folder) as kept:
+        asker = _Asker(caller, kept, requests[0].writing.for_back_end(caller.lm))
+        return asker.replies(instances[0].task_name, requests)
 
 
-def request_body(lm: Any, request: Generation, room: int) -> Body:
+@contextmanager
+def _kept_responses(lm: Any, folder: Path | None) -> Iterator[Any]:
+    """Opens the responses in a study's `folder`, or else those in the file of `--use_cache`."""
+    if folder is None:
+        yield {} if lm.cache_hook.dbdict is None else lm.cache_hook.dbdict
+        return
+    write_atomically(folder / ".gitignore", "*\n")  # results get committed, and these should not
+    path = folder / "replies.sqlite"
+    try:
+        # By default it keeps no journal, and a kill could then damage the file.
+        with SqliteDict(
+            path, autocommit=True, journal_mode="DELETE", encode=json.dumps, decode=json.loads
+        ) as opened:
+            yield opened
+    except sqlite3.Error as error:
+        raise IclError(
+            f"The server's replies cannot be kept in {path}: {error}. Make room on the disk, or "
+            "delete that file if it is damaged."
+        ) from None
+
+
+def _request_body(lm: Any, request: Generation, room: int) -> Body:
     """The back end's body for a request, with `icl_request` merged in."""
     context, settings = request.arguments
     if lm.tokenized_requests and not hasattr(context, "prompt"):
@@ -83,23 +92,47 @@ def request_body(lm: Any, request: Generation, room: int) -> Body:
 class _Asker:
     """Takes each request of one task to a reply, through as many calls as that needs."""
 
-    def __init__(self, lm: Any, caller: Caller, kept: KeptReplies, writing: Writing) -> None:
-        self._lm, self._caller, self._kept, self.writing = lm, caller, kept, writing
-        self.unfinished: list[Mapping[str, Any]] = []
+    def __init__(self, caller: Caller, kept: Any, writing: Writing) -> None:
+        self._lm, self._caller, self._kept, self._writing = caller.lm, caller, kept, writing
+        self._unfinished: list[Body] = []
         """The bodies of all the calls for the requests that are unanswered."""
         self._most_read = 0
         self._untested = Lock()  # the first thread to take it tests the window
         self._failure: BaseException | None = None
 
-    def all(self, requests: Sequence[Generation]) -> Any:
+    def replies(self, task: str, requests: Sequence[Generation]) -> list[Reply]:
+        """Stops as soon as too many of the requests are known to be unanswered."""
+        copies = Counter(requests)
+        # Shuffled, so that one bad query or seed makes no streak. The longest tests the window.
+        order = Random(0).sample(list(copies), len(copies))
+        order.insert(0, order.pop(order.index(max(order, key=lambda request: request.length))))
+        replies: dict[Generation, Reply] = {}
+        causes: list[str] = []
+        streak = 0
+        with closing(self._each_reply(order)) as each:
+            for request, reply in zip(progress("Calling the server", order), each, strict=True):
+                replies[request] = reply
+                causes += [reply.unanswered] * copies[request] if reply.unanswered else []
+                streak = streak + 1 if reply.unanswered else 0
+                if len(causes) > MOST_UNANSWERED * len(requests):
+                    share = f"at least {len(causes)} of its {len(requests)} calls"
+                    break
+                if streak >= (_FIRST_STREAK if streak == len(replies) else _LATER_STREAK):
+                    share = f"{streak} calls in a row"
+                    break
+            else:
+                return [replies[request] for request in requests]
+        self._forget(self._unfinished)  # the user is going to change something
+        raise too_many_unanswered(task, causes, share, self._writing.room_is_fixed)
+
+    def _each_reply(self, requests: Sequence[Generation]) -> Generator[Reply, None, None]:
         """Yields the replies in order. The first is asked for alone, to meet any error once."""
         self._caller.stopped.clear()
-        first = self._reply(requests[0])
+        yield self._reply(requests[0])
         workers = max(self._lm._concurrent, self._lm._batch_size)
         pool = ThreadPoolExecutor(workers)
         try:
-            each: Iterator[Reply] = (pool.map if workers > 1 else map)(self._guarded, requests[1:])
-            yield from chain([first], each)
+            yield from (pool.map if workers > 1 else map)(self._guarded, requests[1:])
         except InterruptedError as error:
             raise self._failure or error from None
         finally:
@@ -116,13 +149,13 @@ class _Asker:
 
     def _reply(self, request: Generation) -> Reply:
         room, rejected = request.continuation_tokens, None
-        bodies = [request_body(self._lm, request, room)]
+        bodies = [_request_body(self._lm, request, room)]
         reply = self._ask(bodies[0])
-        while reply.unanswered == CUT_OFF and not self.writing.room_is_fixed:
+        while reply.unanswered == CUT_OFF and not self._writing.room_is_fixed:
             larger = more_room(room) if rejected is None else (room + rejected) // 2
             if larger < 1.25 * room:
                 break
-            bodies.append(request_body(self._lm, request, larger))
+            bodies.append(_request_body(self._lm, request, larger))
             try:
                 reply, room = self._ask(bodies[-1]), larger
             except CallError as error:
@@ -132,20 +165,20 @@ class _Asker:
                     raise
                 rejected = larger  # it is past the server's window
         if reply.unanswered:
-            self.unfinished.extend(bodies)
+            self._unfinished.extend(bodies)
         return reply
 
     def _ask(self, body: Body) -> Reply:
         response = self._response(body)
         tests_window = response.prompt_tokens and self._untested.acquire(blocking=False)
-        longer = server_window.probe(body) if tests_window else None
+        longer = _with_longer_first_turn(body) if tests_window else None
         if longer and self._response(longer).prompt_tokens == response.prompt_tokens:
-            self._kept.forget([body, longer])
-            raise server_window.too_small(response.prompt_tokens)
+            self._forget([body, longer])
+            raise _window_too_small(response.prompt_tokens)
         text, why = response.text, response.unfinished
         # Outside a chat nothing but the room may end a line.
-        if not why or (why == CUT_OFF and text.strip() and not self.writing.in_chat):
-            reply = self.writing.reply(text)
+        if not why or (why == CUT_OFF and text.strip() and not self._writing.in_chat):
+            reply = self._writing.reply(text)
         else:
             reply = Reply.of(text, None, why)
         if response.sampled:
@@ -157,13 +190,59 @@ class _Asker:
         return reply
 
     def _response(self, body: Body) -> Response:
-        stored = self._kept.get(body)
-        response = stored or self._caller.call(body, "temperature" in self.writing.api_request)
+        if stored := self._kept.get(key := self._key(body)):
+            response = Response(**stored)
+            if isinstance(self._kept, SqliteDict):
+                warn_once(
+                    f"The server's earlier replies in {self._kept.filename} are reused. If the "
+                    "model behind it has changed, delete that file."
+                )
+        else:
+            response = self._caller.call(body, "temperature" in self._writing.api_request)
         # Some servers count only the tokens that they had not cached, so the most is what counts.
         self._most_read = max(self._most_read, response.prompt_tokens)
-        if not stored:
-            if response.prompt_tokens and self._most_read < server_window.fewest_tokens(body):
-                raise server_window.too_small(self._most_read)
-            if response.unfinished != ABORTED:
-                self._kept.put(body, response)
+        if not stored and response.prompt_tokens and self._most_read < _fewest_tokens(body):
+            raise _window_too_small(self._most_read)
+        if not stored and response.unfinished != ABORTED:
+            self._kept[key] = response._asdict()
         return response
+
+    def _forget(self, bodies: Sequence[Body]) -> None:
+        for body in bodies:
+            self._kept.pop(self._key(body), None)
+
+    def _key(self, body: Body) -> str:
+        return _KEY_PREFIX + digest([without_secrets(self._lm.base_url), body])
+
+
+def _fewest_tokens(body: Body) -> float:
+    """A lower bound on the tokens of a call's prompt, whatever the tokenizer."""
+    if "messages" not in body:
+        prompt = body["prompt"] if isinstance(body["prompt"], str) else body["prompt"][0]
+        return _MARGIN * len(_PIECE.findall(prompt) if isinstance(prompt, str) else prompt)
+    contents = (message["content"] for message in body["messages"])
+    texts = (text if isinstance(text, str) else text[0]["text"] for text in contents)
+    return _MARGIN * sum(len(_PIECE.findall(text)) for text in texts)
+
+
+def _with_longer_first_turn(body: Body) -> Body | None:
+    """A call that finds a window that cut the prompt by a little, as Ollama's does.
+
+    A server that then counts no more tokens than before has not read that turn.
+    """
+    if "messages" not in body:
+        return None
+    longer = copy.deepcopy(body)
+    first = next(message for message in longer["messages"] if message["role"] == "user")
+    if not isinstance(first["content"], str):  # Anthropic's API rejects what does not fit
+        return None
+    first["content"] = _PADDING + first["content"]
+    return longer
+
+
+def _window_too_small(tokens_read: int) -> IclError:
+    return IclError(
+        f"The server read only {tokens_read} tokens of a longer prompt, so its context window is "
+        "about that size, and it drops demonstrations without an error. Give the server a larger "
+        "window (OLLAMA_CONTEXT_LENGTH for Ollama), or lower --num_fewshot."
+    )

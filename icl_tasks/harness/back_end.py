@@ -1,4 +1,4 @@
-"""Gives a task the back end that runs it, and mends what that back end does with our requests.
+"""Gives a task the back end that runs it, and patches how it sends our requests and reads replies.
 
 Only that one object changes, and other tasks get the same texts and scores from it as before.
 """
@@ -13,9 +13,9 @@ from typing import Any
 from lm_eval.api.model import CachingLM
 from lm_eval.utils import simple_parse_args_string
 
-from icl_tasks.errors import IclError
-from icl_tasks.harness import stock_hf
+from icl_tasks.errors import IclError, warn_once
 from icl_tasks.harness.local_replies import Generate, local_replies
+from icl_tasks.harness.tekken import spells_out_control_tokens
 from icl_tasks.protocol.generation import ROOM_FIELDS, Generation
 from icl_tasks.protocol.replies import Reply
 
@@ -37,8 +37,11 @@ def prepare(lm: Any, has_api_request: bool, in_chat: bool) -> None:
     """Makes the running back end ready for one of our tasks, or refuses it."""
     inner = _uncached(lm)
     check_arguments(type(inner), _model_arguments(), has_api_request)
-    if in_chat and stock_hf.is_stock_hf(inner):
-        stock_hf.check_chat(inner)
+    if in_chat and _is_stock_hf(inner) and spells_out_control_tokens(inner.tokenizer):
+        raise IclError(
+            "With mistral-common installed, --model hf spells out this model's control tokens as "
+            "text, so its scores in a chat would be wrong. Use --model hf-icl."
+        )
     adapt(lm)
 
 
@@ -63,11 +66,15 @@ def adapt(lm: Any, replies_folder: Path | None = None) -> None:
     if "answers_icl_tasks" in vars(lm):
         return
     inner, generate = _uncached(lm), lm.generate_until
-    if stock_hf.is_stock_hf(inner):
-        stock_hf.check_weights(inner, _model_arguments())
+    if _is_stock_hf(inner):
+        _check_stock_hf(inner)
     answer: Callable[[Sequence[Any]], list[Reply]]
     if _is_api(type(inner)):
-        answer = _api_client(inner, replies_folder)
+        # Imported late, since every run of the harness imports this module.
+        from icl_tasks.harness.api_calls import Caller
+        from icl_tasks.harness.api_client import api_replies
+
+        answer = partial(api_replies, Caller(inner), replies_folder)
         inner.parse_logprobs = _checking_echo(inner.parse_logprobs)
         inner._loglikelihood_tokens = _first_alone(inner._loglikelihood_tokens)
     else:
@@ -91,6 +98,28 @@ def _model_arguments() -> dict[str, Any]:
 
 def _uncached(lm: Any) -> Any:
     return lm.lm if isinstance(lm, CachingLM) else lm
+
+
+def _is_stock_hf(lm: Any) -> bool:
+    return type(lm).__name__ == "HFLM"  # by name, which spares the import of torch
+
+
+def _check_stock_hf(lm: Any) -> None:
+    """Refuses a model that the harness's own `hf` gets wrong, and points to `hf-icl`."""
+    from icl_tasks.harness.checkpoint import is_changed_by_tying
+
+    loaded = {name: getattr(lm, name) for name in ("revision", "peft", "delta")}
+    loaded["pretrained"] = getattr(lm.pretrained, "name_or_path", lm.pretrained)
+    if is_changed_by_tying(lm.config, _model_arguments() | loaded):
+        raise IclError(
+            "--model hf has changed this model's output layer, by tying it to the embeddings, so "
+            "its scores would be wrong. Use --model hf-icl."
+        )
+    warn_once(
+        "--model hf-icl gives the same scores as --model hf many times faster. It also avoids "
+        "faults of hf, which can overwrite a model's output layer, spell out Mistral's control "
+        "tokens, and run in half precision on a CPU."
+    )
 
 
 def _is_api(back_end: type) -> bool:
@@ -118,28 +147,12 @@ def _dispatching(generate: Any, answer: Callable[[Sequence[Any]], list[Reply]]) 
             is_ours = isinstance(getattr(instance, "request", None), Generation)
             by_task[is_ours, is_ours and instance.task_name].append(instance)
         texts: dict[int, Any] = {}
-        for (is_ours, _), own in by_task.items():
-            replies = answer(own) if is_ours else generate(own, *args, **kwargs)
-            texts |= zip(map(id, own), replies, strict=True)
+        for (is_ours, _), group in by_task.items():
+            replies = answer(group) if is_ours else generate(group, *args, **kwargs)
+            texts |= zip(map(id, group), replies, strict=True)
         return [texts[id(instance)] for instance in instances]
 
     return generate_until
-
-
-def _api_client(lm: Any, folder: Path | None) -> Callable[[Sequence[Any]], list[Reply]]:
-    # Imported late, since every run of the harness imports this module.
-    from icl_tasks.harness.api_calls import Caller
-    from icl_tasks.harness.api_client import api_replies
-    from icl_tasks.harness.kept_replies import kept_replies
-
-    caller = Caller(lm)
-
-    def answer(instances: Sequence[Any]) -> list[Reply]:
-        requests = [instance.request for instance in instances]
-        with kept_replies(lm, folder) as kept:
-            return api_replies(lm, caller, kept, instances[0].task_name, requests)
-
-    return answer
 
 
 def _checking_echo(parse: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ import datasets
 from lm_eval.models.utils import resolve_max_length
 
 from icl_tasks.errors import IclError, brief
+from icl_tasks.files import last_changes
 from icl_tasks.harness.piecewise import Piecewise, bare_backend
 from icl_tasks.harness.tekken import with_control_tokens
 from icl_tasks.protocol.frames import Messages
@@ -40,7 +41,6 @@ _NAME_ONE = (
 )
 
 Arguments = tuple[tuple[str, Any], ...]
-Stamp = frozenset[tuple[Path, int, int, int]]
 
 
 class HarnessTokenizer:
@@ -100,7 +100,7 @@ class HarnessTokenizer:
         if whole[: len(word)] != word or len(whole) == len(word):
             raise IclError(
                 f"The tokenizer of {self.name!r} has no token for a newline, which separates the "
-                "demonstrations of the icl_dual tasks. Choose another model."
+                "demonstrations of this task. Choose another model."
             )
         return Span("\n", whole[len(word) :])
 
@@ -248,13 +248,10 @@ def find_tokenizer(source: Any, metadata: Mapping[str, Any]) -> Any:
         ) from None
 
 
-def _stamp(name: str, loading: Arguments) -> Stamp:
+def _stamp(name: str, loading: Arguments) -> object:
     """A cache key that changes when a folder is overwritten, as a training loop does."""
-    if not name or not Path(name).is_dir():
-        return frozenset()
-    files = [*Path(name).glob("*"), *Path(name, str(dict(loading).get("subfolder", ""))).glob("*")]
-    states = ((file.resolve(), file.stat()) for file in files if file.is_file())
-    return frozenset((path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in states)
+    folders = {Path(name), Path(name, str(dict(loading).get("subfolder", "")))} if name else ()
+    return last_changes(*(file for f in folders for file in f.glob("*") if file.is_file()))
 
 
 def _config(name: str, loading: Arguments) -> Any:
@@ -262,14 +259,14 @@ def _config(name: str, loading: Arguments) -> Any:
 
 
 @lru_cache(maxsize=2)
-def _load_tokenizer(name: str, loading: Arguments, _stamp: Stamp) -> Any:
+def _load_tokenizer(name: str, loading: Arguments, _stamp: object) -> Any:
     from transformers import AutoTokenizer
 
     return with_control_tokens(AutoTokenizer.from_pretrained(name, **dict(loading)))
 
 
 @lru_cache(maxsize=2)
-def _load_config(name: str, loading: Arguments, _stamp: Stamp) -> Any:
+def _load_config(name: str, loading: Arguments, _stamp: object) -> Any:
     from transformers import AutoConfig
 
     try:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from icl_tasks.data.example import Dataset, Example
-from icl_tasks.errors import IclError, warn_once
+from icl_tasks.errors import IclError, some, warn_once
 from icl_tasks.harness.tokenizer import HarnessTokenizer
 from icl_tasks.protocol.tokens import Tokens
 
 _STRAY_SHARE = 0.05  # of the examples; under T5's tokenizer, ARC-Challenge has 0.02
-_NAMED = 5
 
 
 class VocabularyCheck:
@@ -24,7 +23,7 @@ class VocabularyCheck:
             return
         if unknown := self._unknown(texts):
             if self._dataset.classification:
-                raise self._refusal(f"has only its unknown token for the labels {_some(unknown)}")
+                raise self._refusal(f"has only its unknown token for the labels {some(unknown)}")
             self._check_stray(unknown)
         first_with: dict[Tokens, str] = {}
         for text in texts:
@@ -37,7 +36,7 @@ class VocabularyCheck:
         count, total = self._with_unknown, len(self._dataset.evaluation)
         where = f"the options or answers of {count} of the {total} evaluation examples"
         if count > max(1, _STRAY_SHARE * total):
-            raise self._refusal(f"has its unknown token in {where}, as in {_some(unknown)}")
+            raise self._refusal(f"has its unknown token in {where}, as in {some(unknown)}")
         warn_once(f"{self._dataset.name}: this model's tokenizer has its unknown token in {where}.")
 
     @cached_property
@@ -59,8 +58,3 @@ class VocabularyCheck:
 
 def _scored(query: Example) -> tuple[str, ...]:
     return query.options or (query.answer,)
-
-
-def _some(texts: Sequence[str]) -> str:
-    more = f" and {len(texts) - _NAMED} more" if len(texts) > _NAMED else ""
-    return ", ".join(repr(text[:60]) for text in texts[:_NAMED]) + more
