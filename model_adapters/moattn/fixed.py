@@ -51,7 +51,10 @@ class FixedForm:
 
     def over_rows(self, visible: Tensor) -> Momentum:
         counts = visible.cumsum(-1, dtype=torch.int32)
-        steps = counts[..., -1:] - counts  # the last token that a query sees is itself
+        return self.over_steps(counts[..., -1:] - counts, visible)  # a query sees itself last
+
+    def over_steps(self, steps: Tensor, visible: Tensor) -> Momentum:
+        """`steps` says how far back from each query each slot lies, as (batch, query, slot)."""
         weights = self.decay(steps, visible & (steps > 0))
 
         def sums(new: Tensor, values: Tensor, _layer: Any) -> Tensor:

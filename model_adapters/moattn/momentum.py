@@ -59,8 +59,12 @@ def _over_slots(form: FixedForm | LearnedForm, walk: SlotWalk) -> Momentum:
     """Plans a pass of generation, which keeps every ancestor's value, as rows in each pack."""
     packs = []
     for pack in walk.packs_on(form.device):
-        order = pack.slot_positions.argsort(stable=True)
-        packs.append((form.over_rows(pack.ancestors[None, :, order]), pack.slots[order]))
+        if isinstance(form, FixedForm):  # it needs no sorting of the slots
+            steps = pack.row_positions - pack.slot_positions
+            packs.append((form.over_steps(steps[None], pack.ancestors[None]), pack.slots))
+        else:
+            order = pack.slot_positions.argsort(stable=True)
+            packs.append((form.over_rows(pack.ancestors[None, :, order]), pack.slots[order]))
 
     def sums(new: Tensor, _all: Tensor, layer: Any) -> Tensor:
         store = walk.values[layer.layer_idx]
