@@ -109,8 +109,8 @@ def _back_end(model: Any, tokenizer: Any) -> Any:
             "This model was not loaded by name, so its tokenizer is unknown. Pass tokenizer=."
         )
     # A copy, since the harness may give it a padding token.
-    found = copy.deepcopy(find_tokenizer(tokenizer or named, {}))
-    return get_model("hf-icl")(model, tokenizer=found, device="cuda:0")  # or else the CPU
+    copied = copy.deepcopy(find_tokenizer(tokenizer or named, {}))
+    return get_model("hf-icl")(model, tokenizer=copied, device="cuda:0")  # or else the CPU
 
 
 def _describe(lm: Any, tokenizer: Any) -> dict[str, Any]:
@@ -121,8 +121,8 @@ def _describe(lm: Any, tokenizer: Any) -> dict[str, Any]:
     for name, argument in {"VLLM": "max_model_len", "SGLangLM": "context_length"}.items():
         if name in (kind.__name__ for kind in type(lm).__mro__):
             facts[argument] = facts.pop("max_length")
-    own = getattr(lm, "tokenizer", None)  # an API back end's may be a handle on its server
-    return facts | {"tokenizer": own if hasattr(own, "name_or_path") else tokenizer or own}
+    of_lm = getattr(lm, "tokenizer", None)  # an API back end's may be a handle on its server
+    return facts | {"tokenizer": of_lm if hasattr(of_lm, "name_or_path") else tokenizer or of_lm}
 
 
 @contextmanager

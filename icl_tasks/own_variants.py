@@ -38,6 +38,8 @@ Function = TypeVar("Function", bound=Callable[[Demos, Draw], Iterable[Example]])
 
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _RESERVED = re.compile(r"(curve|dual)(_.*)?|task_vector|all")
+_BRIEFLY = reprlib.Repr()
+_BRIEFLY.maxother = 200
 _CONTAINERS = (dict, list, tuple, set, deque, SimpleNamespace, CellType, MethodType, partial)
 
 
@@ -160,8 +162,8 @@ class _Checked:
             raise self.error(self._side_effect)
         if bad := [demo for demo in changed if not _is_demo(demo)]:
             raise self.error(
-                f"returned {_shown(bad[0])}. Return a list of dataclasses.replace(demo, ...), with "
-                "text as the input and the answer, and a tuple of texts as the options."
+                f"returned {_BRIEFLY.repr(bad[0])}. Return a list of dataclasses.replace(demo, "
+                "...), with text as the input and the answer, and a tuple of texts as the options."
             )
         if not is_many or len(changed) != len(demos):
             raise self.error(
@@ -247,15 +249,6 @@ def _is_demo(demo: object) -> bool:
     if not (isinstance(demo, Example) and isinstance(demo.options, tuple)):
         return False
     return all(isinstance(text, str) for text in (demo.input, demo.answer, *demo.options))
-
-
-def _shown(demo: object) -> str:
-    if not isinstance(demo, Example):
-        return reprlib.repr(demo)
-    parts = (
-        f"{name}={reprlib.repr(getattr(demo, name))}" for name in ("input", "options", "answer")
-    )
-    return f"a demonstration with {', '.join(parts)}"
 
 
 def _global_random_state() -> object:

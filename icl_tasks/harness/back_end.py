@@ -14,7 +14,7 @@ from lm_eval.api.model import CachingLM
 from lm_eval.utils import simple_parse_args_string
 
 from icl_tasks.errors import IclError, warn_once
-from icl_tasks.harness.local_replies import Generate, local_replies
+from icl_tasks.harness.greedy import Generate, local_replies
 from icl_tasks.harness.tekken import spells_out_control_tokens
 from icl_tasks.protocol.generation import ROOM_FIELDS, Generation
 from icl_tasks.protocol.replies import Reply

@@ -65,8 +65,8 @@ def _stored_names(tied: Mapping[str, str], stored: Collection[str]) -> Iterator[
         parts = source.split(".")  # a checkpoint may have other prefixes than the model
         endings = (_ending_in(".".join(parts[start:]), stored) for start in range(len(parts) - 1))
         targets = (_ending_in(target, stored) for target in tied if tied[target] == source)
-        if found := list(filter(None, (next(filter(None, endings), []), *targets))):
-            yield found
+        if names := list(filter(None, (next(filter(None, endings), []), *targets))):
+            yield names
 
 
 def _ending_in(ending: str, names: Collection[str]) -> list[str]:

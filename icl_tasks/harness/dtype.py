@@ -71,8 +71,8 @@ def _memory_limits() -> Iterator[int]:
     with suppress(OSError):
         lines = Path("/proc/self/cgroup").read_text().splitlines()
     for line in lines:
-        own = Path(line.split(":", 2)[2].lstrip("/"))
-        for group in (own, *own.parents):
+        ours = Path(line.split(":", 2)[2].lstrip("/"))
+        for group in (ours, *ours.parents):
             for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
                 with suppress(OSError, ValueError):  # no such group, or "max"
                     yield int((_CGROUPS / file).read_text())

@@ -50,8 +50,8 @@ class Piecewise:
 
     def last_cut(self, text: str) -> int:
         """Where `text` can last be cut, or 0."""
-        found = self._to_last_cut(text) if self._can_cut else None
-        return found.end() if found else 0
+        match = self._to_last_cut(text) if self._can_cut else None
+        return match.end() if match else 0
 
     def after(self, before: str, tokens: Tokens, text: str) -> Tokens | None:
         """What `text` adds to the `tokens` of `before`, which ends at a cut. None if they change.
@@ -65,9 +65,9 @@ class Piecewise:
         return None if more is None else start + more
 
     def _split_words(self, text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        found = self._two_words(text)
-        assert found is not None
-        words, rest = tuple(filter(None, found.groups())), tuple(self._pieces(text, found.end()))
+        match = self._two_words(text)
+        assert match is not None
+        words, rest = tuple(filter(None, match.groups())), tuple(self._pieces(text, match.end()))
         return (words, rest) if words else (rest, ())
 
     def _extend(self, before: str, tokens: Tokens, pieces: Sequence[str]) -> Tokens | None:
@@ -99,8 +99,8 @@ def bare_backend(tokenizer: Any) -> Any:
     """The `tokenizers` object that does all of this one's encoding, or None if there is none."""
     from transformers import PreTrainedTokenizerFast as Stock
 
-    own, steps = type(tokenizer), ("encode", "_encode_plus")
-    stock = all(getattr(own, name, None) is getattr(Stock, name) for name in steps)
+    kind, steps = type(tokenizer), ("encode", "_encode_plus")
+    stock = all(getattr(kind, name, None) is getattr(Stock, name) for name in steps)
     return tokenizer.backend_tokenizer if stock and not tokenizer.split_special_tokens else None
 
 

@@ -178,8 +178,8 @@ def view_model(metadata: Mapping[str, Any]) -> ModelView:
     loading = _loading_arguments(metadata)
     tokenizer = find_tokenizer(named, metadata)
     by_name = isinstance(model, str | os.PathLike)
-    own_config = _config(str(model), loading) if by_name else getattr(model, "config", None)
-    config = own_config or _config(tokenizer.name_or_path, loading)
+    model_config = _config(str(model), loading) if by_name else getattr(model, "config", None)
+    config = model_config or _config(tokenizer.name_or_path, loading)
 
     seq2seq = config is not None and type(config) in SEQ2SEQ
     seq2seq = {"causal": False, "seq2seq": True}.get(metadata.get("backend", ""), seq2seq)
@@ -195,7 +195,7 @@ def view_model(metadata: Mapping[str, Any]) -> ModelView:
         window -= _SGLANG_RESERVE
     elif metadata.keys() & {"base_url", *_VLLM_ARGUMENTS}:
         window -= 1  # these generate one token after each prompt
-    return ModelView(encoder, window, bool(stated or own_config), config, runs_here(metadata))
+    return ModelView(encoder, window, bool(stated or model_config), config, runs_here(metadata))
 
 
 def runs_here(metadata: Mapping[str, Any]) -> bool:

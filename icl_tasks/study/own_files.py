@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from icl_tasks.data.names import default_name, hub_id, is_own_data, is_yaml
+from icl_tasks.data.names import CUSTOM, default_name, hub_id, is_own_data, is_yaml
 from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError
-from icl_tasks.harness.catalogue import CUSTOM
 from icl_tasks.protocol.settings import PREFIX, Role, is_setting, parse_settings
 from icl_tasks.results.record import role_of
 from icl_tasks.study.presets import DatasetEntry
@@ -17,18 +16,18 @@ def metadata_of(
     entry: DatasetEntry, shared: Mapping[str, Any], flags: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Adds a file and its own settings to those that the study shares. `flags` win over both."""
-    own = {k if is_setting(k) else PREFIX + k: v for k, v in (entry.model_extra or {}).items()}
-    parse_settings(own)
-    if misplaced := [key for key in own if role_of(key) in (Role.SETTING, Role.MODEL)]:
+    given = {k if is_setting(k) else PREFIX + k: v for k, v in (entry.model_extra or {}).items()}
+    parse_settings(given)
+    if misplaced := [key for key in given if role_of(key) in (Role.SETTING, Role.MODEL)]:
         raise IclError(
             f"{misplaced[0]} does not say how to read {entry.file}. Move it to the preset's "
             "metadata or conditions."
         )
-    metadata = {**shared, **own, **flags} | ({"icl_data_name": entry.name} if entry.name else {})
+    metadata = {**shared, **given, **flags} | ({"icl_data_name": entry.name} if entry.name else {})
     if entry.file != CUSTOM:
         metadata["icl_data"] = entry.file
     if is_yaml(entry.file):  # it describes its own table, so shared columns are the other files'
-        metadata = {k: v for k, v in metadata.items() if k in own or role_of(k) is not Role.READING}
+        metadata = {k: v for k, v in metadata.items() if k in given or role_of(k) != Role.READING}
     if not metadata.get("icl_data"):
         raise IclError(
             f"{CUSTOM} needs your data. Name the file in its place, or add --metadata "
@@ -40,18 +39,18 @@ def metadata_of(
 
 def check_shared(shared: Mapping[str, Any], entries: Sequence[DatasetEntry]) -> None:
     """Refuses a shared setting of own data that would be ignored, or fits only one file."""
-    own = [entry.file for entry in entries if entry.file == CUSTOM or is_own_data(entry.file)]
-    if shared.get("icl_data") and own and CUSTOM not in own:
+    files = [entry.file for entry in entries if entry.file == CUSTOM or is_own_data(entry.file)]
+    if shared.get("icl_data") and files and CUSTOM not in files:
         raise IclError(
-            f"No task would read icl_data beside {own[0]}. Add its file to --datasets instead."
+            f"No task would read icl_data beside {files[0]}. Add its file to --datasets instead."
         )
     reading = [key for key in shared if role_of(key) is Role.READING]
-    if reading and own and all(map(is_yaml, own)):
-        raise IclError(f"{reading[0]} has no effect beside {own[0]}. Leave the setting out.")
-    if shared.get("icl_eval_data") and len(own) > 1:
+    if reading and files and all(map(is_yaml, files)):
+        raise IclError(f"{reading[0]} has no effect beside {files[0]}. Leave the setting out.")
+    if shared.get("icl_eval_data") and len(files) > 1:
         raise IclError(
-            f"icl_eval_data would be the evaluation set of both {own[0]} and {own[1]}. Give it to "
-            "one in a preset's datasets, as in {file: FILE, icl_eval_data: FILE}."
+            f"icl_eval_data would be the evaluation set of both {files[0]} and {files[1]}. Give it "
+            "to one in a preset's datasets, as in {file: FILE, icl_eval_data: FILE}."
         )
 
 
