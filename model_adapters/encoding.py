@@ -20,12 +20,18 @@ class RequestEncoder:
         self._lm = lm
         self._window: int = lm.max_length
         self._encode = Piecewise(lm.tokenizer, lm.tok_encode)
-        self._trusted: dict[
-            int, bool
-        ] = {}  # by identity, since equal prefixes may have other tokenizers
+        # By identity, since equal prefixes may have other tokenizers.
+        self._trusted: dict[int, bool] = {}
 
-    def __call__(self, instance: Instance) -> tuple[Sequence[int], int]:
-        """A request's tokens, and how many of the last of them are the continuation's."""
+    def __call__(self, instances: Sequence[Instance]) -> tuple[Sequence[int], int]:
+        """The tokens of equal requests, and how many of the last are the continuation's."""
+        tokens, scored = self._tokens(instances[0])
+        for instance in instances:
+            if isinstance(instance, IclInstance):
+                self._check_agreement(instance, len(tokens), scored)
+        return tokens, scored
+
+    def _tokens(self, instance: Instance) -> tuple[Sequence[int], int]:
         if isinstance(instance, IclInstance):
             request = instance.request
             if isinstance(instance, DualInstance) or self._has_our_tokens(request):
@@ -48,8 +54,8 @@ class RequestEncoder:
         """
         prefix = request.prefix
         if (trusted := self._trusted.get(id(prefix))) is None:
-            theirs = prefix.tokenizer
-            trusted = isinstance(theirs, HarnessTokenizer) and theirs.encodes_as(self._lm.tokenizer)
+            used = prefix.tokenizer
+            trusted = isinstance(used, HarnessTokenizer) and used.encodes_as(self._lm.tokenizer)
             if trusted:
                 before, scored = self._pair(request.context, request.continuation)
                 trusted = (*before, *scored) == prefix.tokens + request.tail
@@ -67,10 +73,8 @@ class RequestEncoder:
         before = self._encode(context.rstrip())
         return before, self._encode(context + continuation)[len(before) :]
 
-    def check_agreement(self, request: Instance, length: int, scored: int) -> None:
+    def _check_agreement(self, request: IclInstance, length: int, scored: int) -> None:
         """Refuses a request whose task was told of another tokenizer or window than the model's."""
-        if not isinstance(request, IclInstance):
-            return
         if difference := self._difference(request, scored):
             raise IclError(
                 f"{request.task_name} {difference}. Give the task the model's own tokenizer: "

@@ -28,7 +28,7 @@ from model_adapters.engine.routing import Route
 from model_adapters.engine.sizing import PassSize, SizeArguments, choose_size
 from model_adapters.generation import greedy_texts
 from model_adapters.interventions import hooked
-from model_adapters.interventions.induction import induction_scores
+from model_adapters.interventions.heads import induction_scores
 from model_adapters.interventions.untrained import check_untrained, reinitialise
 from model_adapters.loading import with_adapter, with_delta, without_tying
 from model_adapters.processes import join_cpu_processes

@@ -42,11 +42,11 @@ class Workload:
     def __init__(
         self, lm: Any, requests: Sequence[Instance], patches: Sequence[Patch | None] = ()
     ) -> None:
-        self._lm, self._requests, self._encoder = lm, requests, RequestEncoder(lm)
+        self._lm, self._requests, self._encode = lm, requests, RequestEncoder(lm)
         self._window: int = lm.max_length
-        self._patches = patches
+        self._patches = patches or [None] * len(requests)
         self.has_patches = any(patch is not None for patch in patches)
-        identity = _sort_keys(requests, patches).__getitem__
+        identity = _sort_keys(requests, self._patches).__getitem__
         order = sorted(range(len(requests)), key=identity)
         self.copies = [list(same) for _, same in itertools.groupby(order, key=identity)]
         self.keys = range(len(self.copies))
@@ -64,10 +64,10 @@ class Workload:
 
     def sequence(self, key: int) -> TokenSequence:
         """Tokenises a request for the engine."""
-        tokens, count = self._encode(key)
+        tokens, count = self._encode(self.instances(key))
         if len(tokens) > self._window + 1:
             tokens = tokens[-(self._window + 1) :]  # hf's own cut
-        patch = self._patches[self.copies[key][0]] if self._patches else None
+        patch = self._patches[self.copies[key][0]]
         instance = self.request(key)
         answer = instance.request.answer_tokens if isinstance(instance, PatchedInstance) else None
         return TokenSequence(key, tokens, count, patch, answer)
@@ -82,20 +82,12 @@ class Workload:
             # hf misplaces a continuation that shares its logits with a longer one.
             by_length: defaultdict[int, dict[int, Any]] = defaultdict(dict)
             for key in keys[start : start + _PLAIN_CHUNK]:
-                tokens, count = self._encode(key)
+                tokens, count = self._encode(self.instances(key))
                 by_length[count][key] = (None, list(tokens[:-count]), list(tokens[-count:]))
             for chunk in by_length.values():
                 answers = self._lm._loglikelihood_tokens(list(chunk.values()), disable_tqdm=True)
-                yield from (
-                    Likelihood(key, *reply) for key, reply in zip(chunk, answers, strict=True)
-                )
-
-    def _encode(self, key: int) -> tuple[Sequence[int], int]:
-        instances = self.instances(key)
-        tokens, count = self._encoder(instances[0])
-        for instance in instances:
-            self._encoder.check_agreement(instance, len(tokens), count)
-        return tokens, count
+                for key, answer in zip(chunk, answers, strict=True):
+                    yield Likelihood(key, *answer)
 
 
 def _sort_keys(requests: Sequence[Instance], patches: Sequence[Patch | None]) -> list[Any]:
@@ -105,10 +97,8 @@ def _sort_keys(requests: Sequence[Instance], patches: Sequence[Patch | None]) ->
         for r in requests
     ]
     rank = {text: number for number, text in enumerate(sorted({prefix for prefix, _ in parts}))}
-    numbers = {patch: number for number, patch in enumerate(dict.fromkeys(patches or [None]))}
+    numbers = {patch: number for number, patch in enumerate(dict.fromkeys(patches))}
     return [
         (rank[prefix], rest, numbers[patch], request.args[1])
-        for (prefix, rest), request, patch in zip(
-            parts, requests, patches or itertools.repeat(None), strict=False
-        )
+        for (prefix, rest), request, patch in zip(parts, requests, patches, strict=True)
     ]

@@ -3,7 +3,7 @@
 import errno
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -38,18 +38,15 @@ class _Stream:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        with self._reader_may_be_gone():
-            self._stream.write(text)
+        self._unless_unread(self._stream.write, text)
         return len(text)
 
     def flush(self) -> None:
-        with self._reader_may_be_gone():
-            self._stream.flush()
+        self._unless_unread(self._stream.flush)
 
-    @contextmanager
-    def _reader_may_be_gone(self) -> Iterator[None]:
+    def _unless_unread(self, call: Callable[..., object], *arguments: str) -> None:
         try:
-            yield
+            call(*arguments)
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows's
                 raise

@@ -1,7 +1,7 @@
 """Reads the flags of `icl-eval run`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,6 +16,7 @@ def add_to(app: typer.Typer) -> None:
 
 @resumable()
 def run(
+    context: typer.Context,
     output_path: Annotated[Path, typer.Option("--output_path", help="The folder of results.")],
     presets: Annotated[
         Words,
@@ -72,25 +73,8 @@ def run(
     """Run a study on one model or several. Run again, it does only what is missing."""
     from icl_tasks.study.run import run_study
 
-    run_study(
-        presets or None,
-        output_path=output_path,
-        model=model,
-        model_args=model_args,
-        name=name,
-        revisions=revisions,
-        step=step,
-        datasets=datasets,
-        variants=variants,
-        methods=methods,
-        num_fewshot=num_fewshot,
-        limit=limit,
-        metadata=metadata,
-        as_published=as_published,
-        device=device,
-        batch_size=batch_size,
-        apply_chat_template=apply_chat_template,
-        fewshot_as_multiturn=fewshot_as_multiturn == "true" if fewshot_as_multiturn else None,
-        system_instruction=system_instruction,
-        dry_run=dry_run,
-    )
+    # The parameters have the names of run_study's. Click gives an absent list as an empty one.
+    flags: dict[str, Any] = {name: value for name, value in context.params.items() if value != ()}
+    if fewshot_as_multiturn:
+        flags["fewshot_as_multiturn"] = fewshot_as_multiturn == "true"
+    run_study(**flags)

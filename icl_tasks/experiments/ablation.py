@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
 from icl_tasks.protocol.artifact import ARTIFACTS, ModelArtifact
 from icl_tasks.protocol.intervention import INTERVENTIONS, Intervention
-from icl_tasks.results.identity import dtype_name
+from icl_tasks.results.identity import dtype_name, without_paths
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import model_folder
 from icl_tasks.versioned_json import read_versioned
@@ -133,7 +133,7 @@ class Ablation(Intervention):
     def prepare(self, lm: Any) -> None:
         from accelerate.utils import broadcast_object_list
 
-        from model_adapters.interventions.ablation import choose_heads
+        from model_adapters.interventions.heads import choose_heads
 
         asked = parse_ablate(self.values["ablate"])
         self.heads = choose_heads(lm.model, asked, lm.induction_scores)
@@ -160,7 +160,7 @@ class Ablation(Intervention):
         return pools
 
     def applied(self, lm: Any, group: Any) -> AbstractContextManager[object]:
-        from model_adapters.interventions.ablation import ablated, mean_outputs
+        from model_adapters.interventions.heads import ablated, mean_outputs
 
         texts = [lm.tok_encode(text)[: lm.max_length] for text in group or ()]
         return ablated(lm.model, self.heads, mean_outputs(lm.model, texts) if texts else None)
@@ -172,7 +172,7 @@ class HeadScores(BaseModel, frozen=True, strict=True):
     format: Literal["icl-tasks heads"] = "icl-tasks heads"
     version: Literal[1] = 1
     model: str
-    model_identity: dict[str, Any]
+    model_identity: Annotated[dict[str, Any], AfterValidator(without_paths)]
     dtype: str | None = None
     """The type that the model computed in. None in the files of earlier releases."""
     induction: list[list[Annotated[float, Field(ge=0, le=1)]]]

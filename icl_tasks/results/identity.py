@@ -93,7 +93,7 @@ def computing_dtype(arguments: Mapping[str, Any], weights: object = None) -> str
 
 def default_name(identity: Mapping[str, Any]) -> str:
     """Names a model, as in `EleutherAI/pythia-160m@step1000+me/lora (dtype=float32)`."""
-    rest = dict(identity.get("arguments", {}))
+    rest = dict(without_paths(identity).get("arguments", {}))
     back_end = identity.get("back_end", "hf")
     named = [_short(rest.pop(key)) for key in ("pretrained", "model") if key in rest]
     if "revision" in rest:

@@ -29,17 +29,17 @@ _ANCHORS = ("config.json", "adapter_config.json", "tokenizer_config.json", "toke
 def identify_weights(arguments: Mapping[str, Any]) -> dict[str, str]:
     """Gives a Hub commit or a files' hash for each argument naming weights or a tokenizer."""
     named = {key: str(arguments[key]) for key in WEIGHT_ARGUMENTS if arguments.get(key)}
-    found: dict[str, str | None] = {}
+    hashes: dict[str, str | None] = {}
     if (checkpoint := find_checkpoint(arguments)) and checkpoint.is_published:
         del named["checkpoint"]  # a published file is downloaded once, and never changes
         mirror = os.environ.get("ICL_METAICL_URL")
-        found["checkpoint"] = mirror and digest(without_secrets(mirror))
+        hashes["checkpoint"] = mirror and digest(without_secrets(mirror))
     if base := base_of_adapter(named.get("pretrained")):
         named["base"] = base
     for key, name in named.items():
         path = Path(name).expanduser()
-        found[key] = _local(path, arguments) if path.exists() else _commit(name, arguments)
-    return {key: value for key, value in found.items() if value}
+        hashes[key] = _local(path, arguments) if path.exists() else _commit(name, arguments)
+    return {key: value for key, value in hashes.items() if value}
 
 
 def _local(path: Path, arguments: Mapping[str, Any]) -> str:
@@ -49,8 +49,8 @@ def _local(path: Path, arguments: Mapping[str, Any]) -> str:
         folders = {path, path / str(arguments.get("subfolder") or "")}
         files = sorted(f for folder in folders for f in folder.iterdir() if _is_of_model(f))
         with ThreadPoolExecutor() as pool:
-            hashes = zip(files, pool.map(_sha256, files), strict=True)
-            return digest({file.relative_to(path).as_posix(): sha for file, sha in hashes})
+            hashed = zip(files, pool.map(_sha256, files), strict=True)
+            return digest({file.relative_to(path).as_posix(): sha for file, sha in hashed})
     except OSError as error:
         raise IclError(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
 

@@ -1,15 +1,16 @@
 """A release of transformers that was forced in past pip's bounds."""
 
+import runpy
 import subprocess
 import sys
 import tomllib
 
 import pytest
 
+import model_adapters
 from helpers import ROOT
 from icl_tasks.errors import IclError
 from icl_tasks.harness.registration import MODELS
-from model_adapters import versions
 
 ON_AN_OLD_RELEASE = """
 import sys, lm_eval.models.huggingface, lm_eval.tasks
@@ -26,9 +27,9 @@ for name in sys.argv[1:]:
 
 @pytest.mark.parametrize("release", ["5.19.0", "5.24.1", "5.25.0.dev0", "6.0.0"])
 def test_an_unsupported_release_is_refused(monkeypatch, release):
-    monkeypatch.setattr(versions.transformers, "__version__", release)
+    monkeypatch.setattr("transformers.__version__", release)
     with pytest.raises(IclError, match=f"transformers {release}. Install"):
-        versions.check_transformers()
+        runpy.run_path(model_adapters.__file__)
 
 
 def test_only_our_back_ends_refuse_it():
@@ -40,4 +41,4 @@ def test_only_our_back_ends_refuse_it():
 
 def test_the_supported_releases_are_those_that_the_package_asks_for():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert f"transformers{versions.SUPPORTED_TRANSFORMERS}" in project["dependencies"]
+    assert f"transformers{model_adapters.SUPPORTED_TRANSFORMERS}" in project["dependencies"]

@@ -1,9 +1,11 @@
 """What a stored identity keeps of a model's paths."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from icl_tasks.experiments.ablation import heads_path, read_heads, store_heads
 from icl_tasks.results.identity import default_name, model_identity, without_paths
 from icl_tasks.results.naming import step_of, without_step
 
@@ -41,3 +43,11 @@ def test_folders_that_end_alike_are_two_models_and_two_training_runs():
     assert default_name(first) == default_name(other) == "out/step1"
     assert first != other
     assert without_step(first) == without_step(later) != without_step(other)
+
+
+def test_stored_induction_scores_hold_no_path(tmp_path):
+    identity = model_identity("hf", {"pretrained": "/home/alice/out/mine"}, {})
+    lm = SimpleNamespace(precision="float32", induction_scores=lambda: [[0.5]])
+    store_heads(tmp_path, default_name(identity), identity, lm)
+    assert "alice" not in heads_path(tmp_path, identity).read_text()
+    assert read_heads([tmp_path])[0].model_identity == without_paths(identity)

@@ -18,7 +18,7 @@ from icl_tasks.experiments.dual.reading import open_logs
 from icl_tasks.results.identity import model_identity
 from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM
-from model_adapters.interventions.ablation import choose_heads
+from model_adapters.interventions.heads import choose_heads
 from model_adapters.metaicl import MetaIclLM
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.lm import MoAttnLM

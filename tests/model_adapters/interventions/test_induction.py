@@ -12,8 +12,8 @@ from helpers.support import DEVICE, VOCABULARY, tiny_model
 from icl_tasks.errors import IclError
 from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM
-from model_adapters.interventions import induction
-from model_adapters.interventions.induction import repeated_sequences
+from model_adapters.interventions.heads import repeated_sequences
+from model_adapters.interventions.recording import attention_scores
 
 
 @torch.no_grad()
@@ -49,14 +49,14 @@ def test_scores_under_ablation(tokenizer):
 
 def test_one_layer_s_attention_is_held_at_a_time(tokenizer, monkeypatch):
     model, earlier, held = tiny_model(attention="eager"), [], []
-    compute = induction.attention_scores
+    compute = attention_scores
 
     def watched(*arguments):
         held.append(sum(scores() is not None for scores in earlier))
         earlier.append(weakref.ref(scores := compute(*arguments)))
         return scores
 
-    monkeypatch.setattr(induction, "attention_scores", watched)
+    monkeypatch.setattr("model_adapters.interventions.heads.attention_scores", watched)
     lm, returned = SharedPrefixLM(model, tokenizer=tokenizer), []
     model.transformer.register_forward_hook(lambda *call: returned.append(call[2].attentions))
     lm.induction_scores()
