@@ -19,9 +19,8 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from icl_tasks.data.example import Example, Kind
-from icl_tasks.data.spec import dataset_specs
 from icl_tasks.errors import did_you_mean
-from icl_tasks.harness.catalogue import CUSTOM, TaskId, suites
+from icl_tasks.harness.catalogue import tasks_of_variant
 from icl_tasks.plugins import (
     PluginError,
     explained,
@@ -30,7 +29,6 @@ from icl_tasks.plugins import (
     loading,
     refuse_edits_of,
 )
-from icl_tasks.protocol.scorers import SCORERS
 from icl_tasks.protocol.variants import KINDS, VARIANTS, Demos, Draw, Variant
 from icl_tasks.variant_probe import probe_sha256
 
@@ -209,15 +207,9 @@ def _check_name(checked: _Checked) -> None:
             raise checked.error(f"has the name of one in {first.plugin}. Rename one of them.")
         if first.module is checked.module and first.loading is checked.loading is not None:
             raise checked.error("is defined twice. Rename one of the two.")
-    datasets = [*dataset_specs(), *suites(), CUSTOM]
-
-    def tasks(name: str) -> set[str]:
-        methods = SCORERS.keys() - {"task_vector"}  # whose tasks name no variant
-        return {TaskId(name, dataset, method).name for dataset in datasets for method in methods}
-
-    ours = tasks(checked.name)
+    ours = tasks_of_variant(checked.name)
     for other in [*VARIANTS, "all", "task_vector"]:
-        if other != checked.name and (both := ours & tasks(other)):
+        if other != checked.name and (both := ours & tasks_of_variant(other)):
             raise checked.error(
                 f"would make the task {min(both)}, which exists. Choose another name."
             )

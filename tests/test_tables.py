@@ -1,4 +1,4 @@
-"""A new variant, selector or scorer is one function and one row, in `run`, `show` and `report`."""
+"""A new variant, selector or way to judge is one row, in `run`, `show` and `report`."""
 
 import csv
 import json
@@ -8,10 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 from icl_tasks.cli.main import app
-from icl_tasks.protocol.outcome import Outcome, highest
-from icl_tasks.protocol.scorers import SCORERS, Measure, Scorer, loglikelihoods
+from icl_tasks.protocol.method import METHODS, Method
+from icl_tasks.protocol.outcome import highest
+from icl_tasks.protocol.scorers import loglikelihoods
 from icl_tasks.protocol.selectors import SELECTORS, Selector
-from icl_tasks.protocol.tokens import Request
 from icl_tasks.protocol.variants import VARIANTS, Variant
 from icl_tasks.results.reading import read_results
 
@@ -24,23 +24,13 @@ def nearest_in_length(pool, query, k, seed):
     return sorted(range(len(pool)), key=lambda i: abs(len(pool[i].input) - len(query.input)))[:k]
 
 
-def least_likely(query, prompt, reduction, replies):
-    return highest(query, [-total for total in loglikelihoods(query, prompt, replies)])
+class Contrary(Method):
+    summary = "The least likely option"
+    ranked = True
 
-
-class Generation(Request):
-    @property
-    def arguments(self):
-        return self.context, {"until": ["\n"], "max_gen_toks": 2}
-
-
-def generations(prompt):
-    first = prompt.requests[0]
-    return [Generation(first.prefix, first.rest, "", 0, prompt.length)]
-
-
-def written(query, prompt, reduction, replies):
-    return Outcome(query.options, query.answer, replies[generations(prompt)[0]].strip())
+    @staticmethod
+    def judge(query, prompt, reduction, replies):
+        return highest(query, [-total for total in loglikelihoods(query, prompt, replies)])
 
 
 @pytest.fixture(autouse=True)
@@ -48,10 +38,7 @@ def _rows(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(VARIANTS, "shouting", Variant("In capitals", shouting, label="Capitals"))
     monkeypatch.setitem(SELECTORS, "length", Selector("Of like length", nearest_in_length))
-    monkeypatch.setitem(SCORERS, "contrary", Scorer("The least likely option", least_likely))
-    astray = {"astray": Measure(lambda o: o.prediction not in o.options, higher_is_better=False)}
-    writing = Scorer("What it writes", written, generations, "generate_until", measures=astray)
-    monkeypatch.setitem(SCORERS, "writing", writing)
+    monkeypatch.setitem(METHODS, "contrary", Contrary())
 
 
 def output(command):
@@ -119,7 +106,7 @@ def test_demonstrations_chosen_for_a_query_get_random_labels_of_their_own(run):
     assert run("icl_no_inputs_sample", settings, limit=10)[1].pairs == lm.pairs
 
 
-def test_a_scorer(study, show):
+def test_a_method_with_another_judge(study, show):
     assert "(correct)" in show("icl_gold_labels_sample_contrary")
     flags = (
         "--variants gold_labels,random_labels --methods direct,contrary --metadata icl_score=sum"
@@ -127,12 +114,3 @@ def test_a_scorer(study, show):
     (direct, contrary, *_), _, report = study(flags)
     assert (contrary.predictions.predicted == 1 - direct.predictions.predicted).all()
     assert [model["method"] for model in report["models"]] == ["direct", "contrary"]
-
-
-def test_a_scorer_that_generates(study, show):
-    assert "'until'" in show("icl_gold_labels_sample_writing")
-    (result,), (row,), _ = study("--variants gold_labels --methods writing")
-    # Two tokens of a random model are never a label.
-    assert (result.scores["astray"], result.scores["acc"], row["method"]) == (1, 0, "writing")
-    assert result.predictions.option_scores is None
-    assert (result.predictions.predicted == 2).all()

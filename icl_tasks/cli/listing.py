@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from icl_tasks.data.spec import dataset_specs
-from icl_tasks.harness.catalogue import CUSTOM, TaskId, catalogue, dual_catalogue, suites
+from icl_tasks.harness.catalogue import CUSTOM, TaskId, catalogue, suites
+from icl_tasks.protocol.method import methods
 from icl_tasks.protocol.orders import ORDERS
-from icl_tasks.protocol.scorers import SCORERS
 from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.variants import VARIANTS, Variant
 
@@ -27,16 +27,22 @@ def print_catalogue() -> None:
     datasets.append((CUSTOM, "any", "Your own data: --metadata icl_data=FILE"))
     console.print(_table(("Dataset", "Kind", "Content"), datasets))
     console.print(_table(("Variant", "Demonstrations"), starmap(_variant_row, VARIANTS.items())))
-    methods = ((n, TaskId("<variant>", "<dataset>", n).name, s.summary) for n, s in SCORERS.items())
-    console.print(_table(("Method", "Tasks", "Scores"), methods))
+    listed = {name: method for name, method in methods().items() if method.summary}
+    rows = ((n, TaskId("<variant>", "<dataset>", n).name, m.summary) for n, m in listed.items())
+    console.print(_table(("Method", "Tasks", "Scores"), rows))
     console.print(_table(("icl_select", "Shows"), ((n, s.summary) for n, s in SELECTORS.items())))
     console.print(_table(("icl_order", "Shows"), ((n, o.summary) for n, o in ORDERS.items())))
     console.print(_table(("Suite", "Datasets"), ((n, " ".join(d)) for n, d in suites().items())))
-    console.print(f"Tasks: {sum(task.applies for task in tasks.values()):,}")
-    console.print("Averages: a suite in place of the dataset, except for curves")
-    console.print("A dataset's tasks: icl_all_<dataset> (direct and channel), or with _<method>")
-    dual = " ".join(dict.fromkeys(task.dataset for task in dual_catalogue().values()))
-    console.print(f"Against finetuning: icl_dual_[zsl_|icl_|ft_]<dataset>, on {dual}")
+    console.print(f"Tasks: {sum(t.applies and t.method in listed for t in tasks.values()):,}")
+    ungrouped = " and ".join(f"{name}s" for name, m in listed.items() if not m.has_groups)
+    console.print(f"Averages: a suite in place of the dataset, except for {ungrouped}")
+    tagged = " and ".join(name for name, method in listed.items() if method.in_tag_all)
+    console.print(f"A dataset's tasks: icl_all_<dataset> ({tagged}), or with _<method>")
+    footnotes = (
+        method.footnote([*dict.fromkeys(t.dataset for t in tasks.values() if t.method == name)])
+        for name, method in methods().items()
+    )
+    console.print(*filter(None, dict.fromkeys(footnotes)), sep="\n")
 
 
 def _variant_row(name: str, variant: Variant) -> tuple[str, str]:

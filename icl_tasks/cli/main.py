@@ -53,28 +53,31 @@ def show(
     system_instruction: Annotated[str | None, typer.Option("--system_instruction")] = None,
 ) -> None:
     """Print a task's exact prompt under its first seed, and mark what the variant changed."""
-    from icl_tasks.cli.arguments import parse_pairs, refuse_extras
     from icl_tasks.harness.catalogue import find_task
+    from icl_tasks.study.arguments import parse_pairs
 
-    refuse_extras(context.args)
-    found = find_task(task)
+    if context.args:  # a second word after a flag, which lm_eval would take
+        raise IclError(
+            f"Cannot place {context.args[0]!r}. Join the values of --model_args or --metadata with "
+            "commas, or repeat the flag. --apply_chat_template takes no template name here."
+        )
+    task_id = find_task(task)
     arguments = parse_pairs("--model_args", model_args or [])
     merged = arguments | parse_pairs("--metadata", metadata or [])
     if not merged.keys() & {"tokenizer", "pretrained", "model"}:
         merged["tokenizer"] = "gpt2"
 
     from icl_tasks.cli.show import print_prompt
-    from icl_tasks.harness.experiments import Flags
-    from icl_tasks.harness.setup import set_up
+    from icl_tasks.harness.setup import Flags, set_up
     from icl_tasks.harness.tokenizer import view_model
     from icl_tasks.study.model import template_variables
 
     render = None
     if apply_chat_template:
         render = partial(view_model(merged).tokenizer.render_chat, **template_variables(arguments))
-    k = found.default_k if num_fewshot is None else num_fewshot
+    k = task_id.default_k if num_fewshot is None else num_fewshot
     flags = Flags(k, None, system_instruction, render, fewshot_as_multiturn == "true")
-    print_prompt(set_up(found, merged, flags), example)
+    print_prompt(set_up(task_id, merged, flags), example)
 
 
 @app.command("export-yamls")

@@ -17,7 +17,6 @@ from icl_tasks.harness.setup import Setup
 from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.generation import Generation
 from icl_tasks.protocol.layout import candidates
-from icl_tasks.protocol.variants import VARIANTS
 
 
 def print_prompt(setup: Setup, index: int) -> None:
@@ -25,39 +24,30 @@ def print_prompt(setup: Setup, index: int) -> None:
     task, experiment = setup.task, setup.experiment
     if index >= len(experiment.queries):
         raise IclError(f"--example must be below {len(experiment.queries)}, not {index}.")
-    query = experiment.queries[index]
-    is_curve = task.method == "curve"  # its last point shows the whole repeat
-    trial = setup.trials(query)[-1 if is_curve else 0]
+    query, method = experiment.queries[index], task.scorer
+    trial = setup.trials(query)[method.shown_row]
     prompt, tokenizer = trial.prompt, setup.model.tokenizer
     size = f"{prompt.length} of {experiment.window} tokens ({tokenizer.name})"
     typer.echo(
-        f"{task.name}: {'repeat' if is_curve else 'example'} {index}, seed {trial.seed}, "
+        f"{task.name}: {method.axes[1]} {index}, seed {trial.seed}, "
         f"{prompt.k_used:g} of {experiment.k} demonstrations, "
         + (tokenizer.name if experiment.window == NO_WINDOW else size)
     )
-    first = prompt.requests[0]
-    if source := getattr(first, "source", None):
-        _heading("Demonstrations and dummy query, whose last token gives the vector")
-        typer.echo(source.context + source.continuation)
-    has_option = trial.query.options and not task.scorer.writes
-    _heading(
-        "Prompt" + (f", with the first option ({trial.query.options[0]})" if has_option else "")
-    )
-    typer.echo(first.context + first.continuation if task.setting else _coloured(setup, trial))
-    _heading("Scored")
-    typer.echo("\n".join(_scored(trial)))
-    if task.setting == "ft":
-        _heading("Trained on first, one step each")
-        typer.echo("\n".join(f"{demo.input} {demo.answer}" for demo in trial.demos) or "Nothing")
-    elif not task.setting:
-        _heading("Changed by the variant")
-        typer.echo(
-            "\n".join(_changes(setup, trial, trial.query if is_curve else query)) or "Nothing"
-        )
+    has_option = trial.query.options and not method.writes
+    option = f", with the first option ({trial.query.options[0]})" if has_option else ""
+    original = query if method.axes[1] == "example" else trial.query
+    sections = {
+        "Prompt" + option: _coloured(setup, trial),
+        "Scored": "\n".join(_scored(trial)),
+        "Changed by the variant": "\n".join(_changes(setup, trial, original)),
+    }
+    for heading, text in method.shown(trial, sections).items():
+        typer.secho(f"\n--- {heading} ---", bold=True)
+        typer.echo(text or "Nothing")
 
 
 def _scored(trial: Trial) -> Iterator[str]:
-    options = zip(candidates(trial.query), trial.prompt.requests, strict=False)
+    options = zip(candidates(trial.query), trial.requests, strict=False)
     right = [request for option, request in options if option == trial.query.answer]
     for request in trial.requests:
         if isinstance(request, Generation):
@@ -79,19 +69,15 @@ def _shown(trial: Trial, count: int) -> list[tuple[Example, Example]]:
     return list(zip(before, trial.demos, strict=True))[len(before) - count :]
 
 
-def _heading(text: str) -> None:
-    typer.secho(f"\n--- {text} ---", bold=True)
-
-
 def _coloured(setup: Setup, trial: Trial) -> str:
-    prompt, manual = trial.prompt, VARIANTS[setup.task.variant].manual
+    prompt, manual = trial.prompt, setup.task.row.manual
     halves: list[tuple[str, bool]] = []
     for block, (was, demo) in zip(prompt.demos, _shown(trial, len(prompt.demos)), strict=True):
         changed = [demo.input != was.input or manual, demo.answer != was.answer or manual]
-        if setup.task.scorer.direction == "channel":
+        if setup.task.scorer.scores_input:
             changed.reverse()
         halves += zip((block.front, block.back), changed, strict=True)
-    halves += ((half, manual) for half in (prompt.query[0].front, prompt.query[0].back))
+    halves += ((half, manual) for b in prompt.query[:1] for half in (b.front, b.back))
     # Search from the end: a token cut shortens the front, and a chat template comes in between.
     text = prompt.requests[0].context + prompt.requests[0].continuation
     done = ""
@@ -105,14 +91,14 @@ def _coloured(setup: Setup, trial: Trial) -> str:
 
 
 def _changes(setup: Setup, trial: Trial, query: Example) -> Iterator[str]:
-    variant = VARIANTS[setup.task.variant]
+    variant = setup.task.row
     if not variant.uses_demos:
         yield "The demonstrations are left out."
-    if variant.manual and query in setup.experiment.dataset.evaluation:
+    if variant.manual and query in setup.dataset.evaluation:
         plain = dataset_for(replace(setup.task, variant="gold_labels"), setup.settings)
-        index = setup.experiment.dataset.evaluation.index(query)
+        index = setup.dataset.evaluation.index(query)
         yield from _differences("Wording, as in the query's", plain.evaluation[index], query)
-    count = max(len(trial.prompt.demos), int(trial.prompt.k_used))  # a vector's are in no prompt
+    count = max(len(trial.prompt.demos), int(trial.prompt.k_used))  # they may be in no prompt
     for number, pair in enumerate(_shown(trial, count), start=1):
         yield from _differences(f"Demonstration {number}", *pair)
     yield from _differences("Query", query, trial.query)

@@ -1,0 +1,24 @@
+"""One module for each family of experiments. Importing this registers their rows."""
+
+from icl_tasks.experiments.curves import CurveMethod
+from icl_tasks.experiments.dual.activations import ActivationLogs
+from icl_tasks.experiments.dual.method import FinetunedMethod, InContextMethod, ZeroShotMethod
+from icl_tasks.experiments.scoring import ChannelMethod, DirectMethod, GenerateMethod
+from icl_tasks.experiments.task_vectors import TaskVectorMethod
+from icl_tasks.protocol.artifact import ARTIFACTS, Artifact
+from icl_tasks.protocol.method import METHODS
+
+METHODS.update(
+    direct=DirectMethod(),
+    channel=ChannelMethod(),
+    generate=GenerateMethod(),
+    curve=CurveMethod(),
+    task_vector=TaskVectorMethod(),
+    zsl=ZeroShotMethod(),
+    icl=InContextMethod(),
+    ft=FinetunedMethod(),
+)
+ARTIFACTS.update(
+    activations=ActivationLogs("log activations", is_argument=True),
+    task_vectors=Artifact("save task vectors", is_argument=True),
+)

@@ -7,13 +7,12 @@ from icl_tasks.data.columns import ColumnNames
 from icl_tasks.data.corpus import Corpus, load_corpus
 from icl_tasks.data.custom import OwnData, load_custom
 from icl_tasks.data.dataset import load_dataset
-from icl_tasks.data.example import Dataset, Wording
+from icl_tasks.data.example import Dataset
 from icl_tasks.data.names import default_name, is_yaml
 from icl_tasks.data.spec import DatasetSpec, dataset_specs, read_spec
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import CUSTOM, TaskId
 from icl_tasks.protocol.settings import Settings
-from icl_tasks.protocol.variants import VARIANTS
 
 FOR_TABLES = (
     *("eval_data", "text_column", "label_column", "options_column"),
@@ -23,20 +22,26 @@ FOR_TABLES = (
 
 
 def dataset_for(task: TaskId, settings: Settings) -> Dataset:
-    wording = _wording(task)
+    wording = task.scorer.wording(task.row)
     if spec := spec_for(task, settings):
-        dataset, name = load_dataset(spec, settings.data_dir, wording, settings.encoding), spec.name
+        dataset = load_dataset(spec, settings.data_dir, wording, settings.encoding)
     elif settings.data:
         dataset = load_custom(_own_data(settings.data, settings), wording)
-        name = default_name(settings.data)
     else:
         raise IclError(
             f"{task.name} needs your data: add --metadata icl_data=FILE. It takes CSV, TSV, "
             "JSON Lines, JSON, Parquet, Excel, a Hub id or a dataset YAML file."
         )
-    if task.dataset != CUSTOM:
-        return dataset
-    return replace(dataset, record={**dataset.record, "dataset_name": settings.data_name or name})
+    name = data_name(task, settings)
+    return replace(dataset, record={**dataset.record, "dataset_name": name}) if name else dataset
+
+
+def data_name(task: TaskId, settings: Settings) -> str | None:
+    """What a user's own data is called. None for a shipped dataset."""
+    if task.dataset != CUSTOM or not settings.data:
+        return None
+    spec = spec_for(task, settings)
+    return settings.data_name or (spec.name if spec else default_name(settings.data))
 
 
 def _own_data(data: str, settings: Settings) -> OwnData:
@@ -52,16 +57,8 @@ def _own_data(data: str, settings: Settings) -> OwnData:
     )
 
 
-def _wording(task: TaskId) -> Wording:
-    if task.setting:
-        return "dual"
-    if not VARIANTS[task.variant].manual:
-        return "minimal"
-    return "manual_channel" if task.scorer.direction == "channel" else "manual"
-
-
 def corpus_for(task: TaskId, settings: Settings) -> Corpus | None:
-    if not VARIANTS[task.variant].uses_corpus:
+    if not task.row.uses_corpus:
         return None
     spec = spec_for(task, settings)
     of_dataset = spec.path.parent / spec.ood_corpus if spec and spec.ood_corpus else None

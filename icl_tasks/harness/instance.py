@@ -1,79 +1,56 @@
 """The requests that our tasks send to a back end, in the harness's wrapper."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lm_eval.api.instance import Instance
 
-from icl_tasks.protocol.dual import Descent, DualExperiment, DualRequest
-from icl_tasks.protocol.task_vector import Marked
-from icl_tasks.protocol.tokens import Request
-
-FINETUNED = "loglikelihood_finetuned"
-"""The `ft` setting's request type. The harness calls the back end's method of this name, and
-`--use_cache` does not come between."""
-
-BY_BLOCK = "loglikelihood_by_block"
-"""The request type of a task vector. Its reply is that to `loglikelihood`, once for each block."""
+from icl_tasks.experiments.dual.method import DualRequest
+from icl_tasks.experiments.dual.method import DualRun as DualRun
+from icl_tasks.experiments.task_vectors import Marked
 
 
 @dataclass(kw_only=True)
 class IclInstance(Instance):
     """An ordinary request that keeps the task's own token count, which our back ends check."""
 
-    request: Request
+    request: Any
+    """A `Request`, of the subclass that the task's method makes."""
+    run: Any = field(default=None, repr=False)
+    """What the method tells a back end of the whole task."""
     pool_texts: Callable[[], Sequence[str]] | None = field(default=None, repr=False)
     """Gives a sample of the task's pool, each row alone with its right answer."""
 
+    @classmethod
+    def of(cls, request_type: Any, request: Any, run: Any = None) -> "IclInstance":
+        """Wraps a request that a back end makes for itself, and that is of no document."""
+        return wrapper_of(request)(request_type, {}, request.arguments, 0, request=request, run=run)
+
     @property
     def continuation_tokens(self) -> int:
-        return self.request.continuation_tokens
+        return int(self.request.continuation_tokens)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves the task's pool out of a copy, so that a back end can pickle its requests."""
         return vars(self) | {"pool_texts": None}
 
 
-@dataclass(kw_only=True)
 class PatchedInstance(IclInstance):
-    """A request to score with a task vector in place of a block's output."""
+    @property
+    def source(self) -> Any:
+        return self.request.source
 
-    request: Marked
-    source: Marked
-    """The demonstrations and a dummy query."""
-    vector_name: str
-    """Names the task, k and the seed, for a file of the vectors."""
-
-
-@dataclass(eq=False)
-class DualRun:
-    """What a back end needs to know of a whole `icl_dual_*` task, to finetune and to log."""
-
-    dataset: str
-    experiment: DualExperiment
-    rates: tuple[float, ...]
-    """The learning rates: none but in `ft`. Several are searched."""
-    descent: Descent
-    examples: tuple[int, ...]
-    """The selected places in the evaluation set, of all processes."""
-    record: Mapping[str, Any]
-    """The task's record, as an activation log keeps it."""
-    searched_rate: float | None = None
-    """The back end puts here the one of `rates` that its search chose."""
-
-    def instance(
-        self, request: Any, doc: Any, index: int, metadata: Any = (None, None, None)
-    ) -> "DualInstance":
-        kind: Any = FINETUNED if self.experiment.setting == "ft" else "loglikelihood"
-        return DualInstance(
-            kind, doc, request.arguments, index, metadata, request=request, run=self
-        )
+    @property
+    def vector_name(self) -> str:
+        return f"{self.run}-seed{self.request.seed}"
 
 
-@dataclass(kw_only=True)
 class DualInstance(IclInstance):
-    """A request of an `icl_dual_*` task, which our back ends score by its tokens."""
+    pass
 
-    request: DualRequest
-    run: DualRun = field(repr=False)
+
+def wrapper_of(request: Any) -> type[IclInstance]:
+    if isinstance(request, DualRequest):
+        return DualInstance
+    return PatchedInstance if isinstance(request, Marked) else IclInstance

@@ -1,37 +1,31 @@
 """Refuses the combinations of task, settings and data whose score would mean nothing."""
 
-from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, permutations
+from itertools import permutations
+from typing import TYPE_CHECKING
 
 from icl_tasks.data.example import Dataset, Kind
-from icl_tasks.data.spec import dataset_specs
 from icl_tasks.errors import IclError, warn_once
-from icl_tasks.harness.catalogue import CUSTOM, TaskId
-from icl_tasks.harness.experiments import Flags
+from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.protocol.experiment import OPTIONS_FIELD, Trial
+from icl_tasks.protocol.method import methods, require_kind, spelt
 from icl_tasks.protocol.orders import ORDERS
 from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.tokens import Tokenizer
-from icl_tasks.protocol.variants import VARIANTS
+
+if TYPE_CHECKING:
+    from icl_tasks.harness.setup import Flags
 
 
-def check_flags(task: TaskId, settings: Settings, flags: Flags) -> None:
+def check_flags(task: TaskId, settings: Settings, flags: "Flags") -> None:
     """Refuses what is wrong whatever the data, so before any of it is loaded."""
-    if task.setting and (refused := next(_beyond_dual_prompt(settings, flags), None)):
-        raise IclError(
-            f"{task.name} keeps to Dai et al.'s prompt, and cannot use {refused}. "
-            "Run that task apart, without it."
-        )
-    if task.dataset != CUSTOM:
-        _check_channel(task, dataset_specs()[task.dataset].kind, task.dataset)
-    if flags.chat_template and task.scorer.direction == "channel":
-        raise IclError(
-            f"{task.name} cannot use a chat template. Channel scoring asks how likely the input is "
-            "after the label, and in a chat the input is the user's turn, which the model was not "
-            "tuned to predict. Leave out --apply_chat_template, or use the direct task."
-        )
+    given = settings.model_fields_set
+    unread = given - task.scorer.added_settings
+    for name, method in methods().items():
+        for key in sorted(method.added_settings & unread) if method.summary else ():
+            warn_once(f"Only the tasks of the method {name} read icl_{key}. Others ignore it.")
+    task.scorer.check(task, settings, flags)
     framed = flags.chat_template or flags.system_instruction or settings.instruction
     if framed and settings.overflow == "tokens":
         raise IclError(
@@ -41,33 +35,12 @@ def check_flags(task: TaskId, settings: Settings, flags: Flags) -> None:
     if settings.request and not task.scorer.writes:
         raise IclError(
             f"icl_request is for the generate method, and would not reach the server in "
-            f"{task.name}. Run that task apart, without the setting."
+            f"{task.label}. Run that task apart, without the setting."
         )
-    given = settings.model_fields_set
     if "encoder" in given and not SELECTORS[settings.select].uses_encoder:
         raise IclError("icl_encoder has no effect without icl_select=embedding. Add that.")
     if settings.vary == "format" and settings.separator != "newline":
         raise IclError("icl_vary=format draws its own separators. Leave out icl_separator.")
-    if task.scorer.writes and settings.separator == "space":
-        raise IclError(
-            f"{task.name} reads an answer up to its newline, and with icl_separator=space the "
-            "model is shown none. Run that task apart, without the setting."
-        )
-    if task.method == "curve" and (refused := next(_of_choice(settings), None)):
-        raise IclError(
-            f"A curve cannot use {refused}. Each of its rows is first a query and then a "
-            "demonstration, so the rows have to come at random and stay in their places. Run the "
-            "curve without it, or compare separate tasks at several --num_fewshot."
-        )
-    if task.method == "task_vector" and SELECTORS[settings.select].per_query:
-        raise IclError(
-            f"{task.name} has one vector for all queries, and icl_select={settings.select} chooses "
-            "demonstrations for each. Use random or balanced."
-        )
-    if task.method == "task_vector" and not task.uses_demos:
-        raise IclError(
-            f"icl_vector_from={task.variant} has no demonstrations. Name another variant."
-        )
 
 
 def check_nothing_counted(settings: Settings) -> None:
@@ -80,49 +53,25 @@ def check_nothing_counted(settings: Settings) -> None:
             )
 
 
-def check_kind(task: TaskId, settings: Settings, dataset: Dataset) -> None:
+def check_kind(task: TaskId, settings: Settings, dataset: str, kind: Kind) -> None:
     """Refuses a variant, a method or a setting that has no meaning on this kind of dataset."""
-    kind = _spelt([dataset.kind])
-    _check_channel(task, dataset.kind, dataset.name)
-    variant = None if task.setting else VARIANTS[task.variant]
-    meant_for: dict[str, Sequence[Kind]] = {
-        task.variant: variant.kinds if variant else task.kinds,
-        f"The method {task.method}": task.scorer.kinds,
-        f"The curve of {task.variant}": task.kinds,
-        f"icl_select={settings.select}": SELECTORS[settings.select].kinds,
-        f"icl_order={settings.order}": ORDERS[settings.order].kinds,
-    }
-    if task.method == "curve" and settings.flip_at is not None:
-        meant_for["icl_flip_at"] = ["classification"]
-    for what, kinds in meant_for.items():
-        if dataset.kind not in kinds:
-            raise IclError(
-                f"{what} is for {_spelt(kinds)}, and {dataset.name} is {kind}. Choose another "
-                f"{'variant' if what == task.variant else 'task or setting'}."
-            )
-    if task.method == "curve" and settings.flip_at is not None and task.variant == "no_labels":
+    method = task.scorer
+    method.check_kind(task, settings, dataset, kind)
+    require_kind(task.variant, task.row.kinds, dataset, kind, other="variant")
+    require_kind(f"The method {task.method}", method.kinds, dataset, kind)
+    require_kind(f"The {task.method} of {task.variant}", task.kinds, dataset, kind)
+    require_kind(f"icl_select={settings.select}", SELECTORS[settings.select].kinds, dataset, kind)
+    require_kind(f"icl_order={settings.order}", ORDERS[settings.order].kinds, dataset, kind)
+    if kind == "free_answer" and OPTIONS_FIELD in (settings.instruction or ""):
         raise IclError(
-            "no_labels shows no label for icl_flip_at to change. Choose another variant."
-        )
-    if dataset.kind == "free_answer" and OPTIONS_FIELD in (settings.instruction or ""):
-        raise IclError(
-            f"icl_instruction has {OPTIONS_FIELD}, and {dataset.name} has free answers, so there "
+            f"icl_instruction has {OPTIONS_FIELD}, and {dataset} has free answers, so there "
             "are none to name. Run that task apart, with another instruction."
         )
-    if settings.calibration != "none" and not (task.scorer.calibrates and dataset.classification):
-        why = f"is {kind}" if task.scorer.calibrates else f"uses {task.method} scoring"
+    if settings.calibration != "none" and not (method.calibrates and kind == "classification"):
+        why = f"is {spelt(kind)}" if method.calibrates else f"uses {task.method} scoring"
         raise IclError(
             f"icl_calibration={settings.calibration} is defined for direct classification, and "
-            f"{task.name} {why}. Run that task apart, without the setting."
-        )
-
-
-def warn_of_line_breaks(dataset: Dataset) -> None:
-    """Tells of the answers that the generate method cannot get right."""
-    if count := sum("\n" in example.answer for example in dataset.evaluation):
-        warn_once(
-            f"{dataset.name}: {count} of the {len(dataset.evaluation)} evaluation answers have a "
-            "line break. The generate method reads one line, so it gets them all wrong."
+            f"{task.label} {why}. Run that task apart, without the setting."
         )
 
 
@@ -142,7 +91,7 @@ def check_summed_options(
             continue
         if dataset.classification:
             raise IclError(
-                f"With icl_score=sum, {task.name} could never predict {options[pair[1]]!r}: it "
+                f"With icl_score=sum, {task.label} could never predict {options[pair[1]]!r}: it "
                 f"begins with {options[pair[0]]!r}, which is therefore always more likely. Use "
                 "icl_score=mean, or reword one of the two."
             )
@@ -150,39 +99,6 @@ def check_summed_options(
             f"In some examples of {dataset.name} one option begins with another, and "
             "icl_score=sum can never choose the longer one. icl_score=mean can."
         )
-
-
-def _check_channel(task: TaskId, kind: Kind, name: str) -> None:
-    if task.scorer.direction == "channel" and kind == "free_answer":
-        raise IclError(
-            f"{task.name} cannot run: channel scoring compares options, and {name} has free "
-            "answers. Use the direct or the generate task."
-        )
-
-
-def _spelt(kinds: Sequence[Kind]) -> str:
-    return " and ".join(kinds).replace("_", " ").replace("answer", "answers")
-
-
-def _beyond_dual_prompt(settings: Settings, flags: Flags) -> Iterator[str]:
-    cap = "max_input_tokens" in settings.model_fields_set and settings.max_input_tokens
-    given = {
-        "a chat template": flags.chat_template,
-        "a system instruction": flags.system_instruction,
-        "icl_separator": settings.separator != "newline",
-        "icl_overflow=tokens": settings.overflow == "tokens",
-        "icl_max_input_tokens": cap,
-        "icl_calibration": settings.calibration != "none",
-        "icl_instruction": settings.instruction,
-    }
-    return chain((name for name, value in given.items() if value), _of_choice(settings))
-
-
-def _of_choice(settings: Settings) -> Iterator[str]:
-    """The settings that make demonstrations other than a seed's plain draw."""
-    for name in ("select", "order", "vary"):
-        if (value := getattr(settings, name)) != Settings.model_fields[name].default:
-            yield f"icl_{name}={value}"
 
 
 @lru_cache(maxsize=16)

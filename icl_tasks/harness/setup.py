@@ -1,46 +1,51 @@
 """Sets a task up from its name, its settings and the model's arguments."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.random import RandomState
 
-from icl_tasks.data.example import Example
-from icl_tasks.errors import IclError, warn_once
+from icl_tasks.data.example import Dataset, Example
+from icl_tasks.data.spec import DatasetSpec
+from icl_tasks.errors import IclError
 from icl_tasks.harness import refusals
 from icl_tasks.harness.catalogue import CUSTOM, VERSION, TaskId
 from icl_tasks.harness.chat_date import DATE, FixedDate
-from icl_tasks.harness.experiments import Flags, corruption_experiment, dual_experiment
-from icl_tasks.harness.inputs import FOR_TABLES, dataset_for
+from icl_tasks.harness.inputs import FOR_TABLES, corpus_for, data_name, dataset_for, spec_for
 from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misuse, with_base_model
-from icl_tasks.harness.served import NO_WINDOW, view_writer
+from icl_tasks.harness.served import NO_WINDOW, served_chat, view_writer
 from icl_tasks.harness.tokenizer import ModelView, view_model
 from icl_tasks.harness.vocabulary import VocabularyCheck
-from icl_tasks.protocol.dual import DualExperiment
-from icl_tasks.protocol.experiment import Experiment, Trial
-from icl_tasks.protocol.frames import ChatFrame
+from icl_tasks.protocol.embeddings import find_encoder
+from icl_tasks.protocol.experiment import PAPER_K, PAPER_SEEDS, Experiment, Trial
+from icl_tasks.protocol.frames import ChatFrame, Frame, PlainFrame, Render
 from icl_tasks.protocol.layout import Layout
-from icl_tasks.protocol.scorers import most_likely
+from icl_tasks.protocol.prompts import Format
+from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.settings import Settings, parse_settings
 from icl_tasks.protocol.styles import paper_style
 from icl_tasks.results.record import Record
-from icl_tasks.results.redaction import digest, without_secrets
+from icl_tasks.results.redaction import without_secrets
 
-_OF_OWN_DATA = {"data", "data_name", *FOR_TABLES}
-_OF_CORRUPTION = {"separator", "overflow", "max_input_tokens", "calibration", "ood_corpus"}
-_OF_FINETUNING = {"ft_lr", "ft_method"}
-_OF_ONE_METHOD = {"max_gen_toks": "generate", "flip_at": "curve", "vector_from": "task_vector"}
+E = TypeVar("E", bound=Experiment)
+
 _POOL_SAMPLE = 256
-_UNREAD = {  # by the task's dual setting
-    None: {"dual_labels", *_OF_FINETUNING},
-    "zsl": {"seeds", "dual_labels", *_OF_FINETUNING, *_OF_CORRUPTION},
-    "icl": {*_OF_FINETUNING, *_OF_CORRUPTION},
-    "ft": _OF_CORRUPTION,
-}
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The harness's own flags that change a prompt."""
+
+    k: int = PAPER_K
+    seed: int | None = None
+    """The one seed, unless `icl_seeds` is set."""
+    system_instruction: str | None = None
+    chat_template: Render | None = None
+    multiturn: bool = True
 
 
 @dataclass(frozen=True)
@@ -50,37 +55,83 @@ class Setup:
     task: TaskId
     settings: Settings
     flags: Flags
+    spec: DatasetSpec | None
+    """None for a user's table."""
+    dataset: Dataset
     model: ModelView
-    experiment: Experiment | DualExperiment
     checkpoint: Checkpoint | None
 
-    def trials(self, query: Example) -> list[Trial]:
-        """The query's trial under each seed."""
-        experiment, settings, scorer = self.experiment, self.settings, self.task.scorer
-        trials = experiment.trials(query)
+    @cached_property
+    def experiment(self) -> Experiment:
+        return self.task.scorer.experiment(self)
+
+    def build(self, kind: type[E], **overrides: Any) -> E:
+        """Makes an experiment of the task's parts, but for those that its method gives."""
+        task, settings, seeds = self.task, self.settings, self.chosen_seeds or PAPER_SEEDS
+        if settings.vary != "demos" and len(seeds) < 2:
+            raise IclError(
+                f"icl_vary={settings.vary} measures the spread between seeds, and there is only "
+                "one. Give icl_seeds several, or leave it unset."
+            )
+        uses_encoder = task.uses_demos and SELECTORS[settings.select].uses_encoder
+        parts: dict[str, Any] = {
+            "k": self.flags.k if task.uses_demos else 0,
+            "seeds": seeds if task.uses_demos or settings.vary == "format" else seeds[:1],
+            "method": task.scorer,
+            "variant": task.row,
+            "format": self.format,
+            "corpus": corpus_for(task, settings),
+            "encoder": find_encoder(settings.encoder) if uses_encoder else None,
+        }
+        return kind(dataset=self.dataset, settings=settings, **parts | overrides)
+
+    @property
+    def chosen_seeds(self) -> tuple[int, ...] | None:
+        """Those of `icl_seeds`, or else the few-shot seed of `--seed`."""
+        if self.settings.seeds is not None or (seed := self.flags.seed) is None:
+            return self.settings.seeds
+        if not 0 <= seed < 2**32:
+            raise IclError(f"The few-shot --seed must be from 0 to 2**32 - 1, not {seed}.")
+        return (seed,)
+
+    @cached_property
+    def format(self) -> Format:
+        """How the task's examples become requests."""
+        method, settings, system = self.task.scorer, self.settings, self.flags.system_instruction
+        style = paper_style(settings.separator, free_answers=self.dataset.kind == "free_answer")
+        cap, instruction = settings.max_input_tokens, settings.instruction or ""
+        layout = Layout(method.direction, style, cap, self.model.tokenizer, instruction)
+        frame: Frame = PlainFrame(system + style.lead if system else "")
+        if template := self.flags.chat_template:
+            served = served_chat(template) if method.writes else None
+            render, wrap = served or (FixedDate(template), str)
+            frame = ChatFrame(render, system, self.flags.multiturn, method.writes, wrap)
+        return Format(layout, frame, settings.max_length or self.model.window, settings.overflow)
+
+    def trials(self, query: Example, seeds: Collection[int] | None = None) -> list[Trial]:
+        """The query's trial for each row of the result. `seeds` leaves out the other seeds."""
+        experiment, settings, method = self.experiment, self.settings, self.task.scorer
+        if seeds is None or not method.over_seeds:
+            trials = experiment.trials(query)
+        else:
+            trials = [experiment.trial(query, seed) for seed in experiment.seeds if seed in seeds]
         for trial in trials:
             self._check_vocabulary(trial.query)
         longest = max(p.length for t in trials for p in (t.prompt, *t.prompt.content_free))
         if longest > self.model.window and self.model.window_is_certain:
             raise IclError(
-                f"icl_max_length={settings.max_length} lets a prompt of {self.task.name} grow "
+                f"icl_max_length={settings.max_length} lets a prompt of {self.task.label} grow "
                 f"to {longest} tokens, and the model would cut it to its window of "
                 f"{self.model.window}. Lower icl_max_length, or leave it unset."
             )
         summed = (settings.score, settings.calibration) == ("sum", "none")
-        if (
-            summed
-            and query.options
-            and scorer.judge is most_likely
-            and scorer.direction == "direct"
-        ):
-            tokenizer = self.model.tokenizer
-            refusals.check_summed_options(self.task, experiment.dataset, trials[0], tokenizer)
+        if summed and query.options and not (method.writes or method.scores_input):
+            refusals.check_summed_options(self.task, self.dataset, trials[0], self.model.tokenizer)
         return trials
 
     @cached_property
     def _check_vocabulary(self) -> VocabularyCheck:
-        return VocabularyCheck(self.experiment.dataset, self.model.tokenizer)
+        return VocabularyCheck(self.dataset, self.model.tokenizer)
 
     def pool_texts(self) -> list[str]:
         """Writes out a sample of the pool, each row alone. It is the same for every variant."""
@@ -91,49 +142,38 @@ class Setup:
         rows = (dataset.pool[i] for i in RandomState(0).permutation(len(dataset.pool)))
         return [layout.demonstration(row, first=True).text for row in islice(rows, _POOL_SAMPLE)]
 
-    def vector_name(self, seed: int) -> str:
-        """Names the task vectors of a seed, by all that decides them besides the model."""
-        return f"{self._vector_stem}-seed{seed}"
-
-    @cached_property
-    def _vector_stem(self) -> str:
-        task, conditions = self.task, digest(self.record.portable())[:8]
-        return f"{task.name}-{task.variant}-k{self.experiment.k}-{conditions}"
-
     @cached_property
     def record(self) -> Record:
         """All that decides a score besides the model and k, with defaults filled in."""
         task, experiment = self.task, self.experiment
-        unread = _UNREAD[task.setting] | (set() if task.dataset == CUSTOM else _OF_OWN_DATA)
-        unread |= {name for name, method in _OF_ONE_METHOD.items() if method != task.method}
-        unread |= {"request"}  # it is recorded without its secrets
+        read = task.scorer.settings.model_fields.keys() - {*task.scorer.ignored, "request"}
+        if task.dataset != CUSTOM:
+            read -= {"data", "data_name", *FOR_TABLES}
         window = None if experiment.window == NO_WINDOW else experiment.window
         return Record.model_validate(
             {
                 "version": VERSION,
                 "dataset": task.dataset,
                 **self._experiment_record(),
-                **self.settings.record(unread, seeds=experiment.seeds, max_length=window),
+                **self.settings.record(read, seeds=experiment.seeds, max_length=window),
                 **self.model.record(),
-                **experiment.dataset.describe(),
+                **self.dataset.describe(),
                 **(self.checkpoint.record(task) if self.checkpoint else {}),
             }
         )
 
     def _experiment_record(self) -> dict[str, Any]:
-        if isinstance(experiment := self.experiment, DualExperiment):
-            return {"setting": experiment.setting}
-        record: dict[str, Any] = {"variant": self.task.variant, "method": self.task.method}
+        experiment, record = self.experiment, self.task.scorer.record(self)
         if experiment.variant.version != 1:
             record["variant_version"] = experiment.variant.version
-        if (own := experiment.variant).source_sha256:
-            record["variant_sha256"], record["variant_summary"] = own.source_sha256, own.summary
-            record["variant_label"], record["variant_baseline"] = own.label, own.baseline
+        if sha256 := (row := experiment.variant).source_sha256:
+            record["variant_sha256"], record["variant_summary"] = sha256, row.summary
+            record["variant_label"], record["variant_baseline"] = row.label, row.baseline
         if experiment.corpus:
             record["corpus_sha256"] = experiment.corpus.sha256()
         if experiment.encoder:
             record["encoder_sha256"] = experiment.encoder.identity
-        if experiment.vary == "format":
+        if self.settings.vary == "format":
             record["formats"] = [str(experiment.style(seed)) for seed in experiment.seeds]
         if experiment.format.layout.instruction:
             record["instruction"] = experiment.instruction
@@ -152,24 +192,21 @@ class Setup:
 def set_up(task: TaskId, metadata: Mapping[str, Any], flags: Flags) -> Setup:
     """Loads a task's data and tokenizer. `metadata` is the model's arguments and `--metadata`."""
     settings = parse_settings(metadata)
-    if task.method == "task_vector":
-        task = replace(task, variant=settings.vector_from)
-    for name, method in _OF_ONE_METHOD.items():
-        if name in settings.model_fields_set and task.method != method:
-            warn_once(f"Only the tasks of the method {method} read icl_{name}. Others ignore it.")
+    task = task.scorer.as_run(task, settings)
+    task, spec = replace(task, data_name=data_name(task, settings)), spec_for(task, settings)
     refusals.check_flags(task, settings, flags)
-    if task.dataset == CUSTOM and "max_input_tokens" not in settings.model_fields_set:
+    if task.dataset != CUSTOM and spec:  # before any download
+        refusals.check_kind(task, settings, task.dataset, spec.kind)
+    elif "max_input_tokens" not in settings.model_fields_set:
         settings = settings.model_copy(update={"max_input_tokens": None})
     dataset = dataset_for(task, settings)
-    refusals.check_kind(task, settings, dataset)
-    if task.scorer.writes:
-        refusals.warn_of_line_breaks(dataset)
+    refusals.check_kind(task, settings, dataset.name, dataset.kind)
     if checkpoint := find_checkpoint(metadata):
         warn_of_misuse(checkpoint, task, settings.separator)
     model = (view_writer if task.scorer.writes else view_model)(with_base_model(metadata))
     if model.window == NO_WINDOW:
         refusals.check_nothing_counted(settings)
         settings = settings.model_copy(update={"max_input_tokens": None})
-    build = dual_experiment if task.setting else corruption_experiment
-    experiment = build(task, dataset, settings, flags, model)
-    return Setup(task, settings, flags, model, experiment, checkpoint)
+    setup = Setup(task, settings, flags, spec, dataset, model, checkpoint)
+    _ = setup.experiment  # for its refusals
+    return setup

@@ -9,11 +9,13 @@ import hashlib
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from lm_eval.api.model import LM
 from lm_eval.api.task import Task
 from lm_eval.config.task import TaskConfig
 from lm_eval.defaults import DEFAULT_OTHER_SEED
@@ -21,20 +23,18 @@ from lm_eval.filters import build_filter_ensemble
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness import back_end
-from icl_tasks.harness.aggregation import Scoreboard, scoreboard_for
-from icl_tasks.harness.catalogue import VERSION, find_task
+from icl_tasks.harness.aggregation import aggregate, document_values
+from icl_tasks.harness.catalogue import VERSION, find_task, with_data_name
 from icl_tasks.harness.documents import Doc, check_enough, chosen_docs
 from icl_tasks.harness.exchange import Exchange, requests_sha256
-from icl_tasks.harness.experiments import Flags
-from icl_tasks.harness.instance import DualRun, IclInstance, PatchedInstance
+from icl_tasks.harness.instance import IclInstance, wrapper_of
 from icl_tasks.harness.reply_checks import check_replies
-from icl_tasks.harness.setup import Setup, set_up
+from icl_tasks.harness.setup import Flags, Setup, set_up
 from icl_tasks.progress import progress
-from icl_tasks.protocol.dual import DualExperiment
+from icl_tasks.protocol.method import Method, Metric
 from icl_tasks.protocol.outcome import Outcome, Unanswered
+from icl_tasks.protocol.scores import RARE, metrics_of, tables_of
 from icl_tasks.protocol.settings import parse_settings
-from icl_tasks.protocol.task_vector import Marked
-from icl_tasks.protocol.tokens import Request
 
 _CONFIG_KEYS = {"task", "class", "base_task", "task_alias", "num_fewshot", "metadata"}
 
@@ -44,6 +44,9 @@ class IclTask(Task):
 
     VERSION = VERSION
     OUTPUT_TYPE: Any = "loglikelihood"
+
+    seeds_to_run: Collection[int] | None = None
+    """If it is set, only these seeds' trials are run. They are as they would be among all."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         # Task.__init__ is not called: it mishandles `config` and warns about generation.
@@ -56,7 +59,10 @@ class IclTask(Task):
         self._metadata = dict(config.get("metadata") or {})
         settings = parse_settings(self._metadata)  # a typo should fail before any download
         self._has_api_request = settings.request is not None
-        self.OUTPUT_TYPE = self._id.scorer.request_type
+        method = self._id.scorer
+        self.OUTPUT_TYPE = method.output_type or method.request_type
+        if not hasattr(LM, method.request_type):  # else the user gets a bare AttributeError
+            setattr(LM, method.request_type, _refusal_of(method))
         k = self._id.default_k
         self._config = TaskConfig(
             task=config["task"],
@@ -70,11 +76,14 @@ class IclTask(Task):
         self._flags = Flags()
         self._samples: list[int] | None = None
         self._prepared: tuple[Setup, list[Doc]] | None = None
-        self._run: DualRun | None = None
+        self._places: Sequence[int] | None = None
+        self._run: Any = None
         self._exchange = Exchange()
         self._judged: dict[int, list[Outcome]] = {}
-        self._is_shard = self._ties = self._unanswered = False
-        self._blocks = 0
+        self._is_shard = False
+        self._absent = set(RARE)
+        self._metrics: Mapping[str, Metric] = {}
+        self._logged: Collection[str] = ()
 
     def set_config(self, key: str, value: Any, update: bool = False) -> None:
         if key != "generation_kwargs":
@@ -99,12 +108,17 @@ class IclTask(Task):
                 {"index": i, "input": q.input, "options": q.options, "answer": q.answer}
                 for i, q in enumerate(setup.experiment.queries)
             ]
-            self._prepared, self._run = (setup, docs), _dual_run(setup, range(len(docs)))
+            self._prepared = setup, docs
+            self._places = setup.task.scorer.query_places(setup.dataset)
         return self._prepared
 
     @property
     def setup(self) -> Setup:
         return self._prepare()[0]
+
+    @property
+    def _label(self) -> str:
+        return with_data_name(self.task_name, self.setup.task.data_name)
 
     def test_docs(self) -> list[Doc]:
         return self._prepare()[1]
@@ -118,7 +132,7 @@ class IclTask(Task):
         samples: list[int] | None = None,
     ) -> Iterator[tuple[int, Doc]]:
         """Gives copies of the selected documents, so that `doc_hash` leaves out their outcomes."""
-        copies = map(dict, chosen_docs(self.task_name, self.test_docs(), limit, samples))
+        copies = map(dict, chosen_docs(self._label, self.test_docs(), limit, samples))
         return itertools.islice(enumerate(copies), rank, None, world_size)
 
     def build_all_requests(
@@ -145,46 +159,33 @@ class IclTask(Task):
             chat_template=chat_template if apply_chat_template else None,
             multiturn=bool(fewshot_as_multiturn) or not apply_chat_template,
         )
-        selected = list(enumerate(chosen_docs(self.task_name, self.test_docs(), limit, samples)))
-        check_enough(self.task_name, len(selected), world_size, self.setup.settings)
+        selected = list(enumerate(chosen_docs(self._label, self.test_docs(), limit, samples)))
+        check_enough(self._label, len(selected), world_size, self.setup.settings)
         docs, self._samples = selected[rank::world_size], samples
         self._exchange, self._judged = Exchange(), {}
         self._is_shard = world_size > 1
-        self._run = _dual_run(self.setup, [doc["index"] for _, doc in selected])
+        self._run = self._id.scorer.run(self.setup, [doc["index"] for _, doc in selected])
         with _without_full_collections():
             self._instances = [
                 request
-                for doc_id, doc in progress(None if rank else f"Building {self.task_name}", docs)
+                for doc_id, doc in progress(None if rank else f"Building {self._label}", docs)
                 for request in self.construct_requests(doc, metadata=(self.task_name, doc_id, 1))
             ]
 
     def construct_requests(self, doc: Doc, ctx: str = "", **kwargs: Any) -> list[IclInstance]:
         setup = self.setup
-        trials = setup.trials(setup.experiment.queries[doc["index"]])
+        trials = setup.trials(setup.experiment.queries[doc["index"]], self.seeds_to_run)
+        places, fingerprints = self._places, setup.dataset.fingerprints
+        doc["fingerprint"] = fingerprints[places[doc["index"]]] if places else None
         # The harness's prompt_hash sees only the first request. This puts them all in doc_hash.
         doc["requests_sha256"] = requests_sha256(trials)
         metadata = kwargs.get("metadata", (self.task_name, doc["index"], 1))
-        requests = self._exchange.send(doc["index"], trials)
-        return [self._instance(setup, r, doc, index, metadata) for index, r in enumerate(requests)]
-
-    def _instance(
-        self, setup: Setup, request: Request, doc: Doc, index: int, metadata: Any
-    ) -> IclInstance:
-        of_harness = (self.OUTPUT_TYPE, doc, request.arguments, index, metadata)
-        instance: IclInstance
-        if self._run:
-            instance = self._run.instance(request, doc, index, metadata)
-        elif isinstance(request, Marked) and request.source:
-            instance = PatchedInstance(
-                *of_harness,
-                request=request,
-                source=request.source,
-                vector_name=setup.vector_name(request.seed),
-            )
-        else:
-            instance = IclInstance(*of_harness, request=request)
-        instance.pool_texts = setup.pool_texts
-        return instance
+        kind: Any = setup.task.scorer.request_type
+        shared = {"run": self._run, "pool_texts": setup.pool_texts}
+        return [
+            wrapper_of(r)(kind, doc, r.arguments, index, metadata, request=r, **shared)
+            for index, r in enumerate(self._exchange.send(doc["index"], trials))
+        ]
 
     def apply_filters(self) -> Any:
         """Judges every document, since one tie gives all of them `ties`. So with `unanswered`."""
@@ -192,45 +193,52 @@ class IclTask(Task):
         replies = defaultdict(list)
         for instance in self.instances:
             replies[instance.doc["index"]].append(instance.filtered_resps["none"])
-        self._judged = {index: self._exchange.judge(index, own) for index, own in replies.items()}
-        check_replies(self.task_name, self.instances)
+        self._judged = {index: self._exchange.judge(index, r) for index, r in replies.items()}
+        check_replies(self._label, self.instances)
         # Several processes must have the same metrics, and none sees the others' outcomes.
-        outcomes = [outcome for own in self._judged.values() for outcome in own]
-        self._ties = self._is_shard or any(outcome.tied for outcome in outcomes)
-        self._unanswered = self._is_shard or any(isinstance(o, Unanswered) for o in outcomes)
+        outcomes = [outcome for column in self._judged.values() for outcome in column]
+        occurs = {"ties": any(o.tied for o in outcomes)}
+        occurs["unanswered"] = any(isinstance(o, Unanswered) for o in outcomes)
+        self._absent = {name for name in RARE if not (occurs[name] or self._is_shard)}
 
     def process_results(self, doc: Doc, results: Sequence[Any]) -> dict[str, Any]:
-        index = doc["index"]
-        trials = self._exchange.trials[index]
+        index, setup, method = doc["index"], self.setup, self._id.scorer
         outcomes = self._judged.pop(index, None) or self._exchange.judge(index, results)
-        self._blocks = len(getattr(outcomes[0], "correct_by_block", ()))
-        doc["outcomes"] = [vars(outcome) for outcome in outcomes]
-        values = self._scoreboard().document_values(trials, outcomes)
-        rate = self._run and self._run.searched_rate
-        return values | ({} if rate is None else {"ft_lr": rate})
+        doc["outcomes"] = logged = [
+            vars(outcome)
+            | {"values": method.values(setup, t, outcome, self._run), "pool_rows": t.pool_rows}
+            for t, outcome in zip(self._exchange.trials[index], outcomes, strict=True)
+        ]
+        metrics = metrics_of(method, *tables_of([logged]))
+        self._metrics = {name: m for name, m in metrics.items() if name not in self._absent}
+        self._logged = values = document_values(setup, index, logged, self._metrics)
+        return values
 
     def aggregation(self) -> Mapping[str, Callable[[Any], float | str]]:
-        return self._scoreboard().aggregations()
-
-    def _scoreboard(self) -> Scoreboard:
-        return scoreboard_for(self.setup, self._ties, self._blocks, self._unanswered)
+        return {name: partial(aggregate, self.setup, name) for name in self._logged}
 
     def higher_is_better(self) -> dict[str, bool]:
-        return self._scoreboard().higher_is_better
+        method = self._id.scorer
+        rows: dict[str, Any] = {**method.measures_for(self.setup.dataset.kind), **self._metrics}
+        stated = {n: r.higher_is_better for n, r in rows.items() if r.higher_is_better is not None}
+        return dict.fromkeys(["acc", "macro_f1"] if method.over_seeds else ["acc"], True) | stated
 
     def dump_config(self) -> dict[str, Any]:
         """The configuration, with our record in place of the metadata, which may hold keys."""
         kept = {key: self.config[key] for key in ("task", "task_alias", "output_type")}
         record = self.setup.record.written()
-        if any(getattr(r, "sampled", False) for own in self.instances for r in own.resps):
+        if any(getattr(r, "sampled", False) for sent in self.instances for r in sent.resps):
             record["sampled"] = True
         if self._samples:
             chosen = json.dumps(sorted(self._samples))
             record["samples_sha256"] = hashlib.sha256(chosen.encode()).hexdigest()
+        method, is_batch = self._id.scorer, self.setup.settings.calibration == "batch"
+        means = ["k_used"] if method.over_seeds else []
+        means += [] if is_batch else ["acc", *method.measures_for(self.setup.dataset.kind)]
         return {
             **{key: value for key, value in kept.items() if value is not None},
             # The harness's logger for Weights & Biases makes a column of each.
-            "metric_list": [{"metric": name} for name in self._scoreboard().means],
+            "metric_list": [{"metric": name} for name in means],
             "num_fewshot": self.setup.experiment.k,
             "metadata": record,
         }
@@ -262,12 +270,10 @@ def _without_full_collections() -> Iterator[None]:
         gc.set_threshold(young, middle, old)
 
 
-def _dual_run(setup: Setup, examples: Sequence[int]) -> DualRun | None:
-    """Describes a dual task to the back end, which may finetune for it or log it."""
-    if not isinstance(experiment := setup.experiment, DualExperiment):
-        return None
-    rates = setup.settings.ft_lr if experiment.setting == "ft" else ()
-    record = setup.record.portable()
-    record = {"task_version": record.pop("version"), **record}  # a log has a version of its own
-    descent = setup.settings.ft_method
-    return DualRun(setup.task.dataset, experiment, rates, descent, tuple(sorted(examples)), record)
+def _refusal_of(method: Method) -> Callable[..., None]:
+    """What answers a method's requests on a back end that does not know their type."""
+
+    def refuse(lm: LM, _requests: object) -> None:
+        raise IclError(method.unsupported.format(back_end=type(lm).__name__))
+
+    return refuse

@@ -34,7 +34,7 @@ def levelled(totals: Values, row: int) -> Values:
     return shifted
 
 
-def batch(probabilities: Sequence[Sequence[float]]) -> list[int]:
+def batch(probabilities: Sequence[Sequence[float]] | Values) -> list[int]:
     """Zhou et al. 2023: subtract each option's mean probability, and choose each example's best."""
     table = np.array(probabilities)
     return list((table - table.mean(axis=0)).argmax(axis=1).tolist())

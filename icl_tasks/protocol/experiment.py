@@ -1,10 +1,11 @@
 """Min et al.'s experiment: one variant on one dataset. `Experiment.trial` is the whole protocol."""
 
+import itertools
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Literal, NamedTuple, Self
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from numpy.random import RandomState
 
@@ -12,15 +13,19 @@ from icl_tasks.data.corpus import Corpus
 from icl_tasks.data.example import Dataset, Example
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.embeddings import Encoder
-from icl_tasks.protocol.orders import ORDERS, Order
+from icl_tasks.protocol.orders import ORDERS
 from icl_tasks.protocol.outcome import Outcome
 from icl_tasks.protocol.pool import Pool, folded, pool_of
 from icl_tasks.protocol.prompts import Format, Prompt, Prompter
-from icl_tasks.protocol.scorers import Reduction, Replies, Scorer
-from icl_tasks.protocol.selectors import Selector
+from icl_tasks.protocol.scorers import Replies
+from icl_tasks.protocol.selectors import SELECTORS, Selector
+from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.styles import Style, drawn_style
 from icl_tasks.protocol.tokens import Request
 from icl_tasks.protocol.variants import Draw, Variant
+
+if TYPE_CHECKING:
+    from icl_tasks.protocol.method import Method
 
 PAPER_K = 16
 PAPER_SEEDS = (100, 13, 21, 42, 87)
@@ -28,11 +33,7 @@ PAPER_SEEDS = (100, 13, 21, 42, 87)
 OPTIONS_FIELD = "{options}"
 """Stands for the query's options in an instruction."""
 
-Vary = Literal["demos", "order", "format"]
-"""What a seed changes. For the last two, the first seed's demonstrations serve throughout."""
-
-_EVALUATION_ORDER_SEED = 0
-_OWN_STREAM = 1  # beside a seed, it gives numbers that are unrelated to those of the variant
+_SECOND_STREAM = 1  # beside a seed, it gives numbers that are unrelated to those of the variant
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,15 @@ class Trial:
     """The same after the variant, which may also have relabelled the query."""
     query: Example
     prompt: Prompt
-    requests: Sequence[Request]
     judge: Callable[[Replies], Outcome]
+    pool_rows: Sequence[int] = ()
+    """The places in the pool of the rows behind the demonstrations that the model gets."""
     shared: Sequence[Request] = ()
     """Further requests that `judge` needs. They serve many trials, and are sent once."""
+
+    @property
+    def requests(self) -> Sequence[Request]:
+        return self.prompt.requests
 
 
 class _Drawn(NamedTuple):
@@ -57,6 +63,8 @@ class _Drawn(NamedTuple):
     prompter: Prompter
     rows: Pool
     """The demonstrations before and after the variant, to look a query up in."""
+    last_rows: Callable[[int], Sequence[int]]
+    """Gives the `pool_rows` of so many of the last demonstrations."""
 
 
 @dataclass(frozen=True)
@@ -66,29 +74,29 @@ class Experiment:
     dataset: Dataset
     k: int
     seeds: tuple[int, ...]
-    selector: Selector
+    method: "Method"
     variant: Variant
     format: Format
-    scorer: Scorer
-    reduction: Reduction
-    corpus: Corpus | None = None
-    asks_content_free: bool = False
-    order: Order = ORDERS["drawn"]
-    vary: Vary = "demos"
-    encoder: Encoder | None = None
+    settings: Settings
+    corpus: Corpus | None
+    encoder: Encoder | None
     _drawn: dict[tuple[int, int], _Drawn] = field(default_factory=dict, init=False)
-    _without: dict[Example, "Experiment"] = field(default_factory=dict, init=False)
+    _narrowed: dict[tuple[Any, ...], Self] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        check_k(self.k, self.dataset)
+        check_k(self.k, self.dataset.name, len(self.dataset.pool))
 
     @property
     def window(self) -> int:
         return self.format.window
 
+    @property
+    def selector(self) -> Selector:
+        return SELECTORS[self.settings.select]
+
     @cached_property
     def queries(self) -> list[Example]:
-        return queries_of(self.dataset)
+        return [self.dataset.evaluation[i] for i in self.method.query_places(self.dataset) or ()]
 
     @cached_property
     def pool(self) -> Pool:
@@ -102,42 +110,70 @@ class Experiment:
         asked = self.variant.relabel(query, self._seed_of_demos(seed))
 
         # 1. Select k demonstrations from the pool, 2. corrupt them, and 3. order them.
-        selected, prompter, rows = self._demonstrations(query, seed)
+        selected, prompter, rows, last_rows = self._demonstrations(query, seed)
         if not self.dataset.allows_repeats and rows.repeats_of([query]):
-            return self._without_repeats_of(query).trial(query, seed)
+            return self.without(f"the repeats of {query.input[:60]!r}", [query]).trial(query, seed)
 
         # 4. Format them and the query as text, and 5. fit that to the window.
         prompt = prompter.prompt(asked)
-        if self.asks_content_free:
+        if self.settings.calibration == "contextual":
             prompt = replace(prompt, content_free=prompter.blanks(asked.options, len(prompt.demos)))
 
         # 6. Ask the model, and 7. judge its replies. The harness carries them in between.
-        requests = self.scorer.requests(prompt)
+        judge = partial(self.method.judge, asked, prompt, self.settings.score)
         blanks = [request for blank in prompt.content_free for request in blank.requests]
-        judge = partial(self.scorer.judge, asked, prompt, self.reduction)
-        return Trial(seed, selected, prompter.demos, asked, prompt, requests, judge, blanks)
+        shown = last_rows(len(prompt.demos))
+        return Trial(seed, selected, prompter.demos, asked, prompt, judge, shown, blanks)
 
     def draw(self, query: Example, seed: int) -> tuple[list[Example], list[Example]]:
         """Selects and corrupts. Gives the demonstrations before the variant, and after it."""
         pool, variant = self.pool, self.variant
         selected = [pool[i] for i in self.selector.select(pool, query, self.k, seed)]
-        # A query with its own demonstrations has its own luck too.
-        luck = [seed, zlib.crc32(query.input.encode())] if self.selector.per_query else seed
+        # Demonstrations that are selected for one query get random numbers of that query.
+        entropy = [seed, zlib.crc32(query.input.encode())] if self.selector.per_query else seed
         words = self._query_words(query)
-        draw = Draw(RandomState(luck), self.dataset.label_shares, self.corpus, words, pool)
+        draw = Draw(RandomState(entropy), self.dataset.label_shares, self.corpus, words, pool)
         return selected, [variant.relabel(d, seed) for d in variant.corrupt(list(selected), draw)]
 
-    def redraws(self, query: Example) -> bool:
-        """Whether a draw for the query would show it, and so is made again without its repeats."""
+    def pool_rows(self, selected: Sequence[Example], demos: Sequence[Example]) -> list[int]:
+        """Traces each demonstration to its row: by its input, or else by its position.
+
+        One that a variant has added, with an input that was not selected, has no row.
+        """
+        by_input = {row.input: row for row in selected}
+        paired = selected if len(selected) == len(demos) else [None] * len(demos)
+        rows = (
+            row if row and row.input == demo.input else by_input.get(demo.input, row)
+            for row, demo in zip(paired, demos, strict=True)
+        )
+        return [self.pool.place_of(row) for row in rows if row]
+
+    def without(self, left_out: str, queries: Sequence[Example], *, distinct: bool = False) -> Self:
+        """The same experiment on the rows that repeat no query, nor if `distinct` each other.
+
+        A query is never among its own demonstrations: a draw that shows it is made again on this.
+        Any other draw stands, and so do all those of a dataset that `allows_repeats`.
+        """
+        if (key := (left_out, *queries)) not in self._narrowed:
+            pool = self.pool.without(queries).distinct() if distinct else self.pool.without(queries)
+            name = f"{self.dataset.name} without {left_out}"  # for the error if too few are left
+            dataset = replace(self.dataset, name=name, pool=pool, allows_repeats=True)
+            corpus = corpus_without(self.corpus, queries)
+            self._narrowed[key] = replace(self, dataset=dataset, corpus=corpus)
+        return self._narrowed[key]
+
+    def redraws(self, count: int) -> bool:
+        """Whether any draw for the first `count` documents is made again, `without` repeats."""
         if self.dataset.allows_repeats or (self.selector.per_query and not self.corpus):
             return False  # retrieval leaves them out by itself
-        return any(self._demonstrations(query, s).rows.repeats_of([query]) for s in self.seeds)
+        trials = itertools.product(self.queries[:count], self.seeds)
+        return any(self._demonstrations(q, seed).rows.repeats_of([q]) for q, seed in trials)
 
     def style(self, seed: int) -> Style:
         """The seed's prefixes and separators. A written answer has to end its line."""
-        if self.vary != "format":
+        if self.settings.vary != "format":
             return self.format.layout.style
-        return drawn_style(RandomState([seed, _OWN_STREAM]), ends_lines=self.scorer.writes)
+        return drawn_style(RandomState([seed, _SECOND_STREAM]), ends_lines=self.method.writes)
 
     def format_for(self, query: Example, seed: int) -> Format:
         """The seed's format, with the query's options named in the instruction."""
@@ -168,20 +204,10 @@ class Experiment:
             selected, demos = self._ordered(*self.draw(query, of_demos), seed)
             format = self.format_for(self.variant.relabel(query, of_demos), seed)
             rows = Pool(self.dataset.name, [*selected, *demos])
-            self._drawn[key] = _Drawn(selected, Prompter(demos, format), rows)
+            places = self.pool_rows(selected, demos)
+            last_rows = cache(lambda count: places[-count:] if count else [])
+            self._drawn[key] = _Drawn(selected, Prompter(demos, format), rows, last_rows)
         return self._drawn[key]
-
-    def _without_repeats_of(self, query: Example) -> "Experiment":
-        if query not in self._without:
-            left_out = f"the repeats of {query.input[:60]!r}"
-            self._without[query] = self._narrowed(self.pool.without([query]), left_out, [query])
-        return self._without[query]
-
-    def _narrowed(self, pool: Pool, left_out: str, queries: Sequence[Example] = ()) -> Self:
-        """The same experiment on a part of the pool, and with no query in its corpus."""
-        name = f"{self.dataset.name} without {left_out}"  # for the error if too few rows are left
-        dataset = replace(self.dataset, name=name, pool=pool, allows_repeats=True)
-        return replace(self, dataset=dataset, corpus=corpus_without(self.corpus, queries))
 
     def _query_words(self, query: Example) -> int:
         """Counts the query's words, if the variant draws sentences of that length."""
@@ -189,24 +215,25 @@ class Experiment:
 
     def _seed_of_demos(self, seed: int) -> int:
         """Gives the seed that draws a trial's demonstrations."""
-        return seed if self.vary == "demos" else self.seeds[0]
+        return seed if self.settings.vary == "demos" else self.seeds[0]
 
     def _ordered(
         self, selected: list[Example], demos: list[Example], seed: int
     ) -> tuple[list[Example], list[Example]]:
         places = list(range(len(demos)))
-        if self.vary == "order":
-            RandomState([seed, _OWN_STREAM]).shuffle(places)
-        places = [places[i] for i in self.order.arrange([demos[i] for i in places])]
+        if self.settings.vary == "order":
+            RandomState([seed, _SECOND_STREAM]).shuffle(places)
+        places = [
+            places[i] for i in ORDERS[self.settings.order].arrange([demos[i] for i in places])
+        ]
         if len(selected) == len(demos):  # else the variant has left no pairs
             selected = [selected[i] for i in places]
         return selected, [demos[i] for i in places]
 
 
 def queries_of(dataset: Dataset) -> list[Example]:
-    """Puts the evaluation set in a fixed shuffled order, so that its head is a fair sample."""
     examples = dataset.evaluation
-    return [examples[i] for i in RandomState(_EVALUATION_ORDER_SEED).permutation(len(examples))]
+    return [examples[i] for i in RandomState(0).permutation(len(examples))]
 
 
 def corpus_without(corpus: Corpus | None, queries: Sequence[Example]) -> Corpus | None:
@@ -216,10 +243,9 @@ def corpus_without(corpus: Corpus | None, queries: Sequence[Example]) -> Corpus 
     return replace(corpus, sentences=tuple(s for s in corpus.sentences if folded(s) not in inputs))
 
 
-def check_k(k: int, dataset: Dataset) -> None:
-    size = len(dataset.pool)
+def check_k(k: int, dataset: str, size: int) -> None:
     if type(k) is not int or not 0 <= k <= size:
         raise IclError(
-            f"k = {k!r} demonstrations cannot be drawn from the pool of {dataset.name}, which has "
+            f"k = {k!r} demonstrations cannot be drawn from the pool of {dataset}, which has "
             f"{size}. Set --num_fewshot between 0 and {size}."
         )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.protocol.layout import Block
@@ -58,6 +58,8 @@ class ChatFrame:
     """Each demonstration is an exchange. Otherwise they are all in the query's message."""
     writes: bool = False
     """Whether the model writes its whole reply, and so any header and any reasoning too."""
+    wrap: Callable[[str], Any] = str
+    """Makes of a chat's text what the back end takes, which for a server is messages."""
 
     def __post_init__(self) -> None:
         # The harness drops the system message if the template rejects it.

@@ -5,21 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from icl_tasks.data.example import Example, Kind
+from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.answers import predict
 from icl_tasks.protocol.layout import candidates
 from icl_tasks.protocol.outcome import Outcome, Unanswered
 from icl_tasks.protocol.replies import Conventions, Reply
 from icl_tasks.protocol.tokens import NO_PREFIX, Request, Span, Tokenizer, count_tokens
-
-CHAT_INSTRUCTIONS: Mapping[Kind, str] = {
-    "classification": "Label each text. Reply with one of these and nothing else: {options}",
-    "multiple_choice": "Reply with one of the options, word for word, and nothing else.",
-    "free_answer": "Reply with the answer and nothing else.",
-}
-CHAT_ROOM = 512
-"""The tokens that a chat model may write, since it may reason before it answers."""
 
 MOST_ROOM = 32768
 """The most that a reply gets after it was cut off."""

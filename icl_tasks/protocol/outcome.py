@@ -1,15 +1,17 @@
 """What the model made of one query under one seed. Metrics and stored results are built from it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from icl_tasks.data.example import Example
+from icl_tasks.data.example import Example, Kind
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.layout import candidates
+from icl_tasks.protocol.variants import KINDS
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,14 @@ class Unanswered(Outcome):
     """Why, as in `cut off`."""
 
 
+class Measure(NamedTuple):
+    """A metric that is the mean of a number for each outcome."""
+
+    of: Callable[[Outcome], float]
+    higher_is_better: bool
+    kinds: tuple[Kind, ...] = KINDS
+
+
 def highest(query: Example, scores: Sequence[float]) -> Outcome:
     """Predicts the option with the highest score. The first wins a tie."""
     check_finite(query, scores)
@@ -68,14 +78,10 @@ def log_loss(outcome: Outcome) -> float:
     if not outcome.options:
         return -scores[0]
     pairs = zip(outcome.options, scores, strict=True)
-    return _log_sum_exp(scores) - _log_sum_exp([s for text, s in pairs if text == outcome.answer])
+    return log_sum_exp(scores) - log_sum_exp([s for text, s in pairs if text == outcome.answer])
 
 
-def entropy(outcome: Outcome) -> float:
-    """The entropy of the options' probabilities, in nats."""
-    scores = outcome.scores or ()
-    total = _log_sum_exp(scores)
-    return sum([(total - score) * math.exp(score - total) for score in scores])
+LOG_LOSS = Measure(log_loss, higher_is_better=False)
 
 
 def check_finite(query: Example, values: Sequence[float]) -> None:
@@ -89,7 +95,7 @@ def check_finite(query: Example, values: Sequence[float]) -> None:
             )
 
 
-def _log_sum_exp(values: Sequence[float]) -> float:
+def log_sum_exp(values: Sequence[float]) -> float:
     """As SciPy's, which takes a hundred times as long on a few numbers."""
     top = max(values)
     return top + math.log(sum([math.exp(value - top) for value in values]))

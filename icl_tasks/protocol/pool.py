@@ -27,7 +27,8 @@ class Pool(Sequence[Example]):
 
     def __init__(self, name: str, rows: Sequence[Example], encoder: Encoder | None = None) -> None:
         self.name, self._rows, self._encoder = name, rows, encoder
-        self._found: dict[tuple[Similarity, str, int], tuple[int, ...]] = {}
+        self._whole: Pool | None = None
+        self._nearest: dict[tuple[Similarity, str, int], tuple[int, ...]] = {}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -53,18 +54,22 @@ class Pool(Sequence[Example]):
         """The rows that repeat none of the queries."""
         left_out = self.repeats_of(queries)
         rows = [row for place, row in enumerate(self._rows) if place not in left_out]
-        return Pool(self.name, rows, self._encoder) if left_out else self
+        return self._part(rows) if left_out else self
 
     def distinct(self) -> "Pool":
         """The rows that repeat no earlier row."""
         rows = [row for place, row in enumerate(self._rows) if next(self._repeats(row)) == place]
-        return Pool(self.name, rows, self._encoder)
+        return self._part(rows)
+
+    def place_of(self, row: Example) -> int:
+        """Where one of its rows is in the dataset's whole pool, which may have equal ones."""
+        return (self._whole or self)._places[id(row)]
 
     def nearest(self, similarity: Similarity, text: str, k: int) -> Sequence[int]:
         """Finds the k rows most similar to `text`, nearest last, and none that has that text."""
-        if k and (similarity, text, k) not in self._found:
-            self._found[similarity, text, k] = self._search(similarity, text, k)
-        return self._found[similarity, text, k] if k else ()
+        if k and (similarity, text, k) not in self._nearest:
+            self._nearest[similarity, text, k] = self._search(similarity, text, k)
+        return self._nearest[similarity, text, k] if k else ()
 
     def bm25_scores(self, text: str) -> NDArray[np.float64]:
         """Scores each row by the words that its input shares with `text`."""
@@ -80,6 +85,15 @@ class Pool(Sequence[Example]):
     def cosines(self, text: str) -> NDArray[np.float64]:
         """Scores each row by the cosine between its input's embedding and that of `text`."""
         return self._embeddings.cosines(text)
+
+    def _part(self, rows: Sequence[Example]) -> "Pool":
+        part = Pool(self.name, rows, self._encoder)
+        part._whole = self._whole or self
+        return part
+
+    @cached_property
+    def _places(self) -> dict[int, int]:
+        return {id(row): place for place, row in enumerate(self._rows)}
 
     def _repeats(self, query: Example) -> Iterator[int]:
         """In multiple choice, one input such as "Which is true?" may lead many questions."""

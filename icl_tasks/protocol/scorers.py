@@ -1,21 +1,16 @@
-"""The ways to get a prediction from a model: one function and one table row each."""
+"""Predicts an option from the log-likelihoods that a back end gave."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from icl_tasks.data.example import Example, Kind
+from icl_tasks.data.example import Example
 from icl_tasks.protocol import calibration
-from icl_tasks.protocol.generation import read_reply
-from icl_tasks.protocol.layout import Direction
 from icl_tasks.protocol.metrics import Values
-from icl_tasks.protocol.outcome import Outcome, check_finite, entropy, highest, log_loss
+from icl_tasks.protocol.outcome import Outcome, check_finite, highest
 from icl_tasks.protocol.prompts import Prompt
 from icl_tasks.protocol.tokens import Request
-from icl_tasks.protocol.variants import KINDS, WITH_OPTIONS
 
 Reduction = Literal["mean", "sum"]
 """How the log-probabilities of an option's tokens become its score: `icl_score`."""
@@ -37,90 +32,6 @@ def most_likely(query: Example, prompt: Prompt, reduction: Reduction, replies: R
         bias = _content_free(query, prompt, replies) / counts
         scores = calibration.contextual(np.array(scores), bias).tolist()
     return highest(query, scores)
-
-
-def written(query: Example, prompt: Prompt, reduction: Reduction, replies: Replies) -> Outcome:
-    """Predicts what the model writes."""
-    (request,) = prompt.requests
-    return read_reply(query, request, replies[request])
-
-
-class Measure(NamedTuple):
-    """A metric that is the mean of a number for each outcome."""
-
-    of: Callable[[Outcome], float]
-    higher_is_better: bool
-    kinds: tuple[Kind, ...] = KINDS
-
-
-@dataclass(frozen=True)
-class Scorer:
-    """A method of scoring: one row of `SCORERS`, and a part of its tasks' names."""
-
-    summary: str
-    judge: Callable[[Example, Prompt, Reduction, Replies], Outcome]
-    requests: Callable[[Prompt], Sequence[Request]] = attrgetter("requests")
-    """What to ask the model. By default, the log-likelihood of each option."""
-    request_type: str = "loglikelihood"
-    """The back end's method that answers them."""
-    direction: Direction = "direct"
-    measures: Mapping[str, Measure] = field(default_factory=dict)
-    """Its metrics besides accuracy and, for classification, macro-F1."""
-    calibrates: bool = False
-    """Whether `icl_calibration` applies."""
-    kinds: tuple[Kind, ...] = KINDS
-    """Of the datasets that it applies to."""
-    task_name: str = "icl_{variant}_{dataset}_{method}"
-
-    @property
-    def writes(self) -> bool:
-        return self.judge is written
-
-    def measures_for(self, kind: Kind) -> dict[str, Measure]:
-        return {name: measure for name, measure in self.measures.items() if kind in measure.kinds}
-
-
-_LOG_LOSS = {"log_loss": Measure(log_loss, higher_is_better=False)}
-
-SCORERS: dict[str, Scorer] = {
-    "direct": Scorer(
-        "The likelihood of each option after the input",
-        most_likely,
-        measures=_LOG_LOSS,
-        calibrates=True,
-        task_name="icl_{variant}_{dataset}",
-    ),
-    "channel": Scorer(
-        "The likelihood of the input after each option",
-        most_likely,
-        direction="channel",
-        measures=_LOG_LOSS,
-        kinds=WITH_OPTIONS,
-    ),
-    "generate": Scorer(
-        "The text that the model writes after the input",
-        written,
-        request_type="generate_until",
-        measures={
-            "off_label": Measure(lambda o: o.prediction not in o.options, False, WITH_OPTIONS),
-            "empty": Measure(lambda o: not o.prediction, higher_is_better=False),
-        },
-    ),
-    "curve": Scorer(
-        "The direct method after each number of demonstrations below k",
-        most_likely,
-        measures=_LOG_LOSS | {"entropy": Measure(entropy, False, WITH_OPTIONS)},
-        task_name="icl_curve_{variant}_{dataset}",
-    ),
-    "task_vector": Scorer(
-        "The direct method, with the demonstrations' task vector in their place",
-        most_likely,
-        request_type="loglikelihood_by_block",
-        measures=_LOG_LOSS,
-        kinds=("classification", "free_answer"),
-        task_name="icl_task_vector_{dataset}",
-    ),
-}
 
 
 def loglikelihoods(query: Example, prompt: Prompt, replies: Replies) -> list[float]:

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,20 +19,17 @@ from pydantic import (
     StrictBool,
     StrictInt,
     ValidationError,
+    create_model,
 )
 
 from icl_tasks.errors import IclError, did_you_mean
-from icl_tasks.plugins import load_plugins
 from icl_tasks.protocol.calibration import Calibration
-from icl_tasks.protocol.dual import DEFAULT_RATE, SEARCHED_RATES, DemoLabels, Descent
 from icl_tasks.protocol.embeddings import DEFAULT_ENCODER
-from icl_tasks.protocol.experiment import Vary
 from icl_tasks.protocol.orders import ORDERS
 from icl_tasks.protocol.prompts import Overflow
 from icl_tasks.protocol.scorers import Reduction
 from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.styles import Separator
-from icl_tasks.protocol.variants import VARIANTS
 
 PREFIX = "icl_"
 
@@ -39,7 +37,7 @@ PREFIX = "icl_"
 _ALWAYS_RECORDED = {
     *("seeds", "separator", "score", "overflow", "max_length", "max_input_tokens", "calibration"),
     *("ood_corpus", "data_dir", "data", "eval_data", "text_column", "label_column"),
-    *("options_column", "dual_labels", "ft_lr", "ft_method"),
+    "options_column",
 }
 
 _FIXED_FIELDS = ("model", "messages", "prompt", "system", "stream", "n")  # of a call's body
@@ -66,11 +64,11 @@ class Role(Enum):
     """Describes what another field decides."""
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> Sequence[object]:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _distinct(values: tuple[float, ...]) -> tuple[float, ...]:
+def distinct(values: tuple[float, ...]) -> tuple[float, ...]:
     if not values or len(set(values)) < len(values):
         raise ValueError("empty or repeated")
     return values
@@ -83,14 +81,6 @@ def _row_of(table: Mapping[str, object]) -> AfterValidator:
         return name
 
     return AfterValidator(known)
-
-
-def _variant(name: str) -> str:
-    if name not in VARIANTS:
-        load_plugins()
-    if name not in VARIANTS:
-        raise ValueError("no such row")
-    return name
 
 
 def _unquoted(value: object) -> object:
@@ -108,16 +98,6 @@ def _request(value: object) -> object:
     if isinstance(fields, Mapping) and fields.keys() & _FIXED_FIELDS:
         raise ValueError("a field that the task sets")
     return None if fields == {} else fields
-
-
-def _rates(value: object) -> object:
-    return SEARCHED_RATES if value == "search" else _listed(value)
-
-
-def _not_a_flag(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("true or false")
-    return value
 
 
 def _none_if_spelt_out(value: object) -> object:
@@ -149,19 +129,20 @@ def _data_dir_of_environment() -> Path | None:
 
 
 _Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
-_Seeds = Annotated[tuple[_Seed, ...], BeforeValidator(_listed), AfterValidator(_distinct)]
-_Rate = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=0, allow_inf_nan=False)]
-_Rates = Annotated[tuple[_Rate, ...], BeforeValidator(_rates), AfterValidator(_distinct)]
-_Count = Annotated[StrictInt, Field(gt=0)]
+_Seeds = Annotated[tuple[_Seed, ...], BeforeValidator(listed), AfterValidator(distinct)]
+Count = Annotated[StrictInt, Field(gt=0)]
 _Path = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(Path.expanduser)]
 _Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 _Names = Annotated[tuple[_Name, ...], Field(min_length=1)]
 
 
 class Settings(BaseModel):
-    """The settings, each the key `icl_<field>`. A description completes "must be" in an error."""
+    """The settings that methods share, each the key `icl_<field>`.
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    A field's description completes "must be" in an error.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     seeds: _Seeds | None = Field(
         None, description="an integer from 0 to 2**32 - 1, or a list of distinct ones like [13,21]"
@@ -171,29 +152,23 @@ class Settings(BaseModel):
         DEFAULT_ENCODER, description="the Hub id or the folder of a sentence-transformers model"
     )
     order: Annotated[str, _row_of(ORDERS)] = Field("drawn", description=" or ".join(ORDERS))
-    vary: Vary = Field("demos", description="demos, order or format")
+    vary: Literal["demos", "order", "format"] = Field("demos", description="demos, order or format")
+    """What a seed changes. For the last two, the first seed's demonstrations serve throughout."""
     instruction: Annotated[str | None, BeforeValidator(_empty_if_none)] = Field(
         None, description="a text, or none"
     )
-    max_gen_toks: _Count | None = Field(None, description="a positive whole number of tokens")
     request: Annotated[dict[str, JsonValue] | None, BeforeValidator(_request)] = Field(
         None,
         description='a JSON object such as {"reasoning_effort": "low"}, without the fields '
         + ", ".join(_FIXED_FIELDS),
     )
-    flip_at: Annotated[StrictInt, Field(ge=0)] | None = Field(
-        None, description="a whole number of demonstrations"
-    )
-    vector_from: Annotated[str, AfterValidator(_variant), Role.NOTE] = Field(
-        "gold_labels", description="a variant of `icl-eval list`"
-    )
     separator: Separator = Field("newline", description="newline or space")
     score: Reduction = Field("mean", description="mean or sum")
     overflow: Overflow = Field("drop", description="drop, tokens or error")
-    max_length: Annotated[_Count | None, Role.MODEL] = Field(
+    max_length: Annotated[Count | None, Role.MODEL] = Field(
         None, description="a positive whole number of tokens"
     )
-    max_input_tokens: Annotated[_Count | None, BeforeValidator(_none_if_spelt_out)] = Field(
+    max_input_tokens: Annotated[Count | None, BeforeValidator(_none_if_spelt_out)] = Field(
         254, description="a positive whole number of tokens, or none"
     )
     calibration: Annotated[Calibration, BeforeValidator(_spelt_out)] = Field(
@@ -231,22 +206,49 @@ class Settings(BaseModel):
     encoding: Annotated[_Name | None, Role.NOTE] = Field(
         None, description="the name of an encoding, such as cp1251"
     )
-    dual_labels: DemoLabels = Field("gold", description="gold or random")
-    ft_lr: _Rates = Field(
-        (DEFAULT_RATE,), description="a rate of 0 or more, a list of distinct ones, or search"
-    )
-    ft_method: Descent = Field("plain", description="plain or layer_causal")
 
-    def record(self, leaving_out: set[str], **filled_in: Any) -> dict[str, Any]:
-        """The settings as a task's record holds them."""
-        recorded = (_ALWAYS_RECORDED | self.model_dump(exclude_defaults=True).keys()) - leaving_out
+    def changed(self, *names: str) -> list[str]:
+        """Spells out those of these settings that are not at their defaults."""
+        values = self.model_dump(include=set(names), exclude_defaults=True)
+        return [f"{PREFIX}{name}={values[name]}" for name in names if name in values]
+
+    def record(self, read: set[str], **filled_in: Any) -> dict[str, Any]:
+        """The settings that a task has `read`, as its record holds them."""
+        recorded = (_ALWAYS_RECORDED | self.model_dump(exclude_defaults=True).keys()) & read
         values = self.model_copy(update=filled_in).model_dump(mode="json", include=recorded)
         return {PREFIX + name: value for name, value in values.items()}
 
 
+def all_settings() -> type[Settings]:
+    """The shared settings together with those of every method."""
+    from icl_tasks.protocol.method import methods  # which imports this module
+
+    return _joined(*dict.fromkeys(method.settings for method in methods().values()))
+
+
+@cache
+def _joined(*models: type[Settings]) -> type[Settings]:
+    last = [
+        m for m in models if not any(other is not m and issubclass(other, m) for other in models)
+    ]
+    return create_model("AllSettings", __base__=tuple(last))
+
+
+def setting_roles() -> Mapping[str, Role]:
+    """The role of each `icl_*` key that states one."""
+    return _roles(all_settings())
+
+
+@cache
+def _roles(model: type[Settings]) -> Mapping[str, Role]:
+    fields = model.model_fields.items()
+    return {PREFIX + name: x for name, f in fields for x in f.metadata if isinstance(x, Role)}
+
+
 def parse_settings(metadata: Mapping[str, Any], *, allow_others: bool = True) -> Settings:
     """The settings among `metadata`, whose other keys are the model's arguments."""
-    known = {PREFIX + name: name for name in Settings.model_fields}
+    model = all_settings()
+    known = {PREFIX + name: name for name in model.model_fields}
     ours = {key: value for key, value in metadata.items() if is_setting(key) or not allow_others}
     for key in ours:
         if key not in known:
@@ -255,10 +257,10 @@ def parse_settings(metadata: Mapping[str, Any], *, allow_others: bool = True) ->
                 f"The settings are {', '.join(known)}."
             )
     try:
-        return Settings(**{known[key]: value for key, value in ours.items()})
+        return model(**{known[key]: value for key, value in ours.items()})
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
-        expected = Settings.model_fields[name].description
+        expected = model.model_fields[name].description
         raise IclError(f"{PREFIX}{name} must be {expected}, not {ours[PREFIX + name]!r}.") from None
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
-from icl_tasks.protocol.settings import PREFIX, Role, Settings
+from icl_tasks.protocol.settings import Role, setting_roles
 
 
 class Record(BaseModel):
@@ -99,9 +99,8 @@ class Record(BaseModel):
 
 
 _ROLES = {
-    prefix + name: role
-    for prefix, model in ((PREFIX, Settings), ("", Record))
-    for name, field in model.model_fields.items()
+    name: role
+    for name, field in Record.model_fields.items()
     for role in field.metadata
     if isinstance(role, Role)
 }
@@ -109,4 +108,4 @@ _ROLES = {
 
 def role_of(key: str) -> Role:
     """A field's role. One that states none, or is from a later release, counts everywhere."""
-    return _ROLES.get(key, Role.SETTING)
+    return _ROLES.get(key) or setting_roles().get(key, Role.SETTING)

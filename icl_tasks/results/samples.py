@@ -80,7 +80,9 @@ def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:
 
 
 def _outcome(fields: Sample) -> Outcome:
-    return Unanswered(**fields) if "unanswered" in fields else Outcome(*_OF_OUTCOME(fields))
+    if "unanswered" in fields:
+        return Unanswered(*_OF_OUTCOME(fields), unanswered=fields["unanswered"])
+    return Outcome(*_OF_OUTCOME(fields))
 
 
 def _predicted(outcomes: Sequence[Outcome], record: Record) -> list[int]:

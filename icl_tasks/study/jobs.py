@@ -11,8 +11,8 @@ from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import CUSTOM, suites, with_data_name
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.study import own_files
-from icl_tasks.study.arguments import INTERVENTIONS
-from icl_tasks.study.crossing import Crossing, check_known, vector_setting
+from icl_tasks.study.arguments import our_arguments
+from icl_tasks.study.crossing import Crossing, check_known
 from icl_tasks.study.presets import Condition, DatasetEntry, Preset
 
 # What --metadata may say about a model whose arguments do not.
@@ -39,15 +39,22 @@ class Job:
     k: int | None
     limit: float | None
     metadata: Mapping[str, Any]
-    activations: bool
+    artifacts: frozenset[str] = frozenset()
+    """What its study stores beside the scores."""
     model_args: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What its condition adds to the model's arguments."""
     dataset_name: str | None = None
     """What a user's own data is called."""
-    heads: bool = False
-    """Whether its study also stores the model's induction scores."""
     marks: Sequence[str] = field(default=(), compare=False)
     """The settings that tell it from the study's other jobs of its task."""
+
+    @property
+    def activations(self) -> bool:
+        return "activations" in (self.artifacts or ())
+
+    @property
+    def heads(self) -> bool:
+        return "heads" in (self.artifacts or ())
 
     @property
     def label(self) -> str:
@@ -70,24 +77,15 @@ def jobs_of(presets: Sequence[Preset], overrides: Overrides) -> list[Job]:
         added = condition.model_args
         limit = overrides.limit or preset.limit
         for dataset, metadata, name in _datasets(preset, condition, overrides, names):
-            own = jobs.setdefault(name or dataset, [])
-            for task, count in itertools.product(crossing.tasks(dataset, metadata, *lists), counts):
-                k = count if task.uses_demos or task.setting else 0  # a dual k also places a log
-                vector = vector_setting(task, metadata)
-                marks = [*(condition.model_extra or {}) | vector]
-                settings = metadata | vector
+            tasks = crossing.tasks(dataset, name, metadata, *lists)
+            of_dataset = jobs.setdefault(name or dataset, [])
+            for (task, extra), count in itertools.product(tasks, counts):
+                k = count if task.uses_demos or task.scorer.logs else 0  # k also places a log
+                marks = [*(condition.model_extra or {}) | extra]
                 job = Job(
-                    task.name,
-                    k,
-                    limit,
-                    settings,
-                    preset.activations,
-                    added,
-                    name,
-                    preset.heads,
-                    marks,
+                    task.name, k, limit, metadata | extra, preset.artifacts, added, name, marks
                 )
-                own += [job] * (job not in own)
+                of_dataset += [job] * (job not in of_dataset)
     found = list(itertools.chain(*jobs.values()))
     crossing.account(has_tasks=bool(found))
     if not any(job.dataset_name for job in found) and any("icl_data" in j.metadata for j in found):
@@ -100,7 +98,7 @@ def _datasets(
 ) -> Iterator[tuple[str, dict[str, Any], str | None]]:
     """Gives each dataset with its metadata and, for a user's own data, its name."""
     shared = preset.metadata | (condition.model_extra or {}) | dict(overrides.metadata)
-    if misplaced := shared.keys() & INTERVENTIONS:
+    if misplaced := shared.keys() & our_arguments():
         raise IclError(f"{min(misplaced)} is an argument of the model: move it to model_args.")
     parse_settings({k: v for k, v in shared.items() if k not in _OF_MODEL}, allow_others=False)
     own_files.check_exist(shared, "icl_ood_corpus")

@@ -56,7 +56,7 @@ def manifests_for(lm: Any, runs: Sequence[DualRun]) -> dict[DualRun, Manifest]:
         drawn = run.experiment.demonstrations
         manifests[run] = Manifest(
             model=model | lm.describe_interventions(),
-            dataset=run.dataset,
+            dataset=run.log_name(lm.activations),
             setting=run.experiment.setting,
             seeds=list(drawn),
             demonstrations=[

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from icl_tasks.cli.main import app, main
 from icl_tasks.data.spec import dataset_specs
-from icl_tasks.harness.catalogue import catalogue, dual_catalogue, group_configs
+from icl_tasks.harness.catalogue import catalogue, group_configs
 from icl_tasks.protocol.variants import VARIANTS
 
 
@@ -60,7 +60,7 @@ def test_export_yamls_can_be_repeated(tmp_path):
         output("export-yamls", str(tmp_path / "new"))
     written = {path.stem for path in (tmp_path / "new").iterdir()}
     groups = (config["group"] for config in group_configs())
-    assert written == {*catalogue(), *dual_catalogue(), *groups}
+    assert written == {*catalogue(), *groups}
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from helpers.support import StandIn, evaluate, write_csv
 from icl_tasks.data.corpus import load_corpus
 from icl_tasks.data.dataset import _best_source, _in_wording, load_dataset
 from icl_tasks.data.spec import BUNDLE, dataset_specs
-from icl_tasks.harness.catalogue import TaskId, catalogue, dual_catalogue, group_configs, suites
+from icl_tasks.harness.catalogue import TaskId, catalogue, group_configs, suites
 from icl_tasks.protocol.variants import VARIANTS
 
 SPECS = dataset_specs()
@@ -52,9 +52,9 @@ def test_every_registered_task_runs(data_dir, tmp_path):
     metadata = {"tokenizer": "gpt2", "icl_data_dir": data_dir, "icl_data": own, "icl_seeds": 21}
     manager = TaskManager(include_defaults=False, metadata=metadata)
     lm = StandIn("gpt2")
-    tasks = {**catalogue(), **dual_catalogue()}
+    tasks = catalogue()
     assert set(manager.all_subtasks) == tasks.keys()
-    scored = (name for name, task in tasks.items() if task.method in ("direct", "channel"))
+    scored = (name for name, task in tasks.items() if task.scorer.in_tag_all or task.scorer.logs)
     for name in (name for name in scored if tasks[name].applies):
         task = manager.load(name)["tasks"][name]
         task.build_all_requests(limit=1)

@@ -11,7 +11,7 @@ from helpers.support import evaluate, load_task, save, tiny_model, train_tokeniz
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.reading import open_log
-from icl_tasks.harness.catalogue import dual_catalogue
+from icl_tasks.harness.catalogue import catalogue
 from model_adapters.hf_icl import SharedPrefixLM
 
 # Repository, split, seed, wording and label words, as Dai et al. have them.
@@ -81,8 +81,9 @@ def test_demonstrations_and_queries_are_the_paper_s(name, data_dir):
 
 
 def test_each_dataset_has_three_tasks():
-    assert {task.dataset for task in dual_catalogue().values()} == {*PAPER, "sample", "custom"}
-    assert len(dual_catalogue()) == 24
+    tasks = [task for name, task in catalogue().items() if name.startswith("icl_dual_")]
+    assert {task.dataset for task in tasks} == {*PAPER, "sample", "custom"}
+    assert len(tasks) == 24
 
 
 @pytest.mark.parametrize("template", [None, "<|end|> $A"])
@@ -111,7 +112,7 @@ def test_a_query_has_the_same_tokens_in_each_setting_even_if_the_text_would_not(
     assert zsl == ft
     assert icl[0][-len(zsl[0]) + 1 :] == zsl[0][1:]
     assert icl[0][0] == zsl[0][0] == 0
-    assert "icl_dual_icl_custom tokenises each example alone" in caplog.text
+    assert "icl_dual_icl_own tokenises each example alone" in caplog.text
 
 
 def test_xglm_separates_demonstrations_with_its_end_of_sentence(tmp_path, tokenizer):
@@ -186,7 +187,7 @@ def test_chosen_and_repeated_examples_are_each_logged_in_their_own_place(tiny, t
     settings = {"pretrained": tiny, "icl_data": pool, "icl_eval_data": data}
     results = evaluate(lm, "icl_dual_custom", settings, samples=chosen, num_fewshot=2)
     for task, samples in results["samples"].items():
-        log = open_log(tmp_path / "acts/custom" / task.split("_")[2])
+        log = open_log(tmp_path / "acts/pool" / task.split("_")[2])
         assert log.manifest.examples == [0, 2, 3, 5]
         for sample in samples:
             found, doc = log.read(log.manifest.seeds[0], sample["doc_id"]), sample["doc"]

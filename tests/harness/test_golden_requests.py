@@ -205,6 +205,8 @@ def run_task(name, given):
     output = evaluate(lm, {"tasks": {name: task}}, limit=3, **flags)
     config, samples = output["configs"][name], output["samples"][name]
     record = {key: value for key, value in config.pop("metadata").items() if key not in PLACES}
+    for sample in samples:
+        sample["metrics"].sort()
     logged = [
         [{key: value for key, value in sample.items() if key not in ("doc", "doc_hash")}]
         + [
@@ -241,9 +243,8 @@ def assert_golden(part, found):
         golden[part] = found
         GOLDEN.write_text(json.dumps(golden, indent=0) + "\n")
     assert found.keys() == golden[part].keys()
-    assert [(case, golden[part][case], now) for case, now in found.items()] == [
-        (case, now, now) for case, now in found.items()
-    ]
+    changed = [(case, was, found[case]) for case, was in golden[part].items() if was != found[case]]
+    assert changed == []
 
 
 def label(given):

@@ -43,7 +43,7 @@ def test_the_block_is_chosen_on_pool_rows_that_the_vector_has_not_seen(tiny, tmp
 
     pool = lm.knows[2]
     rows = [pool[i] for i in np.random.RandomState(9).permutation(len(pool))]
-    (source,) = {request.source.context for request in lm.seen}
+    (source,) = {request.request.source.context for request in lm.seen}
     assert source == "".join(f"{r.input}\n{r.answer}\n\n\n" for r in rows[:4]) + rows[4].input
     asked = {request.args[0] for request in lm.seen}
     assert asked == {row.input for row in (*rows[5:55], *lm.knows[0])}

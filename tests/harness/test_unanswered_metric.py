@@ -13,7 +13,7 @@ import icl_tasks
 from helpers.support import evaluate
 from helpers.words import Writer
 from icl_tasks.errors import IclError
-from icl_tasks.protocol import scorers
+from icl_tasks.experiments import scoring
 from icl_tasks.protocol.outcome import Outcome, Unanswered
 from icl_tasks.results.samples import task_result
 from icl_tasks.results.store import read_file, store_result
@@ -35,7 +35,7 @@ def _replies_say_their_outcome(monkeypatch):
         said = {"r": query.answer, "w": wrong, "o": "perhaps", "e": ""}[reply]
         return Outcome(query.options, query.answer, said)
 
-    monkeypatch.setattr(scorers, "read_reply", read_reply)
+    monkeypatch.setattr(scoring, "read_reply", read_reply)
 
 
 class Process(Writer):
@@ -133,8 +133,8 @@ def test_off_label_replies_are_told_from_options_where_their_number_varies(tiny,
 
 
 def test_run_prints_the_shares_that_are_not_zero(tiny, tmp_path, monkeypatch, capsys):
-    judge, replies = scorers.read_reply, iter("rrrrr" + "r-orw")
-    monkeypatch.setattr(scorers, "read_reply", lambda query, *_: judge(query, None, next(replies)))
+    judge, replies = scoring.read_reply, iter("rrrrr" + "r-orw")
+    monkeypatch.setattr(scoring, "read_reply", lambda query, *_: judge(query, None, next(replies)))
     flags = {"datasets": "sample", "variants": "gold_labels,random_labels", "methods": "generate"}
     flags |= {"limit": 5, "num_fewshot": 2, "metadata": {"icl_seeds": [1]}}
     icl_tasks.run(model_args={"pretrained": tiny, "device": "cpu"}, output_path=tmp_path, **flags)

@@ -18,8 +18,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from safetensors.numpy import save
 
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.dual.method import DualSetting
 from icl_tasks.files import write_atomically
-from icl_tasks.protocol.dual import DualSetting
 from icl_tasks.versioned_json import read_versioned
 
 VERSION = 1

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.experiments.dual.log import MANIFEST, Activations, Manifest, read_manifest, shards_in
-from icl_tasks.protocol.dual import DualSetting
+from icl_tasks.experiments.dual.method import DualSetting
 
 _SETTINGS: tuple[DualSetting, ...] = get_args(DualSetting)
 _OF_FT_ALONE = {"setting", "learning_rate", "icl_ft_lr", "icl_ft_method"}

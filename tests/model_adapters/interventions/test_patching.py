@@ -1,6 +1,7 @@
 """`loglikelihood_by_block`, against plain hooks on an unshared pass."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +11,8 @@ from safetensors.torch import load_file
 from helpers import plain_heads
 from helpers.support import DEVICE, as_requests, evaluate, load_task, tiny_model
 from icl_tasks.errors import IclError
-from icl_tasks.harness.instance import BY_BLOCK, PatchedInstance
-from icl_tasks.protocol.task_vector import Marked
+from icl_tasks.experiments.task_vectors import BY_BLOCK, Marked
+from icl_tasks.harness.instance import IclInstance
 from icl_tasks.protocol.tokens import NO_PREFIX
 from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM
@@ -38,9 +39,7 @@ def instance(tokenizer, query, source, name="vector"):
         gap = "\n" * (count - answer)
         return Marked(NO_PREFIX, *pair, count, len(tokens), answer_tokens=answer, gap=gap)
 
-    return PatchedInstance(
-        BY_BLOCK, {}, query, 0, request=request(query), source=request(source), vector_name=name
-    )
+    return IclInstance.of(BY_BLOCK, replace(request(query), source=request(source)), name)
 
 
 def plain_vectors(model, tokenizer, source):
@@ -154,5 +153,5 @@ def test_vectors_are_saved_under_their_names(tiny, tmp_path):
     named = dict(zip("ab", SOURCES, strict=True))
     lm.loglikelihood_by_block([instance(lm.tokenizer, QUERIES[0], named[n], n) for n in named])
     for name, source in named.items():
-        found = load_file(tmp_path / f"vectors/{name}.safetensors")["vectors"]
+        found = load_file(tmp_path / f"vectors/{name}-seed0.safetensors")["vectors"]
         assert torch.allclose(found, plain_vectors(lm.model, lm.tokenizer, source).cpu(), atol=1e-4)

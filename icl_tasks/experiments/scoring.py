@@ -1,0 +1,145 @@
+"""The three methods that score each example under each seed: direct, channel and generate."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+from pydantic import Field
+
+from icl_tasks.data.example import Example, Kind, Wording
+from icl_tasks.errors import IclError, warn_once
+from icl_tasks.protocol.answers import same_answer
+from icl_tasks.protocol.experiment import Experiment, Trial
+from icl_tasks.protocol.frames import ChatFrame
+from icl_tasks.protocol.generation import Writing, read_reply
+from icl_tasks.protocol.method import Method
+from icl_tasks.protocol.outcome import Measure, Outcome, Unanswered
+from icl_tasks.protocol.prompts import Prompt
+from icl_tasks.protocol.scorers import Reduction, Replies
+from icl_tasks.protocol.settings import Count, Settings
+from icl_tasks.protocol.variants import WITH_OPTIONS, Variant
+
+if TYPE_CHECKING:
+    from icl_tasks.harness.catalogue import TaskId
+    from icl_tasks.harness.setup import Flags, Setup
+
+CHAT_INSTRUCTIONS: Mapping[Kind, str] = {
+    "classification": "Label each text. Reply with one of these and nothing else: {options}",
+    "multiple_choice": "Reply with one of the options, word for word, and nothing else.",
+    "free_answer": "Reply with the answer and nothing else.",
+}
+CHAT_ROOM = 512
+"""The tokens that a chat model may write, since it may reason before it answers."""
+
+
+class _RankedMethod(Method):
+    """Also measures `copy_rate`: how often the prediction is the last demonstration's label."""
+
+    ranked = True
+
+    def can_copy(self, setup: "Setup") -> bool:
+        """It predicts an option, which a random word is not."""
+        return setup.dataset.classification and setup.task.variant != "random_words"
+
+    def values(
+        self, setup: "Setup", trial: Trial, outcome: Outcome, run: Any = None
+    ) -> dict[str, Any]:
+        values = super().values(setup, trial, outcome)
+        shows_labels = setup.experiment.k and setup.task.variant != "no_labels"
+        if shows_labels and self.can_copy(setup) and setup.settings.calibration != "batch":
+            values["copy_rate"] = (
+                None if isinstance(outcome, Unanswered) else _copies(trial, outcome)
+            )
+        return values
+
+
+class DirectMethod(_RankedMethod):
+    summary = "The likelihood of each option after the input"
+    task_name = "icl_{variant}_{dataset}"
+    in_tag_all = calibrates = True
+
+
+class ChannelMethod(_RankedMethod):
+    summary = "The likelihood of the input after each option"
+    in_tag_all = True
+    kinds = WITH_OPTIONS
+    direction = "channel"
+
+    def check(self, task: "TaskId", settings: Settings, flags: "Flags") -> None:
+        if flags.chat_template:
+            raise IclError(
+                f"{task.label} cannot use a chat template. Channel scoring asks how likely the "
+                "input is after the label, and in a chat the input is the user's turn, which the "
+                "model was not tuned to predict. Leave out --apply_chat_template, or use the "
+                "direct task."
+            )
+
+    def check_kind(self, task: "TaskId", settings: Settings, dataset: str, kind: Kind) -> None:
+        if kind == "free_answer":
+            raise IclError(
+                f"{task.label} cannot run: channel scoring compares options, and {dataset} has "
+                "free answers. Use the direct or the generate task."
+            )
+
+    def wording(self, variant: Variant) -> Wording:
+        return "manual_channel" if variant.manual else "minimal"
+
+
+class GenerateSettings(Settings):
+    max_gen_toks: Count | None = Field(None, description="a positive whole number of tokens")
+
+
+class GenerateMethod(_RankedMethod):
+    summary = "The text that the model writes after the input"
+    settings = GenerateSettings
+    needs = frozenset({"generate"})
+    request_type = "generate_until"
+    made_up_reply = ""
+    measures: ClassVar = {
+        "off_label": Measure(lambda o: o.prediction not in o.options, False, WITH_OPTIONS),
+        "empty": Measure(lambda o: not o.prediction, higher_is_better=False),
+    }
+
+    @staticmethod
+    def judge(query: Example, prompt: Prompt, reduction: Reduction, replies: Replies) -> Outcome:
+        (request,) = prompt.requests
+        return read_reply(query, request, replies[request])
+
+    def check(self, task: "TaskId", settings: Settings, flags: "Flags") -> None:
+        if settings.separator == "space":
+            raise IclError(
+                f"{task.label} reads an answer up to its newline, and with icl_separator=space "
+                "the model is shown none. Run that task apart, without the setting."
+            )
+
+    def can_copy(self, setup: "Setup") -> bool:
+        return setup.dataset.kind != "multiple_choice"
+
+    def experiment(self, setup: "Setup") -> Experiment:
+        dataset, format = setup.dataset, setup.format
+        settings = cast(GenerateSettings, setup.settings)
+        if count := sum("\n" in example.answer for example in dataset.evaluation):
+            warn_once(
+                f"{dataset.name}: {count} of the {len(dataset.evaluation)} evaluation answers have "
+                "a line break. The generate method reads one line, so it gets them all wrong."
+            )
+        layout = replace(format.layout, lists_options=dataset.kind == "multiple_choice")
+        writing = Writing(
+            setup.model.window,
+            fixed_room=settings.max_gen_toks,
+            is_local=setup.model.is_local,
+            api_request=settings.request or {},
+        )
+        if isinstance(frame := format.frame, ChatFrame):
+            room = min(CHAT_ROOM, format.window // 4)
+            writing = replace(writing, chat=frame.conventions(), least_room=room, wrap=frame.wrap)
+            if settings.instruction is None:
+                layout = replace(layout, instruction=CHAT_INSTRUCTIONS[dataset.kind])
+        return setup.build(Experiment, format=replace(format, layout=layout, writing=writing))
+
+
+def _copies(trial: Trial, outcome: Outcome) -> int:
+    if not trial.prompt.demos:  # none fitted the window
+        return 0
+    said, shown = outcome.prediction, trial.demos[-1].answer
+    return int(said == shown if said in outcome.options else same_answer(said, shown))

@@ -1,0 +1,249 @@
+"""A method: one way to put a dataset to a model, with all that other packages need to know of it.
+
+The built-in ones are in `icl_tasks/experiments/`. Each overrides what differs from `Method`, which
+scores the likelihood of each option under each seed.
+"""
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from numpy.random import RandomState
+
+from icl_tasks.data.example import Dataset, Kind, Wording
+from icl_tasks.errors import IclError
+from icl_tasks.protocol.experiment import PAPER_K, Experiment, Trial
+from icl_tasks.protocol.layout import Direction
+from icl_tasks.protocol.metrics import Values
+from icl_tasks.protocol.outcome import LOG_LOSS, Measure, Outcome, Unanswered
+from icl_tasks.protocol.scorers import most_likely
+from icl_tasks.protocol.settings import Settings
+from icl_tasks.protocol.variants import KINDS, VARIANTS, Variant
+
+if TYPE_CHECKING:
+    from icl_tasks.data.spec import DatasetSpec
+    from icl_tasks.harness.catalogue import TaskId
+    from icl_tasks.harness.setup import Flags, Setup
+
+DEFAULT_METHOD = "direct"
+
+MEAN, WITH_ERROR, WITH_SPREAD = ("",), ("", "_stderr"), ("", "_stderr", "_sd")
+"""The statistics that a metric can have, by what follows its name in the results."""
+
+
+class Metric(NamedTuple):
+    """A score, as the table that it is the mean of. Rows and columns both count as random."""
+
+    table: Values
+    statistics: tuple[str, ...] = MEAN
+    higher_is_better: bool | None = None
+    out_of: Values | None = None
+    """If it is set, the score is the sum of `table` over the sum of this."""
+
+
+class Method:
+    """One row of `METHODS`."""
+
+    summary = ""
+    """What `icl-eval list` says of it. Without one, it is no value of `--methods`."""
+    task_name = "icl_{variant}_{dataset}_{method}"
+    in_tag_all = False
+    """Whether its tasks have the tag `icl_all_<dataset>`."""
+    kinds: tuple[Kind, ...] = KINDS
+    """Of the datasets that it applies to."""
+    default_k = PAPER_K
+    settings: type[Settings] = Settings
+    """A subclass adds the `icl_*` settings that only this method reads."""
+    ignored: tuple[str, ...] = ()
+    """The shared settings that it does not read, and so does not record."""
+    calibrates = False
+    """Whether `icl_calibration` applies."""
+    direction: Direction = "direct"
+
+    needs = frozenset({"loglikelihood"})
+    """Of the back end: `loglikelihood`, `generate`, `patch` or `finetune`."""
+    request_type = "loglikelihood"
+    """The back end's method that answers its requests."""
+    output_type = ""
+    """What the harness's loggers take them for, if not for that."""
+    unsupported = "The back end {back_end} cannot run this method. Use --model hf-icl."
+    made_up_reply: Any = (-1.0, False)
+    """A reply of the right form, for a dry run."""
+    logs = False
+    """Whether a back end can log it, beside the tasks of the same k even if it uses none."""
+
+    axes = ("seed", "example")
+    """What a result's rows and columns are. A column is one of the harness's documents."""
+    arrays: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """The fields of its outcomes that a result keeps too, each with its further axes."""
+    fixed_by_seed: tuple[str, ...] = ()
+    """The values that are the same throughout a row of one run."""
+    measures: ClassVar[Mapping[str, Measure]] = {"log_loss": LOG_LOSS}
+    """Its metrics besides accuracy and, for classification, macro-F1."""
+    ranked = False
+    """Whether its results enter effects, figures and the leaderboard."""
+    shown_row = 0
+    """Which of a document's trials `icl-eval show` prints."""
+
+    judge = staticmethod(most_likely)
+    """Makes a trial's outcome from the back end's replies."""
+
+    @property
+    def writes(self) -> bool:
+        return "generate" in self.needs
+
+    @property
+    def scores_input(self) -> bool:
+        """Whether the label comes first, and the input is what is scored."""
+        return self.direction == "channel"
+
+    @property
+    def over_seeds(self) -> bool:
+        return self.axes[0] == "seed"
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self.summary) and self.over_seeds
+
+    @property
+    def added_settings(self) -> set[str]:
+        return self.settings.model_fields.keys() - Settings.model_fields.keys()
+
+    # Which tasks it has.
+
+    def variants(self, spec: "DatasetSpec | None") -> list[str]:
+        """The variants in its tasks' names, on a shipped dataset or else on a user's."""
+        return [name for name, row in VARIANTS.items() if not spec or spec.kind in row.kinds]
+
+    def variant(self, name: str) -> Variant:
+        return VARIANTS[name]
+
+    def kinds_for(self, variant: Variant) -> list[Kind]:
+        """The kinds of dataset on which it has a meaning with this variant."""
+        return [kind for kind in variant.kinds if kind in self.kinds]
+
+    def tags(self, task: "TaskId") -> list[str]:
+        every = f"icl_all_{task.dataset}"
+        return [every] * self.in_tag_all + [f"{every}_{task.method}"] if task.applies else []
+
+    def footnote(self, datasets: Sequence[str]) -> str:
+        """A line for the end of `icl-eval list`, given the datasets that it has tasks on."""
+        return ""
+
+    def in_study(self, task: "TaskId", metadata: Mapping[str, Any]) -> tuple["TaskId", Any]:
+        """The task that a study runs for a variant, and the settings that it adds for it."""
+        return task, {}
+
+    def as_run(self, task: "TaskId", settings: Any) -> "TaskId":
+        """The task with what its name leaves to a setting filled in."""
+        return task
+
+    # What it refuses.
+
+    def check(self, task: "TaskId", settings: Any, flags: "Flags") -> None:
+        """Refuses what is wrong whatever the data, so before any of it is loaded."""
+
+    def check_kind(self, task: "TaskId", settings: Any, dataset: str, kind: Kind) -> None:
+        """Refuses what has no meaning on this kind of dataset, beyond what `kinds` says."""
+
+    def why_never(self, task: "TaskId") -> str:
+        """Why a variant has a meaning with it on no kind of dataset."""
+        return f"The method {task.method} is for no kind of dataset that {task.variant} is for."
+
+    # What it asks.
+
+    def wording(self, variant: Variant) -> Wording:
+        return "manual" if variant.manual else "minimal"
+
+    def query_places(self, dataset: Dataset) -> Sequence[int] | None:
+        """Each document's place in the evaluation set, or None if documents are not from there.
+
+        The order is shuffled and fixed, so that its head is a fair sample.
+        """
+        return list(RandomState(0).permutation(len(dataset.evaluation)).tolist())
+
+    def experiment(self, setup: "Setup") -> Experiment:
+        """Gives the object that makes the task's trials."""
+        return setup.build(Experiment)
+
+    def run(self, setup: "Setup", examples: Sequence[int]) -> Any:
+        """What the back end needs to know of the whole task. Every request carries it."""
+
+    def shown(self, trial: Trial, sections: dict[str, str]) -> dict[str, str]:
+        """What `icl-eval show` prints under each heading, given the usual sections."""
+        return sections
+
+    # What it reports.
+
+    def record(self, setup: "Setup") -> dict[str, Any]:
+        """The fields of the record that say which experiment this is."""
+        return {"variant": setup.task.variant, "method": setup.task.method}
+
+    def rows(self, k: int, seeds: Sequence[int]) -> Sequence[int]:
+        """What each row of a result is called."""
+        return seeds
+
+    def separable(self, record: Mapping[str, Any]) -> bool:
+        """Whether a trial's outcome is the same whichever other seeds run."""
+        return True
+
+    def measures_for(self, kind: Kind) -> dict[str, Measure]:
+        return {name: measure for name, measure in self.measures.items() if kind in measure.kinds}
+
+    def values(
+        self, setup: "Setup", trial: Trial, outcome: Outcome, run: Any = None
+    ) -> dict[str, Any]:
+        """What the metrics need of one trial besides its prediction. None if it is unanswered."""
+        prompt, is_answered = trial.prompt, not isinstance(outcome, Unanswered)
+        values: dict[str, Any] = {"k_used": prompt.k_used, "inputs_cut": prompt.inputs_cut}
+        values["inputs"] = len(prompt.demos) + 1
+        if setup.settings.calibration == "batch":  # one outcome alone has no prediction yet
+            return values
+        for name, measure in self.measures_for(setup.dataset.kind).items():
+            values[name] = float(measure.of(outcome)) if is_answered else None
+        values["ties"] = int(outcome.tied)
+        return values | {
+            name: value for name, value in vars(outcome).items() if name in self.arrays
+        }
+
+    def metrics(self, values: Mapping[str, Values]) -> dict[str, Metric]:
+        """Its metrics, from a table for `acc` and for each of `values`. An old result has fewer."""
+        better = {"acc": True} | {name: m.higher_is_better for name, m in self.measures.items()}
+        metrics = {n: Metric(values[n], WITH_SPREAD, better[n]) for n in better if n in values}
+        if "copy_rate" in values:
+            metrics["copy_rate"] = Metric(values["copy_rate"], WITH_ERROR)
+        if "k_used" in values:
+            metrics["k_used"] = Metric(values["k_used"])
+            metrics["inputs_cut"] = Metric(values["inputs_cut"], out_of=values["inputs"])
+        return metrics | ({"ties": Metric(values["ties"])} if "ties" in values else {})
+
+
+METHODS: dict[str, Method] = {}
+
+_UNKNOWN = Method()
+
+
+def methods() -> Mapping[str, Method]:
+    """`METHODS`, with the built-in ones loaded."""
+    import_module("icl_tasks.experiments")
+    return METHODS
+
+
+def method_of(name: str) -> Method:
+    """The method of that name. A stored result may name one that is not installed."""
+    return METHODS.get(name) or methods().get(name, _UNKNOWN)
+
+
+def require_kind(
+    what: str, kinds: Sequence[Kind], dataset: str, kind: Kind, other: str = "task or setting"
+) -> None:
+    """Refuses `what` unless the dataset is of one of its `kinds`."""
+    if kind not in kinds:
+        raise IclError(
+            f"{what} is for {spelt(*kinds)}, and {dataset} is {spelt(kind)}. "
+            f"Choose another {other}."
+        )
+
+
+def spelt(*kinds: Kind) -> str:
+    return " and ".join(kinds).replace("_", " ").replace("answer", "answers")

@@ -1,0 +1,87 @@
+"""A task's scores, from its logged outcomes. The harness and the store both get theirs here."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from icl_tasks.protocol import calibration
+from icl_tasks.protocol.method import MEAN, WITH_SPREAD, Method, Metric
+from icl_tasks.protocol.metrics import (
+    SUFFIXES,
+    UNANSWERED,
+    Labels,
+    Values,
+    correctness,
+    macro_f1,
+    mean_of,
+)
+
+Logged = Mapping[str, Any]
+"""One trial's outcome, as an item of `doc["outcomes"]`."""
+
+RARE = ("ties", "unanswered")
+"""The metrics that are absent where they would be 0."""
+
+
+def tables_of(
+    columns: Sequence[Sequence[Logged]], *, batch: bool = False
+) -> tuple[Labels, Labels, dict[str, Values]]:
+    """Makes tables of the documents' answers, predictions and values, each document a column."""
+    rows = list(zip(*columns, strict=True))
+    answers = [[place(outcome, outcome["answer"]) for outcome in row] for row in rows]
+    if batch:
+        predicted = [calibration.batch(softmax([o["scores"] for o in row], 1)) for row in rows]
+    else:
+        predicted = [
+            [UNANSWERED if "unanswered" in o else place(o, o["prediction"]) for o in row]
+            for row in rows
+        ]
+    values = {
+        name: np.array([[outcome["values"][name] for outcome in row] for row in rows], float)
+        for name in rows[0][0].get("values", ())
+    }
+    return np.array(answers, np.int32), np.array(predicted, np.int32), values
+
+
+def place(outcome: Logged, text: str) -> int:
+    """The text's place among the options. Any other text comes after the last of them."""
+    texts = outcome["options"] or (outcome["answer"],)
+    return int(texts.index(text)) if text in texts else len(texts)
+
+
+def metrics_of(
+    method: Method, answers: Labels, predicted: Labels, values: Mapping[str, Values]
+) -> dict[str, Metric]:
+    """All of a task's metrics but macro-F1, which is no mean of a table."""
+    metrics = method.metrics({"acc": correctness(answers, predicted), **values})
+    if method.writes:
+        metrics["unanswered"] = Metric(1.0 * (predicted == UNANSWERED), higher_is_better=False)
+    return metrics
+
+
+def task_scores(
+    method: Method,
+    answers: Labels,
+    predicted: Labels,
+    values: Mapping[str, Values],
+    *,
+    classification: bool,
+) -> dict[str, float]:
+    """Computes each score that is defined, and whose values are given."""
+    scores: dict[str, float | None] = {}
+    for name, (table, statistics, _, out_of) in metrics_of(
+        method, answers, predicted, values
+    ).items():
+        mean = float(table.sum() / (table.size if out_of is None else out_of.sum()))
+        if statistics != MEAN or math.isnan(mean):
+            estimate = mean_of(table)
+            scores |= {name + end: getattr(estimate, SUFFIXES[end]) for end in statistics}
+        if not math.isnan(mean):  # one division, so that 3 of 10 is exactly 0.3
+            scores[name] = None if name in RARE and not mean else mean
+    if classification and method.over_seeds:
+        estimate = macro_f1(answers, predicted)
+        scores |= {"macro_f1" + end: getattr(estimate, SUFFIXES[end]) for end in WITH_SPREAD}
+    return {name: x for name, x in scores.items() if x is not None and not math.isnan(x)}
