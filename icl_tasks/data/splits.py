@@ -100,5 +100,5 @@ class _RowFingerprints(Sequence[int]):
         return [
             (cells, table.class_names.get(name, {}))
             for name, cells in zip(table.names, table.columns, strict=True)
-            if column_key(name) not in ROW_NUMBER_KEYS
+            if not (column_key(name) in ROW_NUMBER_KEYS and as_text(cells[0]).strip().isdigit())
         ]

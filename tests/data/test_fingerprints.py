@@ -51,3 +51,8 @@ def test_two_labels_of_a_row_are_two_examples(tmp_path):
     path = put(tmp_path, "rows.csv", rows)
     tone, mood = (fingerprints(path, label_column=column) for column in ("tone", "mood"))
     assert not set(tone) & set(mood)
+
+
+def test_a_text_column_with_no_name_is_not_taken_for_row_numbers(tmp_path):
+    path = put(tmp_path, "rows.csv", delimited([(*r, "x") for r in items()], ("", "label", "note")))
+    assert len(set(fingerprints(path, text_column="1", label_column="label"))) == 8
