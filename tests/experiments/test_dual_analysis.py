@@ -153,6 +153,12 @@ def test_a_log_that_is_not_whole_is_refused_with_the_cause(message, logs):
         analyse(logs)
 
 
+def test_unfinished_logs_of_a_user_s_file_name_a_task_that_exists(tmp_path):
+    write(tmp_path, "zsl", dataset="tickets", settings=SETTINGS | {"dataset": "custom"})
+    with pytest.raises(IclError, match="Run icl_dual_icl_custom with"):
+        analyse(tmp_path)
+
+
 def test_the_hidden_files_of_a_copy_from_macos_are_no_shards(logs):
     (logs / "sst2/icl/._seed2-0000.safetensors").write_bytes(b"\0\5\26\7")
     assert len(open_log(logs / "sst2/icl").places) == 100

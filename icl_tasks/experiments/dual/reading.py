@@ -84,12 +84,11 @@ def open_logs(root: Path, leaving_out: Collection[str] = ()) -> list[Logs]:
 
 def open_log(folder: Path) -> Log:
     """Opens the log in `DIR/<dataset>/<setting>`. It reads only the shards' headers."""
-    task = f"icl_dual_{folder.name}_{folder.parent.name}"
     if not (folder / MANIFEST).exists():
         raise UnfinishedError(
             folder.parent,
-            f"{folder / MANIFEST} is missing, and the metrics need all three settings. Run {task} "
-            f"with activations={folder.parents[1]}.",
+            f"{folder / MANIFEST} is missing, and the metrics need all three settings. Run "
+            f"{_task_of(folder)} with activations={folder.parents[1]}.",
         )
     manifest = read_manifest(folder / MANIFEST)
     if manifest.setting != folder.name:
@@ -115,9 +114,16 @@ def open_log(folder: Path) -> Log:
         raise UnfinishedError(
             folder.parent,
             f"{folder} is incomplete: it lacks {missing:,} of {len(expected):,} examples. Wait for "
-            f"the run to end, gather the shards of all machines, or run {task} again.",
+            f"the run to end, gather the shards of all machines, or run {_task_of(folder)} again.",
         )
     return Log(folder, manifest, places)
+
+
+def _task_of(folder: Path) -> str:
+    """The task that writes `folder`. Logs of a user's file have its name, and the task does not."""
+    manifests = map(read_manifest, folder.parent.glob(f"*/{MANIFEST}"))
+    dataset = next((manifest.settings.get("dataset") for manifest in manifests), None)
+    return f"icl_dual_{folder.name}_{dataset or folder.parent.name}"
 
 
 @contextmanager

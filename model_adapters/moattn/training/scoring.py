@@ -25,8 +25,7 @@ from icl_tasks.errors import IclError
 from icl_tasks.experiments.momentum import Eta, TwinComparison
 from icl_tasks.files import staged
 from icl_tasks.harness.catalogue import CUSTOM, find_task
-from icl_tasks.harness.experiments import Flags
-from icl_tasks.harness.setup import set_up
+from icl_tasks.harness.setup import Flags, set_up
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
@@ -61,7 +60,7 @@ def task_records(recipe: Recipe, corpus: TokenisedCorpus) -> Records:
     records = {}
     for name in recipe.tasks:
         task = find_task(name)
-        if task.setting or task.dataset == CUSTOM:
+        if task.scorer.logs or task.dataset == CUSTOM:
             raise IclError(
                 f"icl-eval train cannot score {name}. Leave it out of tasks, and run it on the "
                 "trained models with lm_eval."
