@@ -6,7 +6,8 @@ from typing import Any
 from lm_eval.api.instance import Instance
 
 from icl_tasks.errors import IclError
-from icl_tasks.harness.instance import DualInstance, IclInstance
+from icl_tasks.experiments.dual.method import DualRequest
+from icl_tasks.harness.instance import IclInstance
 from icl_tasks.harness.piecewise import Piecewise
 from icl_tasks.harness.tokenizer import HarnessTokenizer
 from icl_tasks.protocol.tokens import Request
@@ -34,7 +35,7 @@ class RequestEncoder:
     def _tokens(self, instance: Instance) -> tuple[Sequence[int], int]:
         if isinstance(instance, IclInstance):
             request = instance.request
-            if isinstance(instance, DualInstance) or self._has_our_tokens(request):
+            if isinstance(request, DualRequest) or self._has_our_tokens(request):
                 return Prefixed(request.prefix.tokens, request.tail), request.continuation_tokens
         context, continuation = instance.args
         before, scored = self._pair(context, continuation)
@@ -87,7 +88,7 @@ class RequestEncoder:
             )
 
     def _difference(self, request: IclInstance, scored: int) -> str | None:
-        if isinstance(request, DualInstance) and not request.request.option:
+        if isinstance(request.request, DualRequest) and not request.request.option:
             text, tokens = request.request.question.example.input, request.request.question.input
             if self._lm.tok_encode(text, add_special_tokens=False) != list(tokens):
                 return f"found other tokens in {text[:60]!r} than the model does"

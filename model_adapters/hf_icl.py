@@ -15,8 +15,8 @@ from lm_eval.models.huggingface import HFLM
 
 import model_adapters.moattn  # noqa: F401 (lets transformers load a momentum checkpoint)
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.dual.method import DualRequest
 from icl_tasks.harness.dtype import fits_in_float32, wants_float32
-from icl_tasks.harness.instance import DualInstance
 from icl_tasks.harness.tekken import with_control_tokens
 from icl_tasks.progress import progress
 from icl_tasks.protocol.generation import Generation
@@ -175,8 +175,8 @@ class SharedPrefixLM(HFLM):
                 results.append(result)
             return work.answers(results)
 
-        def is_logged(request: Instance) -> bool:
-            return bool(self.activations) and isinstance(request, DualInstance)
+        def is_logged(instance: Instance) -> bool:
+            return bool(self.activations) and _holds(instance, DualRequest)
 
         if self.activations and not any(map(is_logged, requests)):
             self.say("logs the activations of the icl_dual tasks, and of no others")
@@ -197,7 +197,9 @@ class SharedPrefixLM(HFLM):
         return self._intervened(answer, requests)
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
-        if self.cache_hook.dbdict is not None and not all(map(_is_self_contained, requests)):
+        # Our tasks may set the back end's rules of generation aside, and then name the end token.
+        self_contained = (_holds(r, Generation) and "eos_token_id" in r.args[1] for r in requests)
+        if self.cache_hook.dbdict is not None and not all(self_contained):
             claim_generation(self.cache_hook.dbdict, self)
         stock = super().generate_until
 
@@ -258,10 +260,9 @@ class SharedPrefixLM(HFLM):
             _log.warning("hf-icl %s.", notice)
 
 
-def _is_self_contained(request: Instance) -> bool:
-    """Whether one of our tasks has set the back end's own rules of generation aside for it."""
-    is_ours = isinstance(getattr(request, "request", None), Generation)
-    return is_ours and "eos_token_id" in request.args[1]
+def _holds(instance: Instance, kind: type) -> bool:
+    """Whether it comes from one of our tasks, and wraps a request of this kind."""
+    return isinstance(getattr(instance, "request", None), kind)
 
 
 def _as_folder(name: str, value: Any) -> Path | None:

@@ -18,7 +18,7 @@ from model_adapters.workload import Answer, Workload
 def score_by_block(lm: Any, requests: Sequence[Any]) -> list[list[Answer]]:
     """Answers each request once for each block, and saves the vectors if `lm` has a folder."""
     parts = find_parts(lm.model)
-    count, users = len(parts.blocks), {request.source: request for request in requests}
+    count, users = len(parts.blocks), {r.request.source: r for r in requests}
     readers = {source: OutputReader(parts.blocks) for source in users}
     sources = [
         replace(user, arguments=source.arguments, request=source) for source, user in users.items()
@@ -27,7 +27,8 @@ def score_by_block(lm: Any, requests: Sequence[Any]) -> list[list[Answer]]:
     vectors = {source: list(reader.outputs.values()) for source, reader in readers.items()}
     if lm.task_vectors:
         about = {"model": str(lm.model.name_or_path)} | lm.describe_interventions()
-        for name, source in {request.vector_name: request.source for request in requests}.items():
+        named = {f"{r.run}-seed{r.request.seed}": r.request.source for r in requests}
+        for name, source in named.items():
             tensors = {"vectors": torch.stack([vector.float().cpu() for vector in vectors[source]])}
             content = save(tensors, about | {"prompt": source.context + source.gap})
             write_atomically(lm.task_vectors / f"{name}.safetensors", content)
@@ -35,7 +36,7 @@ def score_by_block(lm: Any, requests: Sequence[Any]) -> list[list[Answer]]:
     work = Workload(
         lm,
         [request for request in requests for _ in range(count)],
-        [patch for request in requests for patch in patches[request.source]],
+        [patch for r in requests for patch in patches[r.request.source]],
     )
     answers = work.answers(score(lm, work, "Patching", [partial(once_below_patches, parts)]))
     return [answers[start : start + count] for start in range(0, len(answers), count)]

@@ -7,7 +7,8 @@ from typing import Any
 
 from lm_eval.api.instance import Instance
 
-from icl_tasks.harness.instance import IclInstance, PatchedInstance
+from icl_tasks.experiments.task_vectors import Marked
+from icl_tasks.harness.instance import IclInstance
 from model_adapters.encoding import RequestEncoder
 from model_adapters.engine.sequences import Likelihood, Patch, TokenSequence
 
@@ -68,8 +69,8 @@ class Workload:
         if len(tokens) > self._window + 1:
             tokens = tokens[-(self._window + 1) :]  # hf's own cut
         patch = self._patches[self.copies[key][0]]
-        instance = self.request(key)
-        answer = instance.request.answer_tokens if isinstance(instance, PatchedInstance) else None
+        request = getattr(self.request(key), "request", None)
+        answer = request.answer_tokens if isinstance(request, Marked) else None
         return TokenSequence(key, tokens, count, patch, answer)
 
     def most_characters(self) -> int:

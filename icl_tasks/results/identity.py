@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
+from icl_tasks.protocol.artifact import Artifact, artifacts
 from icl_tasks.protocol.intervention import intervention_arguments, intervention_of
 from icl_tasks.results.redaction import digest, without_secrets
 
@@ -35,14 +36,7 @@ _DEFAULTS = {"revision": "main", "dtype": "auto", "subfolder": "", "backend": "d
 # Any argument that is not listed here is taken to decide a score.
 _INCIDENTAL = frozenset(
     {
-        *(
-            "batch_size",
-            "max_batch_size",
-            "pack_size",
-            "logits_cache",
-            "activations",
-            "task_vectors",
-        ),
+        *("batch_size", "max_batch_size", "pack_size", "logits_cache"),
         *("device", "device_map", "parallelize", "tp_plan", "gpus", "low_cpu_mem_usage"),
         *("max_memory_per_gpu", "max_cpu_memory", "offload_folder", "cache_dir", "download_dir"),
         *("trust_remote_code", "local_files_only", "force_download", "proxies"),
@@ -58,10 +52,11 @@ def model_identity(
     back_end: str, arguments: Mapping[str, Any], weights: Mapping[str, str]
 ) -> dict[str, Any]:
     """All about a model that decides a score. `weights` has each known commit or hash."""
+    incidental = _INCIDENTAL | artifacts(Artifact).keys()
     deciding = {
         key: spelling
         for key, value in without_secrets(arguments).items()
-        if key not in _INCIDENTAL and (spelling := _normalised(key, value)) is not None
+        if key not in incidental and (spelling := _normalised(key, value)) is not None
     }
     return {
         "back_end": "hf" if back_end in _SAME_AS_HF else back_end,

@@ -21,8 +21,6 @@ Words = Word | Iterable[Word] | None
 Pairs = str | Mapping[str, Any] | Iterable[str | Mapping[str, Any]] | None
 """A dict, `key=value,key=value`, a JSON object, or a list of these."""
 
-INTERVENTIONS = {"ablate", "ablation", "task_vectors"}
-
 CHAT_ONLY = frozenset(
     {
         *("local-chat-completions", "openai-chat-completions", "azure-openai-chat-completions"),
@@ -36,7 +34,7 @@ CHAT_ONLY = frozenset(
 def our_arguments() -> set[str]:
     """The model arguments of our back ends alone. An API back end would silently ignore them."""
     folders = {name for name, artifact in artifacts(Artifact).items() if artifact.is_argument}
-    return folders.union(*(kind.arguments for kind in interventions()), {"task_vectors"})
+    return folders.union(*(kind.arguments for kind in interventions()))
 
 
 def parse_words(flag: str, values: Words) -> list[str]:

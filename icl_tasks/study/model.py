@@ -14,6 +14,7 @@ from icl_tasks.harness.checkpoint import checkpoint_dtype, is_changed_by_tying
 from icl_tasks.harness.dtype import fits_in_float32, wants_float32
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
+from icl_tasks.protocol.artifact import TaskArtifact, artifacts
 from icl_tasks.protocol.settings import is_setting
 from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, default_name, model_identity
 from icl_tasks.study.arguments import CHAT_ONLY, our_arguments
@@ -64,11 +65,12 @@ class ModelSpec:
             raise IclError(f"{misplaced[0]} is a task setting: move it to --metadata.")
         if (ours := self.arguments.keys() & our_arguments()) and self.back_end not in OUR_BACK_ENDS:
             raise IclError(f"{self.back_end} does not know {min(ours)}=. Use --model hf-icl.")
-        if "activations" in self.arguments:
-            raise IclError(
-                "A study keeps activations in its own folder. Leave out activations=, and use the "
-                "preset dai2023 or `activations: true` in your own."
-            )
+        for name, artifact in artifacts(TaskArtifact).items():
+            if name in self.arguments:
+                raise IclError(
+                    f"A study keeps {name} in its own folder. Leave out {name}=, and use the "
+                    f"preset {artifact.preset} or `{name}: true` in your own."
+                )
         if not self.arguments.keys() & {"pretrained", "model", "checkpoint", "base_url"}:
             raise IclError("Name the model, as in --model_args pretrained=gpt2.")
         path = str(self.arguments.get("pretrained"))

@@ -116,8 +116,6 @@ class Preset(YamlSchema):
     metadata: dict[str, Any] = Field(default_factory=dict)
     as_published: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings for `any` model, and for a `model_type`."""
-    activations: StrictBool = False
-    heads: StrictBool = False
 
     @property
     def artifacts(self) -> frozenset[str]:

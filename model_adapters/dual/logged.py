@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from icl_tasks.experiments.dual.log import Activations, LogWriter, Manifest, refuse_another_run
-from icl_tasks.harness.instance import DualRun
+from icl_tasks.experiments.dual.method import DualRun
 from icl_tasks.protocol.scorers import divisors
 from model_adapters.cache_guard import fingerprint
 from model_adapters.engine.sequences import Likelihood

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.log import LogWriter, Manifest
-from icl_tasks.harness.instance import DualRun
+from icl_tasks.experiments.dual.method import FINETUNED, DualRun
+from icl_tasks.harness.instance import IclInstance
 from icl_tasks.progress import progress
 from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.outcome import Outcome, log_loss
@@ -95,7 +96,7 @@ def _best_rate(lm: Any, run: DualRun) -> float:
 def _outcomes(lm: Any, run: DualRun, rate: float, trials: Sequence[Trial]) -> list[Outcome]:
     """Finetunes at `rate` on the demonstrations of the trials' seed, and judges the trials."""
     requests = [request for trial in trials for request in trial.requests]
-    work = Workload(lm, [run.instance(request, {}, 0) for request in requests])
+    work = Workload(lm, [IclInstance.of(FINETUNED, request, run) for request in requests])
     drawn = run.experiment.demonstrations[trials[0].seed]
     with finetuned(lm.model, drawn, rate, run.descent, title=lm.title("Finetuning")):
         answers = work.answers(score(lm, work, f"Trying the rate {rate:g}"))
