@@ -37,7 +37,7 @@ class TwinComparison(BaseModel):
 
     @property
     def differences(self) -> list[float]:
-        return [ours - plain for plain, ours in zip(self.plain, self.momentum, strict=True)]
+        return [twin - plain for plain, twin in zip(self.plain, self.momentum, strict=True)]
 
 
 class MomentumResults(BaseModel):

@@ -42,7 +42,7 @@ class _Step(NamedTuple):
 
     rows: slice
     """Its tokens among those of the pass."""
-    own: slice
+    slots: slice
     """Their slots, which follow those that it keeps."""
     moved: tuple[slice, Tensor] | None
     """The last of the kept slots, if they are not yet in their places, and where they are."""
@@ -57,13 +57,13 @@ class _Stack:
 
     def push(self, step: _Step, states: Tensor) -> Tensor:
         """All that the pack attends to: its kept path, then its own part of `states`."""
-        size = step.own.stop
+        size = step.slots.stop
         if self._room < size:
             self._grow(size + size // 4, like=states)
         if step.moved:
             places, sources = step.moved
             self._slots[:, :, places] = self._slots.index_select(2, sources)
-        self._slots[:, :, step.own] = states[:, :, step.rows]
+        self._slots[:, :, step.slots] = states[:, :, step.rows]
         return self._slots[:, :, :size]
 
     def _grow(self, room: int, like: Tensor) -> None:
@@ -167,7 +167,7 @@ def _steps(current: Pass, rule: MaskRule, device: torch.device, dtype: torch.dty
     """Makes each pack's mask, after one copy of what they need to the device."""
     displaced = [_displaced(pack.kept) for pack in current.packs]
     lists = [current.positions, *displaced, *(pack.ends for pack in current.packs)]
-    joined = torch.from_numpy(np.concatenate([np.asarray(own, np.int64) for own in lists]))
+    joined = torch.from_numpy(np.concatenate([np.asarray(each, np.int64) for each in lists]))
     positions, *parts = torch.split(joined.to(device, non_blocking=True), list(map(len, lists)))
     every_slot = torch.arange(max(len(pack.ends) for pack in current.packs), device=device)
     seen, unseen = (
@@ -182,9 +182,9 @@ def _steps(current: Pass, rule: MaskRule, device: torch.device, dtype: torch.dty
         slots, queries = every_slot[:size], every_slot[kept:size, None]
         visible = (slots <= queries) & (queries < ends)
         if rule is not _CAUSAL:
-            first, own = every_slot[:1], positions[rows]
+            first, new = every_slot[:1], positions[rows]
             # A kept node's position is its depth, which is its slot.
-            visible = visible & rule(first, first, own[:, None], torch.cat([slots[:kept], own]))
+            visible = visible & rule(first, first, new[:, None], torch.cat([slots[:kept], new]))
         moved = (slice(kept - len(moving), kept), sources) if moving else None
         steps.append(_Step(rows, slice(kept, size), moved, torch.where(visible, seen, unseen)))
         start = rows.stop

@@ -130,8 +130,8 @@ class _Batch:
 def _likeliest(parts: Iterable[Tensor]) -> list[int]:
     """Each row's likeliest token, and of several the first, as in transformers."""
     best = (logits.max(dim=1) for logits in parts)
-    found = [torch.where(part.values.isnan(), -1, part.indices) for part in best]
-    tokens: list[int] = torch.cat(found).tolist() if found else []
+    chosen = [torch.where(part.values.isnan(), -1, part.indices) for part in best]
+    tokens: list[int] = torch.cat(chosen).tolist() if chosen else []
     if -1 in tokens:
         raise IclError(
             "The model gave NaN logits while generating. Half precision can overflow: add "

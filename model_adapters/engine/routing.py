@@ -103,8 +103,8 @@ def _fault(
         if is_out_of_memory(error):
             raise
         return f"failed ({brief(error)})"
-    for key, found, _ in results:
-        if not (gap := abs(found - expected[key])) <= _tolerance(model, trial[key].count):
+    for key, score, _ in results:
+        if not (gap := abs(score - expected[key])) <= _tolerance(model, trial[key].count):
             return f"changed a log-likelihood by {gap:.2g}"
     return None
 

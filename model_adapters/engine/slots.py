@@ -82,11 +82,11 @@ class SlotTable:
         position, first, end = self._columns
         columns = torch.tensor(self._columns).to(device, non_blocking=True)
         for rows in self._cuts(size):
-            own = np.array(self.filled[rows])
-            held = (first <= first[own[-1]]) & (first[own[0]] < end)
-            needed = np.flatnonzero(held & (position <= position[own].max()))
+            filled = np.array(self.filled[rows])
+            held = (first <= first[filled[-1]]) & (first[filled[0]] < end)
+            needed = np.flatnonzero(held & (position <= position[filled].max()))
             row_slots, slots = (
-                torch.tensor(x).to(device, non_blocking=True) for x in (own, needed)
+                torch.tensor(x).to(device, non_blocking=True) for x in (filled, needed)
             )
             depths, numbers, _ = columns[:, row_slots, None]
             positions, firsts, ends = columns[:, slots]

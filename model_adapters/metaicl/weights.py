@@ -86,8 +86,8 @@ def _check_start(path: Path) -> None:
     if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<"):
         raise IclError(f"{path} is an HTML or XML page, not a checkpoint. {_AGAIN}")
     if not start.startswith((_ZIP, _PICKLE)):
-        found = f"begins with {start[:40]!r}" if start else "is empty"
-        raise IclError(f"{path} is not a checkpoint from torch.save: it {found}. {_AGAIN}")
+        fault = f"begins with {start[:40]!r}" if start else "is empty"
+        raise IclError(f"{path} is not a checkpoint from torch.save: it {fault}. {_AGAIN}")
 
 
 def _check_fit(weights: Weights, config: Any, path: Path) -> None:
@@ -102,10 +102,10 @@ def _check_fit(weights: Weights, config: Any, path: Path) -> None:
             if name in weights and weights[name].shape != wanted.shape
         ],
     }
-    if found := [f"{kind}: {_some(names)}" for kind, names in faults.items() if names]:
+    if listed := [f"{kind}: {_some(names)}" for kind, names in faults.items() if names]:
         raise IclError(
             f"The weights in {path} do not fit the base model {config.name_or_path} "
-            f"({'; '.join(found)}). Set pretrained= to the model that the checkpoint was trained "
+            f"({'; '.join(listed)}). Set pretrained= to the model that the checkpoint was trained "
             "from, or check that this is the right file."
         )
 

@@ -30,8 +30,8 @@ def linear_attention(values: Values, keys: Values, query: Values) -> Values:
 
 def split_head(values: Values, keys: Values, demonstration_tokens: int) -> SplitHead:
     """The demonstrations' tokens come first. Each part sums value ⊗ key over its tokens."""
-    shown, own = slice(demonstration_tokens), slice(demonstration_tokens, None)
-    return SplitHead(values[own].T @ keys[own], values[shown].T @ keys[shown])
+    shown, asked = slice(demonstration_tokens), slice(demonstration_tokens, None)
+    return SplitHead(values[asked].T @ keys[asked], values[shown].T @ keys[shown])
 
 
 def after_descent(weights: Values, inputs: Values, errors: Values, query: Values) -> Values:
