@@ -19,8 +19,9 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from icl_tasks.data.example import Example, Kind
+from icl_tasks.data.names import CUSTOM
 from icl_tasks.errors import did_you_mean
-from icl_tasks.harness.catalogue import tasks_of_variant
+from icl_tasks.harness.catalogue import TaskId, tasks_of_variant
 from icl_tasks.plugins import (
     PluginError,
     explained,
@@ -29,13 +30,14 @@ from icl_tasks.plugins import (
     loading,
     refuse_edits_of,
 )
+from icl_tasks.protocol.method import methods
 from icl_tasks.protocol.variants import KINDS, VARIANTS, Demos, Draw, Variant
 from icl_tasks.variant_probe import probe_sha256
 
 Function = TypeVar("Function", bound=Callable[[Demos, Draw], Iterable[Example]])
 
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
-_RESERVED = re.compile(r"(curve|dual)(_.*)?|task_vector|all")
+_STEM = re.compile(rf"icl_([a-z_]+?)_(?:\{{|{CUSTOM})")
 _BRIEFLY = reprlib.Repr()
 _BRIEFLY.maxother = 200
 _CONTAINERS = (dict, list, tuple, set, deque, SimpleNamespace, CellType, MethodType, partial)
@@ -198,7 +200,8 @@ def _add(checked: _Checked, row: Variant) -> None:
 def _check_name(checked: _Checked) -> None:
     if not (isinstance(checked.name, str) and _NAME.fullmatch(checked.name)):
         raise checked.error("needs a name of small letters, digits and single underscores.")
-    if _RESERVED.fullmatch(checked.name):
+    stems = dict(_stems())
+    if checked.name in stems or any(checked.name.startswith(f"{s}_") for s in stems if stems[s]):
         raise checked.error("has a name that other tasks begin with. Choose another.")
     if checked.name in VARIANTS:
         if not isinstance(first := VARIANTS[checked.name].corrupt, _Checked):
@@ -208,11 +211,19 @@ def _check_name(checked: _Checked) -> None:
         if first.module is checked.module and first.loading is checked.loading is not None:
             raise checked.error("is defined twice. Rename one of the two.")
     ours = tasks_of_variant(checked.name)
-    for other in [*VARIANTS, "all", "task_vector"]:
+    for other in [*VARIANTS, *stems]:
         if other != checked.name and (both := ours & tasks_of_variant(other)):
             raise checked.error(
                 f"would make the task {min(both)}, which exists. Choose another name."
             )
+
+
+def _stems() -> Iterator[tuple[str, bool]]:
+    """What follows `icl_` in a method's tasks and tags, and whether a variant's name comes next."""
+    for name, method in methods().items():
+        for task in (TaskId(variant, CUSTOM, name) for variant in method.variants(None)[:1]):
+            for stem in filter(None, map(_STEM.match, [method.task_name, *method.tags(task)])):
+                yield stem[1], bool(re.match(f"icl_{stem[1]}_.+_{CUSTOM}", task.name))
 
 
 def _check_row(checked: _Checked, row: Variant) -> None:

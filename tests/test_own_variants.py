@@ -4,15 +4,18 @@ import importlib
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 import icl_tasks
+from helpers.own_files import delimited, items, put
 from helpers.plugins import DEMOS, IMPORTS, SHUFFLED, corrupted, forgotten_afterwards, notebook
 from helpers.support import load_task
 from icl_tasks.data.example import Example
 from icl_tasks.harness.catalogue import catalogue
 from icl_tasks.plugins import load_plugins, reload_plugins
+from icl_tasks.protocol.method import Method, methods
 from icl_tasks.protocol.variants import VARIANTS
 
 TASK = "icl_shuffled_words_sample"
@@ -231,8 +234,21 @@ def test_a_bad_definition(plugin, arguments, message):
         load_plugins()
 
 
+def test_a_method_reserves_the_start_of_its_tasks_names():
+    class Toy(Method):
+        task_name = "icl_toy_{variant}_{dataset}"
+
+    with patch.dict(methods(), toy=Toy()):
+        for name in ("toy", "toy_words", "curve", "dual"):
+            with pytest.raises(icl_tasks.IclError, match="other tasks begin with"):
+                icl_tasks.variant(name)(lambda demos, draw: demos)
+    for name in ("toy", "all_caps", "task_hint", "curved"):
+        icl_tasks.variant(name)(lambda demos, draw: demos)
+        assert f"icl_{name}_sample" in catalogue()
+
+
 def test_a_name_that_would_make_anothers_task(monkeypatch):
-    monkeypatch.setattr("icl_tasks.own_variants.suites", lambda: {"big_sst2": []})
+    monkeypatch.setattr("icl_tasks.harness.catalogue.suites", lambda: {"big_sst2": []})
     with pytest.raises(icl_tasks.IclError, match=r"task \w+_gold_labels_big_sst2, which exists"):
         icl_tasks.variant("gold_labels_big")(lambda demos, draw: demos)
 
@@ -355,6 +371,28 @@ def test_a_notebook_reuses_results_until_a_helper_or_the_version_changes(tiny, t
     assert (first := files_after()) == files_after(define)
     assert files_after("def mark(): return '?'") == 2 * first
     assert files_after("VERSION = 2", define) == 3 * first
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "d.input + ' NUMBER'",
+        "d.input + {('neg', 'pos'): ' NUMBER'}[d.options]",  # it fails on the probe
+    ],
+)
+def test_run_gives_the_numbers_of_the_plugin_as_it_now_is(plugin, tiny, tmp_path, change):
+    flags = {"datasets": put(tmp_path, "rows.csv", delimited(items())), "variants": "mine"}
+
+    def log_loss(number, folder):
+        work = f"[replace(d, input={change.replace('NUMBER', number)}) for d in demos]"
+        plugin(mine=f"{IMPORTS}icl_tasks.variant('mine')(lambda demos, draw: {work})")
+        model = {"pretrained": tiny}
+        results = icl_tasks.run(output_path=folder, model_args=model, num_fewshot=2, **flags)
+        (value,) = results.scores.query("metric == 'log_loss'").value
+        return value
+
+    first, edited, restored = (log_loss(number, "runs") for number in "121")
+    assert first == restored != edited == log_loss("2", "fresh")
 
 
 def test_results_are_read_with_no_plugin_loaded(plugin, tiny):

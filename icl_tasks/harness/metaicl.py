@@ -9,19 +9,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from icl_tasks.data.names import CUSTOM
 from icl_tasks.errors import IclError, did_you_mean, warn_once
-from icl_tasks.harness.catalogue import CUSTOM, TaskId
-from icl_tasks.protocol.layout import Direction
+from icl_tasks.harness.catalogue import TaskId
+from icl_tasks.protocol.method import Method, methods
 
 BASE_MODEL = "gpt2-large"
 DEFAULT_SETTING = "hr_to_lr"
 
-SCORING: Mapping[str, Direction] = {
-    "metaicl": "direct",
-    "channel-metaicl": "channel",
-    "multitask-zero": "direct",
-    "channel-multitask-zero": "channel",
+SCORES_INPUT = {
+    "metaicl": False,
+    "channel-metaicl": True,
+    "multitask-zero": False,
+    "channel-multitask-zero": True,
 }
+"""Each training method, and whether it puts the label first and scores the input."""
 
 _TRAINED_ON = {
     "hr_to_lr": "agnews imdb piqa sst2",
@@ -65,7 +67,7 @@ class Checkpoint:
 
     @property
     def is_published(self) -> bool:
-        return self.name in SCORING
+        return self.name in SCORES_INPUT
 
     def overlap(self, dataset: str) -> list[str] | None:
         """The training datasets that share text with `dataset`, or None if that is unknown."""
@@ -73,6 +75,10 @@ class Checkpoint:
             return None
         kin = next((group for group in SHARED_TEXT if dataset in group), {dataset})
         return [name for name in TRAINED_ON[self.setting] if name in kin]
+
+    def suits(self, method: Method) -> bool:
+        """Whether the method scores what this checkpoint is known to have been trained on."""
+        return SCORES_INPUT.get(self.method or "") == method.scores_input
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -84,7 +90,7 @@ class Checkpoint:
     def record(self, task: TaskId) -> dict[str, Any]:
         """What the results say about this checkpoint on `task`. None means unknown."""
         overlap = self.overlap(task.dataset)
-        matches = None if self.method is None else SCORING[self.method] == task.scorer.direction
+        matches = None if self.method is None else self.suits(task.scorer)
         return self.describe() | {
             "metaicl_scoring_matches": matches,
             "metaicl_training_overlap": None if overlap is None else bool(overlap),
@@ -97,16 +103,16 @@ def parse_checkpoint(checkpoint: Any, method: Any = None, setting: Any = None) -
     if not _is_ours(checkpoint):
         fault = "metaicl needs a checkpoint."
         if checkpoint is not None:
-            hint = did_you_mean(str(checkpoint).lower(), SCORING)
+            hint = did_you_mean(str(checkpoint).lower(), SCORES_INPUT)
             fault = f"There is no checkpoint {checkpoint!r}. {hint}"
         raise IclError(
-            f"{fault} Set checkpoint= in --model_args to one of {', '.join(SCORING)}, or to a "
+            f"{fault} Set checkpoint= in --model_args to one of {', '.join(SCORES_INPUT)}, or to a "
             f"file whose name ends in {', '.join(_SUFFIXES)}."
         )
-    _check_known("method", method, SCORING)
+    _check_known("method", method, SCORES_INPUT)
     _check_known("setting", setting, TRAINED_ON)
     name = str(checkpoint)
-    implied = (name, setting or DEFAULT_SETTING) if name in SCORING else _said_by_path(name)
+    implied = (name, setting or DEFAULT_SETTING) if name in SCORES_INPUT else _said_by_path(name)
     if implied is None:
         return Checkpoint(name, method, setting)
     for key, given, actual in zip(("method", "setting"), (method, setting), implied, strict=True):
@@ -135,18 +141,19 @@ def with_base_model(metadata: Mapping[str, Any]) -> Mapping[str, Any]:
 def warn_of_misuse(checkpoint: Checkpoint, task: TaskId, separator: str = "newline") -> None:
     """Warns where a checkpoint's score on the task would mislead."""
     name = checkpoint.name
-    if checkpoint.method and (scoring := SCORING[checkpoint.method]) != task.scorer.direction:
-        fix = "" if task.setting else f" The task for it is {replace(task, method=scoring).name}."
+    if checkpoint.method and not checkpoint.suits(task.scorer):
+        scoring = next(key for key, method in methods().items() if checkpoint.suits(method))
+        fix = f" The task for it is {replace(task, method=scoring).name}."
         warn_once(
-            f"The checkpoint {name} was trained for {scoring} scoring, and {task.name} uses "
-            f"{task.method} scoring.{fix}"
+            f"The checkpoint {name} was trained for {scoring} scoring, and {task.label} uses "
+            f"{task.scorer.direction} scoring.{fix if task.scorer.summary else ''}"
         )
     if overlap := checkpoint.overlap(task.dataset):
         shared = f"{' and '.join(overlap)}, with which {task.dataset} shares text"
         warn_once(
             f"The checkpoint {name} ({checkpoint.setting}) was trained on "
             f"{task.dataset if task.dataset in overlap else shared}. "
-            f"Its score on {task.name} is not a held-out result."
+            f"Its score on {task.label} is not a held-out result."
         )
     if checkpoint.setting is None:
         warn_once(
@@ -161,7 +168,7 @@ def warn_of_misuse(checkpoint: Checkpoint, task: TaskId, separator: str = "newli
 
 
 def _is_ours(checkpoint: Any) -> bool:
-    return str(checkpoint) in SCORING or str(checkpoint).endswith(_SUFFIXES)
+    return str(checkpoint) in SCORES_INPUT or str(checkpoint).endswith(_SUFFIXES)
 
 
 def _check_known(key: str, value: Any, known: Collection[str]) -> None:
@@ -175,6 +182,6 @@ def _check_known(key: str, value: Any, known: Collection[str]) -> None:
 def _said_by_path(name: str) -> tuple[str, str] | None:
     """The method and setting of a file that is laid out as the published ones are."""
     match Path(os.path.normpath(Path(name).expanduser().absolute())).parts:
-        case (*_, method, setting, "model.pt") if method in SCORING and setting in TRAINED_ON:
+        case (*_, method, setting, "model.pt") if method in SCORES_INPUT and setting in TRAINED_ON:
             return method, setting
     return None

@@ -1,4 +1,4 @@
-"""What the generate method needs for a model behind an API: no tokenizer, and chats as messages."""
+"""What a task needs to have a model behind an API write: no tokenizer, and chats as messages."""
 
 import json
 import sys
@@ -47,7 +47,7 @@ def view_writer(metadata: Mapping[str, Any]) -> ModelView:
         except IclError:  # `model` is only the server's name for it
             pass
     warn_once(
-        "No tokenizer is known for this model, so the generate tasks fit nothing to a window and "
+        "No tokenizer is known for this model, so its tasks fit nothing to a window and "
         "cut no input. To have that, add --metadata tokenizer=NAME_OR_FOLDER."
     )
     return ModelView(NoTokenizer(), NO_WINDOW, window_is_certain=False, config=None)
