@@ -388,7 +388,7 @@ def test_run_gives_the_numbers_of_the_plugin_as_it_now_is(plugin, tiny, tmp_path
         plugin(mine=f"{IMPORTS}icl_tasks.variant('mine')(lambda demos, draw: {work})")
         model = {"pretrained": tiny}
         results = icl_tasks.run(output_path=folder, model_args=model, num_fewshot=2, **flags)
-        (value,) = results.scores.query("metric == 'log_loss'").value
+        (value,) = results.scores.log_loss
         return value
 
     first, edited, restored = (log_loss(number, "runs") for number in "121")
