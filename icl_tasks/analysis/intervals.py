@@ -52,8 +52,8 @@ class Interval:
     """A mean and its bounds, which are None where the data cannot give them."""
 
     mean: float
-    low: float | None
-    high: float | None
+    low: float | None = None
+    high: float | None = None
 
     @property
     def excludes_zero(self) -> bool:
@@ -184,7 +184,7 @@ def interval_of(found: Uncertainty, confidence: float = CONFIDENCE) -> Interval:
     by_seed, parts = found.scored_seeds, found.variance_parts()
     mean = float(by_seed.sum()) / len(by_seed)
     if parts is None:
-        return Interval(mean, None, None)
+        return Interval(mean)
     (kind, least, most), quantile = found.scale, (1 + confidence) / 2
     freedom = _satterthwaite(parts, (len(by_seed) - 1, found.example_freedom))
     half = max(

@@ -1,28 +1,53 @@
-"""Puts scores on the same trials before they are compared.
+"""Weighted sums of scores, paired by seed and example, and their means over datasets.
 
-Models fail to finish their replies mostly on hard examples. A score without those trials is
-too high, so a trial that one side of a comparison left unanswered is left out of all sides.
+Models fail to finish their replies mostly on hard examples. A score without those trials is too
+high, so a trial that one term of a sum left unanswered is left out of all its terms.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from icl_tasks.analysis.intervals import Metric, score_table
-from icl_tasks.protocol.metrics import Mask, Values, table_mean
+from icl_tasks.analysis.intervals import (
+    CONFIDENCE,
+    SCORE,
+    Interval,
+    Metric,
+    Scale,
+    Uncertainty,
+    combined,
+    interval_of,
+    scale_of_sum,
+    score_table,
+    uncertainty,
+)
+from icl_tasks.protocol.metrics import Labels, Mask, Values, filled, table_mean
 from icl_tasks.results.result import TaskResult
+
+
+class Examples(NamedTuple):
+    """The examples that are a table's columns."""
+
+    key: Hashable
+    """Equal for tables with the same columns."""
+    size: int
+    fingerprints: bytes = b""
+    """Eight bytes for each example. They show what tables with different keys share."""
 
 
 @dataclass(frozen=True)
 class ScoreTable:
-    """One variant's score on one dataset, and its table of seeds by examples if that was kept."""
+    """A score on one dataset, and its table of seeds by examples if predictions were kept."""
 
     mean: float
     table: Values | None = None
     without: Callable[[Mask], Values] | None = None
     """Computes the table without some trials. In macro-F1, that changes the other cells too."""
+    examples: Examples | None = None
+    """None if it shares its examples with no other dataset."""
 
     @cached_property
     def missing(self) -> Mask | None:
@@ -32,33 +57,150 @@ class ScoreTable:
         return missing
 
 
+@dataclass(frozen=True)
+class PairedSum:
+    """A weighted sum of scores on one dataset, plus a constant. All have the same trials."""
+
+    terms: Sequence[tuple[float, ScoreTable]]
+    constant: float = 0
+
+    @property
+    def mean(self) -> float:
+        return sum(weight * score.mean for weight, score in self.terms) + self.constant
+
+    @property
+    def table(self) -> Values | None:
+        """The sum without its constant, as seeds by examples. None if a term has no table."""
+        tables = [weight * score.table for weight, score in self.terms if score.table is not None]
+        if len(tables) < len(self.terms):
+            return None
+        # Weights such as a slope's cancel only to rounding, which must not read as an effect.
+        return np.asarray(sum(tables)).round(12) if tables[1:] else tables[0]
+
+    @property
+    def scale(self) -> Scale:
+        return scale_of_sum([(weight, SCORE) for weight, _ in self.terms])
+
+    @property
+    def examples(self) -> Examples | None:
+        known = (score.examples for _, score in self.terms if score.examples)
+        return max(known, key=lambda examples: bool(examples.fingerprints), default=None)
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        if (table := self.table) is None:
+            return Uncertainty.unknown(self.mean)
+        return uncertainty(table, self.scale).plus(self.constant)
+
+
 def score_of(result: TaskResult, metric: Metric) -> ScoreTable:
     """Gives a result's score on the trials that it answered.
 
-    A curve's rows are its points. They are fixed, so they are averaged and only the repeats vary.
+    Rows that are not seeds are fixed by the method. They are averaged, and only the columns vary.
     """
-    mean, predictions = result.scores[metric], result.predictions
+    mean, predictions, record = result.scores[metric], result.predictions, result.record
     if predictions is None:
         return ScoreTable(mean)
-    table = score_table(predictions, metric)
-    if result.record.method == "curve":
-        return ScoreTable(mean, table.mean(axis=0, keepdims=True))
-    return ScoreTable(mean, table, partial(score_table, predictions, metric))
+    table, count = score_table(predictions, metric), result.example_count
+    hashes = b"" if predictions.fingerprints is None else predictions.fingerprints.tobytes()
+    examples = Examples((record.dataset, record.evaluation_sha256, count), count, hashes)
+    if predictions.axes[0] != "seed":
+        return ScoreTable(mean, table.mean(axis=0, keepdims=True), examples=examples)
+    return ScoreTable(mean, table, partial(score_table, predictions, metric), examples)
 
 
-def on_common_trials(scores: Sequence[ScoreTable]) -> list[ScoreTable]:
-    """Computes each score on the trials that all answered. A single row pairs with every seed.
+def paired_sum(
+    weights: Sequence[float], scores: Sequence[ScoreTable], constant: float = 0
+) -> PairedSum:
+    """Weighs the first of `scores`, on the trials that all of them answered.
 
-    A score without a table stays as it is. With no trial in common, all lose their tables.
+    A single row pairs with every seed. With no trial in common, the sum has no table.
     """
-    if not (masks := [score.missing for score in scores if score.missing is not None]):
-        return list(scores)
-    if (missing := reduce(np.logical_or, masks)).all():
-        return [ScoreTable(score.mean) for score in scores]
-    return [score if score.table is None else _without(missing, score) for score in scores]
+    terms = list(scores[: len(weights)])
+    if masks := [score.missing for score in scores if score.missing is not None]:
+        missing = reduce(np.logical_or, masks)
+        terms = [ScoreTable(s.mean) if missing.all() else _without(missing, s) for s in terms]
+    return PairedSum(list(zip(weights, terms, strict=True)), constant)
+
+
+def over_datasets(sums: Sequence[PairedSum], weights: Sequence[float] | None = None) -> Uncertainty:
+    """Takes the mean of sums on several datasets, or weighs them. A shared example counts once."""
+    if weights is None and len(sums) == 1:
+        return sums[0].uncertainty
+    weights = weights or [1 / len(sums)] * len(sums)
+    is_known = all(term.uncertainty.from_examples is not None for term in sums)
+    groups = _sharing(tuple(term.examples if is_known else None for term in sums))
+    totals = [sum(abs(weights[place]) for place in group) for group in groups]
+    terms = [
+        _merged([(weights[place] / total, sums[place], group[place]) for place in group])
+        if len(group) > 1
+        else sums[min(group)].uncertainty
+        for group, total in zip(groups, totals, strict=True)
+    ]
+    pairs = zip(groups, totals, strict=True)
+    return combined(terms, [total if len(g) > 1 else weights[min(g)] for g, total in pairs])
+
+
+def departures(sums: Sequence[PairedSum]) -> dict[int, Interval]:
+    """Finds the datasets that differ from the mean over datasets: their places, and by how much.
+
+    With Bonferroni's correction: where none differs, any is named in at most 5% of studies.
+    """
+    if (count := len(sums)) < 2:
+        return {}
+    tests = count if count > 2 else 1  # two datasets depart together or not at all
+    contrasts = (np.eye(count) - 1 / count).tolist()
+    gaps = (interval_of(over_datasets(sums, w), 1 - (1 - CONFIDENCE) / tests) for w in contrasts)
+    return {place: gap for place, gap in enumerate(gaps) if gap.excludes_zero}
+
+
+def shared_examples(sums: Sequence[PairedSum]) -> tuple[list[int], int]:
+    """Gives the places of the datasets that share examples, and how often one is counted again."""
+    groups = [group for group in _sharing(tuple(s.examples for s in sums)) if len(group) > 1]
+    columns = (np.concatenate([*group.values()]) for group in groups)
+    return sorted(p for group in groups for p in group), sum(len(c) - c.max() - 1 for c in columns)
 
 
 def _without(missing: Mask, score: ScoreTable) -> ScoreTable:
-    assert score.without is not None
+    if score.without is None:
+        return score
     table = score.without(missing)
-    return ScoreTable(table_mean(table), table, score.without)
+    return replace(score, mean=table_mean(table), table=table)
+
+
+@lru_cache(maxsize=64)
+def _sharing(datasets: tuple[Examples | None, ...]) -> list[dict[int, Labels]]:
+    """Groups the datasets that share examples. Each gets the columns of its own in its group's."""
+    hashes = {known.key: known.fingerprints for known in datasets if known and known.fingerprints}
+    groups: list[dict[int, list[Hashable]]] = []
+    for place, examples in enumerate(datasets):
+        ids: list[Hashable] = [place]
+        if examples and examples.key in hashes:
+            ids = [(hashed,) for hashed in np.frombuffer(hashes[examples.key], np.uint64).tolist()]
+        elif examples:
+            ids = [(examples.key, column) for column in range(examples.size)]
+        distinct = set(ids)
+        joined = [group for group in groups if not all(map(distinct.isdisjoint, group.values()))]
+        groups = [group for group in groups if group not in joined]
+        groups.append({p: others for group in joined for p, others in group.items()} | {place: ids})
+    columns: dict[Hashable, int] = {}
+    numbered = []
+    for group in groups:
+        columns.clear()
+        numbered.append(
+            {p: np.array([columns.setdefault(i, len(columns)) for i in group[p]]) for p in group}
+        )
+    return numbered
+
+
+def _merged(terms: Sequence[tuple[float, PairedSum, Labels]]) -> Uncertainty:
+    """Sums tables with some columns in common into one, in which each example has one column."""
+    width = 1 + max(columns.max() for *_, columns in terms)
+    total = np.zeros((max(len(term.uncertainty.by_seed) for _, term, _ in terms), width))
+    for weight, term, columns in terms:
+        table = filled(np.asarray(term.table))
+        means = table.mean(axis=1, keepdims=True)
+        total += weight * means
+        np.add.at(total.T, columns, (weight * (table - means) * width / len(columns)).T)
+    scale = scale_of_sum([(weight, term.scale) for weight, term, _ in terms])
+    return uncertainty(total.round(12), scale).plus(sum(w * t.constant for w, t, _ in terms))

@@ -25,9 +25,9 @@ def dual(
     ] = None,
 ) -> None:
     """Compare in-context learning with finetuning, from activation logs. No model is needed."""
+    from icl_tasks.experiments.dual.section import by_layer_figure, dual_json, dual_tables
     from icl_tasks.experiments.dual.summary import analyse
     from icl_tasks.files import write_atomically
-    from icl_tasks.report.dual_tables import dual_json, dual_tables
     from icl_tasks.report.terminal import print_parts
 
     results = analyse(folder)
@@ -36,10 +36,10 @@ def dual(
     else:
         print_parts(dual_tables(results))
     if output_path or not as_json:
-        from icl_tasks.report.dual_figure import BY_LAYER, by_layer_figure
-        from icl_tasks.report.figures import figure_files
+        from icl_tasks.report.folder import NO_PART
+        from icl_tasks.report.plotter import figure_files
 
-        files = figure_files(BY_LAYER, lambda: by_layer_figure(results))
+        files = figure_files(by_layer_figure(NO_PART, results))
         files["dual.json"] = json.dumps(dual_json(results), indent=1).encode()
         paths = {(output_path or folder) / name: content for name, content in files.items()}
         for path, content in paths.items():

@@ -30,30 +30,27 @@ def heads(
     name: Annotated[str | None, typer.Option(help="The model's name in reports.")] = None,
 ) -> None:
     """Find a model's induction heads."""
-    from icl_tasks.cli.arguments import parse_pairs
+    from icl_tasks.experiments.ablation import heads_path, store_heads
+    from icl_tasks.experiments.ablation_section import heads_figure, heads_text, top_heads_table
     from icl_tasks.files import write_atomically
     from icl_tasks.harness.registration import register
-    from icl_tasks.report.figures import figure_files
-    from icl_tasks.report.heads_figure import heads_figure, heads_text, top_heads_table
+    from icl_tasks.report.plotter import figure_files
     from icl_tasks.report.terminal import print_parts
-    from icl_tasks.results.heads import HeadScores, heads_path, store_heads
     from icl_tasks.results.identity import default_name
+    from icl_tasks.study.arguments import parse_pairs
     from icl_tasks.study.model import ModelSpec
 
     register()
     spec = ModelSpec(model, parse_pairs("--model_args", model_args or [], device=device), name=name)
-    lm, name, written = spec.load(), name or default_name(spec.identity), []
+    lm, name = spec.load(), name or default_name(spec.identity)
+    scores, written = store_heads(output_path, name, spec.identity, lm).induction, []
     if output_path:
-        scores = store_heads(output_path, name, spec.identity, lm)
         written = [heads_path(output_path, spec.identity)]
-        for file, content in figure_files("induction", lambda: heads_figure(scores)).items():
+        for file, content in figure_files(heads_figure({name: scores})).items():
             written.append(written[0].parent / file)
             write_atomically(written[-1], content)
-    else:
-        found = lm.induction_scores()
-        scores = HeadScores(model=name, model_identity=spec.identity, induction=found)
     if as_json:
-        print(json.dumps({"induction": scores.induction}))
+        print(json.dumps({"induction": scores}))
     else:
-        print_parts([top_heads_table(scores, top)])
+        print_parts([top_heads_table(name, scores, top)])
         print(heads_text(scores), *(f"Wrote {path}" for path in written), sep="\n")

@@ -34,14 +34,21 @@ def report(
         str | None,
         typer.Option("--reference", help="The model that the others' effects are compared with."),
     ] = None,
+    panels: Annotated[
+        list[str] | None,
+        typer.Option("--panel", help="Also write one panel alone, as in main:b. May be repeated."),
+    ] = None,
 ) -> None:
     """Turn results into a page, tables and figures, with paired effects and a leaderboard."""
-    from icl_tasks.report.findings import read_findings
-    from icl_tasks.report.folder import PAGE, write_report
-    from icl_tasks.report.sections import printed_parts
+    from icl_tasks.experiments.sections import printed_parts, read_runs, sections_of
+    from icl_tasks.report.folder import PAGE, panels_of, report_files, write_report
+    from icl_tasks.report.plotter import footnote
     from icl_tasks.report.terminal import print_parts
 
-    findings = read_findings(folders, models or (), renames or (), metric, reference)
-    files = write_report(findings, output_path)
-    print_parts(printed_parts(findings))
+    runs = read_runs(folders, models or (), renames or (), metric, reference)
+    overview, sections = sections_of(runs)
+    alone = list(panels_of(sections, panels or ()))
+    write_report(files := report_files(overview, sections, alone), output_path)
+    captions = [f"For the caption of figures/{p.name}.pdf: {footnote(p)}" for p in alone]
+    print_parts([*printed_parts(overview, sections), *captions])
     print(f"Wrote {len(files)} files. Open {output_path / PAGE}")

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from icl_tasks.analysis.confidence import probabilities
+from icl_tasks.analysis.runs import Run
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError, warn_once
 from icl_tasks.protocol.metrics import UNANSWERED
-from icl_tasks.report.runs import Run
 from icl_tasks.results.reading import whole_predictions
 from icl_tasks.results.result import Predictions, TaskResult
 

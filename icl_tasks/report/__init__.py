@@ -1,1 +1,1 @@
-"""From stored results to findings, and from findings to a page, tables and figures."""
+"""Renders sections as a page, Markdown, LaTeX, figures and terminal text. It computes nothing."""

@@ -1,70 +1,45 @@
-"""The parts of a report as a reader meets them. The page, Markdown, LaTeX and terminal show these.
+"""A report's sections and their parts, for the page, Markdown, LaTeX, the terminal and `load`.
 
 All strings are plain text. Whoever shows them escapes them.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar
+from typing import Any, Literal, NamedTuple
 
+from icl_tasks.analysis.caveats import Caveats
 from icl_tasks.analysis.intervals import Interval
-from icl_tasks.report.caveats import Caveats
-
-T = TypeVar("T")
+from icl_tasks.analysis.table import Runs
+from icl_tasks.report.figure import Figure
 
 _MOST_OPENED = 4
-
-UNDEFINED = "n/a"
-
-Style = Literal["text", "number", "above", "below", "neither"]
 
 
 @dataclass(frozen=True)
 class Cell:
     text: str
     detail: str = ""
-    style: Style = "text"
-    caveats: Caveats = field(default_factory=dict)
+    style: Literal["text", "number", "above", "below", "neither"] = "text"
+    caveats: Caveats = field(default_factory=Caveats)
+    value: Interval | None = None
 
 
-@dataclass(frozen=True)
-class Row:
-    cells: tuple[Cell, ...]
-    drawn: Interval | None = None
-    """The interval that the page draws beside the cells."""
-
-
-@dataclass(frozen=True)
-class ReportTable:
-    """A table, for any of the formats that a report is shown in."""
-
+@dataclass
+class Table:
     title: str
-    headers: tuple[str, ...]
-    rows: Sequence[Row]
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
     notes: Sequence[str] = ()
-    reference: float | None = None
-    """Where the line through the drawn intervals stands: zero, or chance."""
+    drawn: int | None = None
+    """The column whose intervals the page draws beside the rows."""
+    reference: float | None = 0
+    """Where the line through those stands: zero, or chance."""
     name: str = ""
-    """The name of its LaTeX file, once `with_named_tables` has given it one."""
+    """The name of its LaTeX file, which it gets when a report is written."""
 
     @property
-    def file(self) -> str:
-        return f"tables/{self.name}.tex"
-
-    @property
-    def columns(self) -> list[tuple[Cell, ...]]:
-        return list(zip(*(row.cells for row in self.rows), strict=True))
-
-    @property
-    def extent(self) -> tuple[float, float] | None:
-        """The range of the drawn intervals and the reference, with a margin."""
-        drawn = [row.drawn for row in self.rows if row.drawn]
-        ends = [end for found in drawn for end in (found.low, found.mean, found.high)]
-        known = [end for end in (*ends, self.reference) if end is not None]
-        if not drawn:
-            return None
-        margin = max(0.05 * (max(known) - min(known)), 0.005)
-        return min(known) - margin, max(known) + margin
+    def cells(self) -> list[Cell]:
+        return [cell for row in self.rows for cell in row]
 
 
 @dataclass(frozen=True)
@@ -81,85 +56,64 @@ class Definitions:
     terms: Sequence[tuple[str, str]]
 
 
-@dataclass(frozen=True)
-class Chart:
-    """An experiment's figure. `name` is also that of its files."""
-
-    name: str
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A figure that the page shows as it is in its SVG file."""
-
-    name: str
-    description: str
+Part = Table | Fold | Definitions | Figure | str
+Rows = Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
 class Section:
+    """What one analysis has to say. One with an earlier section's anchor continues that."""
+
     anchor: str
-    title: str
-    lead: str
-    parts: Sequence["Part"]
+    title: str = ""
+    lead: str = ""
+    parts: Sequence[Part] = ()
+    """With none, the page leaves the section out."""
+    printed: Sequence[Part] = ()
+    """What the terminal shows."""
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """Its keys of `report.json`."""
+    frames: Mapping[str, Rows] = field(default_factory=dict)
+    """Its numbers, under the names that `@section` declared."""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """What it read besides results, for the report's first line."""
 
 
-Part = ReportTable | Fold | Definitions | Chart | Picture | str
+Build = Callable[[Runs], Section | Iterable[Section]]
 
 
-def points(value: float | None, sign: str = "") -> str:
-    return UNDEFINED if value is None else f"{100 * value:{sign}z.1f}"
+class Analysis(NamedTuple):
+    build: Build
+    frames: Mapping[str, Sequence[str]]
+    """The columns of each frame that `load` gets from it."""
+    as_csv: bool
+
+    def sections(self, runs: Runs) -> list[Section]:
+        built = self.build(runs)
+        return [built] if isinstance(built, Section) else list(built)
 
 
-def bounds(found: Interval, sign: str = "") -> str:
-    return "" if found.low is None else f"{points(found.low, sign)} to {points(found.high, sign)}"
+SECTIONS: dict[str, Analysis] = {}
 
 
-def number(text: str) -> Cell:
-    return Cell(text, style="number")
+def section(
+    name: str, *, as_csv: bool = False, **frames: Sequence[str]
+) -> Callable[[Build], Build]:
+    """Adds a function of the runs to every report. With `as_csv`, its frames are files too."""
+
+    def register(build: Build) -> Build:
+        SECTIONS[name] = Analysis(build, frames, as_csv)
+        return build
+
+    return register
 
 
-def score_cell(found: Interval) -> Cell:
-    return Cell(points(found.mean), bounds(found), "number")
-
-
-def difference_cell(found: Interval) -> Cell:
-    return Cell(points(found.mean, "+"), bounds(found, "+"), "number")
-
-
-def reading_cell(
-    found: Interval, caveats: Caveats, above: str = "gain", below: str = "loss"
-) -> Cell:
-    if found.low is None:
-        cause = "needs --log_samples" if "no_predictions" in caveats else "too few examples"
-        return Cell("no interval", cause, "neither")
-    if not found.excludes_zero:
-        return Cell("not distinguishable", style="neither")
-    return Cell(above, style="above") if found.mean > 0 else Cell(below, style="below")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def scope(datasets: Mapping[str, int]) -> str:
-    """Names the dataset, or counts them."""
-    return next(iter(datasets)) if len(datasets) == 1 else counted(len(datasets), "dataset")
-
-
-def coverage(datasets: Mapping[str, int], left_out: Iterable[str]) -> str:
-    """Says which datasets an average is over, and which it is not over."""
-    sizes = set(datasets.values())
-    if len(sizes) == 1:
-        each = " of each" if len(datasets) > 1 else ""
-        named = f"{', '.join(datasets)} ({counted(sizes.pop(), 'example')}{each})"
-    else:
-        (first, size), *rest = datasets.items()
-        others = (f"{name} ({count:,})" for name, count in rest)
-        named = ", ".join((f"{first} ({counted(size, 'example')})", *others))
-    omitted = ", ".join(left_out)
-    start = "Mean over" if len(datasets) > 1 else "On"
-    return f"{start} {named}." + (f" Left out: {omitted}." if omitted else "")
+def walk(parts: Sequence[Part], *above: str) -> Iterator[tuple[tuple[str, ...], Part]]:
+    """Gives every part but the folds, with the titles of the folds around it."""
+    for part in parts:
+        yield from (
+            walk(part.parts, *above, part.title) if isinstance(part, Fold) else [(above, part)]
+        )
 
 
 def first_opened(folds: Iterable[Fold]) -> list[Part]:
@@ -167,6 +121,11 @@ def first_opened(folds: Iterable[Fold]) -> list[Part]:
     return [replace(fold, opened=place < _MOST_OPENED) for place, fold in enumerate(folds)]
 
 
-def figure_names(stem: str, studies: Sequence[T]) -> dict[str, T]:
-    """Names the files of the studies' figures: `curve_1`, `curve_2` and so on."""
-    return {f"{stem}_{index}": study for index, study in enumerate(studies, start=1)}
+def if_few(tables: Sequence[Table]) -> Sequence[Table]:
+    """Keeps tables for the terminal, unless they would flood it."""
+    return tables if len(tables) <= _MOST_OPENED else []
+
+
+def titled(title: str, tables: Iterable[Table]) -> list[Part]:
+    """Starts each table's note with what it is of, since a paper shows the table alone."""
+    return [replace(table, notes=[" ".join((f"{title}.", *table.notes))]) for table in tables]

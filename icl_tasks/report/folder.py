@@ -1,86 +1,95 @@
 """Writes a report's files, and touches no file that an earlier report did not write."""
 
-import re
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from icl_tasks.errors import IclError
+from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.files import write_atomically
-from icl_tasks.report.curve_parts import curve_rows
-from icl_tasks.report.drawing import drawings_of
-from icl_tasks.report.dual_figure import BY_LAYER, by_layer_figure
-from icl_tasks.report.experiments import EXPERIMENTS
-from icl_tasks.report.figures import CREATOR, creator_of, figure_files
-from icl_tasks.report.findings import FORMAT, Findings, as_json
-from icl_tasks.report.latex import as_latex
+from icl_tasks.report.data_files import FORMAT, as_csv, as_json
+from icl_tasks.report.document import SECTIONS, Section, walk
+from icl_tasks.report.figure import Figure
+from icl_tasks.report.latex import as_latex, named_tables
 from icl_tasks.report.pages import as_html, as_markdown
-from icl_tasks.report.scores import as_csv, scores_csv
-from icl_tasks.report.sections import sections_of
-from icl_tasks.report.table_names import tables_of, with_named_tables
+from icl_tasks.report.plotter import figure_files, lettered
+from icl_tasks.report.signature import CREATOR, signature
 
 PAGE = "index.html"
+NO_PART = "by_layer"
+"""The name of a figure that another command writes, and that a report leaves alone."""
 
-# A file tells by itself whether it is ours, so no list of files can be lost or go stale.
 _SIGNATURES = {".csv": '"model","task","k","dataset"', ".json": f'"format": "{FORMAT}"'}
 
 
-def write_report(findings: Findings, folder: Path) -> list[str]:
-    """Writes the report, deletes what is left of an earlier one, and returns the files' names."""
-    files = report_files(findings)
+def figures_of(sections: Sequence[Section]) -> dict[str, Figure]:
+    parts = (part for section in sections for _, part in walk(section.parts))
+    return {part.name: part for part in parts if isinstance(part, Figure)}
+
+
+def panels_of(sections: Sequence[Section], wanted: Sequence[str]) -> Iterator[Figure]:
+    """Makes a figure of each panel that `--panel` names, as `main:b`, or `main` for all its own."""
+    figures = figures_of(sections)
+    for name, _, letter in (word.strip().partition(":") for w in wanted for word in w.split(",")):
+        if name not in figures:
+            raise IclError(
+                f"--panel names {name!r}, and the report has no such figure. "
+                f"{did_you_mean(name, figures)} Its figures are {', '.join(figures) or 'none'}."
+            )
+        plots = lettered(figures[name])
+        if letter and letter not in plots:
+            raise IclError(f"The figure {name} has no panel {letter!r}. It has {', '.join(plots)}.")
+        for chosen in [letter] if letter else plots:
+            yield replace(figures[name], name=f"{name}.{chosen}", plots=[plots[chosen]])
+
+
+def report_files(
+    overview: str, sections: Sequence[Section], panels: Sequence[Figure] = ()
+) -> dict[str, bytes | str]:
+    """Gives the content of each file by its path."""
+    figures: dict[str, bytes] = {}
+    for figure in (*figures_of(sections).values(), *panels):
+        figures |= figure_files(figure, as_panel=any(figure is panel for panel in panels))
+    frames = {name: rows for section in sections for name, rows in section.frames.items() if rows}
+    shown: dict[str, Section] = {}
+    for section in sections:
+        first = shown.get(section.anchor, replace(section, parts=()))
+        shown[section.anchor] = replace(first, parts=[*first.parts, *section.parts])
+    page = [section for section in shown.values() if section.parts]
+    return {
+        **figures,
+        **{f"tables/{table.name}.tex": as_latex(table) for table in named_tables(page)},
+        **{f"{name}.csv": as_csv(frames[name]) for name in _csv_names() if name in frames},
+        "report.json": as_json(sections),
+        "report.md": as_markdown(overview, page),
+        PAGE: as_html(overview, page, figures),
+    }
+
+
+def write_report(files: Mapping[str, bytes | str], folder: Path) -> None:
+    """Writes the files, and deletes what is left of an earlier report, but no renamed copy."""
     try:
-        _refuse_to_overwrite(folder, files)
+        for path in (folder / name for name in files):
+            if path.exists() and not _is_signed(path, CREATOR):
+                raise IclError(
+                    f"{path} was not written by icl-eval report, which would replace it. Move it, "
+                    "or choose another --output_path."
+                )
         for name, content in files.items():
             write_atomically(folder / name, content)
-        for path in _earlier(folder):
-            if path.relative_to(folder).as_posix() not in files:
+        data = (folder / f"{name}.csv" for name in _csv_names())
+        for path in (*folder.glob("figures/*"), *folder.glob("tables/*.tex"), *data):
+            is_stale = path.relative_to(folder).as_posix() not in files and path.stem != NO_PART
+            if is_stale and _is_signed(path, signature(path.stem)):
                 path.unlink(missing_ok=True)
     except OSError as error:
         raise IclError(
             f"Cannot use {error.filename}: {error.strerror}. Choose another --output_path."
         ) from None
-    return list(files)
 
 
-def report_files(findings: Findings) -> dict[str, bytes | str]:
-    figures: dict[str, bytes] = {}
-    for name, draw in drawings_of(findings).items():
-        figures |= figure_files(name, draw)
-    for name, results in findings.dual.items():
-        figures |= figure_files(name, partial(by_layer_figure, results))
-    sections = with_named_tables(sections_of(findings))
-    return {
-        **figures,
-        **{table.file: as_latex(table) for _, table in tables_of(sections)},
-        **({"scores.csv": scores_csv(findings.runs)} if findings.runs else {}),
-        **({"curves.csv": as_csv(points)} if (points := curve_rows(findings.curves)) else {}),
-        "report.json": as_json(findings),
-        "report.md": as_markdown(findings, sections),
-        PAGE: as_html(findings, sections, figures),
-    }
+def _csv_names() -> list[str]:
+    return [name for analysis in SECTIONS.values() if analysis.as_csv for name in analysis.frames]
 
 
-def _refuse_to_overwrite(folder: Path, files: Mapping[str, object]) -> None:
-    for path in (folder / name for name in files):
-        if path.exists() and not _is_ours(path):
-            raise IclError(
-                f"{path} was not written by icl-eval report, which would replace it. Move it, or "
-                "choose another --output_path."
-            )
-
-
-def _earlier(folder: Path) -> list[Path]:
-    """Finds our files that one report may have and the next may not, but no renamed copy."""
-    fixed = re.compile(rf"({'|'.join(EXPERIMENTS)}|dual_[1-9]\d*)\.(pdf|svg)")
-    paths = (*folder.glob("figures/*"), *folder.glob("tables/*.tex"))
-    creators = {
-        path: CREATOR if fixed.fullmatch(path.name) else creator_of(path.stem)
-        for path in paths
-        if path.stem != BY_LAYER
-    }
-    creators |= {folder / name: CREATOR for name in ("scores.csv", "curves.csv")}
-    return [path for path, creator in creators.items() if _is_ours(path, creator)]
-
-
-def _is_ours(path: Path, creator: str = CREATOR) -> bool:
-    return path.is_file() and _SIGNATURES.get(path.suffix, creator).encode() in path.read_bytes()
+def _is_signed(path: Path, signed: str) -> bool:
+    return path.is_file() and _SIGNATURES.get(path.suffix, signed).encode() in path.read_bytes()

@@ -1,43 +1,67 @@
 """Writes a table as LaTeX with booktabs, for `\\input` in a paper."""
 
 import math
+import re
 import textwrap
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import TypeVar
 
-from icl_tasks.report.caveats import CAVEATS, caveat_symbols
-from icl_tasks.report.document import Cell, ReportTable, Row
-from icl_tasks.report.figures import creator_of
+from icl_tasks.analysis.caveats import CAVEATS
+from icl_tasks.report.document import Cell, Section, Table, walk
 from icl_tasks.report.latex_text import CHARACTER_MACRO, escaped
+from icl_tasks.report.signature import signature
+from icl_tasks.report.wording import MOST_COLUMNS
+from icl_tasks.results.redaction import digest
 
 T = TypeVar("T")
 
 # A larger table is set in blocks, so that it stays legible and a page can break between them.
-_MOST_COLUMNS = 6
 _MOST_LINES = 36
 # In characters.
 _HEADER_WIDTH = 13
 _TEXT_WIDTH = 36
 _DETAIL_WIDTH = 48
+_LONGEST_NAME = 120
+_NOT_IN_NAMES = {"The numbers", "Other values of k"}
 
 _SHRUNK_TO_FIT = (
     r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 )
 
 
-def as_latex(table: ReportTable) -> str:
+def named_tables(sections: Sequence[Section]) -> list[Table]:
+    """Names each table after its titles and not its place, since a paper reads it by that name."""
+    tables = [
+        ((section.anchor, *folds, part.title), part)
+        for section in sections
+        for folds, part in walk(section.parts)
+        if isinstance(part, Table)
+    ]
+    slugs, seen = Counter(map(_slug, {titles for titles, _ in tables})), Counter[object]()
+    for titles, table in tables:
+        name = _slug(titles)
+        lost_letters = any(c.isalnum() and not c.isascii() for c in "".join(titles))
+        if lost_letters or len(name) > _LONGEST_NAME or slugs[name] > 1:
+            name = f"{name[:_LONGEST_NAME]}-{digest(titles)[:6]}"
+        seen[titles] += 1
+        table.name = name + f"-{seen[titles]}" * (seen[titles] > 1)
+    return [table for _, table in tables]
+
+
+def as_latex(table: Table) -> str:
     """Gives the table and its notes. The float and the caption are left to the paper."""
-    height = max(len(_lines(row.cells)) for row in table.rows)
+    height = max(len(_lines(row)) for row in table.rows)
     blocks = (
         _block(table, rows, [0, *columns])
-        for columns in _in_even_parts(range(1, len(table.headers)), _MOST_COLUMNS)
+        for columns in _in_even_parts(range(1, len(table.headers)), MOST_COLUMNS)
         for rows in _in_even_parts(table.rows, max(_MOST_LINES // height, 1))
     )
     notes = "\n".join(_notes(table))
     body = "\n".join([*blocks, rf"\raggedright\footnotesize {notes}\par"])
     lines = (
-        f"% Written by {creator_of(table.name)}, which replaces this file on every run.",
+        f"% Written by {signature(table.name)}, which replaces this file on every run.",
         r"% Needs \usepackage{booktabs}, and \usepackage{graphicx} to shrink a wide table.",
         r"\begingroup\centering\small",
         *([CHARACTER_MACRO] if r"\iclchar" in body else []),
@@ -47,18 +71,23 @@ def as_latex(table: ReportTable) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _slug(titles: Sequence[str]) -> str:
+    text = " ".join(title for title in dict.fromkeys(titles) if title not in _NOT_IN_NAMES)
+    return "-".join(re.findall("[a-z0-9]+", text.lower().replace("k = ", "k")))
+
+
 def _in_even_parts(items: Sequence[T], most: int) -> list[Sequence[T]]:
     size = math.ceil(len(items) / math.ceil(len(items) / most))
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _block(table: ReportTable, rows: Sequence[Row], columns: Sequence[int]) -> str:
-    sides = "".join("r" if table.rows[0].cells[c].style == "number" else "l" for c in columns)
+def _block(table: Table, rows: Sequence[Sequence[Cell]], columns: Sequence[int]) -> str:
+    sides = "".join("r" if table.rows[0][c].style == "number" else "l" for c in columns)
     headers = (
         map(escaped, textwrap.wrap(table.headers[c], _HEADER_WIDTH, break_long_words=False))
         for c in columns
     )
-    body = [_lines([row.cells[c] for c in columns]) for row in rows]
+    body = [_lines([row[c] for c in columns]) for row in rows]
     between = "\n\\addlinespace[2pt]\n" if max(map(len, body)) > 1 else "\n"
     lines = (
         rf"\sbox0{{\begin{{tabular}}{{@{{}}{sides}@{{}}}}",
@@ -88,27 +117,34 @@ def _side_by_side(columns: Iterable[Iterable[str]]) -> list[str]:
 def _cell_lines(cell: Cell) -> Iterator[str]:
     *first, last = map(escaped, textwrap.wrap(cell.text, _TEXT_WIDTH) or [""])
     yield from first
-    yield last + _symbols(cell.caveats)
+    yield last + _raised(cell.caveats.symbols)
     for line in textwrap.wrap(cell.detail, _DETAIL_WIDTH):
         yield rf"{{\scriptsize {escaped(line)}}}"
 
 
-def _symbols(caveats: Iterable[str]) -> str:
-    symbols = caveat_symbols(caveats)
+def _raised(symbols: str) -> str:
     return rf"\textsuperscript{{{escaped(symbols)}}}" if symbols else ""
 
 
-def _notes(table: ReportTable) -> Iterator[str]:
+def _notes(table: Table) -> Iterator[str]:
     """Says what the table holds and what its symbols mean, since a paper lacks the page's text."""
-    cells = [cell for row in table.rows for cell in row.cells]
-    ranges = any(cell.style == "number" and " to " in cell.detail for cell in cells)
+    ranges = any(cell.style == "number" and " to " in cell.detail for cell in table.cells)
     said = [f"{table.title}.", *table.notes]
     if ranges and not any("95%" in note for note in table.notes):
         said.append("Ranges are 95% intervals.")
     yield from (_breakable(note) for note in said if note)
     for key, caveat in CAVEATS.items():
-        if any(key in cell.caveats for cell in cells):
-            yield f"{_symbols([key])}{escaped(caveat.meaning)}."
+        rows = defaultdict(list)
+        for row in table.rows:
+            for where in dict.fromkeys(c.caveats.where(key) for c in row if key in c.caveats):
+                rows[where].append(row[0].text)
+        if rows:
+            named = {
+                where: f" ({'; '.join(names)})" * (len(rows) > 1) for where, names in rows.items()
+            }
+            places = ";".join(where + names for where, names in named.items() if where)
+            said = [caveat.meaning, *[f"That is so{places}"] * bool(places)]
+            yield _raised(caveat.symbol) + _breakable(". ".join(said) + ".")
 
 
 def _breakable(text: str) -> str:

@@ -3,25 +3,15 @@
 import re
 import unicodedata
 
-from icl_tasks.report.names import printable
+from icl_tasks.analysis.labels import printable
 
 CHARACTER_MACRO = r"""% Takes a character, its font encoding, its code, and a stand-in for it.
 \providecommand{\iclchar}[4]{\ifdefined\Umathchar\iffontchar\font"#3 #1\else#4\fi\else
   \ifcsname u8:\detokenize{#1}\endcsname\ifcsname T@#2\endcsname
   {\fontencoding{#2}\selectfont#1}\else#4\fi\else#4\fi\fi}%"""
 
-_GREEK = dict(
-    zip(
-        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
-        re.findall(
-            r"\w+",
-            "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho "
-            "sigma tau upsilon varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi "
-            "Omega",
-        ),
-        strict=True,
-    )
-)
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+_GREEK_SPELLING = {"lamda": "lambda", "epsilon": "varepsilon", "phi": "varphi", "Lamda": "Lambda"}
 _WRITTEN_AS = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # or \\ would take it as its own
@@ -41,6 +31,11 @@ _WRITTEN_AS = {
     "≥": r"$\geq$",
     "†": r"$\dagger$",
     "‡": r"$\ddagger$",
+    "◊": r"$\diamond$",
+    "○": r"$\circ$",
+    "△": r"$\triangle$",
+    "∩": r"$\cap$",
+    "⊖": r"$\ominus$",
     "…": r"\dots{}",
 }
 _IN_EVERY_FONT = re.compile("(?![ÐÞðþ])[ -~À-ÖØ-öø-ÿ]")
@@ -58,8 +53,11 @@ def escaped(text: str) -> str:
 def _character(character: str) -> str:
     if character in _WRITTEN_AS or _IN_EVERY_FONT.match(character):
         return _WRITTEN_AS.get(character, character)
-    script = unicodedata.name(character, "").partition(" ")[0]
+    script, *words = unicodedata.name(character, "").split(" ")
     code = f"{ord(character):04X}"
-    stand_in = f"$\\{_GREEK[character]}$" if character in _GREEK else f"[U+{code}]"
+    stand_in = f"[U+{code}]"
+    if character in _GREEK:
+        letter = words[-1].title() if character.isupper() else words[-1].lower()
+        stand_in = f"$\\{_GREEK_SPELLING.get(letter, letter)}$"
     arguments = (character, _FONT_ENCODINGS.get(script, "T1"), code, stand_in)
     return r"\iclchar" + "".join(f"{{{argument}}}" for argument in arguments)

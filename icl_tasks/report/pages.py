@@ -3,60 +3,57 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.ticker import MaxNLocator
 
-from icl_tasks.report import document, sections
-from icl_tasks.report.caveats import CAVEATS, caveat_labels
-from icl_tasks.report.document import Section
-from icl_tasks.report.experiments import ceiling, legend_of
-from icl_tasks.report.figures import CREATOR
-from icl_tasks.report.findings import Findings
-from icl_tasks.report.names import name_pieces
+from icl_tasks.analysis.caveats import CAVEATS
+from icl_tasks.analysis.labels import code_span
+from icl_tasks.report.document import Section, Table
+from icl_tasks.report.signature import CREATOR
 
 # An underscore inside a word is not markup, and task names are full of them. GitHub makes links of
 # bare addresses and mentions of @names.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
 
 
-def as_html(findings: Findings, laid_out: Sequence[Section], figures: Mapping[str, bytes]) -> str:
-    environment = _environment(autoescape=True)
-    environment.filters["encoded"] = lambda file: base64.b64encode(figures[file]).decode()
-    return _render(environment, "index.html.j2", findings, laid_out)
+def as_html(overview: str, sections: Sequence[Section], figures: Mapping[str, bytes]) -> str:
+    filters = {"encoded": lambda file: base64.b64encode(figures[file]).decode()}
+    return _render("index.html.j2", overview, sections, **filters, at=_place, extent=_ticks)
 
 
-def as_markdown(findings: Findings, laid_out: Sequence[Section]) -> str:
-    environment = _environment(autoescape=False)
-    environment.filters["text"] = lambda text: _MARKUP.sub(r"\\\g<0>", text)
-    page = _render(environment, "report.md.j2", findings, laid_out)
+def as_markdown(overview: str, sections: Sequence[Section]) -> str:
+    filters = {"text": lambda text: _MARKUP.sub(r"\\\g<0>", text), "code": code_span}
+    page = _render("report.md.j2", overview, sections, **filters)
     return re.sub(r"\n{3,}", "\n\n", page).strip() + "\n"
 
 
-def _environment(*, autoescape: bool) -> Environment:
+def _render(template: str, overview: str, sections: Sequence[Section], **filters: Any) -> str:
     environment = Environment(
         loader=PackageLoader("icl_tasks.report"),
-        autoescape=autoescape,
+        autoescape=".html" in template,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"points": document.points, "bounds": document.bounds, "at": _percent}
+    environment.filters |= filters
     environment.tests["a"] = lambda part, kind: type(part).__name__ == kind
-    return environment
-
-
-def _render(
-    environment: Environment, template: str, findings: Findings, laid_out: Sequence[Section]
-) -> str:
-    titles = (sections.overview, sections.panel_notes, sections.panel_title)
-    functions = (*titles, caveat_labels, ceiling, legend_of, name_pieces)
-    environment.globals |= {function.__name__: function for function in functions}
     environment.globals |= {"CREATOR": CREATOR, "CAVEATS": CAVEATS}
-    return environment.get_template(template).render(findings=findings, sections=laid_out)
+    return environment.get_template(template).render(overview=overview, sections=sections)
 
 
-def _percent(value: float, extent: tuple[float, float]) -> str:
-    """Says where `value` lies in `extent`, for CSS."""
-    low, high = extent
-    return f"{100 * min(max((value - low) / (high - low), 0), 1):.1f}%"
+def _ticks(table: Table) -> list[float]:
+    """Gives an axis that spans a table's drawn intervals and its reference, if it draws any."""
+    values = [row[table.drawn].value for row in table.rows] if table.drawn is not None else []
+    if not (ends := [end for value in values if value for end in vars(value).values()]):
+        return []
+    known = [end for end in (*ends, table.reference) if end is not None]
+    locator = MaxNLocator(4, steps=[1, 2, 5, 10])
+    return [*locator.tick_values(min(known) - 0.001, max(known) + 0.001)]
+
+
+def _place(value: float, ticks: Sequence[float]) -> str:
+    """Says where `value` lies on an axis, for CSS."""
+    return f"{100 * (value - ticks[0]) / (ticks[-1] - ticks[0]):.1f}%"

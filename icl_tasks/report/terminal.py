@@ -1,55 +1,65 @@
-"""Prints tables and sentences, for `icl-eval report`, `dual` and `train`."""
+"""Prints tables and sentences, for `icl-eval report` and the commands of the families."""
 
+import textwrap
 from collections.abc import Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from icl_tasks.report.caveats import CAVEATS, caveat_labels
-from icl_tasks.report.document import Cell, Fold, Part, ReportTable
+from icl_tasks.analysis.caveats import CAVEATS
+from icl_tasks.report.document import Cell, Fold, Part, Table
 
 _COLOURS = {"above": "green", "below": "red"}
-_NARROWEST_TEXT = len("distinguishable")
+_GAP = 2
 
 
 def print_parts(parts: Sequence[Part]) -> None:
     """Prints all but figures, and then explains the caveats that the tables carry."""
     console = Console(markup=False, highlight=False, emoji=False)
+
+    def say(text: str, style: str = "") -> None:
+        whole_words = {"break_long_words": False, "break_on_hyphens": False}
+        lines = (textwrap.fill(line, console.width, **whole_words) for line in text.split("\n"))  # type: ignore[arg-type]
+        console.print("\n".join(lines), style=style, soft_wrap=True)
+
     present: set[str] = set()
     for part in parts:
-        if isinstance(part, ReportTable):
-            console.print(part.title, style="bold")
+        if isinstance(part, Table):
+            say(part.title, "bold")
             _print_cells(part, console.width)
-            console.print("".join(f"{note}\n" for note in part.notes), style="dim")
-            present.update(key for cells in part.columns for cell in cells for key in cell.caveats)
+            say("".join(f"{note}\n" for note in part.notes), "dim")
+            present.update(key for cell in part.cells for key in cell.caveats)
         elif isinstance(part, Fold):
             print_parts(part.parts)
         elif isinstance(part, str):
-            console.print(part)
+            say(part)
     for key in filter(present.__contains__, CAVEATS):
-        console.print(f"{CAVEATS[key].label}: {CAVEATS[key].meaning}.")
+        say(f"{CAVEATS[key].label}: {CAVEATS[key].meaning}.")
 
 
-def _print_cells(table: ReportTable, room: int) -> None:
-    """Prints the header and the rows. Text wraps, but a number overflows rather than break."""
-    grid = RichTable(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False, show_edge=False)
-    needed = 0
-    for header, cells in zip(table.headers, table.columns, strict=True):
+def _print_cells(table: Table, room: int) -> None:
+    """Prints the header and the rows. They overflow rather than break a number or a word."""
+    rows, widths, least = [[*map(_text, row)] for row in table.rows], [], []
+    for header, *cells in zip(table.headers, *table.rows, strict=True):
         lines = [header, *(line for cell in cells for line in _text(cell).plain.split("\n"))]
-        if cells[0].style == "number":
-            grid.add_column(header, justify="right", no_wrap=True)
-            needed += max(map(len, lines)) + 2
-        else:
-            grid.add_column(header, overflow="fold")
-            needed += min(max(map(len, lines)), _NARROWEST_TEXT) + 2
-    for row in table.rows:
-        grid.add_row(*map(_text, row.cells))
-    Console(width=max(room, needed), markup=False, emoji=False).print(grid)
+        numbers = [text for c in cells if c.style == "number" for text in (c.text, c.detail)]
+        widths.append(max(map(cell_len, lines)))
+        least.append(max(map(cell_len, " ".join(lines).split() + numbers), default=0))
+    gaps = _GAP * (len(widths) - 1)
+    while sum(widths) + gaps > room and widths != least:  # the widest that can shrink gives way
+        widths[max(range(len(widths)), key=lambda i: widths[i] * (widths[i] > least[i]))] -= 1
+    grid = RichTable(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False, show_edge=False)
+    for header, first, width in zip(table.headers, table.rows[0], widths, strict=True):
+        grid.add_column(header, justify="right" if first.style == "number" else "left", width=width)
+    for row in rows:
+        grid.add_row(*row)
+    Console(width=sum(widths) + gaps + len(widths), markup=False, emoji=False).print(grid)
 
 
 def _text(cell: Cell) -> Text:
     lines = ((cell.text, _COLOURS.get(cell.style, "")), (cell.detail, "dim"))
-    caveats = (", ".join(caveat_labels(cell.caveats)), "yellow")
+    caveats = (", ".join(cell.caveats.labels), "yellow")
     return Text("\n").join(Text(text, style) for text, style in (*lines, caveats) if text)

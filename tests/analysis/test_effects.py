@@ -3,16 +3,13 @@
 import numpy as np
 import pytest
 
-from icl_tasks.analysis.effects import (
-    CHANCE,
-    CONTRASTS,
-    average,
-    effect,
-    gler,
-    slope_weights,
-)
+from helpers.made_up import BASELINES, study
+from helpers.reports import report_of
+from helpers.score_tables import average, effect
 from icl_tasks.analysis.intervals import Interval
+from icl_tasks.analysis.names import CHANCE
 from icl_tasks.analysis.pairing import ScoreTable
+from icl_tasks.experiments.contrasts import CONTRASTS, slope_weights
 from icl_tasks.protocol.variants import VARIANTS
 
 GAP = {"a": 1, "b": -1}
@@ -42,20 +39,20 @@ def test_datasets_weigh_the_same_whatever_their_size():
 
 def test_only_the_dataset_that_departs_is_named():
     found = effect(GAP, datasets(np.random.default_rng(0), [0.1] * 9 + [0.45]))
-    assert list(found.departures) == ["d9"]
+    assert list(found.departures()) == ["d9"]
     gap = found.by_dataset["d9"].mean - found.average.mean
-    assert found.departures["d9"].mean == pytest.approx(gap)
+    assert found.departures()["d9"].mean == pytest.approx(gap)
 
 
 def test_two_datasets_depart_together():
     rng = np.random.default_rng(0)
-    assert list(effect(GAP, datasets(rng, [0, 0.4])).departures) == ["d0", "d1"]
-    assert not effect(GAP, datasets(rng, [0.4, 0.4])).departures
+    assert list(effect(GAP, datasets(rng, [0, 0.4])).departures()) == ["d0", "d1"]
+    assert not effect(GAP, datasets(rng, [0.4, 0.4])).departures()
 
 
 def test_departures_allow_for_the_number_of_datasets():
     rng = np.random.default_rng(0)
-    alarms = [bool(effect(GAP, datasets(rng, [0.1] * 8)).departures) for _ in range(150)]
+    alarms = [bool(effect(GAP, datasets(rng, [0.1] * 8)).departures()) for _ in range(150)]
     assert np.mean(alarms) <= 0.08  # a third would be, without the correction
 
 
@@ -65,8 +62,8 @@ def test_without_predictions_there_is_a_mean_and_no_interval():
 
 
 def test_chance_needs_no_predictions():
-    scores = {"random_labels": score(np.eye(4)), CHANCE: ScoreTable(0.2)}
-    found = effect(CONTRASTS["task_recognition"].weights, {"d": scores}).average
+    scores = {"random_labels": score(np.eye(4))}
+    found = effect({"random_labels": 1}, {"d": scores}, -0.2).average
     assert found.mean == pytest.approx(0.05)
     assert found.low is not None
 
@@ -88,14 +85,17 @@ def test_rounding_is_no_effect():
 
 def test_a_slope_may_pass_one_and_a_gain_over_chance_ends_where_the_score_does():
     right, wrong = score(np.ones((5, 20))), score(np.zeros((5, 20)))
-    scores = {"gold_labels": right, "correct50": wrong, CHANCE: ScoreTable(0.25)}
+    scores = {"gold_labels": right, "correct50": wrong}
     slope = effect(slope_weights(["gold_labels", "correct50"], k=16), {"d": scores}).average
     assert 1 < slope.low < slope.mean == slope.high == 2
-    gain = effect({"gold_labels": 1, CHANCE: -1}, {"d": scores}).average
+    gain = effect({"gold_labels": 1}, {"d": scores}, -0.25).average
     assert (gain.low, gain.high) == pytest.approx((average([right]).low - 0.25, 0.75))
 
 
 def test_gler_is_undefined_unless_gold_beats_no_demonstrations():
-    assert gler(0.8, 0.7, 0.4) == pytest.approx(0.25)
-    assert gler(0.4, 0.3, 0.5) is None
-    assert gler(0.1 + 0.2, 0.1, 0.3) is None
+    def gler(*scores):
+        return report_of(study(dict(zip(BASELINES, scores, strict=True)))).models[0].gler.value
+
+    assert gler(0.4, 0.8, 0.7) == pytest.approx(0.25)
+    assert gler(0.5, 0.4, 0.3) is None
+    assert gler(0.3, 0.3, 0.1) is None

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from icl_tasks.analysis.effects import average, effect, effect_difference
+from helpers.score_tables import average, effect
 from icl_tasks.analysis.intervals import (
     CORRELATION,
     DIFFERENCE,
@@ -19,11 +19,10 @@ from icl_tasks.analysis.intervals import (
     combined,
     interval,
     interval_of,
-    mean_over_tasks,
     score_table,
     uncertainty,
 )
-from icl_tasks.analysis.pairing import ScoreTable
+from icl_tasks.analysis.pairing import Examples, ScoreTable
 from icl_tasks.protocol.metrics import UNANSWERED, macro_f1, standard_error, table_mean
 from icl_tasks.results.result import Predictions
 
@@ -132,10 +131,9 @@ def test_a_seed_that_one_dataset_lacks_leaves_the_datasets_their_weights():
     whole = np.repeat([[0.2], [0.4], [0.9]], 10, axis=1)
     lacking = np.repeat([[np.nan], [0.1], [0.3]], 10, axis=1)
     for datasets in ("aa", "ab"):
-        found = interval_of(mean_over_tasks(zip(datasets, (whole, lacking), strict=True)))
-        assert found.mean == pytest.approx((0.5 + 0.2) / 2)
-    mean = average([ScoreTable(0.5, whole), ScoreTable(0.2, lacking)])
-    assert mean.low < mean.mean == pytest.approx((0.5 + 0.2) / 2)
+        tables = zip(datasets, (whole, lacking), strict=True)
+        mean = average([ScoreTable(0, table, examples=Examples(d, 10)) for d, table in tables])
+        assert mean.low < mean.mean == pytest.approx((0.5 + 0.2) / 2)
 
 
 def coverage_between_models(seed_spread, studies, seeds=5):
@@ -161,7 +159,11 @@ def coverage_between_models(seed_spread, studies, seeds=5):
                 ]
                 for name, models in enumerate(predicted)
             }
-            gaps = effect_difference(GAP, datasets)
+            four = {
+                name: dict(enumerate([*a.values(), *b.values()]))
+                for name, (a, b) in datasets.items()
+            }
+            gaps = effect(dict(enumerate([1, -1, -1, 1])), four)
             covered["one", metric] += fmean(not i.excludes_zero for i in gaps.by_dataset.values())
             covered["three", metric] += not gaps.average.excludes_zero
     return {case: round(count / studies, 3) for case, count in sorted(covered.items())}
@@ -277,11 +279,34 @@ def test_no_bound_leaves_its_scale():
 
 def test_a_mean_over_tasks_gains_precision_from_other_examples_only():
     table = (np.arange(400) % 4 == 0)[None].astype(float)
+
+    def mean(*tables):
+        scores = [
+            [ScoreTable(0, t, examples=Examples(d, 400)) for t in (of, 0 * of)] for d, of in tables
+        ]
+        return effect({0: 1, 1: -1}, dict(enumerate(scores))).average
+
     alone = interval(table, scale=DIFFERENCE)
-    same, others = (interval_of(mean_over_tasks((d, table) for d in ds)) for ds in ("aa", "ab"))
+    same, others = (mean(*((d, table) for d in datasets)) for datasets in ("aa", "ab"))
     assert same == alone
     assert (alone.high - 0.25) / (others.high - 0.25) == pytest.approx(2**0.5, 0.01)
-    assert interval_of(mean_over_tasks([("a", table), ("a", table), ("b", -table)])).mean == 1 / 12
+    assert mean(("a", table), ("a", table), ("b", -table)).mean == pytest.approx(1 / 12)
+
+
+@pytest.mark.parametrize("shared", [0, 50, 99, 100])
+def test_coverage_holds_when_two_datasets_share_some_examples(shared):
+    rng, covered = np.random.default_rng(0), []
+    rows = [np.arange(100), rng.permutation(100) + 100 - shared]
+    examples = [Examples(n, 100, ids.astype(np.uint64).tobytes()) for n, ids in enumerate(rows)]
+    for _ in range(600):
+        ease = rng.normal(0, 3, 200)
+        tables = [1.0 * (ease[ids] + rng.normal(size=(5, 100)) > 0) for ids in rows]
+        mean = average(
+            [ScoreTable(0, t, examples=e) for t, e in zip(tables, examples, strict=True)]
+        )
+        assert mean.mean == pytest.approx(np.mean(tables))
+        covered.append(mean.low <= 0.5 <= mean.high)
+    assert 0.92 <= np.mean(covered) <= 0.98
 
 
 def test_one_example_gives_no_bounds():

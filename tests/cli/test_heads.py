@@ -9,8 +9,9 @@ from typer.testing import CliRunner
 from helpers.support import DEVICE
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
-from icl_tasks.report.heads_figure import heads_figure, heads_text
-from icl_tasks.results.heads import FILE_NAME, HeadScores, read_heads
+from icl_tasks.experiments.ablation_section import heads_figure, heads_text
+from icl_tasks.report.plotter import draw
+from icl_tasks.results.heads import FILE_NAME, read_heads
 from icl_tasks.results.reading import read_results
 from model_adapters.hf_icl import SharedPrefixLM
 
@@ -51,9 +52,8 @@ def test_the_scores_are_stored_beside_the_model_s_results(tiny, tmp_path):
 
 def test_the_heat_map_has_a_row_for_each_layer():
     grid = [[0.05, 1.0, 0.5], [0.19, 0.0, 0.93]]
-    scores = HeadScores(model="m", model_identity={}, induction=grid)
-    assert heads_text(scores).splitlines()[1:] == ["Head  0 1 2", "L0    . 9 5", "L1    1 . 9"]
-    (cells,) = heads_figure(scores).axes[0].collections
+    assert heads_text(grid).splitlines()[1:] == ["Head  0 1 2", "L0    . 9 5", "L1    1 . 9"]
+    (cells,) = draw(heads_figure({"m": grid})).axes[0].collections
     assert (cells.get_array().tolist(), cells.get_clim()) == (grid, (0, 1))
 
 

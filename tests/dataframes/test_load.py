@@ -8,8 +8,7 @@ import pytest
 
 import icl_tasks
 from helpers.made_up import stored, study, unlogged
-from icl_tasks.report.findings import as_json, read_findings
-from icl_tasks.report.scores import scores_csv
+from helpers.reports import read_report
 
 RELEASED = Path(__file__).parents[1] / "release/v1"
 
@@ -20,7 +19,7 @@ def folders(tmp_path):
 
 
 def test_scores_are_those_of_the_csv(folders, tmp_path):
-    (path := tmp_path / "scores.csv").write_text(scores_csv(read_findings(folders).runs))
+    (path := tmp_path / "scores.csv").write_text(read_report(folders).scores_csv)
     written, scores = pd.read_csv(path), icl_tasks.load(*folders).scores
     assert list(scores) == list(written)
     same = [name for name in scores if not name.endswith(("sha256", "marks", "settings"))]
@@ -29,7 +28,7 @@ def test_scores_are_those_of_the_csv(folders, tmp_path):
 
 
 def test_effects_are_those_of_the_report(folders):
-    results, reported = icl_tasks.load(folders), json.loads(as_json(read_findings(folders)))
+    results, reported = icl_tasks.load(folders), vars(read_report(folders))
     effects = results.effects.set_index(["model", "kind", "effect"])
     by_dataset = results.effects_by_dataset.set_index(["model", "dataset", "effect"])
     numbers = ["estimate", "low", "high"]

@@ -121,6 +121,10 @@ def test_the_report_keeps_its_columns_keys_and_means(v1, shell):
     for path in Path("report").glob("*.*"):  # own files go by their stems
         text = path.read_text().replace("custom#4fcfad", "tickets")
         path.write_text(text.replace("custom#3ab4c9", "sums"))
+    marked = [row["task"] for row in read_rows("new/scores.csv") if "one_seed" in row["marks"]]
+    assert marked == ["icl_dual_ft_sample", "icl_dual_icl_sample"]  # a mark that it lacked
+    for path in Path("new").glob("*.*"):
+        path.write_text(re.sub(" ?one_seed", "", path.read_text("utf-8")), "utf-8")
     old, new = read_rows("report/scores.csv"), read_rows("new/scores.csv")
     ends = {column for column in old[0] if column.endswith(("_low", "_high"))}
     assert_kept(old, new, ends)

@@ -2,17 +2,16 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from helpers.activation_logs import MODEL, write
+from helpers.reports import read_report
 from icl_tasks.analysis.dual import analyse
 from icl_tasks.experiments.dual import reading
+from icl_tasks.experiments.dual.section import by_layer_figure, dual_tables
 from icl_tasks.experiments.momentum import MomentumResults
-from icl_tasks.report.dual_figure import by_layer_figure
-from icl_tasks.report.dual_tables import dual_tables
-from icl_tasks.report.findings import read_findings
-from icl_tasks.report.momentum_tables import momentum_tables
+from icl_tasks.experiments.momentum_section import momentum_tables
+from icl_tasks.report.plotter import draw
 from icl_tasks.report.terminal import print_parts
 
 
@@ -29,9 +28,12 @@ def test_the_plot_draws_no_line_at_zero_for_an_undefined_metric(tmp_path):
         write(tmp_path, setting)
     (result,) = analyse(tmp_path)
     undefined = dict.fromkeys(("kendall", "kendall_random"), (None, None))
-    first, _, last = by_layer_figure([replace(result, by_layer=result.by_layer | undefined)]).axes
+    first, _, last = draw(
+        by_layer_figure("x", [replace(result, by_layer=result.by_layer | undefined)])
+    ).axes
     assert [text.get_text() for text in (*first.texts, *last.texts)] == ["undefined"]
-    assert all(np.isnan(line.get_ydata()).all() for line in last.lines)
+    assert first.lines
+    assert not last.lines
 
 
 def test_cells_give_the_mean_and_the_spread_over_seeds():
@@ -40,7 +42,7 @@ def test_cells_give_the_mean_and_the_spread_over_seeds():
     results = MomentumResults(
         seeds=[0, 1], settings={}, perplexity=[alone], accuracy=[row | {"interval": [-0.01, 0.09]}]
     )
-    rows = [table.rows[0].cells[2:] for table in momentum_tables(results)]
+    rows = [table.rows[0][2:] for table in momentum_tables(results)]
     assert [tuple(cell.text for cell in row) for row in rows] == [
         ("20.00", "19.50", "-0.50"),
         ("55.0 ± 7.1", "59.0 ± 9.9", "+4.0 ± 2.8", "-1.0 to +9.0"),
@@ -56,7 +58,7 @@ def test_a_narrow_terminal_cuts_no_number_and_no_name(width, tmp_path, monkeypat
     for table in tables:
         print_parts([table])
         printed = capsys.readouterr().out
-        assert all(c.text in printed and c.detail in printed for c in table.rows[0].cells)
+        assert all(c.text in printed and c.detail in printed for c in table.rows[0])
 
 
 def test_a_report_opens_each_log_once(tmp_path, monkeypatch):
@@ -64,7 +66,7 @@ def test_a_report_opens_each_log_once(tmp_path, monkeypatch):
         write(tmp_path, setting)
     opened, open_log = [], reading.open_log
     monkeypatch.setattr(reading, "open_log", lambda path: opened.append(path) or open_log(path))
-    assert list(read_findings([tmp_path]).dual) == ["dual_1"]
+    assert len(read_report([tmp_path]).dual) == 1
     assert [path.name for path in opened] == ["zsl", "icl", "ft"]
 
 
@@ -73,7 +75,7 @@ def test_the_table_gives_the_denominator_and_flags_a_harmful_finetuning(tmp_path
         for setting, right in (("zsl", "00111"), ("icl", "10111"), ("ft", ft)):
             write(tmp_path, setting, right, dataset, seeds=(1, 2, 3))
     table = dual_tables(analyse(tmp_path))[1]
-    rows = {c[0].text: (c[0].detail, c[-2].text, c[-1].text) for c in (r.cells for r in table.rows)}
+    rows = {c[0].text: (c[0].detail, c[-2].text, c[-1].text) for c in table.rows}
     assert rows == {
         "cb": ("FT lowered accuracy", "1.000", "3"),
         "mr": ("", "0.500", "6"),

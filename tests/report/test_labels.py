@@ -9,14 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 from helpers.made_up import BASELINES, result, stored, study, versions
+from helpers.reports import legend, report_of
+from icl_tasks.analysis.names import chosen_models
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
-from icl_tasks.report.choice import chosen_results
-from icl_tasks.report.experiments import legend_of
-from icl_tasks.report.findings import findings_of
-from icl_tasks.report.pages import as_markdown
-from icl_tasks.report.scores import score_rows
-from icl_tasks.report.sections import sections_of
 
 HASH = re.compile(r"#[0-9a-f]{6}|[0-9a-f]{12}|sha256")
 CHAT = {"chat_template_sha256": "8235ab" * 10, "fewshot_as_multiturn": True}
@@ -25,10 +21,10 @@ OWN = {"variant_label": "Shuffled", "variant_baseline": "random_labels"}
 OWN |= {"variant_summary": "The words in random order."}
 
 
-def effects(findings):
+def effects(report):
     return {
         (model.model, name): round(100 * measured.effect.average.mean)
-        for model in findings.models
+        for model in report.models
         for name, measured in model.effects.items()
     }
 
@@ -53,16 +49,16 @@ def effects(findings):
     ],
 )
 def test_conditions_get_short_labels_that_differ(conditions, labels):
-    findings = findings_of([*study(), *(found for own in conditions for found in study(**own))])
-    assert [model.model for model in findings.models if model.model != "m"] == sorted(
+    report = report_of([*study(), *(found for own in conditions for found in study(**own))])
+    assert [model.model for model in report.models if model.model != "m"] == sorted(
         (f"m ({label})" for label in labels), key=lambda name: name.replace(")", "!")
     )
-    assert not HASH.search(as_markdown(findings, sections_of(findings)))
+    assert not HASH.search(report.markdown)
 
 
 def test_a_chat_run_with_another_window_says_both():
-    findings = findings_of([*study(), *study(**CHAT, icl_max_length=256)])
-    assert "m (chat, icl_max_length=256)" in {model.model for model in findings.models}
+    report = report_of([*study(), *study(**CHAT, icl_max_length=256)])
+    assert "m (chat, icl_max_length=256)" in {model.model for model in report.models}
 
 
 @pytest.mark.parametrize(
@@ -81,7 +77,7 @@ def test_models_of_one_name_are_told_apart_in_words(paths, days, names):
 
 def test_a_commit_is_no_label():
     results = [result(model=f"gpt2@{digits * 20}") for digits in ("a1", "b2")]
-    names = {found.model for found in chosen_results(results)}
+    names = {found.model for found in chosen_models(results)}
     assert len(names) == 2
     assert not HASH.search(str(names))
 
@@ -103,15 +99,15 @@ def own_file(path, rows, variant="gold_labels", **record):
     ],
 )
 def test_own_datasets_go_by_their_names(results, names):
-    assert sorted({row["dataset"] for row in score_rows(findings_of(results).runs)}) == names
+    assert sorted({row["dataset"] for row in report_of(results).scores}) == names
 
 
 def test_own_and_shipped_data_at_their_own_caps_are_one_series():
     own = study(datasets=["custom"], dataset_name="tickets", icl_max_input_tokens=None)
-    findings = findings_of([*own, *study(icl_max_input_tokens=254)])
-    (model,) = findings.models
+    report = report_of([*own, *study(icl_max_input_tokens=254)])
+    (model,) = report.models
     assert (model.model, [*model.effects["labels"].basis.datasets]) == ("m", ["sst2", "tickets"])
-    capped = {row["dataset"] for row in score_rows(findings.runs) if "=254" in row["settings"]}
+    capped = {row["dataset"] for row in report.scores if "=254" in row["settings"]}
     assert capped == {"sst2"}
 
 
@@ -119,26 +115,26 @@ def test_a_released_result_on_an_own_file_pairs_with_a_new_one():
     file = {"dataset": "custom", "icl_data": "tickets.csv", "icl_max_input_tokens": None}
     released = result("gold_labels", 0.8, **file)  # which records no dataset_name
     new = result("random_labels", 0.6, dataset_name="tickets", **file)
-    (model,) = findings_of([released, new, *study(icl_max_input_tokens=254)]).models
+    (model,) = report_of([released, new, *study(icl_max_input_tokens=254)]).models
     assert (model.model, [*model.effects["labels"].basis.datasets]) == ("m", ["sst2", "tickets"])
 
 
 def test_an_own_variant_is_described_by_its_record():
-    findings = findings_of([*study(), result("mine", 0.7, variant_sha256="a", **OWN)])
-    spec, panels = findings.specs["variant_mine"], findings.experiments["variant_mine"]
-    assert (spec.title, spec.question) == ("Shuffled", "The words in random order.")
-    assert legend_of(spec, panels)["mine"].name == "Shuffled"
-    assert effects(findings)["m", "mine_vs_random_labels"] == 10
+    report = report_of([*study(), result("mine", 0.7, variant_sha256="a", **OWN)])
+    assert "## Shuffled\n\nThe words in random order." in report.markdown
+    assert "Shuffled" in legend(report.axes("variant_mine"))
+    assert report.rows("variant_mine")[0] == ["m, direct", "+10.0", "gain"]
+    assert effects(report)["m", "mine_vs_random_labels"] == 10
 
 
 def test_two_versions_of_a_variant_are_never_averaged():
     old = study({"mine": 0.9}, ["sst2", "mr"], variant_sha256="f", **OWN)
     new = replace(result("mine", 0.7, variant_sha256="a", **OWN), finished=5)
-    findings = findings_of([*study(BASELINES, ["sst2", "mr"]), *old, new])
-    found = {name: value for (_, name), value in effects(findings).items() if "mine" in name}
+    report = report_of([*study(BASELINES, ["sst2", "mr"]), *old, new])
+    found = {name: value for (_, name), value in effects(report).items() if "mine" in name}
     assert found == {"mine_vs_random_labels": 10, "mine-v1_vs_random_labels": 30}
-    assert findings.specs["variant_mine"].title == "Shuffled, version 2"
-    assert {"mine", "mine-v1"} < {row["variant"] for row in score_rows(findings.runs)}
+    assert report.experiments["variant_mine"][0].labels["mine"] == "Shuffled, version 2"
+    assert {"mine", "mine-v1"} < {row["variant"] for row in report.scores}
 
 
 @pytest.mark.parametrize(
@@ -152,7 +148,7 @@ def test_two_versions_of_a_variant_are_never_averaged():
 )
 def test_models_are_chosen_and_renamed(models, renames, names):
     results = [result(model=name) for name in ("a", "b1", "b2", "c (x=1, y=2)")]
-    assert [found.model for found in chosen_results(results, models, renames)] == names
+    assert [found.model for found in chosen_models(results, models, renames)] == names
 
 
 @pytest.mark.parametrize(
@@ -161,7 +157,7 @@ def test_models_are_chosen_and_renamed(models, renames, names):
 )
 def test_a_wrong_choice_is_refused(models, renames, message):
     with pytest.raises(IclError, match=message):
-        chosen_results([result(model="gpt2")], models, renames)
+        chosen_models([result(model="gpt2")], models, renames)
 
 
 def test_the_flags_reach_every_file(tmp_path):
@@ -184,7 +180,7 @@ def test_the_flags_reach_every_file(tmp_path):
 
 def test_the_leaderboard_says_in_words_that_only_one_model_has_a_chat_template():
     results = [result(model="base"), result(model="tuned", chat_template_sha256="ab")]
-    assert [found.reason for found in findings_of(results).leaderboard.unranked] == [
+    assert [found.reason for found in report_of(results).leaderboard.unranked] == [
         "it has no chat template, and tuned (chat) has one",
         "it has a chat template, and base has none",
     ]

@@ -8,14 +8,13 @@ import pytest
 
 from helpers.activation_logs import write
 from helpers.made_up import BASELINES, stored, study
+from helpers.reports import read_report, report_of
+from icl_tasks.analysis.caveats import CAVEATS, Caveats
 from icl_tasks.errors import IclError
-from icl_tasks.report.caveats import CAVEATS
-from icl_tasks.report.document import Cell, Fold, ReportTable, Row, Section, number
-from icl_tasks.report.findings import findings_of, read_findings
-from icl_tasks.report.folder import write_report
-from icl_tasks.report.latex import as_latex
+from icl_tasks.report.document import Cell, Fold, Section, Table
+from icl_tasks.report.latex import as_latex, named_tables
 from icl_tasks.report.latex_text import escaped
-from icl_tasks.report.table_names import tables_of, with_named_tables
+from icl_tasks.report.wording import number
 
 NAMES = [
     *("[draft] a", "*star", "(old) b", r"50% & #1 $x^2$ ~a_b {c} \end", '<a|b> "c" !`d --e'),
@@ -37,7 +36,7 @@ def compiled(folder, body, preamble=r"\usepackage{booktabs,graphicx}", options="
 
 
 def table_of(*rows, title="Title", headers=("Model", "Score")):
-    return ReportTable(title, headers, [Row(cells) for cells in rows])
+    return Table(title, headers, rows)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +46,7 @@ def site(tmp_path_factory):
         stored(runs, study(BASELINES, ["sst2", "rte"], model=name, n=20, k_used=9))
     for setting, right in (("zsl", "0111"), ("icl", "1111"), ("ft", "1001")):
         write(runs / "logs", setting, right)
-    write_report(read_findings([runs]), site)
+    read_report([runs]).write(site)
     return site
 
 
@@ -70,7 +69,7 @@ def test_a_report_compiles_and_fits(site, options):
 
 @needs_latex
 def test_a_table_compiles_in_a_float_with_booktabs_alone(tmp_path):
-    marked = Cell("a", caveats=dict.fromkeys(CAVEATS, ("sst2",)))
+    marked = Cell("a", caveats=Caveats(dict.fromkeys(CAVEATS, ("s_2",)), ["s_2", "mr"]))
     rows = [(cell, number("-1.0 ± 0.2")) for cell in (*map(Cell, NAMES), marked)]
     (tmp_path / "t.tex").write_text(as_latex(table_of(*rows)), encoding="utf-8")
     body = r"\begin{table}\caption{Mine}\input{t}\end{table}"
@@ -106,15 +105,21 @@ def test_text_stays_text(text, written):
 
 
 def test_a_caveat_goes_with_its_number_into_the_paper():
-    text = as_latex(table_of((Cell("a", caveats={"one_class": ("sst2",)}), number("33.3"))))
-    assert r"a\textsuperscript{{*}} & 33.3 \\" in text
-    assert r"\textsuperscript{{*}}The model predicts one class" in text
+    marked = [
+        Cell(name, caveats=Caveats({"one_class": [on]}, ["mr", "sst2"]))
+        for name, on in (("a", "mr"), ("b", "sst2"))
+    ]
+    text = as_latex(table_of(*((cell, number("33.3")) for cell in marked)))
+    assert r"a\textsuperscript{$\diamond$} & 33.3 \\" in text
+    assert r"\textsuperscript{$\diamond$}The model predicts one class" in text
+    assert "That is so on mr (a); on sst2 (b)." in text
+    assert "*" not in "".join(caveat.symbol for caveat in CAVEATS.values())
 
 
 def names_of(*models):
     folds = [Fold(model, [table_of(title="k = 4")]) for model in models]
-    named = with_named_tables([Section("effects", "", "", folds)])
-    return {titles[1]: table.name for titles, table in tables_of(named)}
+    tables = named_tables([Section("effects", "", "", folds)])
+    return {model: table.name for model, table in zip(models, tables, strict=True)}
 
 
 def test_a_name_never_passes_to_another_table():
@@ -130,11 +135,11 @@ def test_a_name_never_passes_to_another_table():
 
 def test_stale_tables_go_and_the_users_stay(tmp_path):
     tables = tmp_path / "tables"
-    write_report(findings_of(study(model="old")), tmp_path)
+    report_of(study(model="old")).write(tmp_path)
     shutil.copy(tables / "scores-old.tex", tables / "kept.tex")
     (tables / "scores-mine.tex").write_text("mine")
-    written = write_report(findings_of(study(model="new")), tmp_path)
+    written = report_of(study(model="new")).write(tmp_path)
     left = {f"tables/{path.name}" for path in tables.iterdir()} - {*written}
     assert left == {"tables/kept.tex", "tables/scores-mine.tex"}
     with pytest.raises(IclError, match="was not written by icl-eval report"):
-        write_report(findings_of(study(model="mine")), tmp_path)
+        report_of(study(model="mine")).write(tmp_path)

@@ -8,16 +8,13 @@ import pytest
 from typer.testing import CliRunner
 
 from helpers.made_up import result, stored, study, unlogged
+from helpers.reports import lines, read_report, report_of
 from icl_tasks.analysis.intervals import DIFFERENCE, Scale, interval
 from icl_tasks.cli.main import app
-from icl_tasks.report.findings import findings_of, read_findings
-from icl_tasks.report.folder import report_files, write_report
-from icl_tasks.report.mechanisms_figures import ablation_figure, mechanism_drawings, vector_figure
-from icl_tasks.report.mechanisms_tables import mechanisms_section
-from icl_tasks.report.table_names import tables_of
-from icl_tasks.results.heads import HeadScores, heads_path
+from icl_tasks.experiments.ablation import HeadScores, heads_path
 from icl_tasks.results.identity import default_name
 from icl_tasks.results.reading import read_results
+from icl_tasks.results.result import Array
 
 
 def ablated(ablate, gold, random=None, ablation=None, datasets=("sst2",), **others):
@@ -31,7 +28,8 @@ def ablated(ablate, gold, random=None, ablation=None, datasets=("sst2",), **othe
 def vector(by_block, blocks, variant="gold_labels", dataset="sst2", **others):
     found = result(variant, by_block[blocks[0]], dataset, method="task_vector", **others)
     scores = found.scores | {f"acc_layer_{block}": own for block, own in enumerate(by_block)}
-    predictions = replace(found.predictions, blocks=blocks)
+    chosen = np.array(blocks)[:, None].repeat(found.example_count, axis=1)
+    predictions = replace(found.predictions, arrays={"block": Array(("seed", "example"), chosen)})
     return replace(found, task=f"icl_task_vector_{dataset}", scores=scores, predictions=predictions)
 
 
@@ -47,23 +45,15 @@ def rows(sweep):
     return {r.ablate: in_points(r.value, r.minus_whole, r.minus_control) for r in sweep.rows}
 
 
-def drawn(plot):
-    return {
-        line.look.name: [(point.x, *in_points(point.value)) for point in line.points]
-        for line in plot.lines
-    }
-
-
-def cells(found, title):
-    tables = (table for _, table in tables_of([mechanisms_section(found)]) if table.title == title)
-    return [[cell.text for cell in row.cells] for row in next(tables).rows]
+def cells(report, title):
+    return report.rows("mechanisms", title)
 
 
 def test_ablations_stand_against_the_whole_model_and_their_control():
     whole, top = study(), ablated("induction:3", 0.56, 0.54)
     others = [*ablated("control:3", 0.78, 0.6), *ablated("induction:10", 0.5, 0.5)]
-    found = findings_of([*whole, *top, *others, *ablated("L0H1", 0.7, 0.6)], "acc").mechanisms
-    (own,) = found.ablations
+    found = report_of([*whole, *top, *others, *ablated("L0H1", 0.7, 0.6)], "acc")
+    (own,) = found.mechanisms.ablations
     assert list(rows(own.score).items()) == [
         ("none", (80, None, None)),
         ("induction:3", (56, -24, -22)),
@@ -75,11 +65,11 @@ def test_ablations_stand_against_the_whole_model_and_their_control():
     _, gold, random = map(right, whole)
     paired = right(top[0]) - right(top[1]) - (gold - random)
     expected = interval(paired, scale=Scale("contrast", -2, 2))
-    assert vars(own.labels.rows[1].minus_whole) == pytest.approx(vars(expected))
+    assert own.labels.rows[1].minus_whole == pytest.approx(vars(expected))
     assert cells(found, "Gold minus random labels")[1] == [
         *("induction:3", "+2.0", "-18.0", "-16.0", "below control")
     ]
-    score, labels = map(drawn, ablation_figure(own).plots)
+    score, labels = map(lines, found.axes("ablation_1"))
     assert score == {"Induction heads": [(0, 80), (3, 56), (10, 50)], "Control": [(0, 80), (3, 78)]}
     assert labels["Control"] == [(0, 20), (3, 18)]
 
@@ -95,7 +85,7 @@ def test_kinds_ways_of_ablating_and_ks_are_kept_apart():
         *ablated("induction:3", 0.64, k=4),
         *ablated("control:3", 0.76, ablation="mean"),
     ]
-    found = findings_of(results).mechanisms.ablations
+    found = report_of(results).mechanisms.ablations
     assert {(s.kind, s.metric, s.k, s.ablation): rows(s.score).popitem()[1] for s in found} == {
         ("classification", "macro_f1", 16, "zero"): (60, -20, None),
         ("classification", "macro_f1", 4, "zero"): (64, -2, None),
@@ -114,24 +104,24 @@ def test_all_rows_are_on_the_same_examples_and_the_rest_is_named():
         *ablated("induction:3", 0.5, datasets=["mr"]),
         *ablated("control:3", 0.7, n=20),
     ]
-    found = findings_of(results).mechanisms
-    (own,) = found.ablations
+    found = report_of(results)
+    (own,) = found.mechanisms.ablations
     assert rows(own.score) == {"none": (80, None, None), "induction:3": (55, -25, None)}
-    assert own.score.left_out == ("rte", "ablate=control:3")
+    assert own.score.left_out == ["rte", "ablate=control:3"]
     by_dataset = cells(found, "Score with gold labels, by dataset")
     assert by_dataset == [["mr", "80.0", "50.0"], ["sst2", "80.0", "60.0"]]
 
 
 @pytest.mark.parametrize("other", [{"icl_seeds": [1, 2]}, {"icl_separator": "space"}, {"k": 4}])
 def test_an_ablation_under_other_settings_is_not_paired(other):
-    assert not findings_of([*study(), *ablated("induction:3", 0.5, **other)]).mechanisms.ablations
+    assert not report_of([*study(), *ablated("induction:3", 0.5, **other)]).mechanisms.ablations
 
 
 def test_a_vector_stands_between_no_demonstrations_and_the_full_prompt():
     prompts, gold = study(), vector([0.5, 0.72, 0.7, 0.4], [1, 1, 2, 1, 1])
     random = vector([0.5, 0.52, 0.56, 0.4], [2] * 5, "random_labels")
-    found = findings_of([*prompts, random, gold]).mechanisms
-    ((own,),) = (study.datasets for study in found.task_vectors)
+    found = report_of([*prompts, random, gold])
+    ((own,),) = (study.datasets for study in found.mechanisms.task_vectors)
     assert cells(found, "Accuracy at the chosen block") == [
         ["sst2", "Gold labels", "1, 1, 2, 1, 1", "50.0", "72.0", "80.0"],
         ["sst2", "Random labels", "2, 2, 2, 2, 2", "50.0", "56.0", "60.0"],
@@ -139,15 +129,14 @@ def test_a_vector_stands_between_no_demonstrations_and_the_full_prompt():
     differences = [row[2:] for row in cells(found, "Differences in accuracy")]
     assert differences == [["+22.0", "-8.0", ""], ["+6.0", "-4.0", "-16.0"]]
     expected = interval(right(gold) - right(prompts[0]), scale=DIFFERENCE)
-    assert vars(own.vectors[0].minus_no_demos) == pytest.approx(vars(expected))
-    (plot,) = vector_figure(found.task_vectors[0]).plots
-    assert {name: [value for _, value in line] for name, line in drawn(plot).items()} == {
+    assert own.vectors[0].minus_no_demos == pytest.approx(vars(expected))
+    (axes,) = found.axes("task_vector_1")
+    assert {name: [value for _, value in line] for name, line in lines(axes).items()} == {
         "No demonstrations": [50] * 4,
         "Full prompt, gold labels": [80] * 4,
         "Vector: Gold labels": [50, 72, 70, 40],
         "Vector: Random labels": [50, 52, 56, 40],
     }
-    (axes,) = mechanism_drawings(found)["task_vector_1"]().axes
     rings = [line.get_xydata()[0] for line in axes.lines if line.get_fillstyle() == "none"]
     assert np.allclose(rings, [(1, 72), (2, 70), (2, 56)])
 
@@ -159,13 +148,13 @@ def test_a_vector_s_baselines_are_accuracies_on_its_own_examples_and_seeds():
         result(n=20),
         vector([0.6, 0.7], [1] * 5),
     ]
-    found = findings_of(results).mechanisms
+    found = report_of(results)
     assert cells(found, "Accuracy at the chosen block")[0][3:] == ["50.0", "70.0", ""]
 
 
 def test_without_predictions_there_are_no_intervals_and_no_blocks():
     results = unlogged([*study(), *ablated("induction:3", 0.5), vector([0.6, 0.7], [1] * 5)])
-    files = report_files(findings_of(results))
+    files = report_of(results).files
     found = json.loads(files["report.json"])["mechanisms"]
     change = found["ablations"][0]["score"]["rows"][1]["minus_whole"]
     assert change == {"mean": -0.3, "low": None, "high": None}
@@ -181,16 +170,16 @@ def store_scores(folder, found, induction):
 def test_heat_maps_follow_the_choice_of_models_and_their_names(tmp_path):
     first, second, no_results = (result(model=name) for name in ("a", "b", "<c>$^$"))
     store_scores(tmp_path, no_results, [[0.3]])
-    assert "figures/induction.svg" in write_report(read_findings([tmp_path]), tmp_path / "report")
+    assert "figures/induction.svg" in read_report([tmp_path]).write(tmp_path / "report")
     assert "<c>" not in (tmp_path / "report/index.html").read_text()
     stored(tmp_path, [first, second])
     store_scores(tmp_path, first, [[0.1, 0.9]])
     store_scores(tmp_path, second, [[0.2]])
-    assert len(read_findings([tmp_path]).mechanisms.heads) == 3
-    found = read_findings([tmp_path], ["a"], ["a=Mine"]).mechanisms
-    assert [own.model for own in found.heads] == ["Mine"]
+    assert len(read_report([tmp_path]).mechanisms.heads) == 3
+    found = read_report([tmp_path], ["a"], ["a=Mine"])
+    assert [own.model for own in found.mechanisms.heads] == ["Mine"]
     assert cells(found, "Top heads of Mine") == [["L0H1", "0.900"], ["L0H0", "0.100"]]
-    write_report(findings_of([first]), tmp_path / "report")
+    report_of([first]).write(tmp_path / "report")
     assert not (tmp_path / "report/figures/induction.svg").exists()
 
 
@@ -225,7 +214,7 @@ def test_the_report_of_the_preset_has_the_numbers_that_were_stored(tiny, tmp_pat
     for own in dataset["vectors"]:
         patched, full = (results["none", m, own["variant"]] for m in ("task_vector", "direct"))
         assert own["by_block"] == pytest.approx([patched.scores[f"acc_layer_{n}"] for n in (0, 1)])
-        assert own["blocks"] == patched.predictions.blocks
+        assert own["blocks"] == patched.predictions.arrays["block"].values[:, 0].tolist()
         assert own["full_prompt"]["value"]["mean"] == pytest.approx(full.scores["acc"])
     figures = {path.stem for path in report.glob("figures/*.pdf")}
     assert figures >= {"induction", "ablation_1", "task_vector_1"}

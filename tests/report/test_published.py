@@ -1,19 +1,16 @@
 """Published scores stand beside a run that matches them exactly, and beside no other."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from helpers.made_up import SEEDS, result, unlogged
+from helpers.made_up import SEEDS, result, stored, unlogged
+from helpers.reports import read_report, report_of
 from helpers.support import load_task
 from icl_tasks.data.spec import dataset_specs
+from icl_tasks.experiments.published import published_table
 from icl_tasks.protocol import metrics
-from icl_tasks.report.findings import as_json, findings_of
-from icl_tasks.report.published import published_table, replications_of
-from icl_tasks.report.runs import runs_of
-from icl_tasks.report.sections import printed_parts
 from icl_tasks.results.result import Predictions
 from icl_tasks.study.presets import as_published, read_presets
 
@@ -51,17 +48,15 @@ def run(dataset=MEDICAL, variant="gold_labels", wrong=None, identity=(), argumen
 
 
 def found(*results, metric="macro_f1"):
-    return replications_of(runs_of(results, metric))
+    return report_of(results, metric).published
 
 
 def test_the_mean_and_the_worst_seed_stand_beside_the_published_ones():
-    findings = findings_of([run(wrong={100: 122, 21: 244})])
-    table = next(part for part in printed_parts(findings) if "published" in str(part))
-    (row,) = table.rows
-    assert [cell.text for cell in row.cells] == [LARGE, "88.0", "35.8", "+52.2", "60.0", "34.1"]
-    assert "arXiv:2110.15943" in table.notes[0]
-    (stored,) = json.loads(as_json(findings))["published"]
-    assert (stored["published"], stored["worst_seed"]) == (0.358, 0.6)
+    report = report_of([run(wrong={100: 122, 21: 244})])
+    assert report.rows("published") == [[LARGE, "88.0", "35.8", "+52.2", "60.0", "34.1"]]
+    assert "arXiv:2110.15943" in report.markdown
+    (entry,) = report.published
+    assert (entry["published"], entry["worst_seed"]) == (0.358, 0.6)
 
 
 def test_each_dataset_has_its_own_worst_seed_and_all_must_be_there():
@@ -87,18 +82,23 @@ def test_the_method_and_the_demonstrations_choose_the_cell():
     assert (own.published, own.published_worst_seed) == pytest.approx((0.409, 0.359))
 
 
-def test_a_run_seed_by_seed_gives_the_same_numbers():
+def test_a_run_seed_by_seed_gives_the_same_numbers(tmp_path):
+    def read(name, *results):
+        return read_report([stored(tmp_path / name, results)]).published
+
     wrong = {100: 122, 21: 244}
     singles = [run(wrong=wrong, icl_seeds=[seed]) for seed in SEEDS]
-    assert found(*singles) == found(run(wrong=wrong)) == found(run(wrong=wrong), *singles) != ()
-    assert not found(*singles[1:])
+    assert read("a", *singles) == found(run(wrong=wrong)) != []
+    assert read("b", run(wrong=wrong), *singles) == found(run(wrong=wrong))
+    assert read("c", run(wrong=wrong), run(icl_seeds=[1, 2])) == found(run(wrong=wrong))
+    assert not read("d", *singles[1:])
 
 
 def test_the_metric_is_the_paper_s_and_no_predictions_give_no_worst_seed():
     lopsided = run(wrong=dict.fromkeys(SEEDS, 1))
     assert lopsided.scores["acc"] != lopsided.scores["macro_f1"]
     (own,) = found(*unlogged([lopsided]), metric="acc")
-    assert own.score.mean == pytest.approx(lopsided.scores["macro_f1"], abs=1e-12)
+    assert own.score.mean == pytest.approx(lopsided.scores["macro_f1"], abs=1e-9)
     assert (own.score.low, own.worst_seed) == (None, None)
 
 

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 from helpers.activation_logs import write as write_log
 from helpers.made_up import result, stored, study
+from helpers.reports import read_report
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.momentum import MomentumResults, TwinComparison, write_momentum
-from icl_tasks.report.findings import read_findings
 
 FILES = ["figures/main.pdf", "figures/main.svg", "index.html", "report.json", "report.md"]
 FILES.append("scores.csv")
@@ -119,8 +119,8 @@ def test_a_folder_of_the_harness(run, tmp_path):
 
     for samples_file in (tmp_path / "runs").rglob("samples_*"):
         samples_file.unlink()
-    bare = read_findings([tmp_path / "runs"])
-    assert {e.result.task: e.score.mean for e in bare.runs} == expected
+    bare = read_report([tmp_path / "runs"])
+    assert {row.task: row.macro_f1 for row in bare.scores} == pytest.approx(expected, abs=1e-9)
     gain = profile["effects"]["demonstrations"]["effect"]["average"]["mean"]
     found = bare.models[0].effects["demonstrations"].effect.average
     assert (found.mean, found.low) == (pytest.approx(gain, abs=1e-8), None)
@@ -132,7 +132,7 @@ def test_an_unfinished_log_is_named_and_costs_no_other_result(runs, tmp_path):
     assert note in report(runs, to=tmp_path / "site")
     assert note in (tmp_path / "site" / "index.html").read_text()
     with pytest.raises(IclError, match="need all three settings"):
-        read_findings([runs / "acts"])
+        read_report([runs / "acts"])
 
 
 def test_dual_logs_and_momentum_need_no_other_results(tmp_path):

@@ -1,6 +1,5 @@
 """What a report pairs, averages, ranks, marks and leaves out."""
 
-import csv
 import random
 import re
 from dataclasses import replace
@@ -8,12 +7,7 @@ from dataclasses import replace
 import pytest
 
 from helpers.made_up import BASELINES, result, study, unlogged
-from icl_tasks.report.drawing import experiment_figure
-from icl_tasks.report.experiments import EXPERIMENTS
-from icl_tasks.report.findings import findings_of
-from icl_tasks.report.pages import as_markdown
-from icl_tasks.report.scores import scores_csv
-from icl_tasks.report.sections import sections_of
+from helpers.reports import report_of
 
 GOLD = {"gold_labels": 0.8}
 IN_PART = "answers one class (on 1 of 2 datasets; elsewhere {})"
@@ -25,8 +19,7 @@ ALL = BASELINES | {
 
 
 def text_of(results):
-    findings = findings_of(results)
-    return as_markdown(findings, sections_of(findings))
+    return report_of(results).markdown
 
 
 def means(profile):
@@ -38,11 +31,11 @@ def heights(panel):
 
 
 def rows_of(results):
-    return list(csv.DictReader(scores_csv(findings_of(results).runs).splitlines()))
+    return report_of(results).score_rows
 
 
 def test_each_effect_is_its_difference():
-    (profile,) = findings_of(study(ALL)).models
+    (profile,) = report_of(study(ALL)).models
     assert means(profile) == {
         **{"demonstrations": 30, "labels": 20, "manual_labels": 18, "sensitivity": 40},
         **{"inputs": 4, "label_space": 16, "format_inputs": 2, "format_labels": 10},
@@ -52,8 +45,8 @@ def test_each_effect_is_its_difference():
 
 
 def test_figures_follow_the_results_that_are_present():
-    assert list(findings_of(study()).experiments) == ["main"]
-    assert list(findings_of(study(ALL) + study(GOLD, k=4)).experiments) == [
+    assert list(report_of(study()).experiments) == ["main"]
+    assert list(report_of(study(ALL) + study(GOLD, k=4)).experiments) == [
         *("main", "correct_share", "k", "templates", "inputs", "label_space", "format"),
         "label_mappings",
     ]
@@ -65,7 +58,7 @@ def test_kinds_are_apart_and_each_has_its_metric_and_chance():
         result(right=None, dataset=name, chance={"acc": 0.25, "macro_f1": chance})
         for name, chance in chances.items()
     ]
-    classes, choices = findings_of(results).experiments["main"]
+    classes, choices = report_of(results).experiments["main"]
     assert (list(classes.datasets), heights(classes)) == (["rte", "sst2"], {"m": [33]})
     assert (list(choices.datasets), heights(choices)) == (["copa"], {"m": [50]})
     assert (classes.chance, choices.chance) == pytest.approx((0.35, 0.25))
@@ -74,22 +67,22 @@ def test_kinds_are_apart_and_each_has_its_metric_and_chance():
 def test_all_bars_average_over_the_same_datasets():
     extra = study(dict.fromkeys(BASELINES, 0.1), ["mr"], model="a")
     results = [*study(model="a"), *extra, *study(model="b")]
-    findings = findings_of(results)
-    (panel,) = findings.experiments["main"]
+    report = report_of(results)
+    (panel,) = report.experiments["main"]
     assert heights(panel) == {"a": [50, 80, 60], "b": [50, 80, 60]}
     assert "On sst2 (100 examples). Left out: mr." in text_of(results)
-    assert [means(profile)["labels"] for profile in findings.models] == [10, 20]
+    assert [means(profile)["labels"] for profile in report.models] == [10, 20]
 
 
 def test_a_model_with_other_datasets_gets_its_own_panel():
     results = [*study(model="a"), *study(model="b"), *study(datasets=["mr"], model="c")]
-    panels = findings_of(results).experiments["main"]
+    panels = report_of(results).experiments["main"]
     assert [list(heights(panel)) for panel in panels] == [["a", "b"], ["c"]]
 
 
 def test_a_bar_that_lacks_the_examples_is_named():
     results = [*study(GOLD | {"random_labels": 0.6}), result("no_demos", n=50)]
-    assert heights(findings_of(results).experiments["main"][0]) == {"m": [80, 60]}
+    assert heights(report_of(results).experiments["main"][0]) == {"m": [80, 60]}
     assert "which ran them on other examples: No demonstrations." in text_of(results)
 
 
@@ -103,7 +96,7 @@ def test_a_bar_that_lacks_the_examples_is_named():
 )
 def test_other_settings_are_another_series(change, name):
     results = [*study(datasets=["sst2", "mr"]), *study({**GOLD, "random_labels": 0.2}, **change)]
-    found = {profile.model: means(profile)["labels"] for profile in findings_of(results).models}
+    found = {profile.model: means(profile)["labels"] for profile in report_of(results).models}
     assert found.pop(name) == 60
     assert list(found.values()) == [20]
 
@@ -113,20 +106,20 @@ def test_other_settings_are_another_series(change, name):
     [{"n": 50}, {"k": 8}, {"icl_seeds": [1]}, {"pool_sha256": "x"}, {"samples_sha256": "x"}],
 )
 def test_unlike_runs_are_never_paired(change):
-    profiles = findings_of([result(), result("random_labels", **change)]).models
+    profiles = report_of([result(), result("random_labels", **change)]).models
     assert {name for profile in profiles for name in profile.effects} == {"task_recognition"}
 
 
 def test_no_demos_goes_with_any_seeds_and_any_k():
-    profiles = findings_of([*study(), result(right=0.9, k=4, icl_seeds=[7, 8])]).models
+    profiles = report_of([*study(), result(right=0.9, k=4, icl_seeds=[7, 8])]).models
     assert sorted(means(profile)["demonstrations"] for profile in profiles) == [30, 40]
 
 
 def test_of_two_limits_the_larger_is_used_and_the_other_named():
     results = [*study(), *study(dict.fromkeys(BASELINES, 0.2), n=50)]
-    (profile,) = findings_of(results).models
+    (profile,) = report_of(results).models
     assert means(profile)["labels"] == 20
-    assert profile.effects["labels"].basis.left_out == ("sst2 on 50 examples",)
+    assert profile.effects["labels"].basis.left_out == ["sst2 on 50 examples"]
     assert sorted(row["examples"] for row in rows_of(results)) == ["100"] * 3 + ["50"] * 3
 
 
@@ -137,24 +130,24 @@ def test_corpora_are_not_mixed():
         result("ood_inputs", model="a", corpus_sha256="wiki"),
         result("ood_inputs", model="b", corpus_sha256="news"),
     ]
-    experiments = findings_of(results).experiments
+    experiments = report_of(results).experiments
     assert [len(panel.clusters) for panel in experiments["inputs"]] == [1, 1]
-    assert [(len(p.clusters), p.left_out) for p in experiments["main"]] == [(2, ())]
+    assert [(len(p.clusters), p.left_out) for p in experiments["main"]] == [(2, [])]
 
 
 def test_other_templates_of_the_user_share_no_panel():
     results = [*study(model="a"), *study(model="b")]
     results += [result("manual_gold_labels", model=m, template_sha256=m) for m in "ab"]
     results += [result("ood_inputs", model=m, corpus_sha256="wiki") for m in "ab"]
-    experiments = findings_of(results).experiments
+    experiments = report_of(results).experiments
     assert [len(panel.clusters) for panel in experiments["templates"]] == [1, 1]
     for name in ("main", "inputs"):
-        assert [(len(p.clusters), p.left_out) for p in experiments[name]] == [(2, ())]
+        assert [(len(p.clusters), p.left_out) for p in experiments[name]] == [(2, [])]
 
 
 def test_two_files_of_the_user_are_two_datasets():
     results = [*study(GOLD, ["custom"]), *study(GOLD, ["custom"], evaluation_sha256="other")]
-    assert len(findings_of(results).experiments["main"][0].datasets) == 2
+    assert len(report_of(results).experiments["main"][0].datasets) == 2
 
 
 def test_the_leaderboard_ranks_like_runs_and_says_what_it_left_out():
@@ -167,15 +160,15 @@ def test_the_leaderboard_ranks_like_runs_and_says_what_it_left_out():
         result(right=1, model="short", n=50),
         result("random_labels", model="other"),
     ]
-    leaderboard = findings_of(results).leaderboard
+    leaderboard = report_of(results).leaderboard
     (board,) = leaderboard.boards
-    assert [(p.rank, p.model, list(p.caveats)) for p in board.places] == [
+    assert [(p.rank, p.model, list(p.marks)) for p in board.places] == [
         (1, "best", []),
         (2, "close", ["trained_on"]),
         (3, "weak", ["unequal_k_used"]),
     ]
-    assert [place.gap.excludes_zero for place in board.places[1:]] == [False, True]
-    assert board.left_out == ("mr",)
+    assert [place.gap.high < 0 for place in board.places[1:]] == [False, True]
+    assert board.left_out == ["mr"]
     assert {found.model: found.reason for found in leaderboard.unranked} == {
         "other": "it has no gold_labels result",
         "short": "examples is 50 against 100 for best",
@@ -184,7 +177,7 @@ def test_the_leaderboard_ranks_like_runs_and_says_what_it_left_out():
 
 
 def test_equal_scores_share_a_rank():
-    (board,) = findings_of([result(model="a"), result(model="b")]).leaderboard.boards
+    (board,) = report_of([result(model="a"), result(model="b")]).leaderboard.boards
     assert [place.rank for place in board.places] == [1, 1]
 
 
@@ -203,21 +196,21 @@ def test_equal_scores_share_a_rank():
 )
 def test_marks_on_an_effect(change, marks):
     other = result("random_labels", dataset=change.get("dataset", "sst2"))
-    (profile,) = findings_of([result(**change), other]).models
-    assert list(profile.effects["labels"].basis.caveats) == marks
+    (profile,) = report_of([result(**change), other]).models
+    assert list(profile.effects["labels"].basis.marks) == marks
 
 
 def test_an_effect_says_when_both_sides_lost_demonstrations():
-    (profile,) = findings_of(study(k=32, k_used=12)).models
+    (profile,) = report_of(study(k=32, k_used=12)).models
     for name in ("labels", "demonstrations"):
-        assert list(profile.effects[name].basis.caveats) == ["fewer_demos"]
+        assert list(profile.effects[name].basis.marks) == ["fewer_demos"]
 
 
 def test_a_mark_stands_by_the_bar_that_has_it():
     results = study(BASELINES | {"gold_labels": None}, data_as_published=False)
-    (panel,) = findings_of(results).experiments["main"]
-    texts = experiment_figure(EXPERIMENTS["main"], [panel]).axes[0].texts
-    assert {text.get_text(): text.get_position()[0] for text in texts} == {"*": 0, "m ≠": 0}
+    texts = report_of(results).axes("main")[0].texts
+    assert [text.get_text() for text in texts] == ["m", "≠", "◊\n≠", "≠"]
+    assert texts[2].get_position()[0] == 0
     assert re.search(r"\| 33.3 \([^|]*\) `one class` \| 60.0", text_of(results))
 
 
@@ -253,11 +246,11 @@ def test_uneven_coverage_fills_each_figure_with_what_ran_it():
     ]
     drawn = {
         name: [(list(heights(panel)), list(panel.datasets), panel.left_out) for panel in panels]
-        for name, panels in findings_of(results).experiments.items()
+        for name, panels in report_of(results).experiments.items()
     }
-    assert drawn.pop("main") == [(["a", "b"], ["mr", "sst2"], ())]
-    assert drawn.pop("k") == [(["a"], ["sst2"], ("mr",))]
-    assert list(drawn.values()) == [[(["a"], ["mr", "sst2"], ())]] * 6
+    assert drawn.pop("main") == [(["a", "b"], ["mr", "sst2"], [])]
+    assert drawn.pop("k") == [(["a"], ["sst2"], ["mr"])]
+    assert list(drawn.values()) == [[(["a"], ["mr", "sst2"], [])]] * 6
 
 
 def test_the_words_follow_the_interval():
@@ -349,5 +342,5 @@ def test_a_name_is_no_formula(name):
 
 
 def test_no_formula_starts_where_a_spreadsheet_splits_at_semicolons():
-    text = scores_csv(findings_of([result(model="a;=1+1", tokenizer="a; @b")]).runs)
+    text = report_of([result(model="a;=1+1", tokenizer="a; @b")]).scores_csv
     assert [piece[0] for piece in text.split(";")[1:]] == ["'", "'"]

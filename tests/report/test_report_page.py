@@ -1,13 +1,15 @@
 """The page in headless Chromium, from a file and with no network."""
 
+import base64
 import shutil
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
 from helpers.made_up import BASELINES, result, study
-from icl_tasks.report.findings import findings_of
-from icl_tasks.report.folder import report_files
+from helpers.reports import report_of
 
 MARKUP = '"><script>document.title="run"</script><b id=injected>'
 NAMES = [MARKUP, "x" * 120, *(f"EleutherAI/pythia-{250 * n}m-deduped" for n in range(1, 9))]
@@ -43,8 +45,8 @@ def opened(request, browser, tmp_path_factory):
             result(model=name, k=4),
         )
     ]
-    findings, path = findings_of(results), tmp_path_factory.mktemp("site") / "index.html"
-    path.write_text(report_files(findings)["index.html"], encoding="utf-8")
+    report, path = report_of(results), tmp_path_factory.mktemp("site") / "index.html"
+    path.write_text(report.files["index.html"], encoding="utf-8")
     page, heard = browser.new_page(offline=True), []
     page.set_default_timeout(10_000)
     page.on("request", lambda request: heard.append(request.url))
@@ -56,18 +58,30 @@ def opened(request, browser, tmp_path_factory):
 
 
 @pytest.mark.parametrize("width", [1300, 390])
-def test_the_page_fits_and_its_bars_are_to_scale(opened, width):
-    page, models, _ = opened
+def test_the_page_fits_and_every_chart_has_an_axis(opened, width):
+    page = opened[0]
     page.set_viewport_size({"width": width, "height": 900})
     assert page.evaluate("document.documentElement.scrollWidth") == width
     hidden = "all => all.filter(box => box.scrollWidth > box.clientWidth).length"
-    assert page.eval_on_selector_all(":is(#summary, #leaderboard) .scroll, .bars", hidden) == 0
-    assert page.locator("#main .cluster").count() == 2 * models
-    cluster = page.locator("#main .cluster").first
-    bars = [fill.bounding_box() for fill in cluster.locator(".fill").all()]
-    assert [bar["height"] / bars[0]["height"] for bar in bars] == pytest.approx([1, 1.6, 1.2], 0.02)
-    assert min(bar["width"] for bar in bars) > 10
-    assert cluster.locator(".chance").bounding_box()["y"] == pytest.approx(bars[0]["y"], abs=2)
+    assert page.eval_on_selector_all(":is(#summary, #leaderboard) .scroll", hidden) == 0
+    image = page.locator("#main img")
+    assert image.evaluate("image => image.naturalWidth") > 0
+    drawn = base64.b64decode(image.get_attribute("src").partition(",")[2])
+    assert {"Macro-F1 (%)", "0", "80"} <= {*ElementTree.fromstring(drawn).itertext()}
+
+
+def test_a_drawn_interval_lies_where_its_axis_says(opened):
+    page = opened[0]
+    page.set_viewport_size({"width": 1300, "height": 900})
+    table = page.locator("#summary table").first
+    ticks = {float(tick.inner_text()): middle(tick) for tick in table.locator("thead b").all()}
+    point = middle(table.locator(".point").first)
+    assert np.interp(point, [*ticks.values()], [*ticks]) == pytest.approx(20, abs=0.3)
+
+
+def middle(element):
+    box = element.bounding_box()
+    return box["x"] + box["width"] / 2
 
 
 @pytest.mark.parametrize("width", [1300, 390])
@@ -83,15 +97,15 @@ def test_it_loads_nothing_and_names_stay_text(opened):
     assert heard == [page.url]
     assert page.locator("script, #injected").count() == 0
     assert MARKUP in page.locator("#summary").inner_text()
-    assert MARKUP in page.locator("#main figure").inner_text()
+    assert MARKUP in page.locator("#main table").first.inner_text()
     assert page.locator("#leaderboard tbody tr").count() == (20 if models == 10 else 0)
 
 
-def test_links_lead_somewhere_and_bars_have_names(opened):
+def test_links_lead_somewhere_and_figures_have_names(opened):
     page = opened[0]
     links = page.eval_on_selector_all("nav a", "all => all.map(a => a.hash.slice(1))")
     assert links == page.eval_on_selector_all("section", "all => all.map(s => s.id)")
-    assert page.locator("#main").get_by_role("img", name="Gold labels: 80.0 (").count()
+    assert page.locator("#main").get_by_role("img", name="Scores by model").count()
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

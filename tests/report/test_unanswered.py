@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 import icl_tasks
 from helpers.made_up import result, stored, unlogged, versions
+from helpers.reports import report_of
 from icl_tasks.cli.main import app
 from icl_tasks.protocol import metrics
-from icl_tasks.report.findings import as_json, findings_of
 from icl_tasks.results.result import Predictions
 
 N = 200
@@ -56,7 +56,7 @@ def plain_f1(right, lost):
 
 
 def reported(results, metric="macro_f1"):
-    return json.loads(as_json(findings_of(results, metric)))
+    return vars(report_of(results, metric))
 
 
 def command(*words):

@@ -134,7 +134,8 @@ def test_the_points_of_a_curve_are_not_taken_for_seeds():
     def results(model, wrong_points):
         right = np.tile(np.arange(8)[:, None] >= wrong_points, 400)
         curve = made_up(right, model=model, method="curve")
-        curve = replace(curve, task="icl_curve", scores={"acc": right.mean()})
+        points = replace(curve.predictions, axes=("point", "repeat"))
+        curve = replace(curve, task="icl_curve", scores={"acc": right.mean()}, predictions=points)
         curve = replace(curve, record=curve.record.model_copy(update={"icl_seeds": (0,)}))
         return [curve, made_up(DRAWS < 0.8, model=model)]
 

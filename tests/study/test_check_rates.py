@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
+from helpers.score_tables import effect
 from helpers.stored import made_up
-from icl_tasks.analysis.effects import effect
 from icl_tasks.analysis.intervals import score_table
 from icl_tasks.analysis.pairing import ScoreTable
 from icl_tasks.study.gate.checks import against_baseline

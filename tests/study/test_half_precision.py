@@ -8,11 +8,10 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+from helpers.reports import read_report
 from helpers.stored import made_up, write_lm_eval
 from helpers.support import save, tiny_model
 from icl_tasks.cli.main import app
-from icl_tasks.report.runs import runs_of
-from icl_tasks.report.scores import scores_csv
 from icl_tasks.results.comparable import caveats
 from icl_tasks.results.reading import read_results
 from icl_tasks.results.store import store_result
@@ -97,15 +96,15 @@ def test_a_result_with_no_dtype_has_that_of_its_arguments(tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "scores", "expected"),
     [
-        ("float32", {}, ["", "float32", ""]),
-        ("bfloat16", {}, ["half_precision", "bfloat16", ""]),
-        ("float16", {"ties": 0.25}, ["half_precision ties", "float16", "0.25"]),
+        ("float32", {}, ["one_seed", "float32", ""]),
+        ("bfloat16", {}, ["half_precision one_seed", "bfloat16", ""]),
+        ("float16", {"ties": 0.25}, ["half_precision ties one_seed", "float16", "0.25"]),
     ],
 )
 def test_reports_mark_half_precision_and_ties(tmp_path, dtype, scores, expected):
     result = replace(RESULT, scores=RESULT.scores | scores)
     write_lm_eval(tmp_path, result, model_dtype=f"torch.{dtype}")
-    (row,) = csv.DictReader(scores_csv(runs_of(read_results([tmp_path]))).splitlines())
+    (row,) = csv.DictReader(read_report([tmp_path]).scores_csv.splitlines())
     assert [row["marks"], row["dtype"], row["ties"]] == expected
 
 

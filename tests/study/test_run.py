@@ -18,13 +18,12 @@ from filelock import Timeout
 from lm_eval.loggers import EvaluationTracker
 from typer.testing import CliRunner
 
+from helpers.reports import read_report
 from helpers.support import evaluate, save, tiny_model, write_csv
 from icl_tasks.cli.main import app
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.reading import find_logs, open_logs
-from icl_tasks.report.runs import runs_of
-from icl_tasks.report.scores import scores_csv
 from icl_tasks.results.reading import read_results
 from icl_tasks.study import activation_logs
 from icl_tasks.study.model import ModelSpec
@@ -123,7 +122,7 @@ def test_a_run_killed_while_it_writes_ends_as_an_unbroken_one(study, tmp_path, r
     resumed, study.folder = study.folder, tmp_path / "unbroken"
     study("quick", *SMALL)
     assert contents(resumed) == contents(study.folder)
-    first, second = (scores_csv(runs_of(read_results([f]))) for f in (resumed, study.folder))
+    first, second = (read_report([f]).scores_csv for f in (resumed, study.folder))
     assert first == second
 
 

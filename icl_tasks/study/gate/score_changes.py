@@ -4,17 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from icl_tasks.analysis.intervals import (
-    DIFFERENCE,
-    SCORE,
-    Metric,
-    Scale,
-    Uncertainty,
-    mean_over_tasks,
-    uncertainty,
-)
+from icl_tasks.analysis.intervals import DIFFERENCE, SCORE, Metric, Scale, Uncertainty
 from icl_tasks.analysis.one_class import became_one_class, f1_beyond_one_class
-from icl_tasks.analysis.pairing import ScoreTable, on_common_trials, score_of
+from icl_tasks.analysis.pairing import PairedSum, ScoreTable, over_datasets, paired_sum, score_of
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.results.result import TaskResult
 
@@ -24,34 +16,29 @@ Pair = tuple[TaskResult, TaskResult, Metric]
 
 def compared_scores(new: TaskResult, old: TaskResult, metric: Metric) -> list[ScoreTable]:
     """Gives the two scores on the trials that both answered, where predictions tell which."""
-    return on_common_trials([score_of(new, metric), score_of(old, metric)])
+    return [score for _, score in _difference(new, old, metric).terms]
 
 
 def change(new: TaskResult, old: TaskResult, metric: Metric) -> Uncertainty:
     """Gives new minus old: paired if both have predictions, and else as if independent."""
-    if (table := _paired((new, old, metric))) is not None:
-        return uncertainty(table, DIFFERENCE)
+    if (difference := _difference(new, old, metric)).table is not None:
+        return difference.uncertainty
     return _from_summaries(new.scores[metric] - old.scores[metric], [new, old], metric, DIFFERENCE)
 
 
 def margin(result: TaskResult, metric: Metric, threshold: float) -> Uncertainty:
     """Gives the score minus the threshold."""
-    if (table := score_of(result, metric).table) is not None:
-        return uncertainty(table, SCORE).plus(-threshold)
+    if result.predictions:
+        return paired_sum([1], [score_of(result, metric)], -threshold).uncertainty
     return _from_summaries(result.scores[metric], [result], metric, SCORE).plus(-threshold)
 
 
 def mean_change(pairs: Sequence[Pair]) -> Uncertainty | None:
     """Averages over tasks. None unless all can be paired, over one list of seeds or one seed."""
-    if len({tuple(_seeds(new)) for new, _, _ in pairs if len(_seeds(new)) > 1}) > 1:
+    if len({new.record.icl_seeds for new, _, _ in pairs if len(new.record.icl_seeds) > 1}) > 1:
         return None
-    tables = []
-    for pair in pairs:
-        if (table := _paired(pair)) is None:
-            return None
-        record = pair[0].record  # all of users' files are the dataset `custom`
-        tables.append(((record.dataset, record.evaluation_sha256, pair[0].example_count), table))
-    return mean_over_tasks(tables)
+    differences = [_difference(*pair) for pair in pairs]
+    return None if any(term.table is None for term in differences) else over_datasets(differences)
 
 
 def newly_one_class(new: TaskResult, old: TaskResult) -> bool:
@@ -75,13 +62,8 @@ def seed_means(mean: float, variance: float, count: int) -> Values:
     return np.asarray(mean + steps * np.sqrt(variance / steps.var(ddof=1) if count > 1 else 0))
 
 
-def _paired(pair: Pair) -> Values | None:
-    after, before = (score.table for score in compared_scores(*pair))
-    return None if after is None or before is None else after - before
-
-
-def _seeds(result: TaskResult) -> Sequence[int]:
-    return list(result.record.icl_seeds or [0])
+def _difference(new: TaskResult, old: TaskResult, metric: Metric) -> PairedSum:
+    return paired_sum([1, -1], [score_of(new, metric), score_of(old, metric)])
 
 
 def _from_summaries(
@@ -92,7 +74,7 @@ def _from_summaries(
         return Uncertainty.unknown(mean)
     total = sum(result.scores[f"{metric}_stderr"] ** 2 for result in results)
     among_seeds = sum(result.scores.get(f"{metric}_sd", 0) ** 2 for result in results)
-    count = len(_seeds(results[0]))
+    count = len(results[0].record.icl_seeds) or 1
     part, examples = max(total - among_seeds / count, 0), results[0].example_count
     return Uncertainty(
         seed_means(mean, among_seeds, count), part, examples - 1, part, examples, scale

@@ -22,7 +22,7 @@ from icl_tasks.experiments.momentum import (
     find_momentum,
     read_momentum,
 )
-from icl_tasks.report.momentum_tables import momentum_tables
+from icl_tasks.experiments.momentum_section import momentum_tables
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.training import loop, scoring
 from model_adapters.moattn.training.loop import Machine

@@ -1,0 +1,192 @@
+"""A row of the runs table: a stored result, with its names, its examples and its settings."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from icl_tasks.analysis.intervals import Metric
+from icl_tasks.analysis.labels import SettingPairs, printable
+from icl_tasks.analysis.names import dataset_names, under_intact_models, variant_names
+from icl_tasks.analysis.one_class import ONE_CLASS_SHARE, answers_one_class, top_class_share
+from icl_tasks.analysis.pairing import ScoreTable, score_of
+from icl_tasks.data.example import Kind
+from icl_tasks.protocol.method import method_of
+from icl_tasks.protocol.selectors import SELECTORS
+from icl_tasks.protocol.variants import VARIANTS, Variant
+from icl_tasks.results.comparable import K_USED_TOLERANCE, WINDOW, settings_of, shown
+from icl_tasks.results.record import Record
+from icl_tasks.results.redaction import digest
+from icl_tasks.results.result import TaskResult
+
+SEEDS, VARY = "icl_seeds", "icl_vary"
+
+
+class Subset(NamedTuple):
+    """Some examples of a dataset. Results are paired only within one."""
+
+    dataset: str
+    examples: int
+    hashes: tuple[str, ...]
+    corpus_or_template: str = ""
+    """The hash of a corpus or of a user's template, which only some variants read."""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One model's result on one task."""
+
+    result: TaskResult
+    model: str
+    variant: str
+    """Empty for a task that has no variant."""
+    definition: Variant
+    """The variant's label, summary and baseline."""
+    metric: Metric
+    """The metric of its figures and effects."""
+    subset: Subset
+    settings: SettingPairs
+    """The settings that must be equal between models."""
+    model_settings: SettingPairs
+    """The settings that may differ between models, but not between one model's variants."""
+    is_part: bool = False
+    """Whether it is a part of a result that has grown since."""
+    _scores: dict[Metric, ScoreTable] = field(default_factory=dict)
+
+    @property
+    def record(self) -> Record:
+        return self.result.record
+
+    @property
+    def label(self) -> str:
+        """Its variant's name in figures and tables."""
+        return self.definition.label or self.variant
+
+    @property
+    def kind(self) -> Kind:
+        if self.record.free_answers:
+            return "free_answer"
+        has_classes = self.record.classes or "macro_f1" in self.result.scores
+        return "classification" if has_classes else "multiple_choice"
+
+    @property
+    def row_axis(self) -> str:
+        """What the rows of its predictions are: mostly `seed`."""
+        predictions = self.result.predictions
+        return (predictions.axes if predictions else method_of(self.record.method).axes)[0]
+
+    @property
+    def uses_demos(self) -> bool:
+        """Whether k and the seeds matter to it. Of an unknown variant, only the result tells."""
+        known = VARIANTS.get(self.record.variant or "")
+        return self.result.k > 0 or (known.uses_demos if known else len(self.record.icl_seeds) > 1)
+
+    @property
+    def lost_demos(self) -> bool:
+        """Whether the window dropped demonstrations. A task with no variant may show none."""
+        used = self.result.scores.get("k_used", self.result.k)
+        return used < self.result.k - K_USED_TOLERANCE and bool(self.variant or used)
+
+    @property
+    def is_retrieved(self) -> bool:
+        """Whether each query has its own demonstrations, in which the seeds have no say."""
+        selector = SELECTORS.get(self.record.icl_select)
+        return selector is not None and selector.per_query
+
+    @property
+    def chance(self) -> float | None:
+        return self.record.chance.get(self.metric)
+
+    @cached_property
+    def top_class_share(self) -> float | None:
+        """The share of a seed's most frequent prediction, averaged over seeds."""
+        if self.kind != "classification" or (predictions := self.result.predictions) is None:
+            return None
+        return top_class_share(predictions.predicted, self.record.classes)
+
+    @cached_property
+    def answers_one_class(self) -> bool:
+        predictions, share = self.result.predictions, self.top_class_share or 0
+        if share < ONE_CLASS_SHARE or predictions is None:
+            return False
+        return answers_one_class(predictions, self.record.classes)
+
+    def score(self, metric: Metric | None = None) -> ScoreTable:
+        """Gives its score in its own metric, which is computed once, or in another."""
+        if metric not in (None, self.metric):
+            return score_of(self.result, metric)
+        if not self._scores:
+            self._scores[self.metric] = score_of(self.result, self.metric)
+        return self._scores[self.metric]
+
+
+BySubset = Mapping[Subset, Run]
+"""One variant's runs at one k."""
+
+
+def runs_of(results: Iterable[TaskResult], metric: Metric = "macro_f1") -> list[Run]:
+    """Names and sorts the results. `metric` scores classification, and accuracy the rest."""
+    results = under_intact_models(list(results))
+    named = zip(results, dataset_names(results), variant_names(results), strict=True)
+    runs = (_run(result, dataset, *variant, metric) for result, dataset, variant in named)
+    return list(_repeats_numbered(sorted(runs, key=_order)))
+
+
+def parts_of(runs: Iterable[Run]) -> Iterator[Run]:
+    """Gives the smaller results that commands asked for, of those that have grown since."""
+    for run in runs:
+        for part in run.result.parts:
+            drawn = {SEEDS: part.record.icl_seeds, "formats": part.record.formats}
+            named = replace(part, model=run.model, model_identity=run.result.model_identity)
+            named = replace(named, record=run.record.model_copy(update=drawn))
+            what = run.subset.dataset, run.variant, run.definition, run.metric
+            yield replace(_run(named, *what), is_part=True)
+
+
+def _run(result: TaskResult, dataset: str, variant: str, row: Variant, metric: Metric) -> Run:
+    record = result.record
+    chosen, predictions = record.samples_sha256, result.predictions
+    if not chosen and predictions and predictions.examples[-1] != result.example_count - 1:
+        chosen = digest(list(predictions.examples))
+    hashes = (record.pool_sha256, record.evaluation_sha256, chosen)
+    corpus_or_template = record.corpus_sha256 or record.template_sha256
+    subset = Subset(dataset, result.example_count, hashes, corpus_or_template)
+    if record.free_answers or "macro_f1" not in result.scores:
+        metric = "acc"
+    shared = settings_of(result) | {
+        "icl_encoder": PurePath(getattr(record, "icl_encoder", "")).name or None,
+        "encoder_sha256": record.encoder_sha256 or None,
+        SEEDS: record.icl_seeds or None,
+    }
+    of_model = {
+        WINDOW: record.icl_max_length,
+        "adds_special_tokens": record.adds_special_tokens,
+        "chat_template_sha256": record.chat_template_sha256,
+        "tokenizer": PurePath(record.tokenizer or "").name or None,
+    }
+    settings = _as_text(shared), _as_text(of_model)
+    return Run(result, printable(result.model), variant, row, metric, subset, *settings)
+
+
+def _as_text(settings: Mapping[str, Any]) -> SettingPairs:
+    pairs = (pair for pair in sorted(settings.items()) if pair[1] is not None)
+    return tuple((printable(key), printable(shown(key, value))) for key, value in pairs)
+
+
+def _order(run: Run) -> tuple[Any, ...]:
+    result = run.result
+    what = (run.model, result.task, result.k, run.subset, run.settings, run.model_settings)
+    ranks = result.superseded, result.predictions is None
+    return *what, run.variant, *ranks, sorted(result.scores.items())
+
+
+def _repeats_numbered(runs: Iterable[Run]) -> Iterator[Run]:
+    """Numbers the results that nothing else tells apart, such as a renamed task's."""
+    seen: Counter[object] = Counter()
+    for run in runs:
+        task = (run.variant, run.record.setting, run.record.method, run.result.k)
+        seen[what := (run.model, task, run.subset, run.settings, run.model_settings)] += 1
+        repeat = (("repeat", str(seen[what])),)
+        yield replace(run, model_settings=run.model_settings + repeat) if seen[what] > 1 else run

@@ -1,0 +1,69 @@
+"""The table of runs, from which every section of a report and every frame of `load` is made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from icl_tasks.analysis.lineages import Lineage, in_between, lineages_of
+from icl_tasks.analysis.runs import Run, parts_of
+from icl_tasks.analysis.series import Series, series_of
+from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.protocol.method import method_of
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """A row for each stored result, and the ways in which sections group the rows."""
+
+    rows: Sequence[Run]
+    folders: Sequence[Path] = ()
+    """Where a family looks for files of its own."""
+    reference: str | None = None
+    """`--reference`."""
+    is_filtered: bool = False
+    """Whether some models were chosen, so that others' files are not wanted either."""
+    thins_histories: bool = False
+    """Whether `shown` leaves the middle of a long history out."""
+
+    @cached_property
+    def current(self) -> list[Run]:
+        """The runs that may enter a mean, with the parts that pair with a run of their size."""
+        runs = [run for run in self.rows if not run.result.superseded]
+        sizes = {(run.subset[:3], seeds) for run in runs for seeds in (run.record.icl_seeds, None)}
+        parts = {p: p.record.icl_seeds if p.uses_demos else None for p in parts_of(runs)}
+        return runs + [part for part, seeds in parts.items() if (part.subset[:3], seeds) in sizes]
+
+    @cached_property
+    def series(self) -> list[Series]:
+        """The series of every method whose rows are seeds."""
+        return series_of([run for run in self.current if run.row_axis == "seed"])
+
+    @cached_property
+    def ranked(self) -> list[Series]:
+        """The series that effects, histories and the leaderboard are about."""
+        return [series for series in self.series if method_of(series.key.method).ranked]
+
+    @cached_property
+    def shown(self) -> list[Series]:
+        """The ranked series that figures and comparisons set side by side."""
+        hidden = in_between(self.lineages) if self.thins_histories else set()
+        hidden -= {series.key.model for series in self.references}
+        return [series for series in self.ranked if series.key.model not in hidden]
+
+    @cached_property
+    def lineages(self) -> list[Lineage]:
+        return lineages_of(self.rows)
+
+    @cached_property
+    def references(self) -> list[Series]:
+        """The series that `--reference` names, by their own name or else by their model's."""
+        named = [series for series in self.ranked if series.name == self.reference]
+        named = named or [series for series in self.ranked if series.key.model == self.reference]
+        if self.reference is not None and not named:
+            names = list(dict.fromkeys(series.name for series in self.ranked))
+            raise IclError(
+                f"--reference names {self.reference!r}, but no model is called that. "
+                f"{did_you_mean(self.reference, names)} The models are {names}."
+            )
+        return named

@@ -1,0 +1,70 @@
+"""Lays out Dai et al.'s two tables on momentum attention."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean, stdev
+
+from icl_tasks.analysis.labels import printable
+from icl_tasks.analysis.table import Runs
+from icl_tasks.experiments.momentum import (
+    MomentumResults,
+    TwinComparison,
+    find_momentum,
+    read_momentum,
+)
+from icl_tasks.report import wording as words
+from icl_tasks.report.document import Cell, Section, Table, section
+
+_INTERVAL = (
+    "The interval is of the paired difference, over demonstration seeds and examples. It holds for "
+    "these trained models, and leaves out the luck of training."
+)
+
+
+@section("momentum")
+def momentum_section(runs: Runs) -> Section:
+    paths = {path.resolve(): path for folder in runs.folders for path in find_momentum(folder)}
+    trainings = [*map(read_momentum, paths.values())]
+    tables = [
+        replace(table, title=table.title + f", experiment {index}" * (len(trainings) > 1))
+        for index, results in enumerate(trainings, start=1)
+        for table in momentum_tables(results)
+    ]
+    lead = "Models trained from the same seeds, with plain attention and with momentum."
+    data = {"momentum": [results.model_dump(exclude={"settings"}) for results in trainings]}
+    counts = {"momentum experiment": len(trainings)}
+    return Section("momentum", "Momentum attention", lead, tables, tables, data, counts=counts)
+
+
+def momentum_tables(results: MomentumResults) -> list[Table]:
+    """Tabulates perplexity and in-context accuracy, where they were measured."""
+    headers = ("eta", "Plain", "Momentum", "Difference")
+    spread = "± is the standard deviation over training seeds."
+    if len(results.seeds) == 1:
+        spread = "There is one training seed, so the spread over seeds is unknown."
+    perplexity = [_cells(row, scale=1, digits=2) for row in results.perplexity]
+    accuracy = [[*_cells(row, scale=100, digits=1), _range(row)] for row in results.accuracy]
+    tables = (
+        Table("Perplexity (lower is better)", ("Text", *headers), perplexity, [spread]),
+        Table(
+            "In-context accuracy, %",
+            ("Task", *headers, "95% interval"),
+            accuracy,
+            [f"{spread} {_INTERVAL}"],
+        ),
+    )
+    return [table for table in tables if table.rows]
+
+
+def _cells(row: TwinComparison, *, scale: int, digits: int) -> list[Cell]:
+    def mean(values: Sequence[float], sign: str = "") -> Cell:
+        spread = f" ± {scale * stdev(values):.{digits}f}" if len(values) > 1 else ""
+        return words.number(f"{scale * fmean(values):{sign}z.{digits}f}{spread}")
+
+    means = mean(row.plain), mean(row.momentum), mean(row.differences, "+")
+    return [Cell(printable(row.measure)), words.number(str(row.eta)), *means]
+
+
+def _range(row: TwinComparison) -> Cell:
+    ends = (words.points(end, "+") for end in row.interval or ())
+    return words.number(" to ".join(ends) or words.UNDEFINED)

@@ -1,0 +1,315 @@
+"""Min et al.'s figures: the scores of some variants side by side, for each model."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from icl_tasks.analysis.caveats import Caveats, merged
+from icl_tasks.analysis.common_data import best_common_data, partition
+from icl_tasks.analysis.estimator import COLUMNS, Estimate, chance_of, estimate, left_out
+from icl_tasks.analysis.labels import natural_key
+from icl_tasks.analysis.runs import BySubset, Subset
+from icl_tasks.analysis.series import ABOUT, Arm, Series, preferred_ks
+from icl_tasks.analysis.table import Runs
+from icl_tasks.experiments.contrasts import BASELINES, CONTRASTS, PERCENT_CORRECT, contrasts_of
+from icl_tasks.experiments.effects import HEADERS, effect_row
+from icl_tasks.report import wording as words
+from icl_tasks.report.document import Cell, Fold, Part, Section, Table, section
+from icl_tasks.report.figure import Figure, Line, Look, Plot, Point, looks_of
+from icl_tasks.results.redaction import digest
+
+_NAMED_DATASETS, _MOST_IN_A_ROW, _FEW = 6, 10, 4
+
+
+@dataclass(frozen=True)
+class FigureSpec:
+    """The variants that one figure sets side by side, and the question that it answers."""
+
+    title: str
+    question: str
+    needs: tuple[str, ...]
+    """The variants of which one must have results for the figure to be drawn."""
+    beside: tuple[str, ...] = BASELINES
+    """The bars that come first."""
+    effects_over_k: tuple[str, ...] = ()
+    """With any, it has lines over k in place of bars, and a table of these effects."""
+
+    @property
+    def variants(self) -> list[str]:
+        return list(dict.fromkeys(self.beside + self.needs))
+
+
+FIGURES: Mapping[str, FigureSpec] = {
+    "main": FigureSpec("Gold and random labels", "Do the labels have to be right?", BASELINES),
+    "correct_share": FigureSpec(
+        "Share of correct labels",
+        "Does the score fall as more labels are wrong?",
+        tuple(PERCENT_CORRECT)[1:],
+        BASELINES[:2],
+    ),
+    "k": FigureSpec(
+        "Number of demonstrations",
+        "Do more demonstrations help, and do labels then matter more?",
+        BASELINES[1:],
+        effects_over_k=("labels",),
+    ),
+    "recognition_learning": FigureSpec(
+        "Task recognition and task learning",
+        "Does the model recognise a task that it knows, which random labels allow, or learn it "
+        "from the demonstrations, which abstract labels demand?",
+        ("abstract_labels",),
+        effects_over_k=("task_recognition", "task_learning", "recognition_over_learning"),
+    ),
+    "templates": FigureSpec(
+        "Manual templates",
+        "Does a natural wording change what labels are worth?",
+        ("manual_gold_labels", "manual_random_labels"),
+    ),
+    "inputs": FigureSpec(
+        "Input distribution", "Do the inputs have to come from the task?", ("ood_inputs",)
+    ),
+    "label_space": FigureSpec(
+        "Label space", "Do the labels have to be the task's own words?", ("random_words",)
+    ),
+    "format": FigureSpec(
+        "Format",
+        "Does the model need pairs of input and label, even meaningless ones?",
+        ("no_inputs", "no_labels"),
+        (*BASELINES, "ood_inputs", "no_inputs", "random_words"),
+    ),
+    "label_mappings": FigureSpec(
+        "Other label mappings",
+        "Can the model learn a mapping that it does not know? These variants are from later work.",
+        ("prior_labels", "permuted_labels", "abstract_labels"),
+    ),
+}
+
+
+class Panel:
+    """Scores that all average over the same examples of the same datasets, at one k or at all."""
+
+    def __init__(
+        self, spec: FigureSpec, k: int | None, members: Sequence[Series], subsets: Sequence[Subset]
+    ) -> None:
+        self.spec, self.k, self.key = spec, k, members[0].key
+        arms = {series: _arms(spec, series, k) for series in members}
+        self.scores = {
+            series: {
+                a: Estimate([(1, of)], subsets) for a, of in at_k.items() if of.keys() >= {*subsets}
+            }
+            for series, at_k in arms.items()
+        }
+        self.lacking = {  # at another k, or not on all of the datasets
+            series: [
+                arm
+                for arm in _arms(spec, series, None)
+                if arm not in self.scores[series] and (arm in at_k or arm.variant in spec.needs)
+            ]
+            for series, at_k in arms.items()
+        }
+        every = [runs for at_k in arms.values() for runs in at_k.values()]
+        self.datasets = {subset.dataset: subset.examples for subset in subsets}
+        self.chance = chance_of([of[subset] for of in every for subset in subsets if subset in of])
+        self.left_out = left_out(every, subsets)
+        variants = (pair for series in members for pair in series.variants.items())
+        self.labels = {name: row.label or name for name, row in variants if name in spec.variants}
+        self.title = words.heading(self.key, *[f"k = {k}"] * bool(k))
+
+    def shared_caveats(self, series: Series) -> Caveats:
+        """Gives the caveats that all the bars of a series have alike."""
+        first, *others = (score.caveats for score in self.scores[series].values())
+        return first.without(
+            [key for key in first if any(o.get(key) != first[key] for o in others)]
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        clusters = [
+            {"model": series.name, "method": series.key.method, "left_out": self.lacking[series]}
+            | {
+                "bars": [
+                    a._asdict() | {"score": e.interval, "marks": e.caveats}
+                    for a, e in scores.items()
+                ]
+            }
+            | {"marks": merged(score.caveats for score in scores.values())}
+            for series, scores in self.scores.items()
+        ]
+        about = {"kind": self.key.kind, "metric": self.key.metric, "k": self.k}
+        basis = {"datasets": self.datasets, "chance": self.chance, "left_out": self.left_out}
+        return about | basis | {"clusters": clusters, "labels": self.labels}
+
+    def note(self) -> str:
+        ks = {arm.k for arms in self.lacking.values() for arm in arms if self.k is not None}
+        other_ks, covered = sorted(ks - {self.k, 0}), words.coverage(self.datasets, self.left_out)
+        note = f"{self.title}. {words.scope_note(covered, self.chance, other_ks)}"
+        for series, arms in self.lacking.items():
+            if names := "; ".join(self._name(arm) for arm in arms if arm.k not in other_ks):
+                whose = f"{series.name} ({series.key.method})"
+                note += f" Left out for {whose}, which ran them on other examples: {names}."
+        return note
+
+    def table(self) -> Table:
+        arms, rows = dict.fromkeys(arm for scores in self.scores.values() for arm in scores), []
+        for series, scores in self.scores.items():
+            shared = self.shared_caveats(series)
+            cells = {
+                a: words.score_cell(e.interval, e.caveats.without(shared))
+                for a, e in scores.items()
+            }
+            name = Cell(series.name, series.key.method, caveats=shared)
+            rows.append([name, *(cells.get(arm, words.number("")) for arm in arms)])
+        return Table(self.title, ("Model", *map(self._name, arms)), rows)
+
+    def plots(self, looks: Mapping[str, Look]) -> Iterator[Plot]:
+        """Gives a plot of lines to each series, or one of bars to each few that share a method."""
+        kind, y_label = words.KINDS[self.key.kind], words.AXIS_LABELS[self.key.metric]
+        covered = words.coverage(self.datasets)
+        note = f"{kind}: {covered[0].lower()}{covered[1:]}" * (
+            len(self.datasets) <= _NAMED_DATASETS
+        )
+        for members in self._rows():
+            methods, points = (
+                {series.key.method for series in members},
+                {v: list[Point]() for v in looks},
+            )
+            for slot, series in enumerate(members):
+                for arm, score in self.scores[series].items():
+                    x = arm.k if self.k is None else slot
+                    points[arm.variant].append(Point(x, score.interval, score.caveats))
+            lines = [Line(looks[variant], line) for variant, line in points.items() if line]
+            if self.k is None:
+                title = f"{members[0].name}\n{kind}, {members[0].key.method}"
+                yield Plot(
+                    title,
+                    "Demonstrations (k)",
+                    y_label,
+                    lines,
+                    self.chance,
+                    doubling=True,
+                    note=note,
+                )
+                continue
+            about = [words.scope(self.datasets), *[f"k = {self.k}"] * bool(self.k)]
+            title = f"{kind}: {', '.join(about + [*methods] * (len(methods) == 1))}"
+            names = [s.name + f"\n{s.key.method}" * (len(methods) > 1) for s in members]
+            yield Plot(title, "", y_label, lines, self.chance, "bars", categories=names, note=note)
+
+    def _rows(self) -> Iterator[list[Series]]:
+        members, most = list(self.scores), _MOST_IN_A_ROW if self.k is not None else 1
+        for _, group in itertools.groupby(members, lambda s: len(members) > _FEW and s.key.method):
+            size = math.ceil(len(row := list(group)) / math.ceil(len(row) / most))
+            yield from (row[start : start + size] for start in range(0, len(row), size))
+
+    def _name(self, arm: Arm) -> str:
+        return self.labels[arm.variant] + f", k = {arm.k}" * (self.k is None and arm.k > 0)
+
+
+@section("figures", means=("figure", *ABOUT, "variant", *COLUMNS))
+def variant_figures(runs: Runs) -> Iterator[Section]:
+    yield Section("figures", data={"experiments": {}})
+    for name, spec in _specs(runs.shown).items():
+        if not (panels := [*_panels(spec, runs.shown)]):
+            continue
+        parts: list[Part] = [_figure(name, spec, panels), *(panel.note() for panel in panels)]
+        parts += _effects_over_k(spec, panels, runs) if name in FIGURES else _effects(spec, panels)
+        if len(runs.shown) < len(runs.ranked):
+            parts.append("Of a long history, only the first model and the last are shown here.")
+        parts.append(Fold("The numbers", [panel.table() for panel in panels]))
+        frame = [
+            series.about(arm.k) | {"figure": name, "variant": arm.variant} | score.row()
+            for panel in panels
+            for series, scores in panel.scores.items()
+            for arm, score in scores.items()
+        ]
+        data = {"experiments": {name: [panel.as_json() for panel in panels]}}
+        yield Section(name, spec.title, spec.question, parts, data=data, frames={"means": frame})
+
+
+def _specs(all_series: Sequence[Series]) -> dict[str, FigureSpec]:
+    """Gives `FIGURES`, and a figure of its own to each variant that none of them draws."""
+    specs = dict(FIGURES)
+    variants = {name: row for series in all_series for name, row in series.variants.items()}
+    for name in sorted(set(variants).difference(*(spec.variants for spec in FIGURES.values()))):
+        # A hash keeps apart the files of names that lose characters, or their case.
+        safe, row = re.sub("[^a-z0-9_-]", "", name.lower())[:40], variants[name]
+        spec = FigureSpec(
+            row.label or name, f"{row.summary}.", (name,), (*BASELINES, row.baseline or name)
+        )
+        specs[f"variant_{safe}" + f"-{digest(name)[:8]}" * (safe != name)] = spec
+    return specs
+
+
+def _arms(spec: FigureSpec, series: Series, k: int | None) -> dict[Arm, BySubset]:
+    ks = series.ks if k is None else [k]
+    return {arm: runs for k in ks for arm, runs in series.at(k, spec.variants).items()}
+
+
+def _panels(spec: FigureSpec, all_series: Sequence[Series]) -> Iterator[Panel]:
+    """Lays a figure out. A series that shares few datasets with the others gets its own panel."""
+
+    def suffices(arms: tuple[Arm, ...]) -> bool:
+        return len({arm.k for arm in arms if arm.variant in spec.needs}) > bool(spec.effects_over_k)
+
+    def drawable(series: Series, k: int | None) -> frozenset[Subset]:
+        common = k in (None, *series.ks) and best_common_data(_arms(spec, series, k), suffices)
+        return common.subsets if common else frozenset()
+
+    for kind in words.KINDS:
+        of_kind = [series for series in all_series if series.key.kind == kind]
+        ks: Sequence[int | None] = [None] if spec.effects_over_k else preferred_ks(*of_kind)
+        for k, common in partition({k: {s: drawable(s, k) for s in of_kind} for k in ks}):
+            yield Panel(spec, k, common.members, common.chosen)
+
+
+def _figure(name: str, spec: FigureSpec, panels: Sequence[Panel]) -> Figure:
+    labels = {
+        arm.variant: p.labels[arm.variant] for p in panels for of in p.scores.values() for arm in of
+    }
+    looks = looks_of({variant: labels[variant] for variant in spec.variants if variant in labels})
+    plots = [plot for panel in panels for plot in panel.plots(looks)]
+    if spec.effects_over_k:
+        return Figure(name, "Scores against the number of demonstrations", plots)
+    columns = 2 if max(len(plot.categories) for plot in plots) <= _FEW else 1
+    return Figure(name, "Scores by model and method", plots, columns=columns)
+
+
+def _effects(spec: FigureSpec, panels: Sequence[Panel]) -> Iterator[Part]:
+    """Tabulates the effect of a figure's own variant against its baseline, in each series."""
+    for panel in panels:
+        measured = [
+            (f"{series.name}, {series.key.method}", contrast, effect)
+            for series in panel.scores
+            for contrast in contrasts_of([series], panel.k or 0).values()
+            if contrast.first in spec.needs
+            and (effect := estimate(series, panel.k or 0, contrast.weights))
+        ]
+        rows = [effect_row(contrast, effect, name) for name, contrast, effect in measured]
+        notes = words.coverage_notes((name, effect) for name, _, effect in measured)
+        headers = ("Model", *HEADERS[1:])
+        yield from [Table(f"Effect: {panel.title}", headers, rows, notes, drawn=1)] * bool(rows)
+
+
+def _effects_over_k(spec: FigureSpec, panels: Sequence[Panel], runs: Runs) -> Iterator[Part]:
+    """Tabulates some effects at each k, for the drawn series that have all of them at several."""
+    drawn, tables = {series.name for panel in panels for series in panel.scores}, {}
+    contrasts = [CONTRASTS[name] for name in spec.effects_over_k]
+    for series in (series for series in runs.ranked if contrasts and series.name in drawn):
+        by_k = {k: [estimate(series, k, c.weights) for c in contrasts] for k in series.ks}
+        measured = [
+            (f"{contrast.title}, k = {k}", contrast, effect)
+            for place, contrast in enumerate(contrasts)
+            for k, effects in by_k.items()
+            if all(effects) and (effect := effects[place])
+        ]
+        if len(measured) > len(contrasts):
+            title = f"{series.name}: {words.heading(series.key, series.key.method)}"
+            rows = [effect_row(contrast, effect, name) for name, contrast, effect in measured]
+            notes = words.coverage_notes((name, effect) for name, _, effect in measured)
+            tables[title] = Table(
+                "Effects by k", HEADERS, rows, [" ".join((f"{title}.", *notes))], 1
+            )
+    for title in sorted(tables, key=natural_key):
+        yield Fold(title, [tables[title]], opened=len(tables) == 1)
