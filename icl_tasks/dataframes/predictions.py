@@ -12,12 +12,13 @@ from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError, warn_once
 from icl_tasks.protocol.metrics import UNANSWERED
 from icl_tasks.results.reading import whole_predictions
-from icl_tasks.results.result import Predictions, TaskResult
+from icl_tasks.results.result import POOL_ROWS, PROBABILITIES, Predictions, TaskResult
 
-Queries = Callable[[TaskResult, int | None], Sequence[Example] | None]
-"""Gives the queries of a result under a seed, or None if its examples have no text."""
+Queries = Callable[..., tuple[Sequence[Example] | None, dict[str, Any]]]
+"""Gives the queries and the columns of text of one row of a result, as `Texts.queries` does."""
 
 _OF_TASK = ("model", "task", "dataset", "variant", "method", "k")
+_COLUMN_OF_AXIS = {"point": "k"}
 _OF_TRIAL = ("seed", "example", "answer", "prediction", "correct", "probabilities", "options")
 
 
@@ -26,9 +27,11 @@ def predictions_frame(
 ) -> pd.DataFrame:
     """Reads the predictions of `runs`, whose rows of `scores.csv` are `rows`."""
     parts = [
-        pd.DataFrame({name: row[name] for name in _OF_TASK} | own | {"settings": row["settings"]})
+        pd.DataFrame(
+            {name: row[name] for name in _OF_TASK} | columns | {"settings": row["settings"]}
+        )
         for run, row in zip(runs, rows, strict=True)
-        for own in _by_seed(run.result, queries)
+        for columns in _by_seed(run.result, queries)
     ]
     if lacking := sum(run.result.predictions is None for run in runs):
         message = (
@@ -45,52 +48,59 @@ def predictions_frame(
 
 def _by_seed(result: TaskResult, queries: Queries | None) -> Iterator[dict[str, Any]]:
     """Gives the columns of each row of a result's tables."""
-    if result.predictions is None or (found := whole_predictions(result)) is None:
+    if result.predictions is None or (tables := whole_predictions(result)) is None:
         return
-    record, count = result.record, len(found.examples)
-    for row, (answers, predicted) in enumerate(zip(found.answers, found.predicted, strict=True)):
+    record, count = result.record, len(tables.examples)
+    for row, (answers, predicted) in enumerate(zip(tables.answers, tables.predicted, strict=True)):
         seed = record.icl_seeds[row] if record.icl_seeds else None
-        asked = queries(result, seed) if queries else None
-        options = _options(found, row, asked)
+        asked, texts = queries(result, seed, tables, row) if queries else (None, {})
+        options = _options(tables, row, asked)
         correct, missing = answers == predicted, predicted == UNANSWERED
         columns: dict[str, Any] = {
             "seed": pd.array([seed] * count, "Int64"),
-            "example": found.examples,
+            "example": tables.examples,
             "answer": _words(answers.tolist(), options),
             "prediction": _words(predicted.tolist(), options),
             "correct": pd.arrays.BooleanArray(correct, missing) if result.unanswered else correct,
-            "probabilities": _probabilities(found, row),
+            "probabilities": _probabilities(tables, row),
             "options": options,
         }
-        if found.written:
-            said = zip(found.written[row], missing, strict=True)
+        if tables.written:
+            said = zip(tables.written[row], missing, strict=True)
             columns["written"] = [None if is_missing else text for text, is_missing in said]
-        if words := found.answer_words:
+        if words := tables.answer_words:
             hits = [None if miss else word for word, miss in zip(words, predicted, strict=True)]
             columns |= {
                 "answer": words,
                 "prediction": columns.get("written", hits),
                 "options": None,
             }
-        if record.method == "curve":  # its rows are numbers of demonstrations
-            columns["k"] = row
-            if record.free_answers:  # only whether each was right is stored
-                columns |= {"answer": None, "prediction": None}
-        if found.blocks:
-            columns["block"] = pd.array([found.blocks[row]] * count, "Int64")
+        elif record.free_answers:  # only whether each was right is stored
+            columns |= {"answer": None, "prediction": None}
+        if (axis := tables.axes[0]) != "seed":
+            columns[_COLUMN_OF_AXIS.get(axis, axis)] = row
+        columns |= _array_columns(tables, row, result)
         if record.icl_calibration == "batch":  # its predictions do not follow them
             columns["uncalibrated_probabilities"] = columns["probabilities"]
             columns["probabilities"] = None
-        if queries:
-            columns["text"] = asked and [query.input for query in asked]
-        yield columns
+        yield columns | texts
+
+
+def _array_columns(tables: Predictions, row: int, result: TaskResult) -> dict[str, Any]:
+    """The method's own values. Those on a further axis are a list in each cell."""
+    return {
+        name: values[row].tolist() if len(axes) > 2 else pd.array(values[row].tolist())
+        for name, (axes, values) in tables.arrays.items()
+        if name in result.method.arrays
+        or (len(axes) > 2 and name not in (POOL_ROWS, PROBABILITIES))
+    }
 
 
 def _options(
-    found: Predictions, row: int, asked: Sequence[Example] | None
+    tables: Predictions, row: int, asked: Sequence[Example] | None
 ) -> list[tuple[str, ...]] | None:
-    if found.label_words:
-        return [tuple(found.label_words[row])] * len(found.examples)
+    if tables.label_words:
+        return [tuple(tables.label_words[row])] * len(tables.examples)
     return [query.options for query in asked] if asked else None
 
 
@@ -99,13 +109,13 @@ def _words(places: list[int], options: Sequence[Sequence[str]] | None) -> Any:
     if options is None:  # as objects, so that a column of several tasks keeps whole numbers
         return np.array([None if place == UNANSWERED else place for place in places], object)
     pairs = zip(options, places, strict=True)
-    return [own[place] if 0 <= place < len(own) else None for own, place in pairs]
+    return [texts[place] if 0 <= place < len(texts) else None for texts, place in pairs]
 
 
-def _probabilities(found: Predictions, row: int) -> list[list[float]] | None:
-    if found.option_scores is None or found.option_scores.shape[2] < 2:
+def _probabilities(tables: Predictions, row: int) -> list[list[float]] | None:
+    if tables.option_scores is None or tables.option_scores.shape[2] < 2:
         return None
-    scores = found.option_scores[row : row + 1].astype(float)
+    scores = tables.option_scores[row : row + 1].astype(float)
     counts = np.isfinite(scores[0]).sum(axis=1).tolist()
     table = probabilities(scores)[:, 0].T.tolist()
-    return [own[:count] for own, count in zip(table, counts, strict=True)]
+    return [chances[:count] for chances, count in zip(table, counts, strict=True)]

@@ -4,39 +4,66 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from icl_tasks.data.example import Dataset, Example
-from icl_tasks.errors import IclError
-from icl_tasks.harness.catalogue import CUSTOM, TaskId
+from icl_tasks.data.names import CUSTOM
+from icl_tasks.errors import IclError, warn_once
+from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.harness.inputs import dataset_for
-from icl_tasks.protocol.dual import dual_queries_of
-from icl_tasks.protocol.experiment import queries_of
 from icl_tasks.protocol.settings import Role, is_setting, parse_settings
 from icl_tasks.protocol.variants import VARIANTS, same_label
 from icl_tasks.results.paths import find_again
-from icl_tasks.results.result import TaskResult
+from icl_tasks.results.result import POOL_ROWS, Predictions, TaskResult
 
 
 class Texts:
-    """Reads each dataset once. `settings` take the place of those in a result's record."""
+    """Reads each dataset once. `settings` take the place of those in a result's record.
+
+    With `demonstrations=True` among them, the pool rows of each trial are given too.
+    """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        parse_settings(settings, allow_others=False)
-        self._settings = settings
-        self._read: dict[tuple[str, bool], Sequence[Example]] = {}
+        self._settings = dict(settings)
+        self._with_demonstrations = self._settings.pop("demonstrations", False)
+        parse_settings(self._settings, allow_others=False)
+        self._datasets: dict[tuple[str, str], Dataset] = {}
 
-    def queries(self, result: TaskResult, seed: int | None) -> Sequence[Example] | None:
-        """Gives a result's queries without any template, and with the labels that a seed showed."""
-        record = result.record
-        if result.predictions is None or record.method == "curve":
-            return None
-        if (key := (record.evaluation_sha256, bool(record.setting))) not in self._read:
-            dataset = self._dataset(result)
-            self._read[key] = dual_queries_of(dataset) if record.setting else queries_of(dataset)
-        known = VARIANTS.get(record.variant or "")
-        relabel = known.relabel if known else same_label
-        return [relabel(self._read[key][i], seed or 0) for i in result.predictions.examples]
+    def queries(
+        self, result: TaskResult, seed: int | None, tables: Predictions, row: int
+    ) -> tuple[Sequence[Example] | None, dict[str, Any]]:
+        """Gives a row's queries, with the labels that its seed showed, and its columns of text."""
+        queries = None
+        if result.method.over_seeds:
+            dataset, known = self._dataset(result), VARIANTS.get(result.record.variant or "")
+            relabel = known.relabel if known else same_label
+            if places := result.method.query_places(dataset):
+                queries = [
+                    relabel(dataset.evaluation[places[i]], seed or 0) for i in tables.examples
+                ]
+        columns = {"text": [query.input for query in queries] if queries else None}
+        if self._with_demonstrations:
+            columns |= self._demonstrations(result, tables, row)
+        return queries, columns
+
+    def _demonstrations(self, result: TaskResult, tables: Predictions, row: int) -> dict[str, Any]:
+        """Each trial's places in the pool, and their inputs and labels before any variant."""
+        if POOL_ROWS not in tables.arrays:
+            warn_once("The results of earlier releases do not say which pool rows they showed.")
+            return {"pool_rows": None, "demonstrations": None}
+        dataset = self._dataset(result)
+        if dataset.record["pool_sha256"] != result.record.pool_sha256:
+            raise IclError(
+                f"The pool in {dataset.record['dataset_source']} is not that of the run, so the "
+                "demonstrations would be wrong. Leave out demonstrations=True."
+            )
+        padded = tables.arrays[POOL_ROWS].values[row].tolist()
+        shown = [tuple(place for place in places if place >= 0) for places in padded]
+        pool = dataset.pool
+        pairs = {rows: tuple((pool[i].input, pool[i].answer) for i in rows) for rows in set(shown)}
+        return {"pool_rows": shown, "demonstrations": [pairs[rows] for rows in shown]}
 
     def _dataset(self, result: TaskResult) -> Dataset:
         record = result.record
+        if (key := (record.pool_sha256, record.evaluation_sha256)) in self._datasets:
+            return self._datasets[key]
         name = record.dataset_name or record.dataset
         moved = "icl_data=FILE" if record.dataset == CUSTOM else "icl_data_dir=FOLDER"
         fix = f"Say where the data of the run is, as in with_texts({moved})."
@@ -50,7 +77,7 @@ class Texts:
                 f"The examples in {dataset.record['dataset_source']} are not those that {name} "
                 f"had in the run, so their texts would be wrong. {fix}"
             )
-        return dataset
+        return self._datasets.setdefault(key, dataset)
 
 
 def _data_settings(result: TaskResult) -> dict[str, Any]:

@@ -59,24 +59,24 @@ def _first_seed(record: Record) -> dict[str, Any]:
 
 def differences(first: TaskResult, second: TaskResult) -> list[str]:
     """Why the two cannot be compared, a phrase for each cause. Empty if they can."""
-    found = contrast(conditions(first), conditions(second))
-    ours, theirs = first.predictions, second.predictions
-    if not found and ours and theirs and ours.examples != theirs.examples:
+    phrases = contrast(conditions(first), conditions(second))
+    one, other = first.predictions, second.predictions
+    if not phrases and one and other and one.examples != other.examples:
         return ["the examples are not the same"]
-    return found
+    return phrases
 
 
 def caveats(first: TaskResult, second: TaskResult) -> list[str]:
     """What does not bar a comparison, but may explain its outcome."""
-    found = contrast(*({WINDOW: result.record.icl_max_length} for result in (first, second)))
+    phrases = contrast(*({WINDOW: result.record.icl_max_length} for result in (first, second)))
     if first.in_half_precision or second.in_half_precision:
-        ours, theirs = map(_precision, (first, second))
-        found += [f"dtype is {ours} against {theirs}"] * (ours != theirs)
+        one, other = map(_precision, (first, second))
+        phrases += [f"dtype is {one} against {other}"] * (one != other)
     if unequal_k_used(first, second):
-        found.append(
+        phrases.append(
             f"k_used is {first.scores['k_used']:.1f} against {second.scores['k_used']:.1f}"
         )
-    return found
+    return phrases
 
 
 def _precision(result: TaskResult) -> str:

@@ -14,14 +14,13 @@ from icl_tasks.errors import IclError, brief
 from icl_tasks.results.identity import default_name, model_identity, without_paths
 from icl_tasks.results.result import TaskResult, check_whole
 from icl_tasks.results.samples import predictions_of, task_result
-from icl_tasks.results.store import Stored
 
 LM_EVAL_NAME = re.compile(r".*_(\d{4}-\d\d-\d\dT[\d.-]+)\.json|results\.json")
 
 _HASHES = {"pretrained": "model_sha", "peft": "peft_sha", "delta": "delta_sha"}
 
 
-def read_lm_eval(path: Path) -> list[Stored]:
+def read_lm_eval(path: Path) -> list[TaskResult]:
     """Reads the scores of our tasks. `with_samples` adds their predictions."""
     with _named(path):
         output = json.loads(path.read_bytes())
@@ -39,7 +38,7 @@ def read_lm_eval(path: Path) -> list[Stored]:
         ]
         for result in results:
             check_whole(result)
-        return [Stored(result, finished) for result in results]
+        return results
 
 
 def with_samples(result: TaskResult) -> TaskResult:

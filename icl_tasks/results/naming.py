@@ -79,24 +79,29 @@ def named_apart(results: Sequence[TaskResult]) -> Iterator[TaskResult]:
     names: dict[tuple[str, str], str] = {}
     for name, models in of_name.items():
         if len(models) > 1:
-            versions = {key: version_of(own) for key, own in models.items()}
+            versions = {key: version_of(of_model) for key, of_model in models.items()}
             by_age = sorted(versions, key=lambda key: (versions[key].date, key))
             for tags in _tags([versions[key] for key in by_age]):
                 apart = [f"{name}@{tag}" for tag in tags]
                 if len({*apart} - of_name.keys()) == len(models):
                     break
-            names |= {(name, key): own for key, own in zip(by_age, apart, strict=True)}
+            names |= {(name, key): tagged for key, tagged in zip(by_age, apart, strict=True)}
     for result, key in zip(results, keys, strict=True):
-        if own := names.get((result.model, key)):
-            result = replace(Namesake(**vars(result)), model=own, shared_name=result.model)
+        if new_name := names.get((result.model, key)):
+            result = _renamed(result, new_name)
         yield result
+
+
+def _renamed(result: TaskResult, name: str) -> Namesake:
+    parts = tuple(_renamed(part, name) for part in result.parts)
+    return replace(Namesake(**vars(result)), model=name, shared_name=result.model, parts=parts)
 
 
 def _steps(identity: Mapping[str, Any]) -> Iterator[tuple[str, re.Match[str]]]:
     """Yields each step in a model's arguments, with its argument. The model's own is the first."""
     for key in _WITH_STEPS:
-        found = STEP.finditer(str(identity.get("arguments", {}).get(key, "")))
-        yield from ((key, match) for match in reversed([*found]))
+        matches = STEP.finditer(str(identity.get("arguments", {}).get(key, "")))
+        yield from ((key, match) for match in reversed([*matches]))
 
 
 def _tags(versions: Sequence[ModelVersion]) -> Iterator[list[str]]:
@@ -105,9 +110,9 @@ def _tags(versions: Sequence[ModelVersion]) -> Iterator[list[str]]:
         yield [f"step{version.step}" for version in versions]
     words = [_words(version.identity) for version in versions]
     common = set(words[0]).intersection(*words)
-    own = [",".join(word for word in found if word not in common) or "default" for found in words]
-    if not any(tag.count(",") > 1 or _UNREADABLE.search(tag) for tag in own):
-        yield own
+    tags = [",".join(w for w in listed if w not in common) or "default" for listed in words]
+    if not any(tag.count(",") > 1 or _UNREADABLE.search(tag) for tag in tags):
+        yield tags
     days = [f"{version.date:%Y-%m-%d}" for version in versions]
     yield days
     yield [f"{day}.{days[:place].count(day) + 1}" for place, day in enumerate(days)]

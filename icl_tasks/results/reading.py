@@ -1,73 +1,142 @@
 """Reads the folders of `icl-eval run` and of `lm_eval --output_path`, without torch or lm-eval."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from icl_tasks.errors import IclError
+from icl_tasks.results import growth
 from icl_tasks.results.comparable import name_scope, run_key
 from icl_tasks.results.lm_eval_files import LM_EVAL_NAME, read_lm_eval, with_samples
 from icl_tasks.results.naming import named_apart
+from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import Predictions, TaskResult
-from icl_tasks.results.store import SUFFIX, Stored, read_file
+from icl_tasks.results.store import SUFFIX, read_file
 from icl_tasks.results.versions import with_superseded_marked
 
-T = TypeVar("T")
-R = TypeVar("R")
+_Change = Callable[[TaskResult], TaskResult]
 
 
 def read_results(
     folders: Iterable[Path | str],
     *,
     option_scores: bool = False,
-    measure: Callable[[TaskResult], TaskResult] = lambda result: result,
+    measure: _Change = lambda result: result,
 ) -> list[TaskResult]:
     """Reads all results at any depth, sorted by model, task and k, and then oldest first.
 
-    Of repeats of one run, the latest of the most precise is kept. Runs with other settings or
-    examples are all kept. A name that stands for several models becomes one for each, such as
-    `mine@step500`. Option scores take much memory, so they are kept only if asked, or for a curve.
-    `measure` sees each result while it still has them.
+    Of repeats of one run, the latest of the most precise is kept. Runs that differ only in their
+    seeds or their number of examples become one, with the smaller as its `parts`. A name that
+    stands for several models becomes one for each, such as `mine@step500`. Option scores and arrays
+    take much memory, so a ranked method's are kept only if asked. `measure` sees the option scores.
     """
 
-    def lean(stored: Stored) -> Stored:
-        result = measure(stored.result)
-        is_kept = option_scores or result.record.method == "curve"
-        if not is_kept and (found := result.predictions) is not None:
-            result = replace(result, predictions=replace(found, option_scores=None))
-        return replace(stored, result=result)
+    def lean(result: TaskResult) -> TaskResult:
+        result = measure(result)
+        if option_scores or not (result.method.ranked and result.predictions):
+            return result
+        tables = replace(result.predictions, option_scores=None, arrays={})
+        return replace(result, predictions=tables)
 
     paths = sorted({p.resolve(): p for folder in folders for p in _files(Path(folder))}.values())
-    faults: list[str] = []
-    ours = _each(
-        lambda p: lean(read_file(p)), [p for p in paths if p.name.endswith(SUFFIX)], faults
-    )
-    files = _each(read_lm_eval, [p for p in paths if LM_EVAL_NAME.fullmatch(p.name)], faults)
-    theirs = _each(lambda s: lean(_completed(s)), [s for file in files for s in file], faults)
+    stored: list[TaskResult] = []
+    logged: list[TaskResult] = []
+    faults = []
+    for path in paths:
+        try:
+            if path.name.endswith(SUFFIX):
+                stored.append(lean(read_file(path, "all" if option_scores else "scores").result))
+            elif LM_EVAL_NAME.fullmatch(path.name):
+                logged += [lean(with_samples(result)) for result in read_lm_eval(path)]
+        except IclError as error:
+            faults.append(f"\n  {error}")
     if faults:
         raise IclError(
-            "These result files cannot be read. Remove them, or run their tasks again:\n"
-            + "\n".join(f"  {fault}" for fault in faults)
+            "These result files cannot be read. Remove them, or run their tasks again:"
+            + "".join(faults)
         )
-    ours_by_age, theirs_by_age = (
-        [stored.result for stored in sorted(found, key=lambda stored: stored.finished)]
-        for found in (ours, theirs)
+    stored, logged = (sorted(side, key=lambda r: r.last_asked) for side in (stored, logged))
+    # Those of `run` come last and so win, since they always have predictions.
+    results = with_superseded_marked(
+        _one_for_each_run([*_recognised(logged, stored), *stored], lean)
     )
-    # Ours come last and so win, since they always have predictions.
-    results = [*_recognised(theirs_by_age, ours_by_age), *ours_by_age]
-    ranked = sorted(enumerate(results), key=lambda placed: _precision(placed[1]))
-    latest = sorted({_run(result): place for place, result in ranked}.values())
-    named = named_apart(with_superseded_marked([results[place] for place in latest]))
+    named = named_apart(_in_one_seed_order(sorted(results, key=lambda r: r.finished or 0)))
     return sorted(named, key=lambda result: (result.model, result.task, result.k))
 
 
 def whole_predictions(result: TaskResult) -> Predictions | None:
-    """Reads a result's predictions again, with the option scores that `read_results` let go."""
-    is_ours = result.source.name.endswith(SUFFIX)
-    return (read_file(result.source).result if is_ours else with_samples(result)).predictions
+    """Reads a result's predictions again, with all that `read_results` let go."""
+    again = _read_again(result)
+    if growth.size_of(again) != growth.size_of(result):  # it was joined as it was read
+        again = growth.assembled([_read_again(part) for part in result.parts], result)
+    return growth.in_seed_order(again, result.record).predictions
+
+
+def _read_again(result: TaskResult) -> TaskResult:
+    if result.source.name.endswith(SUFFIX):
+        return read_file(result.source).result
+    return with_samples(next(r for r in read_lm_eval(result.source) if r.task == result.task))
+
+
+def _one_for_each_run(results: Sequence[TaskResult], lean: _Change) -> list[TaskResult]:
+    runs: dict[tuple[str, str, int], list[TaskResult]] = defaultdict(list)
+    for result in results:
+        runs[result.model, run_key(result), result.record.prompt_version].append(result)
+    # Where only the prompts differ, the later is a repeat, unless it is a user's other variant.
+    repeats: dict[object, list[TaskResult]] = defaultdict(list)
+    for (model, key, version), run in runs.items():
+        for whole in run if len(run) == 1 else _grown(run, lean):
+            variant = version if whole.record.variant_sha256 else None
+            repeats[model, key, variant, growth.size_of(whole)].append(whole)
+    return [max(same, key=lambda r: (_precision(r), r.last_asked)) for same in repeats.values()]
+
+
+def _grown(run: Sequence[TaskResult], lean: _Change) -> list[TaskResult]:
+    """Joins the seeds of one run, and makes each result that a larger one contains its part."""
+    sizes = {growth.size_of(result): result for result in sorted(run, key=_precision)}
+    for count in {count for _, count in sizes}:
+        pieces = [result for result in sizes.values() if result.example_count == count]
+        seeds = [*dict.fromkeys(seed for r in pieces for seed in growth.seeds_of(r.record))]
+        if (frozenset(seeds), count) not in sizes and (joined := _joined(pieces, seeds)):
+            sizes[frozenset(seeds), count] = lean(joined)
+    wholes: dict[int, TaskResult] = {}
+    largest_first = sorted(sizes, key=lambda size: (size[1], len(size[0])), reverse=True)
+    for place, result in enumerate(map(sizes.__getitem__, largest_first)):
+        place = next((p for p, whole in wholes.items() if growth.is_part(result, whole)), place)
+        if whole := wholes.get(place):
+            asked = max(whole.last_asked, result.last_asked)
+            result = replace(whole, parts=(*whole.parts, result), asked=asked)
+        wholes[place] = result
+    return list(wholes.values())
+
+
+def _joined(pieces: Sequence[TaskResult], seeds: Sequence[int]) -> TaskResult | None:
+    """Joins separate runs of `lm_eval`, or the folders of two people, if that can be exact."""
+    with suppress(ValueError, IclError):
+        full = [_read_again(piece) for piece in pieces if piece.predictions]
+        if len(full) == len(pieces) and all(map(growth.can_grow, full)):
+            wanted = growth.with_seeds(pieces[0], seeds, *pieces).with_record(grown_from=[])
+            whole = growth.assembled(full, replace(wanted, finished=pieces[-1].finished))
+            return whole if all(growth.is_part(piece, whole) for piece in pieces) else None
+    return None
+
+
+def _in_one_seed_order(results: Sequence[TaskResult]) -> list[TaskResult]:
+    """Gives the results that have the same seeds the same order of rows, to pair them."""
+    first: dict[object, Record] = {}
+
+    def ordered(result: TaskResult) -> TaskResult:
+        seeds, parts = result.record.icl_seeds, tuple(map(ordered, result.parts))
+        key = frozenset(seeds), seeds[:1] if result.record.icl_vary != "demos" else ()
+        result = growth.in_seed_order(result, first.setdefault(key, result.record))
+        return replace(result, parts=parts) if parts else result
+
+    return list(map(ordered, results))
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -90,28 +159,14 @@ def _unreadable(error: OSError) -> None:
     raise IclError(f"Cannot read the folder {error.filename}: {error.strerror}. Check the path.")
 
 
-def _each(read: Callable[[T], R], items: Iterable[T], faults: list[str]) -> list[R]:
-    found = []
-    for item in items:
-        try:
-            found.append(read(item))
-        except IclError as error:
-            faults.append(str(error))
-    return found
-
-
-def _completed(stored: Stored) -> Stored:
-    return replace(stored, result=with_samples(stored.result))
-
-
-def _recognised(theirs: Sequence[TaskResult], ours: Sequence[TaskResult]) -> Iterator[TaskResult]:
+def _recognised(logged: Sequence[TaskResult], stored: Sequence[TaskResult]) -> Iterator[TaskResult]:
     """Gives each result of `lm_eval` to the model that agrees with it, if there is just one.
 
     `lm_eval` hashes no local weights, and no others when it is offline.
     """
-    models = list({digest(r.model_identity): r for r in (*theirs, *ours)}.values())
-    names = {(digest(r.model_identity), name_scope(r)): r.model for r in ours}
-    for result in theirs:
+    models = list({digest(r.model_identity): r for r in (*logged, *stored)}.values())
+    names = {(digest(r.model_identity), name_scope(r)): r.model for r in stored}
+    for result in logged:
         fitting = [m for m in models if _agrees(result.model_identity, m.model_identity)]
         fullest = [
             model
@@ -131,8 +186,3 @@ def _agrees(part: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
 def _precision(result: TaskResult) -> tuple[bool, bool]:
     """Ranks float32 first, then half precision with float32 logits, and then any other."""
     return result.dtype == "float32", result.float32_logits
-
-
-def _run(result: TaskResult) -> tuple[object, ...]:
-    # The examples are the first ones, or those of --samples, whose hash is in the record.
-    return result.model, run_key(result), result.record.icl_seeds, result.example_count

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
+from icl_tasks.protocol.method import Method, method_of
 from icl_tasks.protocol.settings import Role, setting_roles
 
 
@@ -33,6 +34,8 @@ class Record(BaseModel):
     """What an earlier release had as `variant_sha256`, and keyed the result by."""
     prompt_version: Annotated[int, Role.NOTE] = 0
     """Tells apart the runs whose records agree and whose prompts do not."""
+    grown_from: Annotated[list[str], Role.NOTE] = []
+    """The files of the smaller results that `run` found to have the same prompts."""
     setting: Annotated[str | None, Role.TASK] = None
     pool_sha256: Annotated[str, Role.TASK] = ""
     evaluation_sha256: Annotated[str, Role.TASK] = ""
@@ -81,6 +84,10 @@ class Record(BaseModel):
     classes: Annotated[int | None, Role.NOTE] = None
     free_answers: Annotated[bool, Role.NOTE] = False
     chance: Annotated[dict[str, FiniteFloat], Role.NOTE] = {}
+
+    @property
+    def scorer(self) -> Method:
+        return method_of(self.setting or self.method)
 
     def written(self, *roles: Role) -> dict[str, Any]:
         """The fields that were set, as JSON: those with one of `roles`, or else all."""

@@ -2,19 +2,25 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from icl_tasks.protocol import metrics
+from icl_tasks.protocol.method import Method
 from icl_tasks.protocol.metrics import UNANSWERED, Labels
+from icl_tasks.protocol.scores import task_scores
 from icl_tasks.results.identity import HALF_PRECISION
 from icl_tasks.results.record import Record
 
 SEED_BY_EXAMPLE = ("seed", "example")
+
+POOL_ROWS = "pool_rows"
+"""The array of the places in the pool that a trial's demonstrations came from. -1 pads it."""
+PROBABILITIES = "probabilities"
+"""The array that batch calibration starts from."""
 
 _ROUNDING = 1e-6
 
@@ -32,7 +38,7 @@ class Predictions:
 
     A reply that is no option has the place after the last. A free answer is the only option of its
     example, so 0 is right and 1 is wrong. A trial with no finished reply predicts `UNANSWERED`.
-    A curve has a row for each point, and none for seeds.
+    A method may have other `axes` than these two.
     """
 
     examples: tuple[int, ...]
@@ -46,7 +52,7 @@ class Predictions:
     answer_words: list[str] | None = None
     """Each example's free answer."""
     written: list[list[str]] | None = None
-    """Under the generate method, the answers that the model wrote."""
+    """The answers that the model wrote, if it was asked to write."""
     option_counts: list[int] | None = None
     """For written multiple choice, each example's number of options."""
     axes: tuple[str, ...] = SEED_BY_EXAMPLE
@@ -93,6 +99,13 @@ class TaskResult:
     parts: tuple["TaskResult", ...] = field(default=(), compare=False)
     """The results on some of its seeds or examples that commands have asked for."""
 
+    def with_record(self, **fields: Any) -> Self:
+        return replace(self, record=self.record.model_copy(update=fields))
+
+    @property
+    def method(self) -> Method:
+        return self.record.scorer
+
     @property
     def last_asked(self) -> float:
         return self.asked or self.finished or 0
@@ -113,77 +126,81 @@ def check_whole(result: TaskResult) -> None:
         raise ValueError(fault)
 
 
+def scores_of(result: TaskResult) -> dict[str, float]:
+    """Computes the scores that follow from a result's predictions and the arrays beside them."""
+    if not (tables := result.predictions) or tables.axes[0] != result.method.axes[0]:
+        return {}  # only a method that is installed knows what its rows mean
+    values = {n: a.values.astype(float) for n, a in tables.arrays.items() if n != POOL_ROWS}
+    has_f1 = bool(result.record.classes) or "macro_f1" in result.scores
+    return task_scores(
+        result.method, tables.answers, tables.predicted, values, classification=has_f1
+    )
+
+
 def _faults(result: TaskResult) -> Iterator[str]:
     """What is wrong with a result. Each test relies on those before it."""
-    record, count, found = result.record, result.example_count, result.predictions
+    record, method, tables = result.record, result.method, result.predictions
+    may_write = method.writes or not method.ranked  # one that is not installed is not ranked
     # Without macro-F1, a classification task would be averaged with the multiple-choice ones.
-    is_curve = record.method == "curve"
-    for metric in ("acc", "macro_f1") if record.classes and not is_curve else ("acc",):
+    for metric in ("acc", "macro_f1") if record.classes and method.ranked else ("acc",):
         if metric not in result.scores:
             yield f"it has no {metric}"
         if not 0 <= result.scores[metric] <= 1:
             yield f"its {metric} is {result.scores[metric]}"
-    if not 0 <= result.unanswered < 1 or (result.unanswered and record.method != "generate"):
+    if not 0 <= result.unanswered < 1 or (result.unanswered and not may_write):
         yield f"its unanswered is {result.unanswered}, under the method {record.method}"
     if not (record.variant or record.setting):
         yield "its record names no variant"
-    if result.k < 0 or count < 1:
-        yield f"its k is {result.k}, with {count} examples"
-    if found is None:
+    if result.k < 0 or result.example_count < 1:
+        yield f"its k is {result.k}, with {result.example_count} examples"
+    if tables is None:
         return
-    if len(found.examples) != count or np.any(np.diff(found.examples) <= 0):
-        lines, distinct = len(found.examples), len(set(found.examples))
-        yield f"it has {lines} examples, {distinct} of them distinct, and not {count}"
-    if not found.answers.shape == found.predicted.shape == (len(found.answers), count):
-        yield f"its predictions are not a table of seeds by {count} examples"
-    if len(found.answers) != (result.k if is_curve else max(len(record.icl_seeds), 1)):
-        yield "its predictions do not have one row for each of its seeds or points"
-    if found.answers.min() < 0 or found.predicted.min() < (UNANSWERED if result.unanswered else 0):
+    yield from _shape_faults(tables, result)
+    if tables.answers.min() < 0 or tables.predicted.min() < UNANSWERED * bool(result.unanswered):
         yield "it has a negative class"
-    if abs((share := np.mean(found.predicted == UNANSWERED)) - result.unanswered) > _ROUNDING:
+    if abs((share := np.mean(tables.predicted == UNANSWERED)) - result.unanswered) > _ROUNDING:
         yield f"its predictions give unanswered {share:.4f}, not {result.unanswered:.4f}"
-    if found.written is not None and np.shape(found.written) != found.answers.shape:
-        yield "its written answers do not fit its predictions"
-    if found.answer_words is not None and len(found.answer_words) != count:
-        yield "its answers' words do not fit its predictions"
-    if found.option_counts is not None and len(found.option_counts) != count:
-        yield "its numbers of options do not fit its predictions"
-    for name, value in _of_curve(found) if is_curve else _recomputed(found, result.scores):
-        if value is not None and abs(value - result.scores.get(name, value)) > _ROUNDING:
+    for name, value in scores_of(result).items():
+        if abs(value - result.scores.get(name, value)) > _ROUNDING:
             yield f"its predictions give {name} {value:.4f}, not {result.scores[name]:.4f}"
-    if found.option_scores is not None and record.free_answers:
-        loss = -float(np.mean(found.option_scores, dtype=float))
+    if tables.option_scores is not None and record.free_answers:
+        loss = -float(np.mean(tables.option_scores, dtype=float))
         if not math.isclose(loss, result.scores.get("log_loss", loss), rel_tol=1e-4, abs_tol=1e-4):
             yield f"its answers' scores give log_loss {loss:.4f}"
-    elif found.option_scores is not None:
-        yield from _score_faults(found.option_scores, found, result)
+    elif tables.option_scores is not None:
+        yield from _score_faults(tables.option_scores, tables, result)
 
 
-def _recomputed(
-    found: Predictions, stated: Mapping[str, float]
-) -> Iterator[tuple[str, float | None]]:
-    for name, estimator in (("acc", metrics.accuracy), ("macro_f1", metrics.macro_f1)):
-        if name in stated:
-            estimate = estimator(found.answers, found.predicted)
-            yield from ((name + end, getattr(estimate, f)) for end, f in metrics.SUFFIXES.items())
-
-
-def _of_curve(found: Predictions) -> Iterator[tuple[str, float | None]]:
-    correct = found.answers == found.predicted
-    yield "acc", float(correct.mean())
-    yield from ((f"acc_at_{point}", float(row.mean())) for point, row in enumerate(correct))
+def _shape_faults(tables: Predictions, result: TaskResult) -> Iterator[str]:
+    count, method, shape = result.example_count, result.method, tables.answers.shape
+    if len(tables.examples) != count or np.any(np.diff(tables.examples) <= 0):
+        lines, distinct = len(tables.examples), len(set(tables.examples))
+        yield f"it has {lines} examples, {distinct} of them distinct, and not {count}"
+    if not shape == tables.predicted.shape == (shape[0], count):
+        yield f"its predictions are not a table of seeds by {count} examples"
+    rows = method.rows(result.k, result.record.icl_seeds)
+    if tables.axes[0] == method.axes[0] and shape[0] != max(len(rows), 1):
+        yield "its predictions do not have one row for each of its seeds or points"
+    if tables.written is not None and np.shape(tables.written) != shape:
+        yield "its written answers do not fit its predictions"
+    for name in ("answer_words", "option_counts", "fingerprints"):
+        if (values := getattr(tables, name)) is not None and len(values) != count:
+            yield f"its {name} do not fit its predictions"
+    for name, (axes, values) in tables.arrays.items():
+        if values.shape[:2] != shape or values.ndim != len(axes):
+            yield f"its array {name} does not fit its predictions"
 
 
 def _score_faults(
-    scores: NDArray[np.float32], found: Predictions, result: TaskResult
+    scores: NDArray[np.float32], tables: Predictions, result: TaskResult
 ) -> Iterator[str]:
-    width, words = scores.shape[2], found.label_words
-    if max(found.answers.max(), found.predicted.max()) >= width:
+    width, words = scores.shape[2], tables.label_words
+    if max(tables.answers.max(), tables.predicted.max()) >= width:
         yield "it has a class with no option score"
-    if words is not None and [len(own) for own in words] != [width] * len(scores):
+    if words is not None and [len(row) for row in words] != [width] * len(scores):
         yield "its label words do not fit its option scores"
-    starts = np.arange(0, scores.size, width).reshape(found.answers.shape)
-    of_answer, of_predicted = (scores.take(starts + t) for t in (found.answers, found.predicted))
+    starts = np.arange(0, scores.size, width).reshape(tables.answers.shape)
+    of_answer, of_predicted = (scores.take(starts + t) for t in (tables.answers, tables.predicted))
     by_option = np.moveaxis(scores, 2, 0).copy()  # NumPy is slow along a short last axis
     top = np.fmax.reduce(by_option)
     if not np.isfinite([of_answer, of_predicted]).all():

@@ -2,24 +2,21 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
 
-from icl_tasks.protocol import calibration
-from icl_tasks.protocol.metrics import UNANSWERED
-from icl_tasks.protocol.outcome import Outcome, Unanswered
+from icl_tasks.protocol.scores import tables_of
 from icl_tasks.results import legacy
 from icl_tasks.results.identity import computing_dtype
 from icl_tasks.results.record import Record
-from icl_tasks.results.result import Predictions, TaskResult
+from icl_tasks.results.result import POOL_ROWS, PROBABILITIES, Array, Predictions, TaskResult
 
 Sample = Mapping[str, Any]
 """One evaluation example, as a line of `--log_samples`."""
-
-_OF_OUTCOME = itemgetter("options", "answer", "prediction", "scores")
 
 
 def task_result(
@@ -47,72 +44,58 @@ def task_result(
 def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:
     """Gathers the examples' outcomes into tables."""
     # The prompts are let go, since they can be huge.
-    kept = ((s["doc"].get("index", s["doc_id"]), s["doc"], s["acc_stderr"]) for s in samples)
-    if not (rows := sorted(kept, key=lambda row: row[0])):
+    kept = ((s["doc"].get("index", s["doc_id"]), s["doc"], s.get("acc_stderr")) for s in samples)
+    if not (lines := sorted(kept, key=lambda line: line[0])):
         raise ValueError("it has no examples")
-    examples, docs, pairs = zip(*rows, strict=True)
+    examples, docs, pairs = zip(*lines, strict=True)
     if "outcomes" not in docs[0]:
-        classes = [_classes_from_pairs(docs, own) for own in zip(*pairs, strict=True)]
-        return Predictions(examples, *np.array(classes, np.int32).swapaxes(0, 1))
-    logged = list(zip(*(doc["outcomes"] for doc in docs), strict=True))
-    by_seed = [[_outcome(fields) for fields in own] for own in logged]
-    has_answers = record.free_answers and record.method != "curve"  # a point has its own answer
-    # The symbols of abstract_labels differ between a curve's repeats, which are its columns.
-    has_words = record.classes and all(o.options == by_seed[0][0].options for o in by_seed[0])
-    is_written = record.method == "generate"
+        return legacy.predictions_of_pairs(examples, docs, pairs)
+    method, is_batch = record.scorer, record.icl_calibration == "batch"
+    columns = [doc["outcomes"] for doc in docs]
+    answers, predicted, values = tables_of(columns, batch=is_batch)
+    rows = list(zip(*columns, strict=True))
+    first, prints = rows[0], [doc.get("fingerprint") for doc in docs]
+
+    def table(key: str) -> list[list[Any]]:
+        return [[outcome[key] for outcome in row] for row in rows]
+
+    def array(values: NDArray[Any], *further: str) -> Array:
+        unnamed = (f"axis_{place}" for place in range(2 + len(further), values.ndim))
+        return Array((*method.axes, *further, *unnamed), values)
+
+    arrays = {n: array(_whole_numbers(v), *method.arrays.get(n, ())) for n, v in values.items()}
+    if POOL_ROWS in first[0]:
+        arrays[POOL_ROWS] = array(_padded(table(POOL_ROWS), -1, np.int32), "demonstration")
+    if is_batch:  # a larger batch needs them in full precision
+        arrays[PROBABILITIES] = array(softmax(table("scores"), axis=2), "option")
+    # Where the columns are repeats, abstract_labels has other symbols in each.
+    has_words = record.classes and all(o["options"] == first[0]["options"] for o in first)
+    has_answers = record.free_answers and method.over_seeds  # else each trial has its own
     is_choice = not (record.classes or record.free_answers)
-    answers = [[outcome.place(outcome.answer) for outcome in own] for own in by_seed]
-    predicted = [_predicted(own, record) for own in by_seed]
-    blocks = [own[0]["block"] for own in logged] if "block" in logged[0][0] else None
     return Predictions(
-        examples,
-        np.array(answers, np.int32),
-        np.array(predicted, np.int32),
-        _option_scores(by_seed),
+        *(examples, answers, predicted),
+        None if first[0]["scores"] is None else _padded(table("scores"), math.nan, np.float32),
         # The options of multiple choice are input text, which results do not keep.
-        [list(own[0].options) for own in by_seed] if has_words else None,
-        [outcome.answer for outcome in by_seed[0]] if has_answers else None,
-        [[o.prediction for o in own] for own in by_seed] if is_written else None,
-        [len(outcome.options) for outcome in by_seed[0]] if is_written and is_choice else None,
-        legacy.axes_of(record.method),
-        legacy.arrays_of(blocks, np.shape(answers)),
+        label_words=[list(row[0]["options"]) for row in rows] if has_words else None,
+        answer_words=[outcome["answer"] for outcome in first] if has_answers else None,
+        written=table("prediction") if method.writes else None,
+        option_counts=[len(o["options"]) for o in first] if method.writes and is_choice else None,
+        axes=method.axes,
+        arrays=arrays if values else legacy.arrays_of([r[0].get("block") for r in rows], answers),
+        fingerprints=None if None in prints else np.array(prints, np.uint64),
     )
 
 
-def _outcome(fields: Sample) -> Outcome:
-    if "unanswered" in fields:
-        return Unanswered(*_OF_OUTCOME(fields), unanswered=fields["unanswered"])
-    return Outcome(*_OF_OUTCOME(fields))
+def _padded(rows: Sequence[Sequence[Sequence[float]]], padding: float, kind: Any) -> NDArray[Any]:
+    width = max(len(cell) for row in rows for cell in row)
+    table = np.full((len(rows), len(rows[0]), width), padding, kind)
+    for filled, row in zip(table, rows, strict=True):
+        filled[:] = [[*cell, *[padding] * (width - len(cell))] for cell in row]
+    return table
 
 
-def _predicted(outcomes: Sequence[Outcome], record: Record) -> list[int]:
-    if record.icl_calibration == "batch":
-        return calibration.batch([outcome.probabilities for outcome in outcomes])
-    return [UNANSWERED if isinstance(o, Unanswered) else o.place(o.prediction) for o in outcomes]
-
-
-def _option_scores(by_seed: Sequence[Sequence[Outcome]]) -> Any:
-    rows = [outcome.scores for own in by_seed for outcome in own if outcome.scores is not None]
-    if not rows:
-        return None
-    width = max(map(len, rows))
-    padded = [[*row, *[math.nan] * (width - len(row))] for row in rows]
-    return np.array(padded, np.float32).reshape(len(by_seed), len(by_seed[0]), width)
-
-
-def _classes_from_pairs(docs: Sequence[Sample], pairs: Sequence[Any]) -> list[list[int]]:
-    """One seed's answers and predictions, from samples of format 1, which have no outcomes."""
-    answers, predicted = zip(*pairs, strict=True)
-    if not isinstance(predicted[0], str):  # batch calibration logs probabilities
-        return [list(answers), calibration.batch(predicted)]
-    options = [doc["options"] for doc in docs]
-    if all(text in own for own, pair in zip(options, pairs, strict=True) for text in pair):
-        return [
-            [own.index(text) for own, text in zip(options, texts, strict=True)]
-            for texts in (answers, predicted)
-        ]
-    # The variant has its own words for the classes. The answers tell which is which.
-    places = {a: doc["options"].index(doc["answer"]) for a, doc in zip(answers, docs, strict=True)}
-    unused = sorted(set(range(len(options[0]))) - set(places.values()))
-    places |= dict(zip(sorted(set(predicted) - places.keys()), unused, strict=False))
-    return [[places[text] for text in texts] for texts in (answers, predicted)]
+def _whole_numbers(values: NDArray[np.float64]) -> NDArray[Any]:
+    """Turns a table into integers, if that is what it holds."""
+    with np.errstate(invalid="ignore"):
+        integers = values.astype(np.int32)
+    return integers if np.array_equal(integers, values) else values

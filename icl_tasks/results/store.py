@@ -4,18 +4,21 @@ A file is written whole or not at all, and its name holds its key. So a folder h
 a kill, or a second run, could corrupt.
 """
 
+import json
 import re
 import time
-from base64 import b64encode
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PlainSerializer, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, PlainSerializer, ValidationError
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
@@ -23,24 +26,26 @@ from icl_tasks.results import legacy
 from icl_tasks.results.identity import computing_dtype, default_name, without_paths
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
-from icl_tasks.results.result import Array, Predictions, TaskResult, check_whole
+from icl_tasks.results.result import POOL_ROWS, Array, Predictions, TaskResult, check_whole
 
 VERSION: Final = 3
 SUFFIX = ".icl.json"
 
+Depth = Literal["record", "scores", "all"]
+"""How much of a file to read: no predictions, those that reports use, or every array too."""
+
 _KEY_VERSION = 1  # not the format's, so that a result in an older format is still found
-_SCORE_TYPE = "<f4"
-_AS_THEY_ARE = ("label_words", "answer_words", "written", "option_counts")
+_SCORE_TYPE, _FINGERPRINT_TYPE = "<f4", "<u8"
+_OF_RESULT = ("model", "float32_logits", "step", "task", "k", "example_count", "scores")
+_OF_PREDICTIONS = ("label_words", "answer_words", "written", "option_counts")
 
 _Table = list[list[int]]
 # pydantic reads base64 faster than Python does, but would write it in the alphabet for URLs.
 _Base64 = Annotated[bytes, PlainSerializer(lambda raw: b64encode(raw).decode())]
 
 
-class Effort(BaseModel):
+class Effort(BaseModel, frozen=True, strict=True):
     """How a result was computed. Later runs estimate their time from it."""
-
-    model_config = ConfigDict(frozen=True, strict=True)
 
     back_end: str
     device: str
@@ -50,26 +55,39 @@ class Effort(BaseModel):
     """The part of `seconds` outside the back end."""
 
 
-class _Array(BaseModel, strict=True, val_json_bytes="base64"):
+class _Array(BaseModel, strict=True):
+    """Compressed column by column, so that what a row repeats for each example takes no room."""
+
     axes: tuple[str, ...]
     shape: tuple[int, ...]
     type: Annotated[str, Field(pattern=r"^[<|][biuf][1248]$")]
-    values: _Base64
+    values: str
+
+    @classmethod
+    def of(cls, array: Array) -> "_Array":
+        values = array.values.astype(array.values.dtype.newbyteorder("<"))
+        text = b64encode(zlib.compress(values.swapaxes(0, 1).tobytes())).decode()
+        return cls(axes=array.axes, shape=values.shape, type=values.dtype.str, values=text)
+
+    def unpacked(self) -> Array:
+        values = np.frombuffer(zlib.decompress(b64decode(self.values)), self.type)
+        rows, columns, *further = self.shape
+        return Array(self.axes, values.reshape(columns, rows, *further).swapaxes(0, 1).copy())
 
 
 class _Predictions(BaseModel, strict=True, val_json_bytes="base64"):
+    axes: tuple[str, ...] | None = None
     examples: list[int]
+    fingerprints: _Base64 | None = None
     answers: _Table
     predicted: _Table
     label_words: list[list[str]] | None = None
     option_scores: _Base64 | None = None
     answer_words: list[str] | None = None
     written: list[list[str]] | None = None
-    blocks: Annotated[list[int] | None, Field(exclude=True)] = None
     option_counts: list[int] | None = None
-    axes: tuple[str, ...] | None = None
     arrays: dict[str, _Array] = {}
-    fingerprints: _Base64 | None = None
+    blocks: Annotated[list[int] | None, Field(exclude=True)] = None  # of format 2
 
 
 class _File(BaseModel, strict=True):
@@ -111,7 +129,7 @@ class Stored:
 def model_folder(folder: Path, identity: Mapping[str, Any]) -> Path:
     """Finds a model's folder by its hash, since earlier releases began its name otherwise."""
     key = digest(identity)[:16]
-    new = folder / f"{_slug(default_name(without_paths(identity)))}-{key}"
+    new = folder / f"{_slug(default_name(identity))}-{key}"
     return new if new.exists() else min(folder.glob(f"*-{key}"), default=new)
 
 
@@ -132,51 +150,61 @@ def store_result(folder: Path, result: TaskResult) -> Path:
 
 def write_file(path: Path, stored: Stored) -> None:
     result = stored.result
+    fields = {name: getattr(result, name) for name in (*_OF_RESULT, "dtype", "asked")}
+    fields["scores"] = {name: float(value) for name, value in result.scores.items()}
     file = _File(
         format="icl-tasks result",
         version=VERSION,
-        model=result.model,
+        **fields,
         model_identity=without_paths(result.model_identity),
-        dtype=result.dtype,
-        float32_logits=result.float32_logits,
-        step=result.step,
-        task=result.task,
-        k=result.k,
         record=result.record.written(),
-        example_count=result.example_count,
-        scores={name: float(value) for name, value in result.scores.items()},
         finished=stored.finished,
-        asked=result.asked,
         effort=stored.effort,
         predictions=_packed(result.predictions) if result.predictions else None,
     )
     write_atomically(path, file.model_dump_json() + "\n")
 
 
-def read_file(path: Path) -> Stored:
+def amend_file(result: TaskResult) -> None:
+    """Saves a stored result's name, step, record and `asked`. The file keeps its format."""
+    file = json.loads(result.source.read_bytes())
+    file |= {name: getattr(result, name) for name in ("model", "step", "asked")}
+    file["record"] = result.record.written()
+    text = json.dumps(file, separators=(",", ":"), ensure_ascii=False)
+    write_atomically(result.source, text + "\n")
+
+
+def read_file(path: Path, depth: Depth = "all") -> Stored:
     """Reads a result in any version of the format, and refuses a damaged one."""
     try:
         file = _File.model_validate_json(path.read_bytes())
-        predictions = _unpacked(file.predictions, file.record) if file.predictions else None
-        dtype = file.dtype or computing_dtype(file.model_identity.get("arguments", {}))
         result = TaskResult(
-            *(file.model, without_paths(file.model_identity), file.task, file.k),
-            *(Record.model_validate(file.record), file.example_count, file.scores),
-            *(predictions, path),
-            dtype=dtype,
-            float32_logits=file.float32_logits,
-            step=file.step,
+            **{name: getattr(file, name) for name in _OF_RESULT},
+            model_identity=without_paths(file.model_identity),
+            record=Record.model_validate(file.record),
+            predictions=None,
+            source=path,
+            dtype=file.dtype or computing_dtype(file.model_identity.get("arguments", {})),
             finished=file.finished,
             asked=file.asked or file.finished,
         )
+        if file.predictions and depth != "record":
+            result = replace(result, predictions=_unpacked(file.predictions, result, depth))
         check_whole(result)
     except OSError as error:
         raise IclError(f"{path}: {error.strerror}") from None
     except ValidationError as error:
         raise IclError(f"{path}: {_fault(error)}") from None
-    except (ValueError, OverflowError) as error:
+    except (ValueError, OverflowError, TypeError, zlib.error) as error:
         raise IclError(f"{path}: {error}") from None
     return Stored(result, file.finished, file.effort, file.version)
+
+
+def read_records(paths: Iterable[Path]) -> Iterator[Stored]:
+    """Reads these results without their predictions, and passes over damaged ones."""
+    for path in sorted(paths):
+        with suppress(IclError):
+            yield read_file(path, "record")
 
 
 def _fault(error: ValidationError) -> str:
@@ -189,51 +217,36 @@ def _fault(error: ValidationError) -> str:
     return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
 
 
-def _packed(found: Predictions) -> _Predictions:
-    scores, prints = found.option_scores, found.fingerprints
+def _packed(tables: Predictions) -> _Predictions:
+    scores, prints = tables.option_scores, tables.fingerprints
     return _Predictions(
-        examples=list(map(int, found.examples)),
-        answers=found.answers.tolist(),
-        predicted=found.predicted.tolist(),
-        **{name: getattr(found, name) for name in _AS_THEY_ARE},
+        axes=tables.axes,
+        examples=list(map(int, tables.examples)),
+        answers=tables.answers.tolist(),
+        predicted=tables.predicted.tolist(),
+        **{name: getattr(tables, name) for name in _OF_PREDICTIONS},
         option_scores=None if scores is None else scores.astype(_SCORE_TYPE).tobytes(),
-        axes=found.axes,
-        arrays={name: _packed_array(array) for name, array in found.arrays.items()},
-        fingerprints=None if prints is None else prints.astype("<u8").tobytes(),
+        fingerprints=None if prints is None else prints.astype(_FINGERPRINT_TYPE).tobytes(),
+        arrays={name: _Array.of(array) for name, array in tables.arrays.items()},
     )
 
 
-def _packed_array(array: Array) -> _Array:
-    """Keeps one column or row of those that are all alike, and the smallest type that is exact."""
-    values = array.values
-    for first in (np.s_[:, :1], np.s_[:1]):
-        if np.array_equal(values, np.broadcast_to(values[first], values.shape), equal_nan=True):
-            values = values[first]
-    with np.errstate(invalid="ignore", over="ignore"):
-        types = map(values.astype, ("|i1", "<i2", "<i4", "<f4", "<f8"))
-        values = next(own for own in types if np.array_equal(own, values, equal_nan=True))
-    return _Array(
-        axes=array.axes, shape=values.shape, type=values.dtype.str, values=values.tobytes()
-    )
-
-
-def _unpacked(found: _Predictions, record: Mapping[str, Any]) -> Predictions:
-    answers, predicted = _array(found.answers), _array(found.predicted)
-    scores = None
-    if found.option_scores is not None:
-        scores = np.frombuffer(found.option_scores, _SCORE_TYPE).reshape(*answers.shape, -1)
-    examples = _shared(tuple(found.examples))
-    others = {name: getattr(found, name) for name in _AS_THEY_ARE}
-    arrays = legacy.arrays_of(found.blocks, answers.shape)
-    for name, array in found.arrays.items():
-        values = np.frombuffer(array.values, array.type).reshape(array.shape)
-        arrays[name] = Array(array.axes, np.broadcast_to(values, answers.shape + array.shape[2:]))
+def _unpacked(packed: _Predictions, result: TaskResult, depth: Depth) -> Predictions:
+    answers, predicted, scores = _array(packed.answers), _array(packed.predicted), None
+    if packed.option_scores is not None:
+        scores = np.frombuffer(packed.option_scores, _SCORE_TYPE).reshape(*answers.shape, -1)
+    arrays = legacy.arrays_of(packed.blocks, answers) | {
+        name: array.unpacked()
+        for name, array in packed.arrays.items()
+        if depth == "all" or not (result.method.ranked or name == POOL_ROWS)
+    }
+    prints = packed.fingerprints
     return Predictions(
-        *(examples, answers, predicted, scores),
-        **others,
-        axes=found.axes or legacy.axes_of(record.get("method")),
+        *(_shared(tuple(packed.examples)), answers, predicted, scores),
+        **{name: getattr(packed, name) for name in _OF_PREDICTIONS},
+        axes=packed.axes or result.method.axes,
         arrays=arrays,
-        fingerprints=np.frombuffer(found.fingerprints, "<u8") if found.fingerprints else None,
+        fingerprints=np.frombuffer(_shared(prints), _FINGERPRINT_TYPE) if prints else None,
     )
 
 
@@ -245,9 +258,9 @@ def _array(table: _Table) -> NDArray[np.int32]:
 
 
 @lru_cache(maxsize=256)
-def _shared(examples: tuple[int, ...]) -> tuple[int, ...]:
-    """Gives one tuple for the thousands of results that have the same examples."""
-    return examples
+def _shared(of_examples: Any) -> Any:
+    """Gives one object for the thousands of results that have the same examples."""
+    return of_examples
 
 
 def _slug(name: str) -> str:

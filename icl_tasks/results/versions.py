@@ -21,7 +21,7 @@ def with_superseded_marked(results: Sequence[TaskResult]) -> list[TaskResult]:
     versions = _versions_of_inputs(results)
     latest = _last_asked(results, versions)
     return [
-        replace(result, superseded=True) if _is_behind(used, latest) else result
+        _superseded(result) if _is_behind(used, latest) else result
         for result, used in zip(results, versions, strict=True)
     ]
 
@@ -45,6 +45,10 @@ def not_current(results: Sequence[TaskResult], asked: Collection[Path]) -> list[
         if not _is_behind({thing: version}, latest)
     }
     return [path for path, used in wanted.items() if used.keys() - settled]
+
+
+def _superseded(result: TaskResult) -> TaskResult:
+    return replace(result, superseded=True, parts=tuple(map(_superseded, result.parts)))
 
 
 def _versions_of_inputs(results: Sequence[TaskResult]) -> list[Versions]:

@@ -71,9 +71,9 @@ def count_tokens(first: PromptTokens, examples: int) -> TokenCounts:
 
 
 @contextmanager
-def metered(lm: Any, request_type: str) -> Iterator[Usage]:
-    """Measures the back end's work on requests of this type. The result is whole at the end."""
-    usage, answer = Usage(), getattr(lm, request_type, None)
+def metered(lm: Any, request_type: str, usage: Usage) -> Iterator[None]:
+    """Adds the back end's work on requests of this type to `usage`."""
+    answer = getattr(lm, request_type, None)
 
     def timed(*args: Any, **kwargs: Any) -> Any:
         start = time.perf_counter()
@@ -90,7 +90,7 @@ def metered(lm: Any, request_type: str) -> Iterator[Usage]:
             stack.enter_context(patch.object(lm, request_type, timed))
         if hasattr(lm, "route"):
             stack.enter_context(lm.model.register_forward_pre_hook(count, with_kwargs=True))
-        yield usage
+        yield
     if usage.tokens and getattr(lm.route, "path", None) != "tree":
         usage.tokens = 0
 

@@ -1,56 +1,59 @@
 """Words the plan and the progress of a study."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 
 from icl_tasks.progress import progress
+from icl_tasks.results.growth import size_of
+from icl_tasks.results.result import TaskResult
+from icl_tasks.results.store import SUFFIX, read_records
 from icl_tasks.study.cost import Cost, expected_pace
-from icl_tasks.study.failures import Failure, listed
-from icl_tasks.study.running import FinishedStep, Runner, stored_results
+from icl_tasks.study.growth import Growth, Piece
+from icl_tasks.study.planning import Study
 
 _SHOWN_IF_ANY = ("off_label", "unanswered")
 
 
-def narrated(run: Runner, *, dry_run: bool) -> Iterator[str]:
-    """Runs the tasks and gives a line as each ends, or in a dry run the table of their costs."""
-    if run.failures and run.steps:
-        yield f"These tasks cannot run:\n{listed(run.failures)}"
-    missing = len(run.missing)
-    yield f"Tasks: {run.task_count}. Stored: {len(run.steps) - missing}. To run: {missing}."
-    if run.lacks_heads:
-        yield "The heads' induction scores are to be measured too."
-    if dry_run:
-        yield _plan(run)
-    elif run.steps:
-        for count, ended in enumerate(run.execute(), start=1):
-            yield f"[{count}/{missing}] {_line(ended)}"
-        yield f"The results of {run.names} are in {run.study.folder}"
+def growth_lines(plans: Sequence[Growth]) -> Iterator[str]:
+    """Says what is added to stored results, once for all the tasks that grow alike."""
+    labels: dict[str, list[str]] = {}
+    for plan in (plan for plan in plans if plan.stored and plan.pieces):
+        seeds, count = size_of(plan.to_store[0].result)
+        size = f"{len(seeds)} seeds by " * (len(seeds) > 1) + f"{count} examples"
+        pieces = "; ".join(_piece_words(piece, plan) for piece in plan.pieces)
+        labels.setdefault(f"to {size}. To compute: {pieces}.", []).append(plan.asked.label)
+    for text, tasks in labels.items():
+        yield f"{tasks[0]} grows {text}" if len(tasks) == 1 else f"{len(tasks)} tasks grow {text}"
 
 
-def _line(ended: FinishedStep) -> str:
-    outcome = ended.outcome
-    if outcome is None:
-        return f"{ended.step.label}: stored by another run"
-    if isinstance(outcome, Failure):
-        return f"{ended.step.label}: FAILED. {outcome.reason}"
-    scores = [f"{m} {outcome.scores[m]:.3f}" for m in ("acc", "macro_f1") if m in outcome.scores]
-    scores += [f"{m} {share:.3g}" for m in _SHOWN_IF_ANY if (share := outcome.scores.get(m))]
-    scores += ["sampled"] * outcome.record.sampled
-    left = f"; about {_duration(ended.seconds_left)} left" if ended.seconds_left else ""
-    return f"{ended.step.label}: {', '.join(scores)} ({_duration(ended.seconds)}{left})"
+def _piece_words(piece: Piece, plan: Growth) -> str:
+    seeds, count = size_of(plan.asked.result)
+    words = f"examples {piece.examples.start + 1} to {piece.examples.stop}"
+    words += f" of seeds {','.join(map(str, piece.seeds))}" if piece.seeds else ""
+    is_asked = {*piece.seeds} <= seeds and piece.examples.stop <= count
+    return words if is_asked else f"{words} (filled in, so that all seeds have the same examples)"
 
 
-def _plan(run: Runner) -> str:
-    study, steps, missing = run.study, run.steps, run.missing
-    back_end = study.model.back_end
-    efforts = (stored.effort for stored in stored_results(study) if stored.effort)
-    pace = expected_pace(study.model, efforts) if missing else None
+def scores_line(result: TaskResult, seconds: float, seconds_left: float) -> str:
+    scores = [f"{m} {result.scores[m]:.3f}" for m in ("acc", "macro_f1") if m in result.scores]
+    scores += [f"{m} {share:.3g}" for m in _SHOWN_IF_ANY if (share := result.scores.get(m))]
+    scores += ["sampled"] * result.record.sampled
+    left = f"; about {_duration(seconds_left)} left" if seconds_left else ""
+    return f"{', '.join(scores)} ({_duration(seconds)}{left})"
 
-    title = "Sizing the tasks" if run.processes.is_first else None
-    costs = {step.path: study.measure(step) for step in progress(title, missing)}
 
-    def cells(costs: Collection[Cost]) -> tuple[str, ...]:
+def cost_table(study: Study, plans: Sequence[Growth], title: str | None) -> str:
+    """The table of a dry run, which counts only the trials that are missing."""
+    missing = [plan for plan in plans if plan.pieces]
+    files = read_records(study.folder.glob(f"*{SUFFIX}"))
+    pace = expected_pace(study.model, (f.effort for f in files if f.effort)) if missing else None
+    costs = {
+        id(plan): [study.measure(p.step, p.seeds, len(p.examples)) for p in plan.pieces]
+        for plan in progress(title, missing)
+    }
+
+    def cells(costs: Sequence[Cost]) -> tuple[str, ...]:
         sent = sum(cost.tokens.sent for cost in costs)
-        computed = sum(cost.tokens.computed(back_end) for cost in costs)
+        computed = sum(cost.tokens.computed(study.model.back_end) for cost in costs)
         host = sum(cost.host_seconds for cost in costs)
         time = _duration(host + computed / pace.tokens_per_second) if pace else "?"
         return f"{sent:,}", f"{computed:,}", _duration(host), time
@@ -58,10 +61,11 @@ def _plan(run: Runner) -> str:
     rows: list[tuple[str, ...]] = [
         ("Task", "k", "Examples", "Tokens sent", "Tokens computed", "Host time", "Time")
     ]
-    for step in steps:
-        own = cells([costs[step.path]]) if step in missing else ("", "", "", "stored")
-        rows.append((step.job.label, str(step.k), str(step.examples), *own))
-    rows += [("To run", "", "", *cells(costs.values()))] if missing else []
+    for plan in plans:
+        numbers = cells(costs[id(plan)]) if plan.pieces else ("", "", "", "stored")
+        rows.append((plan.asked.job.label, str(plan.asked.k), str(plan.whole.examples), *numbers))
+    if missing:
+        rows.append(("To run", "", "", *cells([cost for each in costs.values() for cost in each])))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([r[0].ljust(widths[0]), *map(str.rjust, r[1:], widths[1:])]) for r in rows]
     lines.append("Tokens and the host's time are estimated from each task's first examples.")

@@ -1,87 +1,105 @@
-"""Decides the name and step of a model's results, and the name of their data.
+"""Brings what stored results say of names and recency in line with the command that reuses them.
 
 A name belongs to one model under one condition, so a chat run and a plain one can have their own.
-A step belongs to the model under every condition.
+A step belongs to the model under every condition. A file is rewritten only if it would change.
 """
 
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from icl_tasks.data import names as data_names
-from icl_tasks.harness.catalogue import CUSTOM
+from icl_tasks.data.names import CUSTOM, default_name
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.results.comparable import name_scope
-from icl_tasks.results.identity import default_name, without_paths
 from icl_tasks.results.result import TaskResult
-from icl_tasks.results.store import read_file, write_file
-from icl_tasks.study.model import ModelSpec
+from icl_tasks.results.store import SUFFIX, amend_file, read_records
+from icl_tasks.results.versions import not_current
+from icl_tasks.study.growth import Growth
+from icl_tasks.study.planning import Study
 
 _CAP = "icl_max_input_tokens"
+_TABLES = ("icl_data", "icl_eval_data")
 
 
 class Names:
     """The name for each condition of a run: `--name`, else the stored one, else the default."""
 
-    def __init__(self, model: ModelSpec, stored: Iterable[TaskResult]) -> None:
-        self._given = model.name
-        self.default = model.name or default_name(without_paths(model.identity))
-        self._stored = {result.source: replace(result, predictions=None) for result in stored}
-        steps = (model.step, *(result.step for result in self._stored.values()))
+    def __init__(self, study: Study, plans: Sequence[Growth]) -> None:
+        self._study, self._plans = study, plans
+        self._stored = [file.result for file in read_records(study.folder.glob(f"*{SUFFIX}"))]
+        steps = (study.model.step, *(result.step for result in self._stored))
         self._step = next((step for step in steps if step is not None), None)
-        self._settled: dict[str, str] = {}
-        self._planned: Mapping[Path, str | None] = {}
-        self._of_rows: dict[tuple[str, str], str] = {}
+        # The results that are reused come last, and so have the say.
+        known = [*self._stored[::-1], *(result for plan in plans for result in plan.stored[::-1])]
+        stored = {} if study.model.name else {_condition(r): r.model for r in known}
+        conditions = (_condition(plan.asked.result) for plan in plans)
+        self._names = {key: stored.get(key, study.name) for key in conditions}
 
     def __str__(self) -> str:
-        return " and ".join(sorted({*self._settled.values()})) or self.default
-
-    def reuse(self, planned: Mapping[Path, str | None]) -> None:
-        """Names the stored results of a run. `planned` has each task's file and its data's name."""
-        self._planned = planned
-        for path in planned:
-            if path in self._stored:
-                self._settle(self._stored[path])
-        self._rewrite()
+        return " and ".join(sorted({*self._names.values()})) or self._study.name
 
     def named(self, result: TaskResult) -> TaskResult:
-        """Names a new result, and all that are stored of its condition or of its data."""
-        if self._settle(result):
-            self._rewrite()
-        return self._renamed(result)
+        name = self._names.get(_condition(result), result.model)
+        return replace(result, model=name, step=self._step)
 
-    def _settle(self, result: TaskResult) -> bool:
-        """Fixes the names of a result's condition and data. Returns whether either was open."""
-        before = len(self._settled), len(self._of_rows)
-        if (condition := _condition(result)) not in self._settled:
-            alike = (old.model for old in self._stored.values() if _condition(old) == condition)
-            self._settled[condition] = self._given or next(alike, self.default)
-        if name := self._planned.get(result.source):
-            self._of_rows.setdefault(_rows(result), name)
-        return before != (len(self._settled), len(self._of_rows))
+    def amend_stored(self) -> None:
+        """Gives the model's stored results their name, their step and their data's whereabouts."""
+        reused = {result.source: plan for plan in self._plans for result in plan.stored}
+        of_rows = {_rows(plan.asked.result): plan for plan in reversed(self._plans)}
+        for old in self._stored:
+            is_renamed = self._study.model.name or old.source in reused
+            new = self.named(old) if is_renamed else replace(old, step=self._step)
+            if old.record.dataset == CUSTOM and (
+                plan := reused.get(old.source, of_rows.get(_rows(old)))
+            ):
+                new = _on_file_of(new, plan.asked.result)
+            if (
+                plan := reused.get(old.source)
+            ) and plan.prompt_version != old.record.prompt_version:
+                new = new.with_record(prompt_version=plan.prompt_version)
+            if new != old:
+                amend_file(new)
 
-    def _renamed(self, result: TaskResult) -> TaskResult:
-        record = result.record
-        data = self._planned.get(result.source) or self._of_rows.get(_rows(result))
-        # A result that records no name goes by its file's stem, and is left as it is under that.
-        stem = data_names.default_name(getattr(record, "icl_data", None) or "")
-        if record.dataset == CUSTOM and data not in (None, record.dataset_name or stem):
-            record = record.model_copy(update={"dataset_name": data})
-        name = self._settled.get(_condition(result), result.model)
-        return replace(result, model=name, step=self._step, record=record)
 
-    def _rewrite(self) -> None:
-        for path, old in self._stored.items():
-            if (new := self._renamed(old)) != old:
-                stored, self._stored[path] = read_file(path), new
-                write_file(path, replace(stored, result=self._renamed(stored.result)))
+def make_current(output: Path, variant_hashes: Mapping[Path, str]) -> None:
+    """Marks a command's files as asked for now, if another version of theirs was asked for later.
+
+    Each file comes with the `variant_sha256` that its task has today.
+    """
+    results = {f.result.source: f.result for f in read_records(output.glob(f"*/*{SUFFIX}"))}
+    in_use = {result.record.variant_sha256 for result in results.values()}
+    for path, now in variant_hashes.items():
+        # An earlier release hashed the code. Beside today's hash, that would be another version.
+        if (
+            path in results
+            and now in in_use
+            and now != (code := results[path].record.variant_sha256)
+        ):
+            results[path] = results[path].with_record(variant_sha256=now, variant_code_sha256=code)
+            amend_file(results[path])
+    overtaken = not_current(list(results.values()), variant_hashes)
+    for path in filter(overtaken.__contains__, variant_hashes):
+        amend_file(replace(results[path], asked=time.time()))
+
+
+def _on_file_of(old: TaskResult, planned: TaskResult) -> TaskResult:
+    """Follows a user's file that has the same rows under another name or in another place."""
+    before, now = old.record, planned.record
+    places = {key: now.locations[key] for key in _TABLES if key in now.locations}
+    has_moved = before.locations and not places.items() <= before.locations.items()
+    # A result that records no name goes by its file's stem.
+    name = before.dataset_name or default_name(getattr(before, "icl_data", None) or "")
+    if name == now.dataset_name and not has_moved:
+        return old
+    fields = {key: getattr(now, key) for key in (*_TABLES, "dataset_name", "dataset_source")}
+    return old.with_record(**fields, locations=before.locations | places)
 
 
 def _condition(result: TaskResult) -> str:
     """A key for a result's condition. Own data, which is uncut by default, goes with the rest."""
     if result.record.dataset == CUSTOM and getattr(result.record, _CAP, 0) is None:
-        usual = {_CAP: Settings.model_fields["max_input_tokens"].default}
-        result = replace(result, record=result.record.model_copy(update=usual))
+        result = result.with_record(**{_CAP: Settings.model_fields["max_input_tokens"].default})
     return name_scope(result)
 
 

@@ -38,12 +38,12 @@ def may_be_misread(result: TaskResult, model: ModelSpec, setup: Setup) -> bool:
     if not (writing := _writing(setup)):
         return False
     unmatched = list(_unmatched(result, setup))
-    if any(match(line, own) is not None for line, own in unmatched):
+    if any(match(line, texts) is not None for line, texts in unmatched):
         return True
     if not writing.chat:
         return not writing.is_local and any(not line for line, _ in unmatched)
     # A thought whose marks were removed runs into its answer.
-    if any(is_only_markup(line) or _ends_glued(line, own) for line, own in unmatched):
+    if any(is_only_markup(line) or _ends_glued(line, texts) for line, texts in unmatched):
         return True
     return bool(unmatched) and (not writing.is_local or _can_think(model, setup, writing.chat))
 
@@ -87,9 +87,9 @@ def _unmatched(result: TaskResult, setup: Setup) -> Iterator[tuple[str, Sequence
         return
     for seed, lines in zip(experiment.seeds, tables.written, strict=True):
         for example, line in zip(tables.examples, lines, strict=True):
-            own = candidates(experiment.variant.relabel(experiment.queries[example], seed))
-            if line not in own:
-                yield line, own
+            texts = candidates(experiment.variant.relabel(experiment.queries[example], seed))
+            if line not in texts:
+                yield line, texts
 
 
 def _ends_glued(line: str, texts: Sequence[str]) -> bool:

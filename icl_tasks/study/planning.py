@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
 from itertools import chain, groupby
 from pathlib import Path
@@ -15,23 +15,28 @@ from lm_eval.api.registry import get_model
 from lm_eval.evaluator_utils import get_sample_size
 from lm_eval.tasks import TaskManager
 
+from icl_tasks.data.example import Example, fingerprint
 from icl_tasks.errors import IclError, warn_once
 from icl_tasks.harness.back_end import check_arguments
 from icl_tasks.harness.catalogue import find_task
 from icl_tasks.harness.metaicl import with_base_model
 from icl_tasks.harness.served import as_messages, view_writer
+from icl_tasks.harness.setup import Setup
 from icl_tasks.harness.tokenizer import HarnessTokenizer, runs_here, view_model
 from icl_tasks.progress import progress
+from icl_tasks.protocol.artifact import Artifact, TaskArtifact, artifacts
 from icl_tasks.protocol.tokens import Request, Tokens
+from icl_tasks.results.identity import default_name, without_paths
+from icl_tasks.results.paths import without_user_paths
+from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
+from icl_tasks.results.result import TaskResult
 from icl_tasks.results.store import file_name, model_folder
-from icl_tasks.study.activation_logs import log_folder
 from icl_tasks.study.arguments import CHAT_ONLY
 from icl_tasks.study.cost import Cost, PromptTokens, TokenCounts, count_tokens
 from icl_tasks.study.failures import Failure, explain, is_disk_full
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec, template_variables
-from icl_tasks.study.outdated import is_outdated
 from icl_tasks.study.weights import identify_weights
 
 _SAMPLE = 8  # examples whose prompts size a task. They are in its key, so this cannot change.
@@ -46,15 +51,30 @@ class Step:
     """A job that is ready to run. It holds no data, so a plan of any length is small."""
 
     job: Job
-    k: int
-    examples: int
+    result: TaskResult
+    """What its result will say of itself, with no scores yet."""
     tokens: TokenCounts
-    path: Path
-    """Where its result belongs."""
-    log: Path | None
-    """Where its activations belong."""
-    outdated: bool
-    """Whether an earlier release stored a wrong result at `path`."""
+    artifacts: Mapping[str, Path]
+    """Where each of its artifacts belongs."""
+    key: tuple[str, Record]
+    """The back end and the record, with the hashes of its prompts, that name its file."""
+
+    @property
+    def k(self) -> int:
+        return self.result.k
+
+    @property
+    def examples(self) -> int:
+        return self.result.example_count
+
+    @property
+    def path(self) -> Path:
+        return self.result.source
+
+    def name_with(self, **fields: str) -> str:
+        """The name that its file would have if its record had these fields."""
+        scorer, record = self.key[0], self.key[1].model_copy(update=fields)
+        return file_name(scorer, self.job.task, self.k, record, range(self.examples))
 
     @property
     def label(self) -> str:
@@ -68,9 +88,13 @@ class Study:
     model: ModelSpec
     output: Path
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return model_folder(self.output, self.model.identity)
+
+    @property
+    def name(self) -> str:
+        return self.model.name or default_name(self.model.identity)
 
     @cached_property
     def _manager(self) -> Callable[[str], TaskManager]:
@@ -85,17 +109,19 @@ class Study:
         self, jobs: Sequence[Job], title: str | None = None
     ) -> tuple[list[Step], list[Failure]]:
         """Makes each job a step or a failure. Jobs that come to the same thing are one step."""
-        _check_back_end(self.model.back_end, jobs)
-        _check_arguments(self.model, jobs)
-        if "tokenizer" not in jobs[0].metadata:
-            self.model.check_tokenizer()
-        self._tokenizer(jobs[0])  # without one, every task would fail alike
-        steps: dict[tuple[Path, Path | None], Step] = {}
+        _check_back_end(self.model, jobs)
+        for job in jobs[:1]:
+            if "tokenizer" not in job.metadata:
+                self.model.check_tokenizer()
+            self._tokenizer(job)  # without one, every task would fail alike
+        steps: dict[tuple[Path, ...], Step] = {}
         failures = []
         for job in progress(title, jobs):
             try:
                 step, _ = self.prepare(job)
-                first = steps.setdefault((step.path, step.log), step).job.dataset_name
+                first = steps.setdefault(
+                    (step.path, *step.artifacts.values()), step
+                ).job.dataset_name
                 if first != job.dataset_name:
                     warn_once(f"{job.dataset_name} has the rows of {first}, and is run as that.")
             except Exception as error:
@@ -115,24 +141,44 @@ class Study:
         self._build(task, job, range(min(count, _SAMPLE)))
         prompts = self._prompts(task, job)
         # The record's hashes are of the minimal wording, and a user may edit another.
-        hashes = {**_own_tokenizer(metadata, job), "prompts": digest(prompts)}
-        record = task.setup.record.model_copy(update=hashes)
-        k, tokens = task.setup.experiment.k, count_tokens(prompts, count)
+        hashes = {"prompts": digest(prompts)}
+        if job.metadata.get("tokenizer"):  # it is no part of the model's identity
+            hashes["tokenizer_hash"] = _tokenizer_hash(metadata)
+        record = task.setup.record.model_copy(update=hashes | _later_demos(task.setup, count))
+        k, model = task.setup.experiment.k, self.model
         # A release that rounded the logits too stored other scores under the back end's bare name.
-        scorer = self.model.back_end + " with float32 logits" * self.model.has_float32_logits
-        name = file_name(scorer, job.task, k, record, range(count))
-        log = log_folder(self.folder, self.model.back_end, job)
-        outdated = is_outdated(self.folder / name, self.model, task.setup)
-        return Step(job, k, count, tokens, self.folder / name, log, outdated), task
+        scorer = model.back_end + " with float32 logits" * model.has_float32_logits
+        result = TaskResult(
+            *(self.name, without_paths(model.identity), job.task, k),
+            *(without_user_paths(task.setup.record, self.output), count, {}, None),
+            source=self.folder / file_name(scorer, job.task, k, record, range(count)),
+        )
+        kinds = artifacts(TaskArtifact)
+        folders = {
+            name: folder
+            for name in sorted(job.artifacts & kinds.keys())
+            if (folder := kinds[name].folder(self.folder, model.back_end, job))
+        }
+        return Step(job, result, count_tokens(prompts, count), folders, (scorer, record)), task
 
-    def measure(self, step: Step) -> Cost:
-        """Builds and judges more of a step's examples than `prepare` does, to estimate its cost."""
+    def resized(self, step: Step, seeds: Sequence[int], examples: int) -> Step:
+        """The same step on other seeds, or on another number of examples."""
+        if (tuple(seeds), examples) == (step.result.record.icl_seeds, step.examples):
+            return step
+        metadata = {**step.job.metadata, **({"icl_seeds": list(seeds)} if seeds else {})}
+        return self.prepare(replace(step.job, limit=examples, metadata=metadata))[0]
+
+    def measure(self, step: Step, seeds: Sequence[int], count: int) -> Cost:
+        """Estimates the cost of `count` examples, from more of them than `prepare` builds."""
         start = time.perf_counter()
         _, task = self.prepare(step.job)  # as a run does, which also warms the caches up
         seconds, each = time.perf_counter() - start, 0.0
-        prompts = list(self._prompts(task, step.job))
-        while len(prompts) < step.examples and _needs_more(prompts, task.setup.experiment.window):
-            end = min(2 * len(prompts), step.examples)
+        if seeds and tuple(seeds) != step.result.record.icl_seeds:
+            task.seeds_to_run = seeds
+            self._build(task, step.job, range(min(step.examples, _SAMPLE)))
+        prompts = list(self._prompts(task, step.job))[:count]
+        while len(prompts) < count and _needs_more(prompts, task.setup.experiment.window):
+            end = min(2 * len(prompts), count)
             examples = range(min(len(prompts), end - 2), end)  # batch calibration needs two
             start = time.perf_counter()
             self._build(task, step.job, examples)
@@ -140,8 +186,8 @@ class Study:
             each = (time.perf_counter() - start) / len(examples)
             seconds += each * len(examples)
             prompts[examples.start :] = self._prompts(task, step.job)
-        seconds += each * (step.examples - len(prompts))
-        return Cost(count_tokens(prompts, step.examples), seconds)
+        seconds += each * (count - len(prompts))
+        return Cost(count_tokens(prompts, count), seconds)
 
     def _tokenizer(self, job: Job) -> HarnessTokenizer:
         view = view_writer if find_task(job.task).scorer.writes else view_model
@@ -168,35 +214,45 @@ class Study:
                 return request.prefix.tokens + request.tail
             return tokenizer.encode(request.context + request.continuation, special=True)
 
-        return [[tokens(sent.request) for sent in own] for own in _by_example(task)]
+        return [[tokens(sent.request) for sent in requests] for requests in _by_example(task)]
 
 
-def _check_back_end(back_end: str, jobs: Sequence[Job]) -> None:
+def _check_back_end(model: ModelSpec, jobs: Sequence[Job]) -> None:
     """Refuses a study that asks for what its back end cannot do."""
-    tasks = [find_task(job.task) for job in jobs]
+    back_end, tasks = model.back_end, [find_task(job.task) for job in jobs]
     if back_end in CHAT_ONLY and (scored := [t.method for t in tasks if not t.scorer.writes]):
         raise IclError(
             f"{back_end} returns only text, and the {scored[0]} method needs log-likelihoods. "
             "Use --methods generate."
         )
-    needs = {
-        "log activations": any(job.activations for job in jobs),
-        "score attention heads": any(job.heads for job in jobs),
-        "patch in task vectors": any(task.method == "task_vector" for task in tasks),
-    }
-    if back_end not in OUR_BACK_ENDS and (need := next(filter(needs.get, needs), None)):
-        raise IclError(f"{back_end} cannot {need}. Use --model hf-icl.")
-
-
-def _check_arguments(model: ModelSpec, jobs: Sequence[Job]) -> None:
-    """Refuses what would not reach a server. A local back end is imported only to load it."""
+    wanted = sorted({*model.artifacts}.union(*(job.artifacts for job in jobs)))
+    actions = [artifacts(Artifact)[name].action for name in wanted]
+    actions += ["patch hidden states" for task in tasks if "patch" in task.scorer.needs]
+    if back_end not in OUR_BACK_ENDS and actions:
+        raise IclError(f"{back_end} cannot {actions[0]}. Use --model hf-icl.")
+    # A local back end is imported only to load it.
     has_api_request = any(job.metadata.get("icl_request") for job in jobs)
-    if has_api_request or not runs_here(model.arguments) or model.back_end in CHAT_ONLY:
-        check_arguments(get_model(model.back_end), model.arguments, has_api_request)
+    if has_api_request or not runs_here(model.arguments) or back_end in CHAT_ONLY:
+        check_arguments(get_model(back_end), model.arguments, has_api_request)
+
+
+def _later_demos(setup: Setup, count: int) -> dict[str, str]:
+    """Hashes what a user's variant yields in every trial, unless the first examples show it all."""
+    if not setup.record.variant_sha256:
+        return {}
+    draws: dict[tuple[Example, ...], int] = {}
+    experiment = setup.experiment
+    table = [
+        [draws.setdefault((*t.selected, *t.demos), len(draws)) for t in experiment.trials(query)]
+        for query in experiment.queries[:count]
+    ]
+    if max(chain(*table[:_SAMPLE])) == len(draws) - 1:
+        return {}
+    return {"demonstrations": digest([table, list(map(fingerprint, draws))])}
 
 
 def _by_example(task: Any) -> list[list[Any]]:
-    return [list(own) for _, own in groupby(task.instances, key=lambda sent: sent.doc_id)]
+    return [list(sent) for _, sent in groupby(task.instances, key=lambda sent: sent.doc_id)]
 
 
 def _needs_more(prompts: PromptTokens, window: int) -> bool:
@@ -207,18 +263,12 @@ def _needs_more(prompts: PromptTokens, window: int) -> bool:
 
 
 def _judge_made_up_replies(task: Any) -> None:
-    for own in _by_example(task):
-        reply = "" if own[0].request_type == "generate_until" else (-1.0, False)
-        task.process_results(own[0].doc, [reply] * len(own))
+    for sent in _by_example(task):
+        task.process_results(sent[0].doc, [task.setup.task.scorer.made_up_reply] * len(sent))
 
 
 def _new_manager(metadata: str) -> TaskManager:
     return TaskManager(include_defaults=False, metadata=json.loads(metadata))
-
-
-def _own_tokenizer(metadata: str, job: Job) -> Mapping[str, str]:
-    """Hashes a tokenizer from `--metadata`, which is no part of the model's identity."""
-    return {"tokenizer_hash": _tokenizer_hash(metadata)} if job.metadata.get("tokenizer") else {}
 
 
 @lru_cache(maxsize=8)

@@ -84,6 +84,6 @@ def run_study(
             settled = studies.as_published(to_run, spec.model_type) if as_published else to_run
             work += by_condition(spec, settled, jobs_of(settled, overrides), flags)
 
-        from icl_tasks.study.succession import run_in_turn
+        from icl_tasks.study.running import run_in_turn
 
         return run_in_turn(work, Path(output_path).expanduser(), dry_run=dry_run)

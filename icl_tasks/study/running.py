@@ -1,118 +1,164 @@
-"""Runs the steps of a study that have no result yet, one at a time, and stores each."""
+"""Takes a study's models through the trials that are not yet stored, one task at a time."""
 
 import gc
 import logging
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, redirect_stderr, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext, redirect_stderr
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 from lm_eval.evaluator import evaluate
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
 from icl_tasks.harness.back_end import adapt
 from icl_tasks.progress import thinned
-from icl_tasks.results.heads import read_heads, store_heads
-from icl_tasks.results.identity import without_paths
-from icl_tasks.results.paths import without_user_paths
-from icl_tasks.results.result import TaskResult, check_whole
+from icl_tasks.protocol.artifact import ModelArtifact, TaskArtifact, artifacts
+from icl_tasks.results.result import TaskResult
 from icl_tasks.results.samples import task_result
-from icl_tasks.results.store import SUFFIX, Effort, Stored, read_file, write_file
-from icl_tasks.study import activation_logs
-from icl_tasks.study.cost import metered
+from icl_tasks.results.store import Effort, Stored, write_file
+from icl_tasks.study import messages
+from icl_tasks.study.cost import Usage, metered
 from icl_tasks.study.failures import Failure, StudyStoppedError, is_disk_full, listed
+from icl_tasks.study.growth import OWNER, Growth, Piece, plan_growth
 from icl_tasks.study.jobs import Job
-from icl_tasks.study.model import OUR_BACK_ENDS, dtype_of
-from icl_tasks.study.names import Names
-from icl_tasks.study.outdated import lacks_float32
+from icl_tasks.study.model import ModelSpec, dtype_of
+from icl_tasks.study.names import Names, make_current
 from icl_tasks.study.planning import Step, Study
 from icl_tasks.study.processes import join_processes
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class FinishedStep:
-    """How a step ended, and how long the rest should take."""
-
-    step: Step
-    outcome: TaskResult | Failure | None
-    """None if another run or another process stored the result."""
-    seconds: float
-    seconds_left: float | None
+def run_in_turn(
+    work: Sequence[tuple[ModelSpec, Sequence[Job]]], output: Path, *, dry_run: bool
+) -> list[Path]:
+    """Runs each model's jobs, and returns the results' files. A failure stops no other model."""
+    runners: list[Runner] = []
+    failures = []
+    try:
+        for number, (model, jobs) in enumerate(work, start=1):
+            study = Study(model, output)
+            processes = join_processes(model.device, study.explain)
+            if len(work) > 1:
+                processes.say(f"Model {number} of {len(work)}: {model.label}")
+            try:
+                runners.append(Runner(study, jobs))
+                runners[-1].run(dry_run=dry_run)
+            except StudyStoppedError:
+                raise
+            except Exception as error:
+                if len(work) == 1 or any(processes.gather(is_disk_full(error))):
+                    raise
+                failures.append(Failure(model.label, study.explain(error)))
+                processes.say(f"FAILED. {failures[-1].reason}")
+            if failures:
+                _free_memory()  # until here, an error may have held on to its model
+    finally:
+        files = {path: sha256 for runner in runners for path, sha256 in runner.files.items()}
+        if not dry_run and any(runner.reuses and runner.processes.is_first for runner in runners):
+            make_current(output, files)
+    if failures:
+        raise IclError(f"{len(failures)} of {len(work)} models failed:\n{listed(failures)}")
+    return list(files)
 
 
 class Runner:
-    """Runs what a study lacks. Making it plans the jobs, with no weights loaded."""
+    """Runs what one model lacks. Making it plans the jobs, with no weights loaded."""
 
     def __init__(self, study: Study, jobs: Sequence[Job]) -> None:
-        self.study = study
-        self.processes = join_processes(study.model.device, study.explain)
-        with self.processes.together():
-            self.steps, self.failures = study.plan(
-                jobs, "Planning" if self.processes.is_first else None
+        self.study, model = study, study.model
+        self.processes = processes = join_processes(model.device, study.explain)
+        with processes.together():
+            steps, self.failures = study.plan(jobs, "Planning" if processes.is_first else None)
+        if len(set(processes.gather(tuple(_key(step) for step in steps)))) > 1:
+            raise IclError(
+                "The processes do not have the same model, data and settings. Compare `icl-eval "
+                "run --dry-run` on each machine."
             )
-        self.task_count = len(self.steps) + len(self.failures)
-        self.missing = self._missing_steps()
-        wants_heads = any(job.heads for job in jobs) and "ablate" not in study.model.arguments
-        self.lacks_heads = self.processes.gather(wants_heads and not _has_heads(study))[0]
-        if len(self.missing) < len(self.steps) and not study.model.has_known_weights:
+        self.task_count = len(steps) + len(self.failures)
+        self.plans: list[Growth] = []
+        for step in steps:
+            try:
+                self.plans.append(replace(self._plan(step), sources=()))
+            except IclError as error:
+                self.failures.append(Failure(step.label, study.explain(error)))
+        self.missing = [plan for plan in self.plans if plan.pieces]
+        self.files: dict[Path, str] = {}
+        """Those of this run's results, each with the hash that its variant has today."""
+        for plan in self.plans:
+            self._note(plan, plan.stored)
+        self.reuses = bool(self.files)
+        rows = artifacts(ModelArtifact)
+        lacking = [
+            n for n in model.artifacts if not rows[n].is_stored(study.folder, model.is_upcast)
+        ]
+        self._artifacts = [rows[name] for name in processes.gather(lacking)[0]]
+        self._names = Names(study, self.plans)
+
+    def run(self, *, dry_run: bool = False) -> None:
+        """Says what it does as it goes. A task that fails stops no other, and raises at the end."""
+        study, say, missing = self.study, self.processes.say, len(self.missing)
+        for damage in (text for plan in self.plans for text in plan.damage):
+            _log.warning("A result is damaged, so its task counts as missing. %s", damage)
+        if self.reuses and not study.model.has_known_weights:
             _log.warning(
                 "Stored results are reused, though this model's weights cannot be seen. If they "
                 "have changed, give the model a new --name or --step."
             )
-
-    @cached_property
-    def names(self) -> Names:
-        return Names(self.study.model, (stored.result for stored in stored_results(self.study)))
-
-    def execute(self) -> Iterator[FinishedStep]:
-        """Runs and stores the missing steps. A failure joins `failures`, and stops no other."""
-        with self.processes.together():
-            if self.processes.is_first:
-                self.names.reuse({step.path: step.job.dataset_name for step in self.steps})
-        if not (self.missing or self.lacks_heads):
-            return
-        gc.freeze()  # so that collecting after each task need not walk through torch
-        try:
-            yield from self._run_missing(self._load_model())
-        finally:
-            free_memory()
-            gc.unfreeze()
-
-    def finish(self) -> None:
-        """Waits for all processes, and then raises if a task has failed."""
+        if self.failures and self.plans:
+            say(f"These tasks cannot run:\n{listed(self.failures)}")
+        say(f"Tasks: {self.task_count}. Stored: {len(self.plans) - missing}. To run: {missing}.")
+        for line in (*messages.growth_lines(self.plans), *(a.notice for a in self._artifacts)):
+            say(line)
+        if dry_run:
+            title = "Sizing the tasks" if self.processes.is_first else None
+            say(messages.cost_table(study, self.plans, title))
+        elif self.plans or not self.failures:
+            self._reuse_stored()
+            if self.missing or self._artifacts:
+                gc.freeze()  # so that collecting after each task need not walk through torch
+                try:
+                    self._run_missing(self._load_model())
+                finally:
+                    _free_memory()
+                    gc.unfreeze()
+            say(f"The results of {self._names} are in {study.folder}")
         self.processes.gather(None)  # the launcher ends all when one exits with a failure
         if self.failures:
             raise IclError(
                 f"{len(self.failures)} of {self.task_count} tasks failed:\n{listed(self.failures)}"
             )
 
-    def _missing_steps(self) -> list[Step]:
+    def _plan(self, step: Step, *, afresh: bool = False) -> Growth:
         """Asks the first process, since only it writes and the others may not see its folder."""
-        gather, is_first = self.processes.gather, self.processes.is_first
-        if len(set(gather(tuple(step.path.parts[-2:] for step in self.steps)))) > 1:
-            raise IclError(
-                "The processes do not have the same model, data and settings. Compare `icl-eval "
-                "run --dry-run` on each machine."
-            )
-        done = gather([is_first and _is_done(step, warn=True) for step in self.steps])[0]
-        return [step for step, is_done in zip(self.steps, done, strict=True) if not is_done]
+        processes, plan = self.processes, None
+        with processes.together():
+            if processes.is_first:
+                plan = plan_growth(self.study, step, processes.count, afresh=afresh)
+        shared: Any = processes.gather(plan and replace(plan, sources=()))[0]
+        return plan or shared
+
+    def _reuse_stored(self) -> None:
+        with self.processes.together():
+            if self.processes.is_first:
+                self._names.amend_stored()
+                for plan in (plan for plan in self.plans if plan.to_store and not plan.pieces):
+                    self._store(plan_growth(self.study, plan.asked), [], None)
 
     def _load_model(self) -> Any:
         with self.processes.together():
             if self.processes.is_first:  # a folder that takes no files should cost no task's work
                 write_atomically(self.study.folder / ".writable", b"")
                 (self.study.folder / ".writable").unlink(missing_ok=True)
-        # Processes that share one model talk as they load it, where none can report a failure.
         shares_model = self.processes.count > 1 and self.study.model.arguments.get("tp_plan")
         try:
-            with nullcontext() if shares_model else self.processes.together():
+            with self._together(shares_model):
                 lm = self.study.model.load()
         except IclError as error:
             raise StudyStoppedError(error) if shares_model else error from None
@@ -120,115 +166,124 @@ class Runner:
         adapt(lm, self.study.folder / ".replies")
         return lm
 
-    def _score_heads(self, lm: Any) -> None:
-        study = self.study
-        with nullcontext() if lm.world_size < self.processes.count else self.processes.together():
-            if self.processes.is_first:
-                store_heads(study.output, str(self.names), study.model.identity, lm)
-            else:  # processes that share one model must all run it
-                lm.induction_scores()
+    def _together(self, shares_model: object) -> Any:
+        """Processes that share one model talk inside it, where none can report a failure."""
+        return nullcontext() if shares_model else self.processes.together()
 
-    def _run_missing(self, lm: Any) -> Iterator[FinishedStep]:
-        if self.lacks_heads:
-            self._score_heads(lm)
-        work = [step.tokens.computed(self.study.model.back_end) for step in self.missing]
-        tokens_done, seconds_spent = 0, 0.0
-        for index, step in enumerate(self.missing):
+    def _run_missing(self, lm: Any) -> None:
+        study, model = self.study, self.study.model
+        for artifact in self._artifacts:
+            with self._together(lm.world_size < self.processes.count):
+                folder = study.output if self.processes.is_first else None
+                artifact.store(folder, str(self._names), model.identity, lm)
+        work = [sum(piece.tokens(model.back_end) for piece in p.pieces) for p in self.missing]
+        tokens_done = seconds_spent = 0.0
+        for index, step in enumerate(plan.asked for plan in self.missing):
             start = time.perf_counter()
             outcome = self._attempt(lm, step)
             gc.collect()  # a task's prompts refer to each other
-            seconds = time.perf_counter() - start
-            if isinstance(outcome, TaskResult):
-                tokens_done, seconds_spent = tokens_done + work[index], seconds_spent + seconds
-            elif outcome:
+            seconds, words = time.perf_counter() - start, "stored by another run"
+            if isinstance(outcome, Failure):
                 self.failures.append(outcome)
-            left = seconds_spent * sum(work[index + 1 :]) / tokens_done if tokens_done else None
-            yield FinishedStep(step, outcome, seconds, left)
+                words = f"FAILED. {outcome.reason}"
+            elif outcome:
+                tokens_done, seconds_spent = tokens_done + work[index], seconds_spent + seconds
+                left = seconds_spent * sum(work[index + 1 :]) / (tokens_done or 1)
+                words = messages.scores_line(outcome, seconds, left)
+            self.processes.say(f"[{index + 1}/{len(self.missing)}] {step.label}: {words}")
 
     def _attempt(self, lm: Any, step: Step) -> TaskResult | Failure | None:
-        processes, log = self.processes, step.log
-        # Processes that share one model talk inside its layers, where none can report a failure.
-        shares_model = lm.world_size < processes.count
-        with activation_logs.lock(log) if log and processes.is_first else nullcontext():
-            if processes.gather(_is_done(step, warn=False))[0]:
-                return None
+        processes, shares_model = self.processes, lm.world_size < self.processes.count
+        with ExitStack() as locks:
+            # A second run has to wait, or it would clear what this one is writing.
+            for folder in step.artifacts.values() if processes.is_first else ():
+                locks.enter_context(FileLock(folder.with_name(f".{folder.name}.lock")))
             try:
-                with nullcontext() if shares_model else processes.together():
-                    return self._run(lm, step)
+                return self._grow(lm, self._plan(step))  # another run may have stored some by now
             except Exception as error:
                 reason = self.study.explain(error)
                 if shares_model or any(processes.gather(is_disk_full(error))):
                     raise StudyStoppedError(f"{step.label} failed: {reason}") from error
                 return Failure(step.label, reason)
 
-    def _run(self, lm: Any, planned: Step) -> TaskResult | None:
-        start, model = time.perf_counter(), self.study.model
-        step, task = self.study.prepare(planned.job)
-        if step.path != planned.path:
+    def _grow(self, lm: Any, plan: Growth) -> TaskResult | None:
+        start, model, usage = time.perf_counter(), self.study.model, Usage()
+        result, must_repeat = None, False
+        with self._together(lm.world_size < self.processes.count):
+            computed = [self._compute(lm, piece, usage) for piece in plan.pieces]
+            seconds = time.perf_counter() - start
+            effort = Effort(
+                back_end=model.back_end,
+                device=model.device,
+                seconds=seconds,
+                tokens=usage.tokens or round(sum(p.tokens(model.back_end) for p in plan.pieces)),
+                host_seconds=seconds - usage.seconds,
+            )
+            try:
+                if self.processes.is_first:
+                    result = self._store(plan, computed, effort if computed else None)
+            except ValueError as error:
+                if not (must_repeat := bool(plan.sources)):
+                    raise
+                _log.warning("%s is computed whole, since %s.", plan.asked.label, error)
+        if self.processes.gather(must_repeat)[0]:
+            return self._grow(lm, self._plan(plan.asked, afresh=True))
+        return result if computed else None
+
+    def _compute(self, lm: Any, piece: Piece, usage: Usage) -> Any:
+        """Gives the piece's trials as a result, in the first process."""
+        step, task = self.study.prepare(piece.step.job)
+        if _key(step) != _key(piece.step):
             raise IclError("Its data or its tokenizer changed after the study began. Run again.")
-        if step.log:
-            if self.processes.is_first:
-                activation_logs.clear(step.log)
-            lm.barrier()
-        if model.back_end in OUR_BACK_ENDS:
-            lm.activations = step.log and step.log.parents[1]
-        tasks: Any = {"tasks": {step.job.task: task}}
-        # Thinning the stream also serves the progress bars of other back ends.
-        with (
-            redirect_stderr(thinned(sys.stderr)),
-            metered(lm, task.instances[0].request_type) as used,
-        ):
-            output: Any = evaluate(lm, tasks, limit=step.examples, **vars(model.chat))
+        task.seeds_to_run, name = piece.seeds or None, step.job.task
+        which: Any = {"limit": len(piece.examples)}
+        if piece.examples.start:
+            which = {"samples": {name: list(piece.examples)}}
+        with ExitStack() as stack:
+            for kind, folder in step.artifacts.items() if piece.writes_artifacts else ():
+                artifact = artifacts(TaskArtifact)[kind]
+                if self.processes.is_first:
+                    (folder / OWNER).unlink(missing_ok=True)
+                    artifact.clear(folder)
+                lm.barrier()
+                stack.enter_context(artifact.written(lm, folder))
+            # Thinning the stream also serves the progress bars of other back ends.
+            stack.enter_context(redirect_stderr(thinned(sys.stderr)))
+            stack.enter_context(metered(lm, task.instances[0].request_type, usage))
+            tasks: Any = {"tasks": {name: task}}
+            output: Any = evaluate(lm, tasks, **which, **vars(self.study.model.chat))
         if not self.processes.is_first:
             return None
-        named = (self.names.default, without_paths(model.identity))
-        result = task_result(output, step.job.task, named, step.path, dtype_of(lm))
+        named = step.result.model, step.result.model_identity
+        result = task_result(output, name, named, step.path, dtype_of(lm))
         result = replace(result, float32_logits=getattr(lm, "in_half_precision", False))
-        result = replace(result, record=without_user_paths(result.record, self.study.output))
-        check_whole(result)
-        result = self.names.named(result)
-        seconds = time.perf_counter() - start
-        effort = Effort(
-            back_end=model.back_end,
-            device=model.device,
-            seconds=seconds,
-            tokens=used.tokens or step.tokens.computed(model.back_end),
-            host_seconds=seconds - used.seconds,
-        )
-        write_file(step.path, Stored(result, time.time(), effort))
-        if step.log:
-            activation_logs.mark_whole(step.log, step.path)
-        return result
+        return result.with_record(icl_seeds=piece.seeds) if piece.seeds else result
+
+    def _store(
+        self, plan: Growth, computed: Sequence[TaskResult], effort: Effort | None
+    ) -> TaskResult | None:
+        """Writes the largest result first, from which a later run could cut the other."""
+        results = [self._names.named(result) for result in plan.results(computed)]
+        for result in results:
+            write_file(result.source, Stored(result, time.time(), effort))
+            effort = None
+        if any(piece.writes_artifacts for piece in plan.pieces):
+            for folder in plan.asked.artifacts.values():
+                write_atomically(folder / OWNER, plan.asked.path.name)
+        self._note(plan, [*plan.stored, *results])
+        return next(iter(results), None)
+
+    def _note(self, plan: Growth, results: Sequence[TaskResult]) -> None:
+        sha256 = plan.asked.result.record.variant_sha256
+        self.files |= dict.fromkeys((result.source for result in results), sha256)
 
 
-def free_memory() -> None:
+def _key(step: Step) -> tuple[str, str]:
+    """The hashes of a step's model and task, which are the same on any machine."""
+    return step.path.parent.name.rpartition("-")[2], step.path.name
+
+
+def _free_memory() -> None:
     """Gives back the memory of a model that nothing uses any more."""
     gc.collect()  # a back end and its hooks refer to each other
     torch.cuda.empty_cache()
-
-
-def stored_results(study: Study) -> Iterator[Stored]:
-    """Reads all of this model's results in the folder, and passes over damaged ones."""
-    for path in sorted(study.folder.glob(f"*{SUFFIX}")):
-        with suppress(IclError):
-            yield read_file(path)
-
-
-def _has_heads(study: Study) -> bool:
-    with suppress(IclError):  # a damaged file is written again
-        return any(not lacks_float32(s.dtype, study.model) for s in read_heads([study.folder]))
-    return False
-
-
-def _is_done(step: Step, *, warn: bool) -> bool:
-    if not step.path.exists():
-        return False
-    try:
-        stored = read_file(step.path)
-    except IclError as error:
-        if warn:
-            _log.warning("A result is damaged, so its task counts as missing. %s", error)
-        return False
-    if step.outdated and stored.predates_corrections:  # else another run has just replaced it
-        return False
-    return step.log is None or activation_logs.is_whole(step.log, step.path)

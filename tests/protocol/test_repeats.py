@@ -7,11 +7,9 @@ import pytest
 from numpy.random import RandomState
 
 from helpers.own_files import delimited, items, put
-from helpers.stored import made_up
 from helpers.support import load_task, write_sst2
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.variants import VARIANTS
-from icl_tasks.study.repeated_queries import showed_a_query
 
 K = 12
 # Each text is there three times, once in capitals and once with another kind of space.
@@ -73,7 +71,7 @@ def as_the_papers_draw(experiment):
 
 
 def is_outdated(setup, examples=4):
-    return showed_a_query(replace(made_up([[1, 0]] * 2), example_count=examples), None, setup)
+    return setup.experiment.redraws(examples)
 
 
 def check_only_the_faulty_draws_change(experiment):

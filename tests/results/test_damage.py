@@ -96,6 +96,7 @@ def test_a_record_is_written_as_it_was_read():
 
 
 def test_a_later_setting_is_recorded_only_away_from_its_default():
-    assert Settings(select="random", encoding=None).record(set()) == Settings().record(set())
-    assert not {"icl_select", "icl_encoding"} & Settings().record(set()).keys()
-    assert Settings(encoding="cp1251").record(set())["icl_encoding"] == "cp1251"
+    read = set(Settings.model_fields)
+    assert Settings(select="random", encoding=None).record(read) == Settings().record(read)
+    assert not {"icl_select", "icl_encoding"} & Settings().record(read).keys()
+    assert Settings(encoding="cp1251").record(read)["icl_encoding"] == "cp1251"

@@ -13,6 +13,7 @@ from icl_tasks.errors import IclError
 from icl_tasks.results.identity import default_name, model_identity
 from icl_tasks.results.reading import read_results
 from icl_tasks.results.redaction import scrub
+from icl_tasks.results.result import Array
 from icl_tasks.results.samples import predictions_of
 from icl_tasks.results.store import store_result
 from icl_tasks.study.weights import identify_weights
@@ -33,6 +34,14 @@ def test_a_result_comes_back_as_it_was(tmp_path, write):
     write(tmp_path / "deep" / "down", RESULT)
     (found,) = read_results([tmp_path, tmp_path / "deep"])
     assert_same(found, RESULT)
+
+
+def test_the_arrays_of_a_method_that_is_not_installed_come_back(tmp_path):
+    axes, values = ("depth", "walk", "layer"), np.random.default_rng(0).random((3, 10, 4))
+    tables = replace(RESULT.predictions, axes=axes[:2], arrays={"lens": Array(axes, values)})
+    result = replace(RESULT, predictions=tables).with_record(method="lens", icl_seeds=())
+    store_result(tmp_path, result)
+    assert_same(*read_results([tmp_path]), result)
 
 
 def test_the_hidden_folder_that_the_harness_makes_for_a_relative_path_is_read(tmp_path):

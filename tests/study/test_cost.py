@@ -23,10 +23,10 @@ def study(tiny, tmp_path):
 
 
 def test_cuts_that_repeat_are_counted_once(study):
-    run = Runner(study, [Job(TASK, 16, None, CUT, False)])
-    (step,) = run.missing
-    estimate = study.measure(step).tokens.distinct
-    list(run.execute())
+    run = Runner(study, [Job(TASK, 16, None, CUT)])
+    step = run.missing[0].asked
+    estimate = study.measure(step, (), step.examples).tokens.distinct
+    run.run()
     computed = read_file(step.path).effort.tokens
     assert estimate == pytest.approx(computed, rel=0.1)
     assert step.tokens.distinct > 1.5 * computed  # what the first examples alone suggest
@@ -47,11 +47,13 @@ def test_the_hosts_time_grows_with_the_examples_and_its_warm_up_does_not(
         return judge(*arguments)
 
     settings = {"icl_seeds": [1], "icl_calibration": "batch"}
-    step, _ = study.prepare(Job(TASK, 2, examples, settings, False))
+    step, _ = study.prepare(Job(TASK, 2, examples, settings))
     monkeypatch.setattr(IclTask, "construct_requests", building)
     monkeypatch.setattr(IclTask, "process_results", judging)
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    assert study.measure(step).host_seconds == pytest.approx(1000 + 3 * examples, abs=12)
+    assert study.measure(step, (), step.examples).host_seconds == pytest.approx(
+        1000 + 3 * examples, abs=12
+    )
 
 
 def test_the_pace_of_stored_tasks_leaves_the_host_out(study):
@@ -79,11 +81,11 @@ def test_a_long_task_writes_plain_lines_to_a_log(
     monkeypatch.setattr(HFLM, "_create_model", load_a_slow_model)
     study = Study(ModelSpec(back_end, {"pretrained": tiny}), tmp_path)
     settings = {"icl_seeds": [1]} | ({"icl_ft_lr": [1e-4, 1e-3]} if "dual" in task else {})
-    steps = Runner(study, [Job(task, 2, 2, settings, False)])
+    steps = Runner(study, [Job(task, 2, 2, settings)])
     lm = study.model.load()
     monkeypatch.setattr(ModelSpec, "load", lambda _: lm)
     capsys.readouterr()
-    list(steps.execute())
+    steps.run()
     log = capsys.readouterr().err
     assert "\r" not in log
     assert {line.partition(":")[0] for line in log.splitlines()} >= set(titles)

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer, GenerationConfig
 
-import icl_tasks
 from helpers.support import save, tiny_model, train_tokenizer, write_csv
+from icl_tasks.experiments import scoring
 from icl_tasks.harness import chat_date
-from icl_tasks.protocol import scorers
 from icl_tasks.protocol.outcome import Outcome
 from icl_tasks.results.reading import read_results
 from icl_tasks.study.model import ModelSpec
@@ -63,7 +62,7 @@ def is_reused(study, monkeypatch):
                 return json.dumps(messages)
 
         with monkeypatch.context() as patch:
-            patch.setattr(scorers, "read_reply", read)
+            patch.setattr(scoring, "read_reply", read)
             patch.setattr(ModelSpec, "load", lambda _: Silent())
             (path,) = study(**flags)
         assert study(**flags, dry_run=True) == [path]  # this release's own are always reused
@@ -145,5 +144,4 @@ def test_the_report_has_only_the_new_reading_of_a_file(study, tmp_path):
 
     as_released(*run("z³y"))
     new = run("zły")
-    assert [result.source for result in read_results([tmp_path / "runs"])] == new
-    assert len(icl_tasks.load(tmp_path / "runs").scores) == 1
+    assert [r.source for r in read_results([tmp_path / "runs"]) if not r.superseded] == new

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from filelock import Timeout
+from filelock import FileLock, Timeout
 from lm_eval.loggers import EvaluationTracker
 from typer.testing import CliRunner
 
@@ -25,7 +25,6 @@ from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.reading import find_logs, open_logs
 from icl_tasks.results.reading import read_results
-from icl_tasks.study import activation_logs
 from icl_tasks.study.model import ModelSpec
 from model_adapters.hf_icl import SharedPrefixLM
 
@@ -290,7 +289,7 @@ def test_a_name_stays_with_its_condition(study, chat_model, other):
     (default,) = names_after()
     assert names_after(*other.split(), "--name", "other") == {default: 3, "other": 3}
     assert names_after("--name", "plain") == {"plain": 3, "other": 3}
-    assert names_after(*other.split(), "--limit", 3) == {"plain": 3, "other": 6}
+    assert names_after(*other.split(), "--limit", 3) == {"plain": 3, "other": 3}
 
 
 @pytest.fixture
@@ -344,7 +343,7 @@ def test_a_dual_task_is_not_done_while_its_log_is_missing(study):
 
     def try_as_a_second_run(_):
         with pytest.raises(Timeout):
-            activation_logs.lock(root / "sample/icl").acquire(blocking=False)
+            FileLock(root / "sample/.icl.lock").acquire(blocking=False)
 
     study.before_scoring = try_as_a_second_run
     study(*words)

@@ -193,7 +193,7 @@ def test_a_key_in_a_preset_is_not_shown(study, tiny, monkeypatch):
     def refuse(*_, **__):
         raise RuntimeError("401 for hf_SECRET")
 
-    monkeypatch.setattr("icl_tasks.study.succession.narrated", refuse)
+    monkeypatch.setattr("icl_tasks.study.running.Runner.run", refuse)
     models = [{"pretrained": tiny, "model_args": "token=hf_SECRET"}]
     with pytest.raises(IclError, match=r"401 for \*\*\*"):
         study(ONE | {"models": models}, model_args=None)

@@ -37,6 +37,11 @@ def loading(model):
     return load(model)
 
 SharedPrefixLM.loglikelihood, ModelSpec.load = scoring, loading
+fault, report["grown"] = "grown", {"tasks": 0}
+for folder, seeds, limit in (("grown", 1, 4), ("grown", 2, 5), ("at_once", "[1,2]", 5)):
+    words = f"run quick --limit {limit} --num_fewshot 1 --device cpu --output_path {folder}".split()
+    words += ["--metadata", f"icl_seeds={seeds}", "--model_args", "pretrained=step1"]
+    app(words, standalone_mode=False)
 for fault, models in {"task": "step1", "load": "step*", "disk": "step*"}.items():
     report[fault] = {"tasks": 0}
     words = f"run quick --limit 4 --num_fewshot 1 --device cpu --output_path {fault}".split()
@@ -58,10 +63,14 @@ def test_one_process_fails_a_task_or_model_for_all_and_a_full_disk_stops_all(tin
     command = [*launch, "--local_addr=127.0.0.1", "run.py"]
     subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=200)
     for rank in range(2):
-        task, load, disk = json.loads((tmp_path / f"rank{rank}.json").read_text()).values()
+        _, task, load, disk = json.loads((tmp_path / f"rank{rank}.json").read_text()).values()
         assert (task["tasks"], load["tasks"], disk["tasks"]) == (3, 3, 1)
         assert load["error"].startswith("1 of 2 models failed:\n  step1: ")
         assert task["error"].startswith("1 of 3 tasks failed")
         assert "No space left on device" in disk["error"]
     assert len(read_results([tmp_path / "task"])) == 2
     assert [result.model for result in read_results([tmp_path / "load"])] == ["step2"] * 3
+    for grown, at_once in zip(
+        *(read_results([tmp_path / f]) for f in ("grown", "at_once")), strict=True
+    ):
+        assert grown.scores == pytest.approx(at_once.scores, abs=1e-4)

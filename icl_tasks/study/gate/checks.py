@@ -12,6 +12,7 @@ from icl_tasks.analysis.intervals import CONFIDENCE, Interval, Metric, Uncertain
 from icl_tasks.data.yaml_file import YamlSchema
 from icl_tasks.harness.catalogue import with_data_name
 from icl_tasks.results import comparable
+from icl_tasks.results.growth import in_seed_order
 from icl_tasks.results.result import TaskResult
 from icl_tasks.study.gate.releases import (
     by_model,
@@ -152,14 +153,13 @@ def _compared(
 ) -> tuple[Check, Pair | None]:
     if not candidates:
         return replace(row, status="missing"), None
-    new = min(  # of equally near ones, the latest
-        reversed(candidates),
-        key=lambda r: (
-            len(comparable.differences(r, old)),
-            r.superseded,
-            len(comparable.caveats(r, old)),
-        ),
-    )
+    sizes = [
+        (in_seed_order(after, before.record), before)
+        for before in (old, *old.parts)
+        for result in reversed(candidates)
+        for after in (result, *result.parts)
+    ]
+    whole, (new, old) = old, min(sizes, key=_distance)  # of equally near ones, the largest
     row = replace(row, task=_task_name(new))
     metric = wish if wish in old.scores else "acc"
     if new.source.resolve() == old.source.resolve():
@@ -167,6 +167,9 @@ def _compared(
     if obstacles := comparable.differences(new, old) or _lacking(new, metric):
         return replace(row, notes=obstacles), None
     notes = comparable.caveats(new, old) + _reply_notes(new, old)
+    if old is not whole:
+        seeds = max(len(old.record.icl_seeds), 1)
+        notes.append(f"on a part of the baseline: {seeds} seeds, {old.example_count} examples")
     notes += [] if new.predictions and old.predictions else ["not paired: no --log_samples"]
     if one_class := newly_one_class(new, old):
         notes.insert(0, "answers one class, and the baseline did not")
@@ -174,6 +177,10 @@ def _compared(
     row = replace(row, metric=metric, score=compared_scores(*pair)[0].mean, noise=change(*pair))
     row = replace(row, unanswered=unanswered, one_seed=_has_one_seed(new))
     return replace(row, newly_one_class=one_class, notes=notes), pair
+
+
+def _distance(pair: tuple[TaskResult, TaskResult]) -> tuple[int, bool, int]:
+    return len(comparable.differences(*pair)), pair[0].superseded, len(comparable.caveats(*pair))
 
 
 def _held_to(threshold: Threshold, result: TaskResult, wish: Metric) -> Check:

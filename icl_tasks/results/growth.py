@@ -1,0 +1,174 @@
+"""Joins and cuts results that differ only in their seeds and their number of examples.
+
+A result is a rectangle of trials. Its scores are computed again from the trials that it has.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from icl_tasks.protocol import calibration
+from icl_tasks.protocol.variants import VARIANTS
+from icl_tasks.results.record import Record
+from icl_tasks.results.result import PROBABILITIES, Array, Predictions, TaskResult, scores_of
+
+_Piece = tuple[Sequence[int], Predictions]
+"""Some trials, and what each of their rows is called."""
+
+
+def seeds_of(record: Record) -> tuple[int, ...]:
+    """The seeds that tell a result's rows apart. There are none if a seed changes nothing."""
+    variant = VARIANTS.get(record.variant or "")
+    is_unread = variant and not variant.uses_demos and record.icl_vary != "format"
+    return () if is_unread and len(record.icl_seeds) == 1 else record.icl_seeds
+
+
+def size_of(result: TaskResult) -> tuple[frozenset[int], int]:
+    return frozenset(seeds_of(result.record)), result.example_count
+
+
+def can_grow(result: TaskResult) -> bool:
+    """Whether all its scores follow from what it holds of each trial."""
+    if not (tables := result.predictions):
+        return False
+    if result.record.icl_calibration == "batch" and PROBABILITIES not in tables.arrays:
+        return False
+    scores = scores_of(result)
+    return result.method.separable(result.record.written()) and all(
+        math.isclose(scores.get(name, math.nan), score, rel_tol=1e-6, abs_tol=1e-6)
+        for name, score in result.scores.items()
+    )
+
+
+def assembled(pieces: Sequence[TaskResult], wanted: TaskResult) -> TaskResult:
+    """Gives `wanted` the trials of its seeds and examples, each from the first piece that has it.
+
+    Raises a `ValueError` if that would not be what one run of them all gives.
+    """
+    if len({(piece.dtype, piece.float32_logits) for piece in pieces}) > 1:
+        raise ValueError("its trials were computed in several precisions")
+    tables = [(_rows(piece), piece.predictions) for piece in pieces if piece.predictions]
+    examples = sorted({example for _, table in tables for example in table.examples})
+    rows = seeds_of(wanted.record) or tables[0][0]
+    predictions = _gathered(tables, rows, examples[: wanted.example_count])
+    for name in predictions.arrays.keys() & wanted.method.fixed_by_seed:
+        if len(pieces) > 1 and np.ptp(predictions.arrays[name].values, axis=1).any():
+            raise ValueError(f"its trials differ in their {name}")
+    if chances := predictions.arrays.get(PROBABILITIES):
+        predicted = np.array([calibration.batch(row) for row in chances.values], np.int32)
+        predictions = replace(predictions, predicted=predicted)
+    if any(piece.record.sampled for piece in pieces):
+        wanted = wanted.with_record(sampled=True)
+    precision = {"dtype": pieces[0].dtype, "float32_logits": pieces[0].float32_logits}
+    result = replace(wanted, predictions=predictions, **precision)  # type: ignore[arg-type]
+    return replace(result, scores=scores_of(result))
+
+
+def with_seeds(result: TaskResult, seeds: Sequence[int], *others: TaskResult) -> TaskResult:
+    """Gives a result's record these seeds, which it or one of `others` has."""
+    if not result.record.formats:
+        return result.with_record(icl_seeds=tuple(seeds))
+    records = (each.record for each in (result, *others))
+    formats = {s: f for r in records for s, f in zip(r.icl_seeds, r.formats or (), strict=True)}
+    return result.with_record(icl_seeds=tuple(seeds), formats=[formats[seed] for seed in seeds])
+
+
+def in_seed_order(result: TaskResult, like: Record) -> TaskResult:
+    """Lists a result's seeds as `like` does, if they are the same or change nothing."""
+    now, seeds = result.record.icl_seeds, like.icl_seeds
+    if now == seeds or {*seeds_of(result.record)} != {*seeds_of(like)} or len(now) != len(seeds):
+        return result
+    if like.icl_vary != "demos" and now[0] != seeds[0]:  # the first draws the demonstrations
+        return result
+    if (tables := result.predictions) and len(seeds) > 1:
+        result = replace(result, predictions=_gathered([(now, tables)], seeds, tables.examples))
+    return with_seeds(result, seeds)
+
+
+def is_part(part: TaskResult, whole: TaskResult) -> bool:
+    """Whether `whole` has all the trials of `part`, which is of the same run."""
+    (seeds, count), (all_seeds, all_count) = size_of(part), size_of(whole)
+    if not (seeds <= all_seeds and count <= all_count):
+        return False
+    if not (part.predictions and whole.predictions) or part.source.name in whole.record.grown_from:
+        return True
+    # Nothing else has compared their prompts, which a release or a user may have changed.
+    rows, examples = _rows(part), part.predictions.examples
+    if examples != whole.predictions.examples[:count]:
+        return False
+    if part.record.icl_calibration == "batch" and count < all_count:
+        return True
+    predicted = whole.predictions.predicted[list(map(_rows(whole).index, rows)), :count]
+    return bool(np.array_equal(predicted, part.predictions.predicted))
+
+
+def _rows(result: TaskResult) -> Sequence[int]:
+    return seeds_of(result.record) or range(len(getattr(result.predictions, "answers", ())))
+
+
+def _gathered(
+    pieces: Sequence[_Piece], rows: Sequence[int], examples: Sequence[int]
+) -> Predictions:
+    """Takes each of these trials from the first piece that has it."""
+    tables = [table for _, table in pieces]
+    if any(table.arrays.keys() != tables[0].arrays.keys() for table in tables):
+        raise ValueError("its trials do not have the same values")
+    places = []
+    for labels, table in pieces:
+        _, to_rows, from_rows = np.intersect1d(rows, labels, return_indices=True)
+        _, to_columns, from_columns = np.intersect1d(examples, table.examples, return_indices=True)
+        places.append((np.ix_(to_rows, to_columns), np.ix_(from_rows, from_columns)))
+
+    def gather(parts: Sequence[Any], index: Any = ..., kind: Any = None) -> Any:
+        """`index` gives a list by row or by example the axis that it lacks."""
+        if any(part is None for part in parts):
+            return None
+        arrays = (np.asarray(part, kind)[index] for part in parts)
+        taken = [
+            (target, np.broadcast_to(array, table.answers.shape + array.shape[2:])[source])
+            for array, table, (target, source) in zip(arrays, tables, places, strict=True)
+        ]
+        return _filled((len(rows), len(examples)), taken)
+
+    def field(name: str, index: Any = ..., kind: Any = None) -> Any:
+        return gather([getattr(table, name) for table in tables], index, kind)
+
+    def by_example(name: str) -> Any:
+        table = field(name, np.newaxis, object)
+        return None if table is None else table[0].tolist()
+
+    answers = field("answers")
+    if len(examples) == 0 or answers.min() < 0:
+        raise ValueError("some of its trials are missing")
+    words, written = field("label_words", np.s_[:, None], object), field("written", kind=object)
+    prints = by_example("fingerprints")
+    return Predictions(
+        *(tuple(examples), answers, field("predicted"), field("option_scores")),
+        label_words=None
+        if words is None or (words != words[:, :1]).any()
+        else words[:, 0].tolist(),
+        answer_words=by_example("answer_words"),
+        written=None if written is None else written.tolist(),
+        option_counts=by_example("option_counts"),
+        axes=tables[0].axes,
+        arrays={
+            name: Array(array.axes, gather([table.arrays[name].values for table in tables]))
+            for name, array in tables[0].arrays.items()
+        },
+        fingerprints=prints and np.array(prints, np.uint64),
+    )
+
+
+def _filled(shape: tuple[int, int], parts: Sequence[tuple[Any, NDArray[Any]]]) -> NDArray[Any]:
+    """Puts each part at its places, the first on top. NaN, or else -1, pads a further axis."""
+    kind = np.result_type(*(values for _, values in parts))
+    further = map(max, zip(*(values.shape[2:] for _, values in parts), strict=True))
+    table = np.full((*shape, *further), padding := np.nan if kind.kind == "f" else -1, kind)
+    for places, values in reversed(parts):
+        table[places] = padding
+        table[(*places, *map(slice, values.shape[2:]))] = values
+    return table
