@@ -63,12 +63,14 @@ def by_condition(
     for switch, *options in (kind.arguments for kind in interventions()):
         if any(switch in spec.arguments for spec in models):  # the options are meant for those
             models = [m if switch in m.arguments else _without(m, options) for m in models]
+    groups = _grouped(zip(models, jobs, strict=True))
     wanted = sorted(artifacts(ModelArtifact).keys() & {n for p in presets for n in p.artifacts})
-    models = [
-        m if any(map(intervention_of, m.arguments)) else replace(m, artifacts=wanted)
-        for m in models
-    ]
-    return _grouped(zip(models, jobs, strict=True))
+    intact = [_without(m, [*filter(intervention_of, m.arguments)]) for m, _ in groups if wanted]
+    for spec in intact:
+        if not any(known.arguments == spec.arguments for known, _ in groups):
+            groups.insert(0, (replace(spec, name=model.name), []))
+    measured = [spec.arguments for spec in intact]
+    return [(replace(m, artifacts=wanted) if m.arguments in measured else m, j) for m, j in groups]
 
 
 def _grouped(pairs: Iterable[tuple[ModelSpec, T]]) -> list[tuple[ModelSpec, list[T]]]:

@@ -10,6 +10,9 @@ import torch
 from helpers import plain_heads
 from helpers.support import DEVICE, VOCABULARY, tiny_model
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.ablation import read_heads
+from icl_tasks.protocol.intervention import intervention_arguments
+from icl_tasks.study.run import run_study
 from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.interventions.heads import repeated_sequences
@@ -80,3 +83,26 @@ def test_gpt2_has_the_five_published_heads(reference_dir):
         assert np.argwhere(found > least).tolist() == [[5, 1], [5, 5], [6, 9], [7, 2], [7, 10]]
     expected = json.loads((reference_dir / "gpt2_induction.json").read_text())
     assert np.abs(found - expected).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("conditions", "arguments"),
+    [
+        ("[{model_args: {ablate: L0H0}}, {model_args: {ablate: L0H1, ablation: mean}}]", {}),
+        ("[{}]", {"ablate": "L0H0"}),
+    ],
+)
+def test_a_study_of_ablations_alone_stores_the_intact_models_scores(
+    tiny, tmp_path, monkeypatch, conditions, arguments
+):
+    preset = tmp_path / "ablations.yaml"
+    keys = "datasets: sample, variants: no_demos, limit: 1, heads: true"
+    preset.write_text(f"{{{keys}, conditions: {conditions}}}")
+    flags = {"model_args": {"pretrained": tiny} | arguments, "name": "mine"}
+    run_study(preset, output_path=tmp_path, **flags)
+    (stored,) = read_heads([tmp_path])
+    assert (stored.model, intervention_arguments(stored.model_identity)) == ("mine", {})
+    intact = SharedPrefixLM(tiny, device=DEVICE).induction_scores()
+    assert np.allclose(stored.induction, intact, atol=1e-5)
+    monkeypatch.setattr(SharedPrefixLM, "__init__", lambda *_, **__: pytest.fail("Loaded again."))
+    run_study(preset, output_path=tmp_path, **flags)
