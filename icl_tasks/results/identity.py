@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from icl_tasks.protocol.artifact import Artifact, artifacts
-from icl_tasks.protocol.intervention import intervention_arguments, intervention_of
+from icl_tasks.protocol.intervention import intervention_of
 from icl_tasks.results.redaction import digest, without_secrets
 
 WEIGHT_ARGUMENTS = (
@@ -17,9 +17,6 @@ WEIGHT_ARGUMENTS = (
 """The arguments that name a file, a folder or a Hub repository."""
 
 HALF_PRECISION = frozenset({"float16", "bfloat16"})
-
-OF_ABLATION = frozenset({"ablate", "ablation"})
-"""The arguments that say which heads are ablated, and how."""
 
 STEP = re.compile(
     r"(?<![a-z])(?:checkpoint|(?:global_)?step)[-_]?(\d{1,15}|\d{1,3}(?:_\d{3}){1,4})"
@@ -69,9 +66,6 @@ def without_paths(identity: Mapping[str, Any]) -> dict[str, Any]:
     """The identity as a file holds it, with no absolute path. Applying it again changes nothing."""
     arguments = {key: _path_hidden(value) for key, value in identity.get("arguments", {}).items()}
     return {**identity, "arguments": arguments} if arguments else dict(identity)
-
-
-ablation_of = intervention_arguments
 
 
 def dtype_name(dtype: object) -> str | None:
