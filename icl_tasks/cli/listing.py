@@ -7,11 +7,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from icl_tasks.data.names import CUSTOM
 from icl_tasks.data.spec import dataset_specs
-from icl_tasks.harness.catalogue import CUSTOM, TaskId, catalogue, suites
+from icl_tasks.harness.catalogue import TaskId, catalogue, suites
 from icl_tasks.protocol.method import methods
-from icl_tasks.protocol.orders import ORDERS
-from icl_tasks.protocol.selectors import SELECTORS
+from icl_tasks.protocol.selectors import ORDERS, SELECTORS
 from icl_tasks.protocol.variants import VARIANTS, Variant
 
 _KINDS = {"multiple_choice": "choice", "free_answer": "free answer"}

@@ -5,7 +5,6 @@ and listed below it everywhere, so no mark ever becomes part of the text.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import typer
 
@@ -95,7 +94,7 @@ def _changes(setup: Setup, trial: Trial, query: Example) -> Iterator[str]:
     if not variant.uses_demos:
         yield "The demonstrations are left out."
     if variant.manual and query in setup.dataset.evaluation:
-        plain = dataset_for(replace(setup.task, variant="gold_labels"), setup.settings)
+        plain = dataset_for(setup.task.plain, setup.settings)
         index = setup.dataset.evaluation.index(query)
         yield from _differences("Wording, as in the query's", plain.evaluation[index], query)
     count = max(len(trial.prompt.demos), int(trial.prompt.k_used))  # they may be in no prompt

@@ -5,16 +5,16 @@ The harness gives a custom metric no standard error, but fills its ± column fro
 to another, so every function can look its score up in `task_scores`.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
+import numpy as np
 from scipy.special import softmax
 
 from icl_tasks.harness.setup import Setup
 from icl_tasks.protocol.method import WITH_ERROR, Metric
+from icl_tasks.protocol.metrics import Values, row_means
 from icl_tasks.protocol.scores import Logged, place, tables_of, task_scores
 
 _ABSENT = "N/A"  # the harness's word for a standard error that does not exist
@@ -31,40 +31,46 @@ class _Column:
 
 
 class _Number(float):
+    __slots__ = ("column",)
     column: _Column
 
 
 class _List(list[Any]):
+    __slots__ = ("column",)
     column: _Column
 
 
 def document_values(
-    setup: Setup, index: int, outcomes: Sequence[Logged], metrics: Mapping[str, Metric]
-) -> dict[str, Any]:
-    """What `--log_samples` shows for a document, given the metrics of its column alone."""
+    setup: Setup, outcomes: Mapping[int, Sequence[Logged]], metrics: Mapping[str, Metric]
+) -> list[dict[str, Any]]:
+    """What `--log_samples` shows of each metric, for each document."""
     over_seeds, is_batch = setup.task.scorer.over_seeds, setup.settings.calibration == "batch"
-    values: dict[str, Any] = {}
+    columns = list(map(_Column, outcomes, outcomes.values()))
+
+    def carrying(kind: type[Any], items: Iterable[Any]) -> list[Any]:
+        carriers = [None if item is None else kind(item) for item in items]
+        for carrier, column in zip(carriers, columns, strict=True):
+            if carrier is not None:
+                carrier.column = column
+        return carriers
+
+    values: dict[str, list[Any]] = {}
     for name, (table, statistics, _, out_of) in metrics.items():
-        by_row: list[Any] = [None if math.isnan(x) else x for x in table[:, 0].tolist()]
-        answered = [value for value in by_row if value is not None]
-        mean: Any = fmean(answered) if answered else None
         if out_of is not None:
-            mean = [int(table.sum()), int(out_of.sum())]
-        elif name == "acc" and over_seeds:
-            by_row = list(map(_chances if is_batch else _labels, outcomes))
-            mean = by_row if is_batch else mean
-        elif statistics == WITH_ERROR and over_seeds:
-            mean = by_row
-        ends = [end for end in statistics[1:] if end != "_sd" or len(by_row) > 1]
-        values |= {name: mean, **{name + end: by_row if over_seeds else mean for end in ends}}
+            values[name] = carrying(_List, np.array([table, out_of], int).sum(axis=1).T.tolist())
+            continue
+        means = by_seed = carrying(_Number, _listed(row_means(table.T)))
+        ends = [end for end in statistics[1:] if end != "_sd" or len(table) > 1]
+        if name == "acc" and over_seeds:
+            show = _chances if is_batch else _labels
+            by_seed = carrying(_List, (map(show, column.outcomes) for column in columns))
+        elif ends and over_seeds:
+            by_seed = carrying(_List, _listed(table.T))
+        has_mean = statistics != WITH_ERROR and not (name == "acc" and is_batch)
+        values |= {name: means if has_mean else by_seed, **{name + end: by_seed for end in ends}}
         if name == "acc" and over_seeds and setup.dataset.classification:
-            values |= {f"macro_f1{end}": by_row for end in ("", *ends)}
-    column = _Column(index, outcomes)
-    for name, value in values.items():
-        if value is not None:
-            values[name] = carrier = _List(value) if isinstance(value, list) else _Number(value)
-            carrier.column = column
-    return values
+            values |= {f"macro_f1{end}": by_seed for end in ("", *ends)}
+    return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
 
 def aggregate(setup: Setup, name: str, values: Sequence[_Number | _List | None]) -> float | str:
@@ -78,6 +84,10 @@ def aggregate(setup: Setup, name: str, values: Sequence[_Number | _List | None])
         classification = setup.dataset.classification
         known[len(columns)] = task_scores(setup.task.scorer, *tables, classification=classification)
     return known[len(columns)].get(name, _ABSENT)
+
+
+def _listed(values: Values) -> list[Any]:
+    return list(np.where(np.isnan(values), np.array(None), values).tolist())
 
 
 def _labels(outcome: Logged) -> tuple[str, str | None]:

@@ -1,12 +1,12 @@
 """The names of tasks, tags and groups, and the harness's configuration for each."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
 from icl_tasks.data.example import Kind
-from icl_tasks.data.names import CUSTOM as CUSTOM
+from icl_tasks.data.names import CUSTOM
 from icl_tasks.data.spec import BUNDLE, dataset_specs
 from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError, did_you_mean
@@ -24,7 +24,7 @@ class TaskId:
     variant: str
     dataset: str
     method: str = DEFAULT_METHOD
-    data_name: str | None = field(default=None, compare=False)
+    data_name: str | None = None
     """What a user's own data is called, once that is known."""
 
     @property
@@ -41,8 +41,9 @@ class TaskId:
         return method_of(self.method)
 
     @property
-    def setting(self) -> str | None:
-        return getattr(self.scorer, "setting", None)
+    def plain(self) -> "TaskId":
+        """The task that has its dataset in the minimal wording."""
+        return TaskId("gold_labels", self.dataset)
 
     @property
     def row(self) -> Variant:

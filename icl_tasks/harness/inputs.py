@@ -8,10 +8,10 @@ from icl_tasks.data.corpus import Corpus, load_corpus
 from icl_tasks.data.custom import OwnData, load_custom
 from icl_tasks.data.dataset import load_dataset
 from icl_tasks.data.example import Dataset
-from icl_tasks.data.names import default_name, is_yaml
+from icl_tasks.data.names import CUSTOM, default_name, is_yaml
 from icl_tasks.data.spec import DatasetSpec, dataset_specs, read_spec
 from icl_tasks.errors import IclError
-from icl_tasks.harness.catalogue import CUSTOM, TaskId
+from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.protocol.settings import Settings
 
 FOR_TABLES = (

@@ -6,9 +6,7 @@ from typing import Any
 
 from lm_eval.api.instance import Instance
 
-from icl_tasks.experiments.dual.method import DualRequest
-from icl_tasks.experiments.dual.method import DualRun as DualRun
-from icl_tasks.experiments.task_vectors import Marked
+from icl_tasks.harness.catalogue import TaskId
 
 
 @dataclass(kw_only=True)
@@ -19,13 +17,14 @@ class IclInstance(Instance):
     """A `Request`, of the subclass that the task's method makes."""
     run: Any = field(default=None, repr=False)
     """What the method tells a back end of the whole task."""
+    task: TaskId | None = None
     pool_texts: Callable[[], Sequence[str]] | None = field(default=None, repr=False)
     """Gives a sample of the task's pool, each row alone with its right answer."""
 
     @classmethod
     def of(cls, request_type: Any, request: Any, run: Any = None) -> "IclInstance":
         """Wraps a request that a back end makes for itself, and that is of no document."""
-        return wrapper_of(request)(request_type, {}, request.arguments, 0, request=request, run=run)
+        return cls(request_type, {}, request.arguments, 0, request=request, run=run)
 
     @property
     def continuation_tokens(self) -> int:
@@ -34,23 +33,3 @@ class IclInstance(Instance):
     def __getstate__(self) -> dict[str, Any]:
         """Leaves the task's pool out of a copy, so that a back end can pickle its requests."""
         return vars(self) | {"pool_texts": None}
-
-
-class PatchedInstance(IclInstance):
-    @property
-    def source(self) -> Any:
-        return self.request.source
-
-    @property
-    def vector_name(self) -> str:
-        return f"{self.run}-seed{self.request.seed}"
-
-
-class DualInstance(IclInstance):
-    pass
-
-
-def wrapper_of(request: Any) -> type[IclInstance]:
-    if isinstance(request, DualRequest):
-        return DualInstance
-    return PatchedInstance if isinstance(request, Marked) else IclInstance

@@ -9,8 +9,7 @@ from icl_tasks.errors import IclError, warn_once
 from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.protocol.experiment import OPTIONS_FIELD, Trial
 from icl_tasks.protocol.method import methods, require_kind, spelt
-from icl_tasks.protocol.orders import ORDERS
-from icl_tasks.protocol.selectors import SELECTORS
+from icl_tasks.protocol.selectors import ORDERS, SELECTORS
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.tokens import Tokenizer
 

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 from numpy.random import RandomState
 
 from icl_tasks.data.example import Dataset, Example
+from icl_tasks.data.names import CUSTOM
 from icl_tasks.data.spec import DatasetSpec
 from icl_tasks.errors import IclError
 from icl_tasks.harness import refusals
-from icl_tasks.harness.catalogue import CUSTOM, VERSION, TaskId
+from icl_tasks.harness.catalogue import VERSION, TaskId
 from icl_tasks.harness.chat_date import DATE, FixedDate
 from icl_tasks.harness.inputs import FOR_TABLES, corpus_for, data_name, dataset_for, spec_for
 from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misuse, with_base_model
@@ -23,11 +24,10 @@ from icl_tasks.harness.vocabulary import VocabularyCheck
 from icl_tasks.protocol.embeddings import find_encoder
 from icl_tasks.protocol.experiment import PAPER_K, PAPER_SEEDS, Experiment, Trial
 from icl_tasks.protocol.frames import ChatFrame, Frame, PlainFrame, Render
-from icl_tasks.protocol.layout import Layout
+from icl_tasks.protocol.layout import Layout, paper_style
 from icl_tasks.protocol.prompts import Format
 from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.settings import Settings, parse_settings
-from icl_tasks.protocol.styles import paper_style
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import without_secrets
 
@@ -135,10 +135,9 @@ class Setup:
 
     def pool_texts(self) -> list[str]:
         """Writes out a sample of the pool, each row alone. It is the same for every variant."""
-        plain = replace(self.task, variant="gold_labels")
-        dataset = dataset_for(plain, self.settings)
+        dataset = dataset_for(self.task.plain, self.settings)
         style = paper_style("newline", free_answers=dataset.kind == "free_answer")
-        layout = Layout(plain.scorer.direction, style, None, self.model.tokenizer)
+        layout = Layout(self.task.scorer.direction, style, None, self.model.tokenizer)
         rows = (dataset.pool[i] for i in RandomState(0).permutation(len(dataset.pool)))
         return [layout.demonstration(row, first=True).text for row in islice(rows, _POOL_SAMPLE)]
 

@@ -26,14 +26,13 @@ from icl_tasks.harness import back_end
 from icl_tasks.harness.aggregation import aggregate, document_values
 from icl_tasks.harness.catalogue import VERSION, find_task, with_data_name
 from icl_tasks.harness.documents import Doc, check_enough, chosen_docs
-from icl_tasks.harness.exchange import Exchange, requests_sha256
-from icl_tasks.harness.instance import IclInstance, wrapper_of
-from icl_tasks.harness.reply_checks import check_replies
+from icl_tasks.harness.exchange import Exchange, check_replies, requests_sha256
+from icl_tasks.harness.instance import IclInstance
 from icl_tasks.harness.setup import Flags, Setup, set_up
 from icl_tasks.progress import progress
 from icl_tasks.protocol.method import Method, Metric
-from icl_tasks.protocol.outcome import Outcome, Unanswered
-from icl_tasks.protocol.scores import RARE, metrics_of, tables_of
+from icl_tasks.protocol.metrics import SUFFIXES
+from icl_tasks.protocol.scores import RARE, Logged, metrics_of, tables_of
 from icl_tasks.protocol.settings import parse_settings
 
 _CONFIG_KEYS = {"task", "class", "base_task", "task_alias", "num_fewshot", "metadata"}
@@ -79,11 +78,9 @@ class IclTask(Task):
         self._places: Sequence[int] | None = None
         self._run: Any = None
         self._exchange = Exchange()
-        self._judged: dict[int, list[Outcome]] = {}
+        self._judged: dict[int, tuple[list[Logged], dict[str, Any]]] = {}
         self._is_shard = False
-        self._absent = set(RARE)
         self._metrics: Mapping[str, Metric] = {}
-        self._logged: Collection[str] = ()
 
     def set_config(self, key: str, value: Any, update: bool = False) -> None:
         if key != "generation_kwargs":
@@ -181,9 +178,9 @@ class IclTask(Task):
         doc["requests_sha256"] = requests_sha256(trials)
         metadata = kwargs.get("metadata", (self.task_name, doc["index"], 1))
         kind: Any = setup.task.scorer.request_type
-        shared = {"run": self._run, "pool_texts": setup.pool_texts}
+        shared = {"run": self._run, "task": setup.task, "pool_texts": setup.pool_texts}
         return [
-            wrapper_of(r)(kind, doc, r.arguments, index, metadata, request=r, **shared)
+            IclInstance(kind, doc, r.arguments, index, metadata, request=r, **shared)
             for index, r in enumerate(self._exchange.send(doc["index"], trials))
         ]
 
@@ -193,29 +190,37 @@ class IclTask(Task):
         replies = defaultdict(list)
         for instance in self.instances:
             replies[instance.doc["index"]].append(instance.filtered_resps["none"])
-        self._judged = {index: self._exchange.judge(index, r) for index, r in replies.items()}
+        self._judge(replies)
         check_replies(self._label, self.instances)
+
+    def _judge(self, replies: Mapping[int, Sequence[Any]]) -> None:
+        """Keeps the outcomes of these documents, and each one's value of every metric."""
+        setup, method = self.setup, self._id.scorer
+        columns: dict[int, list[Logged]] = {
+            index: [
+                vars(o)
+                | {"values": method.values(setup, t, o, self._run), "pool_rows": t.pool_rows}
+                for t, o in self._exchange.judge(index, results)
+            ]
+            for index, results in replies.items()
+        }
+        metrics = metrics_of(method, *tables_of(list(columns.values())))
         # Several processes must have the same metrics, and none sees the others' outcomes.
-        outcomes = [outcome for column in self._judged.values() for outcome in column]
-        occurs = {"ties": any(o.tied for o in outcomes)}
-        occurs["unanswered"] = any(isinstance(o, Unanswered) for o in outcomes)
-        self._absent = {name for name in RARE if not (occurs[name] or self._is_shard)}
+        self._metrics = {
+            n: m for n, m in metrics.items() if n not in RARE or self._is_shard or m.table.any()
+        }
+        values = document_values(setup, columns, self._metrics)
+        self._judged = dict(zip(columns, zip(columns.values(), values, strict=True), strict=True))
 
     def process_results(self, doc: Doc, results: Sequence[Any]) -> dict[str, Any]:
-        index, setup, method = doc["index"], self.setup, self._id.scorer
-        outcomes = self._judged.pop(index, None) or self._exchange.judge(index, results)
-        doc["outcomes"] = logged = [
-            vars(outcome)
-            | {"values": method.values(setup, t, outcome, self._run), "pool_rows": t.pool_rows}
-            for t, outcome in zip(self._exchange.trials[index], outcomes, strict=True)
-        ]
-        metrics = metrics_of(method, *tables_of([logged]))
-        self._metrics = {name: m for name, m in metrics.items() if name not in self._absent}
-        self._logged = values = document_values(setup, index, logged, self._metrics)
+        if doc["index"] not in self._judged:
+            self._judge({doc["index"]: results})
+        doc["outcomes"], values = self._judged.pop(doc["index"])
         return values
 
     def aggregation(self) -> Mapping[str, Callable[[Any], float | str]]:
-        return {name: partial(aggregate, self.setup, name) for name in self._logged}
+        names = (name + end for name in [*self._metrics, "macro_f1"] for end in SUFFIXES)
+        return {name: partial(aggregate, self.setup, name) for name in names}
 
     def higher_is_better(self) -> dict[str, bool]:
         method = self._id.scorer

@@ -13,14 +13,13 @@ from icl_tasks.data.corpus import Corpus
 from icl_tasks.data.example import Dataset, Example
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.embeddings import Encoder
-from icl_tasks.protocol.orders import ORDERS
+from icl_tasks.protocol.layout import Style, drawn_style
 from icl_tasks.protocol.outcome import Outcome
 from icl_tasks.protocol.pool import Pool, folded, pool_of
 from icl_tasks.protocol.prompts import Format, Prompt, Prompter
 from icl_tasks.protocol.scorers import Replies
-from icl_tasks.protocol.selectors import SELECTORS, Selector
+from icl_tasks.protocol.selectors import ORDERS, SELECTORS, Selector
 from icl_tasks.protocol.settings import Settings
-from icl_tasks.protocol.styles import Style, drawn_style
 from icl_tasks.protocol.tokens import Request
 from icl_tasks.protocol.variants import Draw, Variant
 
@@ -187,7 +186,7 @@ class Experiment:
         """The instruction as the first seed shows it, or as given if each query has its own."""
         if self._instruction_varies:
             return self.format.layout.instruction
-        seed = next(iter(self.seeds), 0)  # a curve has no seeds
+        seed = next(iter(self.seeds), 0)  # its rows may be no seeds
         query = self.variant.relabel(self.dataset.evaluation[0], seed)
         return self.format_for(query, seed).layout.instruction
 
@@ -229,11 +228,6 @@ class Experiment:
         if len(selected) == len(demos):  # else the variant has left no pairs
             selected = [selected[i] for i in places]
         return selected, [demos[i] for i in places]
-
-
-def queries_of(dataset: Dataset) -> list[Example]:
-    examples = dataset.evaluation
-    return [examples[i] for i in RandomState(0).permutation(len(examples))]
 
 
 def corpus_without(corpus: Corpus | None, queries: Sequence[Example]) -> Corpus | None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.protocol.layout import Block
@@ -27,14 +27,6 @@ Joined = tuple[str, list[tuple[str, str]]]
 """The text that all options begin with, then each one's further context and continuation."""
 
 
-class Frame(Protocol):
-    def opening(self, demos: Sequence[Block], lead: str) -> str:
-        """The text before any query. `lead` is what parts a query from the demonstrations."""
-
-    def join(self, opening: str, demos: Sequence[Block], options: Sequence[Block]) -> Joined:
-        """Puts a query after the demonstrations, given their opening."""
-
-
 @dataclass(frozen=True)
 class PlainFrame:
     """One running text."""
@@ -42,9 +34,11 @@ class PlainFrame:
     preamble: str = ""
 
     def opening(self, demos: Sequence[Block], lead: str) -> str:
+        """The text before any query. `lead` is what parts a query from the demonstrations."""
         return self.preamble + "".join(block.text for block in demos) + lead
 
     def join(self, opening: str, demos: Sequence[Block], options: Sequence[Block]) -> Joined:
+        """Puts a query after the demonstrations, given their opening."""
         return opening, [(option.front, option.joint + option.back) for option in options]
 
 
@@ -170,6 +164,9 @@ class ChatFrame:
                 "or a task that ends in _generate."
             )
         return text
+
+
+Frame = PlainFrame | ChatFrame
 
 
 def _user(text: str) -> dict[str, str]:

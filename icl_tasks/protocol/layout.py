@@ -5,13 +5,46 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+from numpy.random import RandomState
+
 from icl_tasks.data.example import Example
-from icl_tasks.protocol.styles import Style
 from icl_tasks.protocol.tokens import Tokenizer, count_tokens
 
 Direction = Literal["direct", "channel"]
+Separator = Literal["newline", "space"]
 
 _MIN_INPUT_TOKENS = 32
+_SEPARATORS = {"newline": ("\n", "\n\n\n"), "space": (" ", " ")}
+_INPUT_PREFIXES = ("input: ", "text: ", "sentence: ", "")
+_LABEL_PREFIXES = ("output: ", "target: ", "label: ", "")
+_JOINTS = (" ", "\n")
+_LEADS = ("\n", "\n\n", " ")
+
+
+@dataclass(frozen=True)
+class Style:
+    """The format of a prompt, apart from the order of input and label."""
+
+    joint: str
+    """Between the halves of an example."""
+    lead: str
+    """Between examples."""
+    input_prefix: str = ""
+    label_prefix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.input_prefix}{{input}}{self.joint}{self.label_prefix}{{label}}{self.lead}"
+
+
+def paper_style(separator: Separator, *, free_answers: bool = False) -> Style:
+    """Gives Min et al.'s separators, with Todd et al.'s prefixes for free answers."""
+    return Style(*_SEPARATORS[separator], *(("Q: ", "A: ") if free_answers else ()))
+
+
+def drawn_style(rng: RandomState, *, ends_lines: bool = False) -> Style:
+    """Draws each part uniformly, as Voronov et al. do. `ends_lines` rules out a space as lead."""
+    parts = (_JOINTS, _LEADS[:2] if ends_lines else _LEADS, _INPUT_PREFIXES, _LABEL_PREFIXES)
+    return Style(*(part[rng.randint(len(part))] for part in parts))
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +75,7 @@ class Layout:
     lists_options: bool = False
     """Whether an input is followed by its options, for a model that has to write one of them."""
 
+    @lru_cache(maxsize=1024)  # noqa: B019 (one row is in many prompts)
     def demonstration(self, demo: Example, *, first: bool) -> Block:
         joint = self._joint(bool(demo.input), bool(demo.answer), first)
         (block,) = self._blocks(demo, joint, [demo.answer], first)

@@ -199,12 +199,14 @@ class Method:
         values["inputs"] = len(prompt.demos) + 1
         if setup.settings.calibration == "batch":  # one outcome alone has no prediction yet
             return values
-        for name, measure in self.measures_for(setup.dataset.kind).items():
-            values[name] = float(measure.of(outcome)) if is_answered else None
+        for name, (measure, _, kinds) in self.measures.items():
+            if setup.dataset.kind in kinds:
+                values[name] = float(measure(outcome)) if is_answered else None
         values["ties"] = int(outcome.tied)
-        return values | {
-            name: value for name, value in vars(outcome).items() if name in self.arrays
-        }
+        for name in self.arrays:
+            if hasattr(outcome, name):  # that of an old result may lack it
+                values[name] = getattr(outcome, name)
+        return values
 
     def metrics(self, values: Mapping[str, Values]) -> dict[str, Metric]:
         """Its metrics, from a table for `acc` and for each of `values`. An old result has fewer."""

@@ -5,9 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-from scipy.special import softmax
-
 from icl_tasks.data.example import Example, Kind
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.layout import candidates
@@ -38,15 +35,6 @@ class Outcome:
             return False
         pairs = zip(self.options, self.scores, strict=True)
         return any(score == best and option != self.prediction for option, score in pairs)
-
-    @property
-    def probabilities(self) -> list[float]:
-        return list(softmax(np.array(self.scores)).tolist())
-
-    def place(self, text: str) -> int:
-        """The text's place among the options. Any other text comes after the last of them."""
-        texts = self.options or (self.answer,)
-        return texts.index(text) if text in texts else len(texts)
 
 
 @dataclass(frozen=True, kw_only=True)

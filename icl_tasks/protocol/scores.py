@@ -72,14 +72,16 @@ def task_scores(
 ) -> dict[str, float]:
     """Computes each score that is defined, and whose values are given."""
     scores: dict[str, float | None] = {}
-    for name, (table, statistics, _, out_of) in metrics_of(
-        method, answers, predicted, values
-    ).items():
+    metrics = metrics_of(method, answers, predicted, values)
+    for name, (table, statistics, _, out_of) in metrics.items():
+        # One division, so that 3 of 10 is exactly 0.3.
         mean = float(table.sum() / (table.size if out_of is None else out_of.sum()))
         if statistics != MEAN or math.isnan(mean):
             estimate = mean_of(table)
             scores |= {name + end: getattr(estimate, SUFFIXES[end]) for end in statistics}
-        if not math.isnan(mean):  # one division, so that 3 of 10 is exactly 0.3
+        elif out_of is None and table.min() == table.max():  # a sum would round it
+            mean = float(table.min())
+        if not math.isnan(mean):
             scores[name] = None if name in RARE and not mean else mean
     if classification and method.over_seeds:
         estimate = macro_f1(answers, predicted)

@@ -25,11 +25,10 @@ from pydantic import (
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.calibration import Calibration
 from icl_tasks.protocol.embeddings import DEFAULT_ENCODER
-from icl_tasks.protocol.orders import ORDERS
+from icl_tasks.protocol.layout import Separator
 from icl_tasks.protocol.prompts import Overflow
 from icl_tasks.protocol.scorers import Reduction
-from icl_tasks.protocol.selectors import SELECTORS
-from icl_tasks.protocol.styles import Separator
+from icl_tasks.protocol.selectors import ORDERS, SELECTORS
 
 PREFIX = "icl_"
 
@@ -100,16 +99,9 @@ def _request(value: object) -> object:
     return None if fields == {} else fields
 
 
-def _none_if_spelt_out(value: object) -> object:
-    return None if value == "none" else value
-
-
-def _spelt_out(value: object) -> object:
-    return "none" if value is None else value
-
-
-def _empty_if_none(value: object) -> object:
-    return "" if value in (None, "none") else value
+def _none_as(meaning: object) -> BeforeValidator:
+    """The word `none` arrives as text or as None, by the way that the setting was given."""
+    return BeforeValidator(lambda value: meaning if value in (None, "none") else value)
 
 
 def _not_empty(value: object) -> object:
@@ -154,9 +146,7 @@ class Settings(BaseModel):
     order: Annotated[str, _row_of(ORDERS)] = Field("drawn", description=" or ".join(ORDERS))
     vary: Literal["demos", "order", "format"] = Field("demos", description="demos, order or format")
     """What a seed changes. For the last two, the first seed's demonstrations serve throughout."""
-    instruction: Annotated[str | None, BeforeValidator(_empty_if_none)] = Field(
-        None, description="a text, or none"
-    )
+    instruction: Annotated[str | None, _none_as("")] = Field(None, description="a text, or none")
     request: Annotated[dict[str, JsonValue] | None, BeforeValidator(_request)] = Field(
         None,
         description='a JSON object such as {"reasoning_effort": "low"}, without the fields '
@@ -168,10 +158,10 @@ class Settings(BaseModel):
     max_length: Annotated[Count | None, Role.MODEL] = Field(
         None, description="a positive whole number of tokens"
     )
-    max_input_tokens: Annotated[Count | None, BeforeValidator(_none_if_spelt_out)] = Field(
+    max_input_tokens: Annotated[Count | None, _none_as(None)] = Field(
         254, description="a positive whole number of tokens, or none"
     )
-    calibration: Annotated[Calibration, BeforeValidator(_spelt_out)] = Field(
+    calibration: Annotated[Calibration, _none_as("none")] = Field(
         "none", description="none, contextual or batch"
     )
     ood_corpus: Annotated[_Path | None, Role.NOTE] = Field(

@@ -137,13 +137,9 @@ class Variant:
     version: int = 1
     """Raise it when the variant changes, so that no stored result is reused."""
     source_sha256: str | None = None
-    """Of a user's own variant, whose results also record its label and its baseline."""
+    """Of a user's own variant: the hash of what it yields on a fixed probe."""
     nested: tuple[Kind, ...] = ()
     """The kinds for which a draw of k begins with that of any smaller k, as a curve needs."""
-
-    @property
-    def classification_only(self) -> bool:
-        return self.kinds == ("classification",)
 
 
 def _correct(percent: int, summary: str | None = None) -> Variant:

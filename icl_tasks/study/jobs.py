@@ -1,22 +1,24 @@
 """Spells presets and flags out as the tasks to run, and refuses a name that is not known."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from icl_tasks.data.names import default_name, is_own_data
+from icl_tasks.data.names import CUSTOM, default_name, is_own_data
 from icl_tasks.data.spec import dataset_specs
-from icl_tasks.errors import IclError
-from icl_tasks.harness.catalogue import CUSTOM, suites, with_data_name
+from icl_tasks.errors import IclError, did_you_mean, warn_once
+from icl_tasks.harness.catalogue import TaskId, catalogue, suites, with_data_name
+from icl_tasks.harness.refusals import check_kind
 from icl_tasks.protocol.settings import parse_settings
+from icl_tasks.protocol.variants import VARIANTS
 from icl_tasks.study import own_files
 from icl_tasks.study.arguments import our_arguments
-from icl_tasks.study.crossing import Crossing, check_known
 from icl_tasks.study.presets import Condition, DatasetEntry, Preset
 
 # What --metadata may say about a model whose arguments do not.
 _OF_MODEL = {"tokenizer", "max_length", "add_bos_token"}
+_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,6 @@ class Job:
     """The settings that tell it from the study's other jobs of its task."""
 
     @property
-    def activations(self) -> bool:
-        return "activations" in (self.artifacts or ())
-
-    @property
-    def heads(self) -> bool:
-        return "heads" in (self.artifacts or ())
-
-    @property
     def label(self) -> str:
         """The task's name, with that of a user's data in the place of `custom`, and its marks."""
         name = with_data_name(self.task, self.dataset_name)
@@ -69,28 +63,83 @@ def jobs_of(presets: Sequence[Preset], overrides: Overrides) -> list[Job]:
     crossed = [(preset, condition) for preset in presets for condition in preset.conditions]
     variants = _narrowed([c.variants or p.variants for p, c in crossed], overrides.variants)
     methods = _narrowed([c.methods or p.methods for p, c in crossed], overrides.methods)
-    crossing, names = Crossing(), own_files.DataNames()
-    jobs: dict[str, list[Job]] = {}
+    names = own_files.DataNames()
+    by_dataset: dict[str, list[Job]] = {}
+    left_out: dict[str, str] = {}
     for (preset, condition), *lists in zip(crossed, variants, methods, strict=True):
         counts: Sequence[int | None] = overrides.num_fewshot or condition.num_fewshot
         counts = counts or preset.num_fewshot or [None]
-        added = condition.model_args
-        limit = overrides.limit or preset.limit
+        limit, added = overrides.limit or preset.limit, condition.model_args
         for dataset, metadata, name in _datasets(preset, condition, overrides, names):
-            tasks = crossing.tasks(dataset, name, metadata, *lists)
-            of_dataset = jobs.setdefault(name or dataset, [])
-            for (task, extra), count in itertools.product(tasks, counts):
+            jobs = by_dataset.setdefault(name or dataset, [])
+            for asked, count in itertools.product(_crossed(dataset, *lists), counts):
+                task, extra = asked.scorer.in_study(replace(asked, data_name=name), metadata)
+                if why := _why_meaningless(task, metadata):
+                    variant = "" if task.variant in task.name else f" ({task.variant})"
+                    left_out[task.label + variant] = why
+                    continue
                 k = count if task.uses_demos or task.scorer.logs else 0  # k also places a log
-                marks = [*(condition.model_extra or {}) | extra]
-                job = Job(
-                    task.name, k, limit, metadata | extra, preset.artifacts, added, name, marks
-                )
-                of_dataset += [job] * (job not in of_dataset)
-    found = list(itertools.chain(*jobs.values()))
-    crossing.account(has_tasks=bool(found))
-    if not any(job.dataset_name for job in found) and any("icl_data" in j.metadata for j in found):
+                settings, marks = metadata | extra, [*(condition.model_extra or {}) | extra]
+                job = Job(task.name, k, limit, settings, preset.artifacts, added, name, marks)
+                jobs += [job] * (job not in jobs)
+    jobs = list(itertools.chain(*by_dataset.values()))
+    if left_out:
+        _tell_of(left_out, has_others=bool(jobs))
+    if not any(job.dataset_name for job in jobs) and any("icl_data" in j.metadata for j in jobs):
         raise IclError(f"No task of this study would read icl_data. Add --datasets {CUSTOM}.")
-    return found
+    return jobs
+
+
+def _crossed(dataset: str, variants: Sequence[str], methods: Sequence[str]) -> Iterator[TaskId]:
+    known = catalogue()
+    _check_known("variant", variants, {task.variant for task in known.values()})
+    _check_known("method", methods, {task.method for task in known.values() if task.scorer.summary})
+    for method, variant in itertools.product(methods, variants):
+        task = TaskId(variant, dataset, method)
+        if variant in VARIANTS:
+            yield task
+        elif task.name in known and known[task.name].variant == variant:  # it stands for a method
+            yield known[task.name]
+        else:
+            raise IclError(
+                f"There is no task of {variant} on {dataset} by the {method} method. "
+                "`icl-eval list` shows the tasks."
+            )
+
+
+def _why_meaningless(task: TaskId, metadata: Mapping[str, Any]) -> str | None:
+    """The refusal of a combination, where that can be known before its data is read."""
+    if not task.kinds:
+        return task.scorer.why_never(task)
+    try:
+        if task.dataset != CUSTOM:
+            check_kind(task, parse_settings({}), task.dataset, dataset_specs()[task.dataset].kind)
+        elif metadata.get("icl_answers") == "free":
+            check_kind(task, parse_settings({}), str(task.data_name), "free_answer")
+    except IclError as error:
+        return str(error)
+    return None
+
+
+def _tell_of(left_out: Mapping[str, str], *, has_others: bool) -> None:
+    """Says in one line what was left out, or refuses a study of which nothing else is left."""
+    names, why = list(left_out), next(iter(left_out.values()))
+    if not has_others:
+        raise IclError(why)
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    warn_once(
+        f"Left out {', '.join(names[:_MOST_NAMED])}{more}, which would have no meaning. "
+        + ("The first: " * (len(names) > 1) + why)
+    )
+
+
+def _check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise IclError(
+                f"There is no {kind} {name!r}. {did_you_mean(name.lower(), sorted(known))} "
+                "`icl-eval list` shows the datasets and variants."
+            )
 
 
 def _datasets(
@@ -109,7 +158,7 @@ def _datasets(
             metadata = own_files.metadata_of(entry, shared, overrides.metadata)
             yield CUSTOM, metadata, names.claim(entry, metadata)
         else:
-            check_known("dataset", [entry.file], [*dataset_specs(), CUSTOM, *suites()])
+            _check_known("dataset", [entry.file], [*dataset_specs(), CUSTOM, *suites()])
             if entry.name or entry.model_extra:
                 raise IclError(f"{entry.file} is no file, so it takes no name and no settings.")
             for member in suites().get(entry.file, [entry.file]):
@@ -125,8 +174,7 @@ def _entries(preset: Preset, word: str) -> list[DatasetEntry]:
 
 def _narrowed(of_presets: Sequence[Sequence[str]], wanted: Sequence[str]) -> list[Sequence[str]]:
     """Gives each wanted name to the presets that have it, or to all if none has."""
-    known = {name for own in of_presets for name in own}
+    known = set(itertools.chain(*of_presets))
     return [
-        [name for name in wanted if name in own or name not in known] if wanted else own
-        for own in of_presets
+        [n for n in wanted if n in has or n not in known] if wanted else has for has in of_presets
     ]

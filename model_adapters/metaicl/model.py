@@ -9,7 +9,6 @@ from transformers import GPT2LMHeadModel
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness import metaicl
-from icl_tasks.harness.catalogue import catalogue
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.metaicl.source import locate
 from model_adapters.metaicl.weights import load_weights
@@ -75,8 +74,8 @@ class MetaIclLM(SharedPrefixLM):
         self, requests: list[Instance], disable_tqdm: bool = False
     ) -> list[tuple[float, bool]]:
         # A task warns by itself, unless its caller kept the model's arguments from it.
-        for name in dict.fromkeys(request.task_name for request in requests):
-            if task := catalogue().get(name or ""):
+        for task in dict.fromkeys(getattr(request, "task", None) for request in requests):
+            if task:
                 metaicl.warn_of_misuse(self.checkpoint, task)
         return super().loglikelihood(requests, disable_tqdm)
 

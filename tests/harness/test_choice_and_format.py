@@ -7,7 +7,7 @@ from numpy.random import RandomState
 
 from helpers.support import load_task
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.styles import drawn_style
+from icl_tasks.protocol.layout import drawn_style
 from icl_tasks.protocol.variants import VARIANTS
 
 SEEDS = [5, 6, 7, 8]

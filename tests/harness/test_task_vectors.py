@@ -38,7 +38,8 @@ def test_the_block_is_chosen_on_pool_rows_that_the_vector_has_not_seen(tiny, tmp
     result = task_result(output, TASK, ("m", {"arguments": {}}), tmp_path)
     check_whole(result)
     scores = result.scores
-    assert (scores["layer"], result.predictions.blocks, scores["k_used"]) == (2, [2], 4)
+    assert (scores["layer"], scores["k_used"]) == (2, 4)
+    assert (result.predictions.arrays["block"].values == 2).all()
     assert (scores["acc_layer_0"], scores["acc"], scores["acc_layer_2"]) == (1, 0.5, 0.5)
 
     pool = lm.knows[2]
@@ -51,7 +52,7 @@ def test_the_block_is_chosen_on_pool_rows_that_the_vector_has_not_seen(tiny, tmp
 
 def test_the_newline_before_a_label_is_the_patched_token(tiny):
     evaluate(lm := ByBlock(tiny, best=1), TASK, {"pretrained": tiny}, limit=1)
-    for request in (own for seen in lm.seen for own in (seen.request, seen.source)):
+    for request in (own for seen in lm.seen for own in (seen.request, seen.request.source)):
         tokens = lm.tok_encode("".join(request.arguments))
         assert lm.tokenizer.decode(tokens[-request.answer_tokens - 1]) == "\n"
 
@@ -70,7 +71,7 @@ def test_the_patch_comes_before_a_space_and_before_all_of_a_free_answer(tiny, tm
     lm = ByBlock(tiny, best=1)
     assert [len(lm.tok_encode(label)) for label in (" 7", " the")] == [2, 1]
     evaluate(lm, "icl_task_vector_custom", metadata, limit=2, num_fewshot=2)
-    requests = [own for seen in lm.seen for own in (seen.request, seen.source)]
+    requests = [own for seen in lm.seen for own in (seen.request, seen.request.source)]
     assert all(own.answer_tokens == own.continuation_tokens for own in requests)
     assert any(own.continuation[0] == "\n" for own in requests) == ("icl_vary" in settings)
 
@@ -80,7 +81,9 @@ def test_no_demonstration_is_asked_whatever_the_selector(tiny, monkeypatch):
     monkeypatch.setitem(SELECTORS, "balanced", last)
     metadata = {"pretrained": tiny, "icl_seeds": 9, "icl_select": "balanced"}
     evaluate(lm := ByBlock(tiny, best=2), TASK, metadata, num_fewshot=4, limit=1)
-    *demos, dummy = (own.split("\n")[0] for own in lm.seen[0].source.context.split("\n\n\n"))
+    *demos, dummy = (
+        own.split("\n")[0] for own in lm.seen[0].request.source.context.split("\n\n\n")
+    )
     assert demos == [row.input for row in lm.knows[2][-4:]]
     asked = {request.args[0] for request in lm.seen}
     assert len({*demos, dummy, *asked}) == 4 + 1 + 50 + 1
@@ -97,7 +100,7 @@ def test_a_vector_from_corrupted_demonstrations(tiny, run):
     metadata = {"pretrained": tiny, "icl_seeds": 9, "icl_vector_from": "random_labels"}
     output = evaluate(lm := ByBlock(tiny, best=1), TASK, metadata, limit=1)
     (context, _), *_ = run("icl_random_labels_sample", {"icl_seeds": 9})[1].pairs
-    assert lm.seen[0].source.context.split("\n\n\n")[:-1] == context.split("\n\n\n")[:-1]
+    assert lm.seen[0].request.source.context.split("\n\n\n")[:-1] == context.split("\n\n\n")[:-1]
     assert output["configs"][TASK]["metadata"]["variant"] == "random_labels"
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from icl_tasks.data.example import Example
-from icl_tasks.protocol.orders import ORDERS
+from icl_tasks.protocol.selectors import ORDERS
 
 OPTIONS = ("terrible", "okay", "great")
 

@@ -8,9 +8,8 @@ from helpers.support import train_tokenizer
 from icl_tasks.data.example import Example
 from icl_tasks.harness.tokenizer import HarnessTokenizer
 from icl_tasks.protocol.frames import PlainFrame
-from icl_tasks.protocol.layout import Layout
+from icl_tasks.protocol.layout import Layout, paper_style
 from icl_tasks.protocol.prompts import Format, Prompter
-from icl_tasks.protocol.styles import paper_style
 from icl_tasks.protocol.tokens import count_tokens
 
 PLAIN = HarnessTokenizer(train_tokenizer(), None, False)

@@ -213,7 +213,7 @@ class FinetunedMethod(DualMethod):
                 f"The processes chose different learning rates, {rates}, which scored alike. Give "
                 "icl_ft_lr one of them."
             )
-        return super().metrics(values) | {"ft_lr": Metric(values["ft_lr"][:1, :1])}
+        return super().metrics(values) | {"ft_lr": Metric(values["ft_lr"])}
 
 
 @dataclass(eq=False)
@@ -239,16 +239,8 @@ class DualRun:
 
     def log_name(self, root: Path) -> str:
         """The dataset's name in the logs in `root`. An earlier release's `custom` stays that."""
-        return (
-            CUSTOM
-            if self.record["dataset"] == CUSTOM and (root / CUSTOM).is_dir()
-            else self.dataset
-        )
-
-    def instance(self, request: Any, doc: Any, index: int) -> Any:
-        from icl_tasks.harness.instance import IclInstance
-
-        return IclInstance.of(FINETUNED, request, self)
+        is_released = self.record["dataset"] == CUSTOM and (root / CUSTOM).is_dir()
+        return CUSTOM if is_released else self.dataset
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,11 @@ from icl_tasks.analysis.intervals import (
     mean_over_tasks,
     score_table,
 )
+from icl_tasks.data.names import CUSTOM
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.momentum import Eta, TwinComparison
 from icl_tasks.files import staged
-from icl_tasks.harness.catalogue import CUSTOM, find_task
+from icl_tasks.harness.catalogue import find_task
 from icl_tasks.harness.setup import Flags, set_up
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.results.record import Record

@@ -1,0 +1,132 @@
+"""A family of experiments that is defined in this one file works everywhere, with no other edit."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import pytest
+from pydantic import Field, PositiveInt
+from typer.testing import CliRunner
+
+from icl_tasks.cli.main import app
+from icl_tasks.errors import IclError
+from icl_tasks.protocol.experiment import Experiment
+from icl_tasks.protocol.method import METHODS, WITH_ERROR, Method, Metric
+from icl_tasks.protocol.outcome import Outcome
+from icl_tasks.protocol.prompts import Prompter
+from icl_tasks.protocol.settings import Settings
+from icl_tasks.results.reading import read_results
+
+TASK = "icl_gold_labels_sample_recency"
+
+
+class RecencySettings(Settings):
+    depths: PositiveInt = Field(2, description="a positive whole number")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecencyOutcome(Outcome):
+    correct_by_depth: list[bool]
+
+
+class Recency(Experiment):
+    """Also asks each query after only the last 1, 2, ... `icl_depths` demonstrations."""
+
+    def trial(self, query, seed):
+        trial = super().trial(query, seed)
+        prompter = Prompter(trial.demos, self.format)
+        prompts = [prompter.prompt(trial.query, 1 + n) for n in range(self.settings.depths)]
+
+        def judge(replies):
+            outcomes = (self.method.judge(trial.query, p, "mean", replies) for p in prompts)
+            correct = [outcome.correct for outcome in outcomes]
+            return RecencyOutcome(**vars(trial.judge(replies)), correct_by_depth=correct)
+
+        return replace(trial, judge=judge, shared=[r for p in prompts for r in p.requests])
+
+
+class RecencyMethod(Method):
+    summary = "The direct method, and again with only the last demonstrations"
+    settings = RecencySettings
+    default_k = 4
+    arrays: ClassVar = {"correct_by_depth": ("depth",)}
+
+    def check(self, task, settings, flags):
+        if settings.depths > flags.k:
+            raise IclError(f"{task.label} has only {flags.k} demonstrations. Lower icl_depths.")
+
+    def experiment(self, setup):
+        return setup.build(Recency)
+
+    def shown(self, trial, sections):
+        return sections | {"At depth 1": trial.shared[0].context}
+
+    def metrics(self, values):
+        by_depth = np.moveaxis(values.get("correct_by_depth", np.empty((0, 0, 0))), 2, 0)
+        metrics = {f"acc_depth_{n}": Metric(t, WITH_ERROR, True) for n, t in enumerate(by_depth, 1)}
+        return super().metrics(values) | metrics
+
+
+@pytest.fixture(autouse=True)
+def _the_family(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(METHODS, "recency", RecencyMethod())
+
+
+def output(command):
+    result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_lm_eval_gives_its_metrics_and_logs_its_axis(run):
+    def rule(pair, tokens):
+        """Prefers `positive` after exactly two demonstrations, and else `negative`."""
+        is_disliked = ("positive" in pair[1]) != (pair[0].count("\n\n\n") == 2)
+        return -(1.0 + is_disliked) * len(tokens)
+
+    found, _ = run(TASK, {"icl_depths": 3, "icl_seeds": [1, 2]}, rule, limit=7)
+    samples, scores = found["samples"][TASK], found["results"][TASK]
+    positive = [sample["target"] == "positive" for sample in samples]
+    assert [scores[f"acc_depth_{n},none"] for n in (1, 2, 3)] == pytest.approx(
+        [1 - np.mean(positive), np.mean(positive), 1 - np.mean(positive)]
+    )
+    assert [sample["doc"]["outcomes"][1]["values"]["correct_by_depth"] for sample in samples] == [
+        [not is_positive, is_positive, not is_positive] for is_positive in positive
+    ]
+    assert found["n-shot"][TASK] == 4
+    assert found["configs"][TASK]["metadata"]["icl_depths"] == 3
+
+
+def test_its_setting_is_checked_and_no_other_method_records_it(run, caplog):
+    with pytest.raises(IclError, match="icl_depths must be a positive whole number, not 0"):
+        run(TASK, {"icl_depths": 0})
+    with pytest.raises(IclError, match="has only 4 demonstrations"):
+        run(TASK, {"icl_depths": 5})
+    found, _ = run("icl_gold_labels_sample", {"icl_depths": 3})
+    assert "icl_depths" not in found["configs"]["icl_gold_labels_sample"]["metadata"]
+    assert "the method recency read icl_depths" in caplog.text
+
+
+def test_list_and_show(tiny):
+    assert "icl_<variant>_<dataset>_recency" in output("list")
+    shown = output(f"show {TASK} --model_args pretrained={tiny}")
+    assert "4 of 4 demonstrations" in shown
+    assert shown.partition("--- At depth 1 ---")[2].count("\n\n\n") == 1
+
+
+def test_run_stores_it_by_its_setting_and_reuses_it(tiny):
+    command = (
+        f"run --model_args pretrained={tiny} --device cpu --datasets sample --limit 6 "
+        "--variants gold_labels --output_path runs --metadata icl_seeds=[1,2]"
+    )
+    output(f"{command} --methods direct --num_fewshot 2")
+    output(f"{command} --methods recency")
+    output(f"{command},icl_depths=3 --methods recency")
+    assert "To run: 0." in output(f"{command} --methods recency")
+    results = read_results(["runs"])
+    (direct,) = (result for result in results if result.record.method == "direct")
+    by_depths = {getattr(r.record, "icl_depths", 2): r for r in results if r.task == TASK}
+    assert ["acc_depth_3" in by_depths[n].scores for n in (2, 3)] == [False, True]
+    assert by_depths[2].scores["acc_depth_2"] == by_depths[3].scores["acc_depth_2"]
+    assert "acc_depth_1" not in direct.scores
