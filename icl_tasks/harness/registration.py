@@ -67,9 +67,9 @@ def _register_tasks(index_module: ModuleType) -> None:
             return index
         with _only_a_warning():
             for name, entry in _entries(index_module).items():
-                theirs = index.setdefault(name, entry)  # a YAML file of the same name wins
-                if theirs.kind == entry.kind == index_module.Kind.TAG:
-                    theirs.tags |= entry.tags
+                present = index.setdefault(name, entry)  # a YAML file of the same name wins
+                if present.kind == entry.kind == index_module.Kind.TAG:
+                    present.tags |= entry.tags
         return index
 
     vars(build_with_ours)["adds_icl_tasks"] = True

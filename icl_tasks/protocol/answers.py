@@ -48,7 +48,7 @@ def match(line: str, candidates: Sequence[str]) -> str | None:
         for text in texts:
             if text in candidates:
                 return text
-            if len(equal := {own for own in candidates if value_of(own) == _value(text)}) == 1:
+            if len(equal := {c for c in candidates if value_of(c) == _value(text)}) == 1:
                 return equal.pop()
     return None
 

@@ -134,19 +134,6 @@ class Experiment:
         draw = Draw(RandomState(entropy), self.dataset.label_shares, self.corpus, words, pool)
         return selected, [variant.relabel(d, seed) for d in variant.corrupt(list(selected), draw)]
 
-    def pool_rows(self, selected: Sequence[Example], demos: Sequence[Example]) -> list[int]:
-        """Traces each demonstration to its row: by its input, or else by its position.
-
-        One that a variant has added, with an input that was not selected, has no row.
-        """
-        by_input = {row.input: row for row in selected}
-        paired = selected if len(selected) == len(demos) else [None] * len(demos)
-        rows = (
-            row if row and row.input == demo.input else by_input.get(demo.input, row)
-            for row, demo in zip(paired, demos, strict=True)
-        )
-        return [self.pool.place_of(row) for row in rows if row]
-
     def without(self, left_out: str, queries: Sequence[Example], *, distinct: bool = False) -> Self:
         """The same experiment on the rows that repeat no query, nor if `distinct` each other.
 
@@ -203,10 +190,22 @@ class Experiment:
             selected, demos = self._ordered(*self.draw(query, of_demos), seed)
             format = self.format_for(self.variant.relabel(query, of_demos), seed)
             rows = Pool(self.dataset.name, [*selected, *demos])
-            places = self.pool_rows(selected, demos)
-            last_rows = cache(lambda count: places[-count:] if count else [])
+            last_rows = cache(partial(self._pool_rows, selected, demos))
             self._drawn[key] = _Drawn(selected, Prompter(demos, format), rows, last_rows)
         return self._drawn[key]
+
+    def _pool_rows(self, selected: list[Example], demos: list[Example], count: int) -> list[int]:
+        """Traces the last demonstrations to their rows: by their inputs, or else by position.
+
+        One that a variant has added, with an input that was not selected, has no row.
+        """
+        by_input = {row.input: row for row in selected}
+        paired = selected if len(selected) == len(demos) else [None] * len(demos)
+        rows = [
+            row if row and row.input == demo.input else by_input.get(demo.input, row)
+            for row, demo in zip(paired, demos, strict=True)
+        ]
+        return [self.pool.place_of(row) for row in rows[len(rows) - count :] if row]
 
     def _query_words(self, query: Example) -> int:
         """Counts the query's words, if the variant draws sentences of that length."""
@@ -219,12 +218,10 @@ class Experiment:
     def _ordered(
         self, selected: list[Example], demos: list[Example], seed: int
     ) -> tuple[list[Example], list[Example]]:
-        places = list(range(len(demos)))
+        places, order = list(range(len(demos))), ORDERS[self.settings.order]
         if self.settings.vary == "order":
             RandomState([seed, _SECOND_STREAM]).shuffle(places)
-        places = [
-            places[i] for i in ORDERS[self.settings.order].arrange([demos[i] for i in places])
-        ]
+        places = [places[i] for i in order.arrange([demos[i] for i in places])]
         if len(selected) == len(demos):  # else the variant has left no pairs
             selected = [selected[i] for i in places]
         return selected, [demos[i] for i in places]

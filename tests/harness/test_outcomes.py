@@ -1,6 +1,8 @@
 """From a back end's replies to stored predictions, and options that a sum can never choose."""
 
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ from lm_eval.evaluator import evaluate
 
 from helpers.support import StandIn, load_task, write_csv
 from icl_tasks.errors import IclError
+from icl_tasks.protocol.variants import VARIANTS, Variant
 from icl_tasks.results.result import check_whole
 from icl_tasks.results.samples import task_result
 from icl_tasks.results.store import store_result
@@ -64,6 +67,47 @@ def test_a_second_model_on_one_task_leaves_the_first_ones_samples(tiny):
     ]
     hashes = [[s["doc_hash"] for s in o["samples"]["icl_no_demos_sample"]] for o in (first, second)]
     assert hashes[0] == hashes[1]
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ("icl_random_labels_custom", {}),
+        ("icl_gold_labels_custom", {"icl_order": "by_label", "icl_vary": "order"}),
+        ("icl_gold_labels_custom", {"icl_max_length": 50}),
+        ("icl_gold_labels_custom", {"icl_select": "bm25"}),
+        ("icl_every_other_custom", {"icl_max_length": 50}),
+        ("icl_curve_gold_labels_custom", {}),
+        ("icl_dual_icl_custom", {}),
+    ],
+)
+def test_pool_rows_are_the_rows_that_the_prompt_shows(run, tmp_path, monkeypatch, task, settings):
+    def every_other(demos, draw):
+        return [*demos[::-2], replace(demos[0], input="an added text")]
+
+    monkeypatch.setitem(VARIANTS, "every_other", Variant("Some, backwards", every_other))
+    rows = [(f"item {n % 12}", "ab"[n % 2]) for n in range(24)]  # a draw often shows its query
+    data = write_csv(tmp_path / "pool.csv", [("text", "label"), *rows])
+    queries = write_csv(tmp_path / "queries.csv", [("text", "label"), *rows[:4]])
+    settings = {"icl_data": data, "icl_eval_data": queries, "icl_seeds": [1, 2]} | settings
+    output, _ = run(task, settings, num_fewshot=8)
+    for sample in output["samples"][task]:
+        contexts = [context for context, _ in sample["arguments"][::2]]
+        for context, outcome in zip(contexts, sample["doc"]["outcomes"], strict=True):
+            shown = re.findall(r"item \d+", context)[:-1]
+            assert [rows[place][0] for place in outcome["pool_rows"]] == shown
+    assert shown
+
+
+def test_an_example_has_one_fingerprint_in_every_order_and_wording(run):
+    tasks = ["icl_no_demos_sample", "icl_manual_gold_labels_sample", "icl_dual_zsl_sample"]
+    output, _ = run(tasks, {"icl_seeds": 1}, limit=None)
+    plain, *others = (
+        {sample["doc"]["fingerprint"]: sample["doc"]["input"] for sample in output["samples"][task]}
+        for task in tasks
+    )
+    assert len(plain) == output["n-samples"][tasks[0]]["effective"]
+    assert all(text in other[key] for other in others for key, text in plain.items())
 
 
 @pytest.fixture

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from lm_eval import evaluator
 from safetensors import safe_open
+from typer.testing import CliRunner
 
 from helpers import plain_heads
 from helpers.support import StandIn, evaluate, load_task, write_csv
+from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.selectors import SELECTORS, Selector
 from icl_tasks.results.result import check_whole
@@ -133,3 +135,11 @@ def test_a_saved_vector_is_that_of_the_last_token_of_the_saved_prompt(tiny, tmp_
 def test_refusals(run, settings, k, reason):
     with pytest.raises(IclError, match=reason):
         run(TASK, settings, num_fewshot=k)
+
+
+def test_a_dry_run_judges_made_up_replies(tiny, tmp_path):
+    command = (
+        f"run --model_args pretrained={tiny} --device cpu --datasets sample --variants gold_labels "
+        f"--methods task_vector --num_fewshot 2 --limit 12 --output_path {tmp_path} --dry-run"
+    )
+    assert TASK in CliRunner().invoke(app, command.split(), catch_exceptions=False).stdout
