@@ -10,11 +10,9 @@ from typing import Literal
 
 from icl_tasks.analysis.labels import numbered, printable
 from icl_tasks.analysis.runs import Run
-from icl_tasks.results.identity import default_name
+from icl_tasks.results.identity import STEP, default_name
 from icl_tasks.results.naming import (
-    STEP,
     ModelVersion,
-    shared_name,
     step_of,
     version_of,
     without_step,
@@ -42,7 +40,7 @@ def lineages_of(runs: Sequence[Run]) -> list[Lineage]:
     versions = {model: version_of(of_model) for model, of_model in results.items()}
     by_name, by_run, lineages = defaultdict(list), defaultdict(list), []
     for model, (first, *_) in results.items():
-        name, identity = shared_name(first), versions[model].identity
+        name, identity = first.shared_name, versions[model].identity
         # A default name is only the end of a path, which unrelated models can share.
         path = digest(identity.get("arguments")) if name == default_name(identity) else None
         by_name[name, path].append(model)

@@ -14,7 +14,7 @@ from icl_tasks.protocol.intervention import intact, intervention_arguments
 from icl_tasks.protocol.variants import VARIANTS, Variant
 from icl_tasks.results.comparable import name_scope
 from icl_tasks.results.identity import default_name
-from icl_tasks.results.naming import given_name, named_apart, shared_name
+from icl_tasks.results.naming import given_name, named_apart
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
@@ -32,7 +32,7 @@ def chosen_models(
     """Keeps the `models`, or all if none is named, and applies each `OLD=NEW` of `renames`."""
     results = under_intact_models(results)
     results = _renamed(results, {name: without_hashes(name) for name in {r.model for r in results}})
-    names = {result.model: shared_name(result) for result in results}
+    names = {result.model: result.shared_name for result in results}
     # A name may hold commas itself, so only what matches nothing is read as a list.
     patterns = [p for m in models for p in ([m] if _matching(m, names) else re.split(", ?", m))]
     kept = {name for pattern in patterns for name in _matching(pattern, names, "--models")}

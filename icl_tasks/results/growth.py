@@ -6,6 +6,7 @@ A result is a rectangle of trials. Its scores are computed again from the trials
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,7 @@ def assembled(pieces: Sequence[TaskResult], wanted: TaskResult) -> TaskResult:
 
     Raises a `ValueError` if that would not be what one run of them all gives.
     """
-    if len({(piece.dtype, piece.float32_logits) for piece in pieces}) > 1:
-        raise ValueError("its trials were computed in several precisions")
+    wanted = _like_pieces(wanted, pieces)
     tables = [(_rows(piece), piece.predictions) for piece in pieces if piece.predictions]
     examples = sorted({example for _, table in tables for example in table.examples})
     rows = seeds_of(wanted.record) or tables[0][0]
@@ -61,14 +61,48 @@ def assembled(pieces: Sequence[TaskResult], wanted: TaskResult) -> TaskResult:
     if chances := predictions.arrays.get(PROBABILITIES):
         predicted = np.array([calibration.batch(row) for row in chances.values], np.int32)
         predictions = replace(predictions, predicted=predicted)
-    if any(piece.record.sampled for piece in pieces):
-        wanted = wanted.with_record(sampled=True)
-    precision = {"dtype": pieces[0].dtype, "float32_logits": pieces[0].float32_logits}
-    result = replace(wanted, predictions=predictions, **precision)  # type: ignore[arg-type]
+    result = replace(wanted, predictions=predictions)
     return replace(result, scores=scores_of(result))
 
 
-def with_seeds(result: TaskResult, seeds: Sequence[int], *others: TaskResult) -> TaskResult:
+def joined(pieces: Sequence[TaskResult]) -> TaskResult:
+    """Joins runs of other seeds on the same examples, the oldest first, or raises a `ValueError`.
+
+    Where they hold too little of each trial, the result has only the scores that still follow.
+    """
+    seeds = [*dict.fromkeys(seed for piece in pieces for seed in piece.record.icl_seeds)]
+    wanted = replace(_with_seeds(pieces[0], seeds, *pieces), finished=pieces[-1].finished)
+    wanted = _like_pieces(wanted.with_record(grown_from=[]), pieces)
+    if all(growable := list(map(can_grow, pieces))):
+        return assembled(pieces, wanted)
+    weights = [len(piece.record.icl_seeds) for piece in pieces]
+    if (
+        any(growable)
+        or sum(weights) > len(seeds)
+        or not wanted.method.separable(wanted.record.written())
+    ):
+        raise ValueError("they are of several releases, overlap, or depend on each other")
+    means = {
+        name: fmean([piece.scores.get(name, 0) for piece in pieces], weights)
+        for name in dict.fromkeys(name for piece in pieces for name in piece.scores)
+        if not name.endswith(("_stderr", "_sd")) and name != "inputs_cut"  # no means over seeds
+    }
+    if not all(piece.predictions for piece in pieces):
+        return replace(wanted, scores=means, predictions=None)
+    whole = assembled(pieces, wanted)
+    return replace(whole, scores={**means, **whole.scores})
+
+
+def _like_pieces(wanted: TaskResult, pieces: Sequence[TaskResult]) -> TaskResult:
+    """Says of a result how its trials were computed."""
+    if len({(piece.dtype, piece.float32_logits) for piece in pieces}) > 1:
+        raise ValueError("its trials were computed in several precisions")
+    if any(piece.record.sampled for piece in pieces):
+        wanted = wanted.with_record(sampled=True)
+    return replace(wanted, dtype=pieces[0].dtype, float32_logits=pieces[0].float32_logits)
+
+
+def _with_seeds(result: TaskResult, seeds: Sequence[int], *others: TaskResult) -> TaskResult:
     """Gives a result's record these seeds, which it or one of `others` has."""
     if not result.record.formats:
         return result.with_record(icl_seeds=tuple(seeds))
@@ -86,7 +120,7 @@ def in_seed_order(result: TaskResult, like: Record) -> TaskResult:
         return result
     if (tables := result.predictions) and len(seeds) > 1:
         result = replace(result, predictions=_gathered([(now, tables)], seeds, tables.examples))
-    return with_seeds(result, seeds)
+    return _with_seeds(result, seeds)
 
 
 def is_part(part: TaskResult, whole: TaskResult) -> bool:

@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from icl_tasks.results.identity import STEP as STEP
-from icl_tasks.results.identity import WEIGHT_ARGUMENTS
+from icl_tasks.results.identity import STEP, WEIGHT_ARGUMENTS
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 
@@ -19,13 +18,6 @@ _WITH_STEPS = (
     *("subfolder", "revision", "pretrained", "model"),
 )
 _UNREADABLE = re.compile(r"[0-9a-f]{12}|.{41}")
-
-
-@dataclass(frozen=True)
-class Namesake(TaskResult):
-    """A result of one of several models that were given the same name."""
-
-    shared_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,14 +52,9 @@ def version_of(results: Sequence[TaskResult]) -> ModelVersion:
     return ModelVersion(identity, told[-1] if told else step_of(identity), date)
 
 
-def shared_name(result: TaskResult) -> str | None:
-    """Gives the name that a result's model shared with others, if it did."""
-    return result.shared_name if isinstance(result, Namesake) else None
-
-
 def given_name(result: TaskResult) -> str:
     """Gives the name of a result's model, without the tag that tells its releases apart."""
-    return shared_name(result) or result.model
+    return result.shared_name or result.model
 
 
 def named_apart(results: Sequence[TaskResult]) -> Iterator[TaskResult]:
@@ -92,9 +79,9 @@ def named_apart(results: Sequence[TaskResult]) -> Iterator[TaskResult]:
         yield result
 
 
-def _renamed(result: TaskResult, name: str) -> Namesake:
+def _renamed(result: TaskResult, name: str) -> TaskResult:
     parts = tuple(_renamed(part, name) for part in result.parts)
-    return replace(Namesake(**vars(result)), model=name, shared_name=result.model, parts=parts)
+    return replace(result, model=name, shared_name=result.model, parts=parts)
 
 
 def _steps(identity: Mapping[str, Any]) -> Iterator[tuple[str, re.Match[str]]]:

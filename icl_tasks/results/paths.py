@@ -51,10 +51,10 @@ def find_again(path: str, result_file: Path) -> Path | None:
 
 
 def _relative(path: str, output: Path) -> str | None:
-    """Spells a path from the working directory or from beside `output`, if it lies in either."""
+    """Spells a path from beside `output` or from the working directory, if it lies in either."""
     if not Path(path).is_absolute():
         return path
-    for base in sorted((Path.cwd(), output.absolute().parent), reverse=True):  # the deeper first
+    for base in (output.absolute().parent, Path.cwd()):
         # From / or /home, the rest of a path would still name the user.
         if len(base.parts) > 2 and Path(path).is_relative_to(base):
             return Path(path).relative_to(base).as_posix()

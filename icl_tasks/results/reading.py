@@ -73,14 +73,17 @@ def whole_predictions(result: TaskResult) -> Predictions | None:
     """Reads a result's predictions again, with all that `read_results` let go."""
     again = _read_again(result)
     if growth.size_of(again) != growth.size_of(result):  # it was joined as it was read
-        again = growth.assembled([_read_again(part) for part in result.parts], result)
+        pieces = (part for part in result.parts if part.example_count == result.example_count)
+        again = growth.assembled(list(map(_read_again, pieces)), result)
     return growth.in_seed_order(again, result.record).predictions
 
 
 def _read_again(result: TaskResult) -> TaskResult:
     if result.source.name.endswith(SUFFIX):
-        return read_file(result.source).result
-    return with_samples(next(r for r in read_lm_eval(result.source) if r.task == result.task))
+        again = read_file(result.source).result
+    else:
+        again = with_samples(next(r for r in read_lm_eval(result.source) if r.task == result.task))
+    return replace(again, model=result.model, model_identity=result.model_identity)
 
 
 def _one_for_each_run(results: Sequence[TaskResult], lean: _Change) -> list[TaskResult]:
@@ -101,29 +104,21 @@ def _grown(run: Sequence[TaskResult], lean: _Change) -> list[TaskResult]:
     sizes = {growth.size_of(result): result for result in sorted(run, key=_precision)}
     for count in {count for _, count in sizes}:
         pieces = [result for result in sizes.values() if result.example_count == count]
-        seeds = [*dict.fromkeys(seed for r in pieces for seed in growth.seeds_of(r.record))]
-        if (frozenset(seeds), count) not in sizes and (joined := _joined(pieces, seeds)):
-            sizes[frozenset(seeds), count] = lean(joined)
+        seeds = frozenset().union(*(growth.seeds_of(piece.record) for piece in pieces))
+        with suppress(ValueError):  # else they stay apart
+            if (seeds, count) not in sizes:  # runs of lm_eval, or the folders of two people
+                whole = growth.joined(list(map(_read_again, pieces)))
+                if all(growth.is_part(piece, whole) for piece in pieces):
+                    sizes[seeds, count] = lean(whole)
     wholes: dict[int, TaskResult] = {}
     largest_first = sorted(sizes, key=lambda size: (size[1], len(size[0])), reverse=True)
     for place, result in enumerate(map(sizes.__getitem__, largest_first)):
         place = next((p for p, whole in wholes.items() if growth.is_part(result, whole)), place)
-        if whole := wholes.get(place):
-            asked = max(whole.last_asked, result.last_asked)
-            result = replace(whole, parts=(*whole.parts, result), asked=asked)
+        if larger := wholes.get(place):
+            asked = max(larger.last_asked, result.last_asked)
+            result = replace(larger, parts=(*larger.parts, result), asked=asked)
         wholes[place] = result
     return list(wholes.values())
-
-
-def _joined(pieces: Sequence[TaskResult], seeds: Sequence[int]) -> TaskResult | None:
-    """Joins separate runs of `lm_eval`, or the folders of two people, if that can be exact."""
-    with suppress(ValueError, IclError):
-        full = [_read_again(piece) for piece in pieces if piece.predictions]
-        if len(full) == len(pieces) and all(map(growth.can_grow, full)):
-            wanted = growth.with_seeds(pieces[0], seeds, *pieces).with_record(grown_from=[])
-            whole = growth.assembled(full, replace(wanted, finished=pieces[-1].finished))
-            return whole if all(growth.is_part(piece, whole) for piece in pieces) else None
-    return None
 
 
 def _in_one_seed_order(results: Sequence[TaskResult]) -> list[TaskResult]:
@@ -164,6 +159,8 @@ def _recognised(logged: Sequence[TaskResult], stored: Sequence[TaskResult]) -> I
 
     `lm_eval` hashes no local weights, and no others when it is offline.
     """
+    if not logged:
+        return
     models = list({digest(r.model_identity): r for r in (*logged, *stored)}.values())
     names = {(digest(r.model_identity), name_scope(r)): r.model for r in stored}
     for result in logged:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
-from icl_tasks.protocol.method import Method, method_of
+from icl_tasks.protocol.method import DEFAULT_METHOD, Method, method_of
 from icl_tasks.protocol.settings import Role, setting_roles
 
 
@@ -21,7 +21,7 @@ class Record(BaseModel):
 
     version: int = 1
     dataset: Annotated[str, Role.TASK]
-    method: Annotated[str, Role.TASK] = "direct"
+    method: Annotated[str, Role.TASK] = DEFAULT_METHOD
     variant: Annotated[str | None, Role.TASK] = None
     """None for the tasks of Dai et al., which have a `setting`."""
     variant_version: Annotated[int, Role.TASK] = 1

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -62,10 +64,6 @@ class Predictions:
     fingerprints: NDArray[np.uint64] | None = None
     """For each example, a hash of its row in the data."""
 
-    @property
-    def blocks(self) -> list[int] | None:
-        return self.arrays["block"].values[:, 0].tolist() if "block" in self.arrays else None
-
 
 @dataclass(frozen=True)
 class TaskResult:
@@ -94,6 +92,8 @@ class TaskResult:
     """When it was computed, in seconds since 1970. Readers fill it in."""
     asked: float | None = field(default=None, compare=False)
     """When a command last asked for it, to compute it or to reuse it. Readers fill it in."""
+    shared_name: str | None = None
+    """The name that its model was given, if others were too and `model` tells them apart."""
     superseded: bool = False
     """Whether a later command asked for another version of its data file or its variant."""
     parts: tuple["TaskResult", ...] = field(default=(), compare=False)
@@ -173,7 +173,7 @@ def _faults(result: TaskResult) -> Iterator[str]:
 
 def _shape_faults(tables: Predictions, result: TaskResult) -> Iterator[str]:
     count, method, shape = result.example_count, result.method, tables.answers.shape
-    if len(tables.examples) != count or np.any(np.diff(tables.examples) <= 0):
+    if len(tables.examples) != count or not _is_ascending(tables.examples):
         lines, distinct = len(tables.examples), len(set(tables.examples))
         yield f"it has {lines} examples, {distinct} of them distinct, and not {count}"
     if not shape == tables.predicted.shape == (shape[0], count):
@@ -189,6 +189,11 @@ def _shape_faults(tables: Predictions, result: TaskResult) -> Iterator[str]:
     for name, (axes, values) in tables.arrays.items():
         if values.shape[:2] != shape or values.ndim != len(axes):
             yield f"its array {name} does not fit its predictions"
+
+
+@lru_cache(maxsize=16)
+def _is_ascending(examples: tuple[int, ...]) -> bool:
+    return all(first < second for first, second in pairwise(examples))
 
 
 def _score_faults(

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
@@ -253,8 +254,10 @@ def _unpacked(packed: _Predictions, result: TaskResult, depth: Depth) -> Predict
 def _array(table: _Table) -> NDArray[np.int32]:
     """Converts a table. Seeds mostly share their answers, and such a row is converted once."""
     if table and table.count(table[0]) == len(table):
-        return np.array(table[:1], np.int32).repeat(len(table), axis=0)
-    return np.array(table, np.int32)
+        return np.fromiter(table[0], np.int32)[None].repeat(len(table), axis=0)
+    if len({*map(len, table)}) != 1:
+        raise ValueError("its predictions are not a table")
+    return np.fromiter(chain(*table), np.int32).reshape(len(table), -1)
 
 
 @lru_cache(maxsize=256)

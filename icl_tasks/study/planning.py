@@ -25,6 +25,7 @@ from icl_tasks.harness.setup import Setup
 from icl_tasks.harness.tokenizer import HarnessTokenizer, runs_here, view_model
 from icl_tasks.progress import progress
 from icl_tasks.protocol.artifact import Artifact, TaskArtifact, artifacts
+from icl_tasks.protocol.method import methods
 from icl_tasks.protocol.tokens import Request, Tokens
 from icl_tasks.results.identity import default_name, without_paths
 from icl_tasks.results.paths import without_user_paths
@@ -165,7 +166,8 @@ class Study:
         """The same step on other seeds, or on another number of examples."""
         if (tuple(seeds), examples) == (step.result.record.icl_seeds, step.examples):
             return step
-        metadata = {**step.job.metadata, **({"icl_seeds": list(seeds)} if seeds else {})}
+        is_other = tuple(seeds) != step.result.record.icl_seeds
+        metadata = {**step.job.metadata, **({"icl_seeds": list(seeds)} if is_other else {})}
         return self.prepare(replace(step.job, limit=examples, metadata=metadata))[0]
 
     def measure(self, step: Step, seeds: Sequence[int], count: int) -> Cost:
@@ -221,9 +223,10 @@ def _check_back_end(model: ModelSpec, jobs: Sequence[Job]) -> None:
     """Refuses a study that asks for what its back end cannot do."""
     back_end, tasks = model.back_end, [find_task(job.task) for job in jobs]
     if back_end in CHAT_ONLY and (scored := [t.method for t in tasks if not t.scorer.writes]):
+        writers = " or ".join(name for name, method in methods().items() if method.writes)
         raise IclError(
             f"{back_end} returns only text, and the {scored[0]} method needs log-likelihoods. "
-            "Use --methods generate."
+            f"Use --methods {writers}."
         )
     wanted = sorted({*model.artifacts}.union(*(job.artifacts for job in jobs)))
     actions = [artifacts(Artifact)[name].action for name in wanted]

@@ -60,6 +60,21 @@ def test_of_repeated_runs_the_latest_counts_and_other_settings_stay(tmp_path):
     assert shorter.example_count == 8
 
 
+@pytest.mark.parametrize("logged", [True, False], ids=["with samples", "without"])
+def test_old_runs_of_other_seeds_are_one_with_the_scores_that_follow(tmp_path, logged):
+    right = RESULT.predictions.answers == RESULT.predictions.predicted
+    for day, (seeds, k_used) in enumerate((([0, 1], 16), ([2], 10)), start=1):
+        piece = made_up(right[seeds], icl_seeds=seeds)
+        extra = {"k_used": k_used, "log_loss": 1, "log_loss_stderr": 0.1}
+        _, samples = write_lm_eval(tmp_path, replace(piece, scores=piece.scores | extra), day)
+        if not logged:
+            samples.unlink()
+    (whole,) = read_results([tmp_path])
+    expected = {k: v for k, v in RESULT.scores.items() if logged or k in ("acc", "macro_f1")}
+    assert whole.scores == pytest.approx(expected | {"k_used": 14, "log_loss": 1})
+    assert (whole.record.icl_seeds, len(whole.parts)) == ((0, 1, 2), 2)
+
+
 def test_every_damaged_file_is_named(tmp_path):
     def edited(dataset, old, new):
         file = store_result(tmp_path, made_up(np.ones((2, 4), bool), dataset))

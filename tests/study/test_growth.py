@@ -148,7 +148,7 @@ def test_run_returns_the_grown_result_under_the_name_that_it_had(study, tiny):
 @pytest.mark.parametrize(
     ("settings", "flags"),
     [
-        ({"icl_vary": "order"}, {}),
+        ({"icl_vary": "order"}, {"variants": "no_demos,gold_labels"}),
         ({"icl_vary": "format"}, {"variants": "no_demos,abstract_labels"}),
         ({"icl_calibration": "batch"}, {}),
         ({"icl_select": "bm25"}, {"variants": "random_labels"}),

@@ -122,8 +122,14 @@ def against_thresholds(
 
 def _current(release: Sequence[TaskResult]) -> list[TaskResult]:
     """Leaves out a superseded result if the model has been run on the current version too."""
+    # Seeds that were joined without their predictions have no standard error but their own.
+    release = [p for r in release for p in (r.parts if _is_noise_unknown(r) else [r])]
     renewed = {(_task_name(result), result.k) for result in release if not result.superseded}
     return [r for r in release if not (r.superseded and (_task_name(r), r.k) in renewed)]
+
+
+def _is_noise_unknown(result: TaskResult) -> bool:
+    return bool(result.parts) and not result.predictions and "acc_stderr" not in result.scores
 
 
 def _against_model(
