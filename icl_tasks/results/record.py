@@ -53,7 +53,6 @@ class Record(BaseModel):
     icl_select: str = "random"
     icl_order: str = "drawn"
     icl_vary: str = "demos"
-    icl_flip_at: int | None = None
     system_instruction: str | None = None
     fewshot_as_multiturn: bool | None = None
 

@@ -78,14 +78,7 @@ def plan_growth(study: Study, asked: Step, processes: int = 1, *, afresh: bool =
     """Compares a step with the folder. `afresh` uses no stored trial."""
     valid, stale, damage = _stored_of_run(study, asked)
     stored = [file.result for file in valid]
-    whole, record = asked, asked.result.record
-    if stored and record.scorer.separable(record.written()):
-        seeds = [*dict.fromkeys(s for r in (*stored, asked.result) for s in r.record.icl_seeds)]
-        count = max(asked.examples, *(result.example_count for result in stored))
-        # A task that reads no seed keeps the first of them.
-        whole = study.resized(
-            asked, record.icl_seeds if {*seeds} == {*record.icl_seeds} else seeds, count
-        )
+    whole, record = _whole(study, asked, stored), asked.result.record
     sizes = [size_of(result) for result in stored]
     pieces = []
     if asked.artifacts and not (size_of(asked.result) in sizes and _has_artifacts(asked)):
@@ -108,9 +101,19 @@ def plan_growth(study: Study, asked: Step, processes: int = 1, *, afresh: bool =
     try:
         if not pieces:
             plan.results([])
-    except ValueError:
+    except ValueError:  # the stored trials are not of one run
         return plan_growth(study, asked, processes, afresh=True)
     return plan
+
+
+def _whole(study: Study, asked: Step, stored: Sequence[TaskResult]) -> Step:
+    record, results = asked.result.record, [*stored, asked.result]
+    if not record.scorer.separable(record.written()):
+        return asked
+    seeds = tuple(dict.fromkeys(seed for result in results for seed in result.record.icl_seeds))
+    if len(seeds) == len(record.icl_seeds):  # all are asked for, so in that order
+        seeds = record.icl_seeds
+    return study.resized(asked, seeds, max(result.example_count for result in results))
 
 
 def _has_artifacts(step: Step) -> bool:

@@ -52,6 +52,9 @@ def test_an_edited_file_supersedes_its_earlier_versions_until_it_is_restored(stu
     study(table("tickets.csv")), study(table("./tickets.csv", "end."))
     study(table(tmp_path / "tickets.csv", "end.."))
     assert superseded() == [True, True, False]
+    study("tickets.csv", variants="random_labels")
+    assert set(icl_tasks.load("runs").effects_by_dataset.dataset) == {"tickets"}
+    next(Path("runs").glob("*/icl_random*")).unlink()
     assert study(table("tickets.csv")) == 0
     assert superseded() == [False, True, True]
     before = files()
@@ -130,6 +133,9 @@ def test_a_variant_that_goes_back_to_its_first_version_is_current_in_it(edited, 
     assert first.asked > second.asked
     assert not first.superseded
     assert second.superseded or first.record.variant_sha256 != second.record.variant_sha256
+    scores = icl_tasks.load("runs").only(variant="mine").scores
+    current = scores[["superseded" not in str(marks) for marks in scores.marks]]
+    assert current.log_loss.tolist() == pytest.approx([first.scores["log_loss"]])
 
 
 def test_another_version_of_a_variant_is_not_grown(edited):

@@ -1,11 +1,11 @@
 """Writes the gate's summary, in Markdown."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
 from icl_tasks.analysis.intervals import CONFIDENCE
+from icl_tasks.analysis.labels import code_span
 from icl_tasks.study.gate.checks import Check, Status
 from icl_tasks.study.gate.power import sizes_that_would_do, too_weak
 from icl_tasks.study.gate.verdicts import FAILING, Allowance, passed
@@ -43,7 +43,9 @@ def summarise(checks: Sequence[Check], allowance: Allowance) -> str:
 def _pairings(checks: Sequence[Check]) -> list[str]:
     names = dict.fromkeys((c.model, c.baseline) for c in checks)
     return [
-        f"{_code(new)} is set against {_code(old)}." for new, old in names if old and old != new
+        f"{code_span(new)} is set against {code_span(old)}."
+        for new, old in names
+        if old and old != new
     ]
 
 
@@ -93,21 +95,14 @@ def _row(check: Check) -> str:
         bounds = "" if change.low is None else f"{change.low:+z.3f} to {change.high:+z.3f}"
         reference = f"{check.against} {check.score - change.mean:z.3f}"
         numbers = [f"{check.score:.3f}", reference, f"{change.mean:+z.3f}", bounds]
-    condition = f" ({_code(check.condition)})" if check.condition else ""
+    condition = f" ({code_span(check.condition)})" if check.condition else ""
     cells = [
         f"**{check.status}**" if check.status in FAILING else check.status,
-        _code(check.model),
-        "all tasks" if check.task is None else _code(check.task) + condition,
+        code_span(check.model),
+        "all tasks" if check.task is None else code_span(check.task) + condition,
         "" if check.k is None else str(check.k),
         check.metric or "",
         *numbers,
-        "; ".join(map(_code, check.notes)),
+        "; ".join(map(code_span, check.notes)),
     ]
     return f"| {' | '.join(cells)} |"
-
-
-def _code(text: str) -> str:
-    """Puts text in a code span, where nothing is markup. Backslashes read ill in a terminal."""
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text).replace("|", r"\|")
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if len(fence) > 1 or not text else f"`{text}`"
