@@ -76,11 +76,8 @@ def joined(pieces: Sequence[TaskResult]) -> TaskResult:
     if all(growable := list(map(can_grow, pieces))):
         return assembled(pieces, wanted)
     weights = [len(piece.record.icl_seeds) for piece in pieces]
-    if (
-        any(growable)
-        or sum(weights) > len(seeds)
-        or not wanted.method.separable(wanted.record.written())
-    ):
+    is_separable = wanted.method.separable(wanted.record.written())
+    if any(growable) or sum(weights) > len(seeds) or not is_separable:
         raise ValueError("they are of several releases, overlap, or depend on each other")
     means = {
         name: fmean([piece.scores.get(name, 0) for piece in pieces], weights)
@@ -179,12 +176,11 @@ def _gathered(
     if len(examples) == 0 or answers.min() < 0:
         raise ValueError("some of its trials are missing")
     words, written = field("label_words", np.s_[:, None], object), field("written", kind=object)
+    has_words = words is not None and (words == words[:, :1]).all()
     prints = by_example("fingerprints")
     return Predictions(
         *(tuple(examples), answers, field("predicted"), field("option_scores")),
-        label_words=None
-        if words is None or (words != words[:, :1]).any()
-        else words[:, 0].tolist(),
+        label_words=words[:, 0].tolist() if has_words else None,
         answer_words=by_example("answer_words"),
         written=None if written is None else written.tolist(),
         option_counts=by_example("option_counts"),

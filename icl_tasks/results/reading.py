@@ -109,14 +109,15 @@ def _grown(run: Sequence[TaskResult], lean: _Change) -> list[TaskResult]:
             if (seeds, count) not in sizes:  # runs of lm_eval, or the folders of two people
                 whole = growth.joined(list(map(_read_again, pieces)))
                 if all(growth.is_part(piece, whole) for piece in pieces):
-                    sizes[seeds, count] = lean(whole)
+                    sizes[seeds, count] = replace(lean(whole), parts=tuple(pieces))
     wholes: dict[int, TaskResult] = {}
     largest_first = sorted(sizes, key=lambda size: (size[1], len(size[0])), reverse=True)
     for place, result in enumerate(map(sizes.__getitem__, largest_first)):
         place = next((p for p, whole in wholes.items() if growth.is_part(result, whole)), place)
         if larger := wholes.get(place):
             asked = max(larger.last_asked, result.last_asked)
-            result = replace(larger, parts=(*larger.parts, result), asked=asked)
+            others = (part for part in larger.parts if part is not result)
+            result = replace(larger, parts=(*others, result), asked=asked)
         wholes[place] = result
     return list(wholes.values())
 

@@ -258,6 +258,14 @@ def test_the_folders_of_two_people_are_read_as_one_run_and_grow_as_one(study):
     assert study(FIVE + OTHERS, 4, "team/bob") == []
 
 
+def test_folders_that_form_no_rectangle_stay_two_results(study):
+    study([1], 3, "team/ada", **GOLD), study([1], 5, "team/ada", **GOLD)
+    study([2], 3, "team/bob", **GOLD)
+    sizes = {(r.record.icl_seeds, r.example_count) for r in read_results(["team"])}
+    assert sizes == {((1,), 5), ((1, 2), 3)}
+    assert len(icl_tasks.load("team").predictions) == 5 + 2 * 3
+
+
 def test_seeds_in_another_order_are_paired_by_seed(study):
     study([1, 2, 3], **GOLD), study([3, 1, 2], variants="random_labels")
     study([1, 2, 3], 4, "at_once", variants="gold_labels,random_labels")
