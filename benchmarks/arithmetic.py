@@ -15,7 +15,7 @@ from model_adapters.engine.sequences import TokenSequence
 
 def needed_flops(model: Any, sequences: Iterable[TokenSequence]) -> float:
     """Matrix products only, with each node of the prefix tree once and no masked attention."""
-    (tree,) = cut_into_passes(sequences, sys.maxsize, 1)
+    (tree,) = cut_into_passes(sequences, sys.maxsize)
     config, head = model.config, model.get_output_embeddings().weight.numel()
     blocks = next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
     last = sum(map(_weights, last_feed_forward(model)))

@@ -3,11 +3,11 @@
 The tests hold each architecture that is listed here to stock `hf`.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,44 +17,6 @@ from transformers.pytorch_utils import Conv1D
 
 from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
-
-TREE = frozenset(
-    {
-        "cohere",
-        "gemma",
-        "gemma2",
-        "gemma3_text",
-        "gemma4_text",
-        "gpt2",
-        "gpt_neox",
-        "gptj",
-        "granite",
-        "llama",
-        "mistral",
-        "mixtral",
-        "olmo",
-        "olmo2",
-        "opt",
-        "phi",
-        "phi3",
-        "qwen2",
-        "qwen3",
-        "qwen3_moe",
-        "smollm3",
-        "stablelm",
-        "starcoder2",
-        "xglm",
-    }
-)
-"""Those that run a prefix tree: tokens meet only in attention, at their `position_ids`."""
-
-PREFIX_ONLY = {
-    "bloom": "ALiBi takes positions from the order of the tokens",
-    "mpt": "ALiBi takes positions from the order of the tokens",
-    "falcon": "some of its models use ALiBi, which takes positions from the order of the tokens",
-    "gpt_neo": "it does not use transformers' attention interface",
-}
-"""Those that can only reuse a prefix through their own cache, and why."""
 
 CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 """What a model may call its cache."""
@@ -81,8 +43,7 @@ def _interleaved(index: Tensor, attention: Any) -> Tensor:
     return index // int(attention.head_size) % 3 > 0
 
 
-@dataclass(frozen=True)
-class Anatomy:
+class Anatomy(NamedTuple):
     """Where an architecture keeps the parts that interventions act on.
 
     `attention` names a child of a block, `projections` and `output` children of that, and
@@ -115,12 +76,43 @@ ANATOMIES = dict.fromkeys(_LIKE_LLAMA, Anatomy()) | {
 }
 
 
-@dataclass(frozen=True)
-class LengthLimit:
+TREE = frozenset(
+    {
+        *ANATOMIES,
+        "cohere",
+        "gemma2",
+        "gemma3_text",
+        "gemma4_text",
+        "granite",
+        "mixtral",
+        "olmo",
+        "phi",
+        "qwen3_moe",
+        "stablelm",
+        "starcoder2",
+    }
+)
+"""Those that run a prefix tree: tokens meet only in attention, at their `position_ids`."""
+
+PREFIX_ONLY = {
+    "bloom": "ALiBi takes positions from the order of the tokens",
+    "mpt": "ALiBi takes positions from the order of the tokens",
+    "falcon": "some of its models use ALiBi, which takes positions from the order of the tokens",
+    "gpt_neo": "it does not use transformers' attention interface",
+}
+"""Those that can only reuse a prefix through their own cache, and why."""
+
+
+class LengthLimit(NamedTuple):
     """The most input tokens for which sharing is exact, and the reason."""
 
-    tokens: int
-    reason: str
+    tokens: int = sys.maxsize
+    reason: str = ""
+
+
+def without_adapter(model: Any) -> Any:
+    """The model inside PEFT's wrapper, if it has one."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def listed_type(model: Any) -> str | None:
@@ -179,17 +171,19 @@ def has_one_key_head(model: Any) -> bool:
 
 def why_own_generation(model: Any) -> str | None:
     """Why the model's `generate` may be more than a loop over its forward pass, if so."""
-    inner = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT's
+    inner = without_adapter(model)
     stock = getattr(inner.generate, "__func__", None) is GenerationMixin.generate
     if stock and inner.prepare_inputs_for_generation.__module__.startswith("transformers."):
         return None
     return "it has generation code of its own"
 
 
-def length_limit(model: Any) -> LengthLimit | None:
-    """The length beyond which sharing would change a score, if there is one."""
-    config, limits = model.config.get_text_config(decoder=True), []
-    for rope in _rope_settings(config):
+def length_limit(model: Any) -> LengthLimit:
+    """The length beyond which sharing would change a score. Most models have none."""
+    config, limits = model.config.get_text_config(decoder=True), [LengthLimit()]
+    # There is one set of rotary settings for the model, or one for each kind of layer.
+    settings = getattr(config, "rope_parameters", None) or {}
+    for rope in (settings, *(each for each in settings.values() if isinstance(each, dict))):
         # These two choose their frequencies from the longest position in the pass.
         if rope.get("rope_type") == "dynamic":
             length = config.max_position_embeddings
@@ -201,20 +195,25 @@ def length_limit(model: Any) -> LengthLimit | None:
     if config.model_type == "xglm":
         length = config.max_position_embeddings
         limits.append(LengthLimit(length, f"its table of positions ends at {length} tokens"))
-    return min(limits, key=lambda limit: limit.tokens, default=None)
+    return min(limits)
 
 
-def _rope_settings(config: Any) -> list[dict[str, Any]]:
-    """The rotary settings: one set for the model, or one for each kind of layer."""
-    settings = getattr(config, "rope_parameters", None) or {}
-    return [settings, *(value for value in settings.values() if isinstance(value, dict))]
+def forward_name(module: nn.Module) -> str:
+    """The method to replace. accelerate's hooks, which move tensors, call `_old_forward`."""
+    return "_old_forward" if hasattr(module, "_old_forward") else "forward"
+
+
+def is_plain_linear(layer: Any) -> bool:
+    """Whether it is a linear layer that is neither quantised nor sharded nor patched by a user."""
+    is_stock = forward_name(layer) != "forward" or "forward" not in vars(layer)
+    return is_stock and type(layer) is nn.Linear and type(layer.weight) is nn.Parameter
 
 
 def bare_output_layer(model: Any) -> nn.Linear | None:
     """The output layer, if the logits are just its product with its weights."""
     name, head = listed_type(model), model.get_output_embeddings()
     changed = name in _SCALED_LOGITS or getattr(model.config, "final_logit_softcapping", None)
-    if not name or changed or type(head) is not nn.Linear or type(head.weight) is not nn.Parameter:
+    if not name or changed or not is_plain_linear(head):
         return None
     return None if head._forward_hooks or "forward" in vars(head) else head
 
@@ -235,21 +234,31 @@ def slow_gelus(model: Any) -> list[nn.Module]:
     return [module for module in model.modules() if type(module) is NewGELUActivation]
 
 
-@dataclass(frozen=True)
 class ModelParts:
     """One model's modules, first layer first."""
 
-    blocks: list[nn.Module]
-    attentions: list[nn.Module]
-    projections: dict[Any, Tensor]
-    """Those that make keys or values, and for each of their outputs whether it is one."""
-    read_out: nn.Sequential
-    """From a block's output to logits."""
-    heads: int
-    """The number of query heads in a layer."""
-    output_projections: list[nn.Module]
-    tokenwise: list[list[nn.Module]]
-    """Each block's projections and feed-forward modules, which take each token alone."""
+    def __init__(self, model: Any, anatomy: Anatomy) -> None:
+        self.blocks = _blocks(model)
+        self.attentions = [block.get_submodule(anatomy.attention) for block in self.blocks]
+        self.heads: int = model.config.num_attention_heads
+        """The number of query heads in a layer."""
+        self.projections = {
+            layer: anatomy.keys_and_values(torch.arange(_width(layer)), attention)
+            for attention in self.attentions
+            for layer in map(attention.get_submodule, anatomy.projections)
+        }
+        """Those that make keys or values, and for each of their outputs whether it is one."""
+        self.output_projections = [each.get_submodule(anatomy.output) for each in self.attentions]
+        self.tokenwise = [
+            [part for part in attention.children() if isinstance(part, nn.Linear | Conv1D)]
+            + _feed_forward(block)
+            for block, attention in zip(self.blocks, self.attentions, strict=True)
+        ]
+        """Each block's projections and feed-forward modules, which take each token alone."""
+        modules = dict(model.named_modules())
+        last = [modules[name] for name in anatomy.before_head if name in modules]
+        self.read_out = nn.Sequential(*last, model.get_output_embeddings())
+        """From a block's output to logits."""
 
 
 def find_parts(model: Any) -> ModelParts:
@@ -262,28 +271,7 @@ def find_parts(model: Any) -> ModelParts:
             f"stock classes of {', '.join(sorted(ANATOMIES))}. Merge a PEFT adapter into its model "
             "first."
         )
-    blocks = _blocks(model)
-    attentions = [block.get_submodule(anatomy.attention) for block in blocks]
-    projections = {
-        layer: anatomy.keys_and_values(torch.arange(_width(layer)), attention)
-        for attention in attentions
-        for layer in map(attention.get_submodule, anatomy.projections)
-    }
-    modules = dict(model.named_modules())
-    last = [modules[name] for name in anatomy.before_head if name in modules]
-    return ModelParts(
-        blocks,
-        attentions,
-        projections,
-        read_out=nn.Sequential(*last, model.get_output_embeddings()),
-        heads=model.config.num_attention_heads,
-        output_projections=[attention.get_submodule(anatomy.output) for attention in attentions],
-        tokenwise=[
-            [part for part in attention.children() if isinstance(part, nn.Linear | Conv1D)]
-            + _feed_forward(block)
-            for block, attention in zip(blocks, attentions, strict=True)
-        ],
-    )
+    return ModelParts(model, anatomy)
 
 
 def _width(layer: Any) -> int:
@@ -300,9 +288,8 @@ def attention_routed(model: Any, attend: Callable[..., Any]) -> Iterator[None]:
     with ExitStack() as stack:
         if listed_type(model) == "xglm":
             for module in (block.self_attn for block in model.model.layers):
-                # accelerate's hooks, which move tensors between devices, call _old_forward.
-                name = "_old_forward" if hasattr(module, "_old_forward") else "forward"
-                stack.enter_context(replaced(module, name, partial(_xglm_forward, attend, module)))
+                forward = partial(_xglm_forward, attend, module)
+                stack.enter_context(replaced(module, forward_name(module), forward))
         yield
 
 

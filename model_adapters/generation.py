@@ -18,7 +18,7 @@ from icl_tasks.harness.piecewise import Piecewise
 from model_adapters.architectures import length_limit, why_own_generation
 from model_adapters.engine.generation import Completion, TokenPrompt, generate
 from model_adapters.engine.routing import TRIAL_TEXT, listed_route, tried_route
-from model_adapters.engine.sizing import PassSize, shrinking
+from model_adapters.engine.sizing import shrinking
 
 
 class _Rules:
@@ -128,15 +128,10 @@ def _completions(lm: Any, greedy: Sequence[_GreedyRequest]) -> Iterator[Completi
                 lm.say(f"cuts long contexts to their last {len(tokens)} tokens, as hf does")
             if not tokens:
                 _say_unshared(lm, "a context has no tokens")
-            elif limit and len(tokens) + rules.limit - 1 > limit.tokens:
+            elif len(tokens) + rules.limit - 1 > limit.tokens:
                 _say_unshared(lm, limit.reason)
             else:
                 yield TokenPrompt(key, tokens, rules.limit, rules.stops)
-
-    def generate_rest(size: PassSize) -> Iterator[Completion]:
-        for completion in generate(lm.model, prompts(sorted(left)), size):
-            left.remove(completion.key)
-            yield completion
 
     longest_first = sorted(left, key=lambda key: -len(greedy[key].context))
     if (longest := next(prompts(longest_first), None)) is None:
@@ -146,10 +141,13 @@ def _completions(lm: Any, greedy: Sequence[_GreedyRequest]) -> Iterator[Completi
         text = lm.tok_encode(TRIAL_TEXT, add_special_tokens=False)
         tokens = islice(chain(longest.tokens, cycle(text)), min(length, lm.max_length))
         route = tried_route(lm.model, list(tokens), text)
-    if route.path == "tree":
-        yield from shrinking(generate_rest, lm.pass_size(length, copies_cache=False))
-    else:
+    if route.path != "tree":
         _say_unshared(lm, route.reason)
+        return
+    size = lm.pass_size(length, copies_cache=False)
+    for key, written in shrinking(lambda now: generate(lm.model, prompts(sorted(left)), now), size):
+        left.remove(key)
+        yield key, written
 
 
 def _say_unshared(lm: Any, reason: str) -> None:

@@ -25,7 +25,7 @@ from icl_tasks.protocol.settings import is_setting
 from model_adapters.cache_guard import claim_cache, claim_generation
 from model_adapters.dual.scoring import score_dual
 from model_adapters.engine.routing import Route
-from model_adapters.engine.sizing import PassSize, SizeArguments, choose_size
+from model_adapters.engine.sizing import PassSize, choose_size
 from model_adapters.generation import greedy_texts
 from model_adapters.interventions import hooked
 from model_adapters.interventions.heads import induction_scores
@@ -250,8 +250,8 @@ class SharedPrefixLM(HFLM):
     def pass_size(self, longest: int, *, copies_cache: bool) -> PassSize:
         """Completes the user's sizes. A batch size of 1 is the harness's default, and so auto."""
         batch = self.batch_size if self.batch_size not in (1, "auto") else None
-        given = SizeArguments(self.pack_size, batch, int(self.max_batch_size or 64))
-        return choose_size(self.model, given, longest, copies_cache=copies_cache)
+        most = int(self.max_batch_size or 64)
+        return choose_size(self.model, self.pack_size, batch, most, longest, copies_cache)
 
     def say(self, notice: str) -> None:
         """Logs a warning, once for this back end."""

@@ -20,7 +20,7 @@ from model_adapters.engine.routing import (
     tried_route,
 )
 from model_adapters.engine.sequences import Likelihood, TokenSequence
-from model_adapters.engine.sizing import PassSize, shrinking
+from model_adapters.engine.sizing import shrinking
 from model_adapters.engine.tree_scorer import PassHook, score_tree
 from model_adapters.workload import Workload
 
@@ -49,16 +49,10 @@ def _results(lm: Any, work: Workload, hooks: Sequence[PassHook], bar: Any) -> It
 
     def shareable() -> Iterator[TokenSequence]:
         for sequence in map(work.sequence, sorted(left)):
-            if limit is None or sequence.length <= limit.tokens:
+            if sequence.length <= limit.tokens:
                 yield sequence
             else:
                 lm.say(f"uses hf's unshared path for longer requests: {limit.reason}")
-
-    def score_rest(size: PassSize) -> Iterator[Likelihood]:
-        scorer = partial(score_tree, hooks=hooks) if hooks else SHARING_PATHS[route.path]
-        for result in scorer(lm.model, shareable(), size):
-            left.remove(result.key)
-            yield result
 
     lm.route = route = _route(lm, shareable())
     if route.path == "plain":
@@ -70,8 +64,12 @@ def _results(lm: Any, work: Workload, hooks: Sequence[PassHook], bar: Any) -> It
         raise _no_tree(route.reason)
     if route.path != "plain":
         longest = work.sequence(work.most_characters()).length
-        yield from shrinking(score_rest, lm.pass_size(longest, copies_cache=route.path == "prefix"))
-    if needs_tree and left and limit:
+        size = lm.pass_size(longest, copies_cache=route.path == "prefix")
+        scorer = partial(score_tree, hooks=hooks) if hooks else SHARING_PATHS[route.path]
+        for result in shrinking(lambda now: scorer(lm.model, shareable(), now), size):
+            left.remove(result.key)
+            yield result
+    if needs_tree and left:
         raise _no_tree(limit.reason)
     yield from _plain_results(lm, work, sorted(left), bar)
 
@@ -86,8 +84,8 @@ def _plain_results(lm: Any, work: Workload, keys: list[int], bar: Any) -> Iterat
         bar.update(min(len(rows), bar.total - bar.n))  # the results come much later
         return logits
 
-    lengths = {key: work.sequence(key).length for key in keys} if limit else {}
-    long = {key for key, length in lengths.items() if limit and length > limit.tokens}
+    lengths = {key: work.sequence(key).length for key in keys} if limit.reason else {}
+    long = {key for key, length in lengths.items() if length > limit.tokens}
     with replaced(lm, "_model_call", call):
         yield from work.plainly([key for key in keys if key not in long])
         if long:

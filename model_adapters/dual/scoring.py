@@ -111,7 +111,7 @@ def _check_model(lm: Any, longest: int) -> None:
     if lm.model.training:
         raise IclError("The model is in training mode, so dropout is on. Call its eval() first.")
     limit = length_limit(lm.model)
-    if lm.activations and limit and longest > limit.tokens + 1:
+    if lm.activations and longest > limit.tokens + 1:
         raise IclError(
             f"Activations of prompts of {longest} tokens cannot be logged, because {limit.reason}. "
             f"Set icl_max_length={limit.tokens}."

@@ -2,15 +2,18 @@
 
 The model keeps no cache and builds no mask. It hands each layer's queries, keys and values to
 `attend`, with its own rule for which positions see which, such as a sliding window.
+
+Attention takes a pass in short *packs*, since the tokens of other branches in a pack are wasted
+work. Only the keys and values of the current path outlive a pack. A *slot* is a place in a pack's
+keys and values: first the path that leads to it, then its own nodes.
 """
 
-import bisect
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +47,9 @@ class _Step(NamedTuple):
     """Its tokens among those of the pass."""
     slots: slice
     """Their slots, which follow those that it keeps."""
-    moved: tuple[slice, Tensor] | None
-    """The last of the kept slots, if they are not yet in their places, and where they are."""
     mask: Tensor
+    moved: tuple[slice, Tensor] | None
+    """If it branches, where the path to its last token belongs afterwards, and where that is."""
 
 
 class _Stack:
@@ -54,35 +57,31 @@ class _Stack:
 
     def __init__(self) -> None:
         self._slots, self._room = torch.empty(0), 0
+        self._moved: tuple[slice, Tensor] | None = None
 
     def push(self, step: _Step, states: Tensor) -> Tensor:
         """All that the pack attends to: its kept path, then its own part of `states`."""
-        size = step.slots.stop
-        if self._room < size:
-            self._grow(size + size // 4, like=states)
-        if step.moved:
-            places, sources = step.moved
+        if self._moved:  # attention is done with the pack before
+            places, sources = self._moved
             self._slots[:, :, places] = self._slots.index_select(2, sources)
+        self._moved, size = step.moved, step.slots.stop
+        if self._room < size:
+            larger = states.new_empty(1, states.shape[1], size + size // 4, states.shape[3])
+            if self._room:
+                larger[:, :, : self._room] = self._slots
+            self._slots, self._room = larger, larger.shape[2]
         self._slots[:, :, step.slots] = states[:, :, step.rows]
         return self._slots[:, :, :size]
-
-    def _grow(self, room: int, like: Tensor) -> None:
-        larger = like.new_empty(1, like.shape[1], room, like.shape[3])
-        if self._room:
-            larger[:, :, : self._room] = self._slots
-        self._slots, self._room = larger, room
 
 
 class TreeWalk:
     """One walk of a prefix tree: the pass that it is in, and what it carries from pass to pass."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, pack_size: int) -> None:
+        self._pack_size = pack_size
         self._config = model.config.get_text_config(decoder=True)
         self._eager = self._config._attn_implementation == "eager"
-        self.spans_devices = len({weight.device for weight in model.parameters()}) > 1
-        self._stacks: defaultdict[int, tuple[_Stack, _Stack]] = defaultdict(
-            lambda: (_Stack(), _Stack())
-        )
+        self._stacks: defaultdict[object, _Stack] = defaultdict(_Stack)
         self.carried: defaultdict[object, dict[int, Tensor]] = defaultdict(dict)
         """What else outlives a pass: by its owner, such as momentum or a recorder, and by layer."""
 
@@ -91,7 +90,7 @@ class TreeWalk:
         """Routes attention to this walk for one call of the model, on the tokens of `current`."""
         self.current = current
         self.observers: list[Observer] = []
-        self._steps = cache(lambda *key: _steps(current, *key))
+        self._steps = cache(partial(_steps, current, self._pack_size))
         self._layer = 0
         token = _ACTIVE.set(self)
         try:
@@ -116,9 +115,7 @@ class TreeWalk:
             observe(query, key, more)
         kernel = _sdpa
         if self._eager or any(more.get(name) is not None for name in BEYOND_SDPA):
-            kernel = sys.modules[type(module).__module__].__dict__.get(
-                "eager_attention_forward", _sdpa
-            )
+            kernel = getattr(sys.modules[type(module).__module__], "eager_attention_forward", _sdpa)
         packs = self._packs(query, key, value, rule)
         outputs = [kernel(module, *pack, **more)[0] for pack in packs]
         self._layer += 1
@@ -128,7 +125,7 @@ class TreeWalk:
         self, query: Tensor, key: Tensor, value: Tensor, rule: MaskRule
     ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
         """Stores a layer's keys and values. Yields each pack's queries, keys, values and mask."""
-        keys, values = self._stacks[self._layer]
+        keys, values = self._stacks[self._layer, "keys"], self._stacks[self._layer, "values"]
         for step in self._steps(rule, query.device, query.dtype):
             yield query[:, :, step.rows], keys.push(step, key), values.push(step, value), step.mask
 
@@ -155,44 +152,39 @@ def attend(module: nn.Module, *arguments: Any, **more: Any) -> tuple[Tensor, Non
     return _ACTIVE.get().layer(module, *arguments, **more), None
 
 
-def _rule_for_mask(*, mask_function: MaskRule, **_: Any) -> MaskRule:
-    return mask_function
-
-
 AttentionInterface.register(_NAME, attend)
-AttentionMaskInterface.register(_NAME, _rule_for_mask)
+AttentionMaskInterface.register(_NAME, lambda *, mask_function, **_: mask_function)
 
 
-def _steps(current: Pass, rule: MaskRule, device: torch.device, dtype: torch.dtype) -> list[_Step]:
-    """Makes each pack's mask, after one copy of what they need to the device."""
-    displaced = [_displaced(pack.kept) for pack in current.packs]
-    lists = [current.positions, *displaced, *(pack.ends for pack in current.packs)]
-    joined = torch.from_numpy(np.concatenate([np.asarray(each, np.int64) for each in lists]))
-    positions, *parts = torch.split(joined.to(device, non_blocking=True), list(map(len, lists)))
-    every_slot = torch.arange(max(len(pack.ends) for pack in current.packs), device=device)
-    seen, unseen = (
-        torch.full((1, 1, 1, 1), x, dtype=dtype, device=device) for x in (0, -torch.inf)
-    )
-
-    steps, start = [], 0
-    for pack, moving, sources, ends in zip(
-        current.packs, displaced, parts, parts[len(displaced) :], strict=False
-    ):
-        kept, size, rows = len(pack.kept), len(pack.ends), slice(start, start + len(pack))
-        slots, queries = every_slot[:size], every_slot[kept:size, None]
-        visible = (slots <= queries) & (queries < ends)
-        if rule is not _CAUSAL:
-            first, new = every_slot[:1], positions[rows]
-            # A kept node's position is its depth, which is its slot.
-            visible = visible & rule(first, first, new[:, None], torch.cat([slots[:kept], new]))
-        moved = (slice(kept - len(moving), kept), sources) if moving else None
-        steps.append(_Step(rows, slice(kept, size), moved, torch.where(visible, seen, unseen)))
-        start = rows.stop
+def _steps(
+    current: Pass, pack_size: int, rule: MaskRule, device: torch.device, dtype: torch.dtype
+) -> list[_Step]:
+    """Cuts a pass into packs and makes their masks, after one copy to the device."""
+    positions, count, open_until = current.positions, len(current.tokens), np.array(current.ends)
+    packs = [slice(start, min(start + pack_size, count)) for start in range(0, count, pack_size)]
+    paths = [positions[p.start] + np.flatnonzero(open_until[p] >= p.stop) for p in packs]
+    lists = [np.array(positions), open_until, *paths]
+    joined = torch.from_numpy(np.concatenate(lists)).to(device, non_blocking=True)
+    depths, ends, *on_last_path = torch.split(joined, list(map(len, lists)))
+    numbers, steps = torch.arange(positions[0] + count, device=device), []
+    for rows, path in zip(packs, on_last_path, strict=True):
+        kept, new, end = positions[rows.start], depths[rows, None], positions[rows.stop - 1] + 1
+        # A kept node's slot is its depth. It stays an ancestor until a row is no deeper than it.
+        of_kept = numbers[:kept] < new.cummin(0).values
+        visible = torch.cat([of_kept, (numbers[rows, None] < ends[rows]).tril_()], dim=1)
+        mask = masked(visible, rule, new, torch.cat([numbers[:kept], depths[rows]]), dtype)
+        moved = (slice(end - len(path), end), path) if len(path) < len(new) else None
+        steps.append(_Step(rows, slice(kept, kept + len(new)), mask, moved))
     return steps
 
 
-def _displaced(kept: Sequence[int]) -> Sequence[int]:
-    return kept[bisect.bisect_left(range(len(kept)), True, key=lambda i: kept[i] != i) :]
+def masked(
+    ancestors: Tensor, rule: MaskRule, queries: Tensor, keys: Tensor, dtype: torch.dtype
+) -> Tensor:
+    """The additive mask of the `ancestors` that `rule` lets a query see, given their positions."""
+    if rule is not _CAUSAL:
+        ancestors = ancestors & rule(keys.new_zeros(1), keys.new_zeros(1), queries, keys)
+    return torch.where(ancestors, keys.new_zeros(1, 1, 1, 1, dtype=dtype), -torch.inf)
 
 
 def _sdpa(

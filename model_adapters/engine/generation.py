@@ -6,7 +6,7 @@ that ends leaves at once, and its slots go to others.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,10 +15,9 @@ from icl_tasks.errors import IclError
 from model_adapters.architectures import key_shapes
 from model_adapters.engine.prefix_tree import Pass
 from model_adapters.engine.sequences import Read, common_length
-from model_adapters.engine.shortcuts import Shortcuts
 from model_adapters.engine.sizing import PassSize, free_memory
 from model_adapters.engine.slots import SlotTable, SlotWalk
-from model_adapters.engine.tree_scorer import PassHook, run_pass
+from model_adapters.engine.tree_scorer import PassHook, PassRunner
 
 _PASSES_KEPT = 32
 _SHARE_OF_FREE_MEMORY = 0.25  # `choose_size` gives half to the pass itself
@@ -35,25 +34,19 @@ class TokenPrompt:
     stops: Callable[[list[int]], bool]
 
 
-class Completion(NamedTuple):
-    """What the model wrote after the prompt `key`, with the token that stopped it."""
-
-    key: int
-    tokens: list[int]
+Completion = tuple[int, list[int]]
+"""A prompt's key, and what the model wrote after it, with the token that stopped it."""
 
 
 def generate(
-    model: Any,
-    prompts: Iterable[TokenPrompt],
-    size: PassSize,
-    hooks: Sequence[PassHook] = (),
+    model: Any, prompts: Iterable[TokenPrompt], size: PassSize, hooks: Sequence[PassHook] = ()
 ) -> Iterator[Completion]:
     """Yields each completion as it ends. Any order gives the same ones; sorting makes it fast."""
     batch = _Batch(prompts, size.tokens, _slots_allowed(model, size))
-    walk, shortcuts = SlotWalk(model, batch.table, size.pack), Shortcuts(model)
+    runner = PassRunner(model, SlotWalk(model, batch.table, size.pack), hooks)
     while (current := batch.next_pass()).tokens:
         with torch.no_grad():
-            chosen = _likeliest(run_pass(model, walk, shortcuts, current, hooks))
+            chosen = _likeliest(runner.logits(current))
         yield from batch.extend(chosen)
 
 
@@ -80,7 +73,7 @@ class _Batch:
 
     def next_pass(self) -> Pass:
         """The next call of the model, which has no tokens once all is done."""
-        current = Pass([])
+        current = Pass()
         self.table.start_pass([sequence.number for sequence in self._running])
         for sequence in self._running:
             self._feed(sequence, current)
@@ -103,7 +96,7 @@ class _Batch:
             sequence.unread = [token]
             prompt, written = sequence.prompt, sequence.written
             if len(written) == prompt.limit or prompt.stops(written):
-                yield Completion(prompt.key, written)
+                yield prompt.key, written
             else:
                 going_on.append(sequence)
         self._running[: len(chosen)] = going_on

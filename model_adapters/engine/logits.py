@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from icl_tasks.attributes import replaced
+from model_adapters.architectures import forward_name, is_plain_linear
 from model_adapters.engine.sequences import Read
 
 _BUFFER_BYTES = 2**26
@@ -32,22 +33,13 @@ def float32_logits(model: Any) -> Iterator[None]:
     kind = model.device.type
     mixed = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
     rounded = {torch.float16, torch.bfloat16, *[torch.float32] * mixed}
+    head = model.get_output_embeddings()
     with ExitStack() as stack:
-        for layer in _plain_layers(model.get_output_embeddings()):
-            # accelerate's hooks, which move tensors between devices, call _old_forward.
-            name = "_old_forward" if hasattr(layer, "_old_forward") else "forward"
-            is_stock = name != "forward" or name not in vars(layer)
-            if is_stock and layer.weight.dtype in rounded:
-                stack.enter_context(replaced(layer, name, partial(_logits, layer)))
+        for name, layer in head.named_modules() if head is not None else ():
+            is_whole = name.partition(".")[0] in ("", *_OF_PEFT)  # not an adapter's own part
+            if is_whole and is_plain_linear(layer) and layer.weight.dtype in rounded:
+                stack.enter_context(replaced(layer, forward_name(layer), partial(_logits, layer)))
         yield
-
-
-def _plain_layers(head: nn.Module | None) -> Iterator[nn.Linear]:
-    """The head, or the full layers in PEFT's wrapper of it, if their weights are plain numbers."""
-    for name, layer in head.named_modules() if head is not None else ():
-        is_whole = name.partition(".")[0] in ("", *_OF_PEFT)
-        if is_whole and type(layer) is nn.Linear and type(layer.weight) is nn.Parameter:
-            yield layer
 
 
 def _logits(head: nn.Linear, hidden: Tensor, logits: Tensor | None = None) -> Tensor:
@@ -90,6 +82,8 @@ def read_logits(parts: Iterable[Tensor], reads: Sequence[Read]) -> Tensor:
     The two rows stay on the device. `parts`, one below the other, are the logits of
     `scored_rows(reads)`.
     """
+    if not reads:
+        return torch.empty(2, 0)
     place = {row: index for index, row in enumerate(scored_rows(reads))}
     ordered = sorted((place[read.row], read.target, index) for index, read in enumerate(reads))
     wanted, start, values = torch.tensor(ordered), 0, []

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from model_adapters.architectures import CACHE_NAMES, has_one_key_head
+from model_adapters.architectures import CACHE_NAMES, has_one_key_head, without_adapter
 from model_adapters.engine.attention import safe_kernels
 from model_adapters.engine.logits import float32_logits, read_logits, scored_rows
 from model_adapters.engine.sequences import Likelihood, Read, Tally, TokenSequence, common_length
@@ -106,8 +106,7 @@ def _score_batch(
 
 def call_on_rows(model: Any, rows: list[list[int]], keep: int, **arguments: Any) -> Any:
     """Calls the model, for float32 logits of only the last `keep` positions if it knows how."""
-    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-    if "logits_to_keep" in inspect.signature(inner.forward).parameters:
+    if "logits_to_keep" in inspect.signature(without_adapter(model).forward).parameters:
         arguments["logits_to_keep"] = keep
     with safe_kernels(expanded_keys=has_one_key_head(model)), float32_logits(model):
         return model(input_ids=torch.tensor(rows, device=model.device), **arguments)

@@ -3,42 +3,31 @@
 Sorted sequences visit their prefix tree depth first: each one branches off the path of the one
 before it. So the tree is never held whole. Any order gives the same scores; sorting makes it fast.
 
-A *pass* is the next run of nodes, long enough to keep matrix products busy. Attention takes it in
-short *packs*, since the tokens of other branches in a pack are wasted work. Only the keys and
-values of the current path outlive a pack. A *slot* is a place in a pack's keys and values: first
-the path that it kept from the pack before, then its own nodes.
+A *pass* is the next run of nodes, long enough to keep matrix products busy. A node's position is
+its depth, and the depths alone give the tree's shape: a node's parent is the latest node before it
+that is one less deep.
 """
 
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
 
+import numpy as np
+from numpy.typing import NDArray
+
 from model_adapters.engine.sequences import Patch, Prefixed, Read, TokenSequence, common_length
 
-_STILL_OPEN = array("q", [2**62])
-
-
-@dataclass
-class Pack:
-    """Nodes that go through attention together."""
-
-    kept: "array[int]"
-    """The slots of the pack before that come first in this one, from the root down."""
-    ends: "array[int]"
-    """Slot i attends to slot j if j <= i < ends[j], that is, if i is in the subtree of j."""
-
-    def __len__(self) -> int:
-        return len(self.ends) - len(self.kept)
+Indices = NDArray[np.int64]
 
 
 @dataclass
 class Pass:
-    """One call of the model. Its packs cover its tokens, in order."""
+    """One call of the model."""
 
-    packs: list[Pack]
     tokens: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
+    ends: list[int] = field(default_factory=list)
+    """Row i is in the subtree of row j if j <= i < ends[j]."""
     reads: list[Read] = field(default_factory=list)
     finished: list[int] = field(default_factory=list)
     """Keys that have no reads in any later pass."""
@@ -46,96 +35,64 @@ class Pass:
     """The rows at which each patch acts."""
 
 
-def cut_into_passes(
-    sequences: Iterable[TokenSequence], pack_size: int, packs: int
-) -> Iterator[Pass]:
-    """Passes of at most `packs` packs. Memory does not grow with the number of sequences."""
-    packer = _Packer()
+def cut_into_passes(sequences: Iterable[TokenSequence], size: int) -> Iterator[Pass]:
+    """Passes of at most `size` tokens. Memory does not grow with the number of sequences."""
+    current, latest = Pass(), None
+    computed = 0  # how many leading nodes of the current path belong to earlier passes
+    rows: list[int] = []  # of the path's other nodes, in the current pass
     for sequence in sequences:
-        packer.back_up_to(sequence)
-        while not packer.advance(sequence, pack_size):
-            if len(packer.current.packs) == packs:
-                yield packer.end_pass(sequence)
-            packer.start_pack()
-        packer.finish(sequence)
-    if packer.current.tokens:
-        yield packer.current
-
-
-class _Packer:
-    """The path from the root to the latest node, and the pass that is being filled."""
-
-    def __init__(self) -> None:
-        self.current = Pass([Pack(kept=array("q"), ends=array("q"))])
-        self.tokens: list[int] = []
-        self.prefix: object = None  # of the latest sequence, and so the start of the path
-        self.slots = array("q")  # an array, since each pack copies one as long as the path
-        self._counted = array("q")
-        self.rows: list[int] = []  # in the current pass, of the nodes after the first `computed`
-        self.computed = 0  # leading nodes of the path that belong to earlier passes
-        self.patch: tuple[int, Patch] | None = None  # the latest sequence's, with its depth
-
-    def back_up_to(self, sequence: TokenSequence) -> None:
-        """Leave the part of the path that `sequence` cannot use."""
-        depth = min(self._in_common(sequence.tokens), sequence.length)
-        if sequence.first_read < self.computed:
+        depth = _shared_nodes(latest, sequence) if latest else 0
+        if sequence.first_read < computed:
             # The logits of earlier passes are gone, so a node that is scored again runs again.
             depth = min(depth, sequence.first_read)
-        patch = None if sequence.patch is None else (sequence.patched, sequence.patch)
-        if patch != self.patch:
-            depth = min(depth, *(at for at, _ in filter(None, (patch, self.patch))))
-            self.patch = patch
-        ends = self.current.packs[-1].ends
-        end = len(ends)
-        for slot in self.slots[depth:]:
-            ends[slot] = end
-        self.computed = min(self.computed, depth)
-        del self.tokens[depth:], self.slots[depth:], self.rows[depth - self.computed :]
+        computed, latest = min(computed, depth), sequence
+        for row in rows[depth - computed :]:
+            current.ends[row] = len(current.tokens)
+        del rows[depth - computed :]
+        while True:
+            stop = min(sequence.length, depth + size - len(current.tokens))
+            rows += range(len(current.tokens), len(current.tokens) + stop - depth)
+            current.tokens += sequence.tokens[depth:stop]
+            current.positions += range(depth, stop)
+            current.ends += [size] * (stop - depth)
+            if sequence.patch is not None and depth <= sequence.patched < stop:
+                row = rows[sequence.patched - computed]
+                current.patched.setdefault(sequence.patch, []).append(row)
+            first = max(sequence.first_read, computed)
+            targets = sequence.tokens[first + 1 :]
+            current.reads += map(Read, repeat(sequence.key), rows[first - computed :], targets)
+            if stop == sequence.length:
+                break
+            yield current
+            current, rows = Pass(), []
+            computed = depth = stop
+        current.finished.append(sequence.key)
+    if current.tokens:
+        yield current
 
-    def _in_common(self, tokens: Sequence[int]) -> int:
-        if isinstance(tokens, Prefixed) and tokens.prefix is self.prefix:
-            known = len(tokens.prefix)
-            return known + common_length(self.tokens[known:], tokens.tail)
-        self.prefix = tokens.prefix if isinstance(tokens, Prefixed) else None
-        return common_length(self.tokens, tokens)
 
-    def advance(self, sequence: TokenSequence, pack_size: int) -> bool:
-        """Add as much of `sequence` as fits in the pack, and say whether that was all of it."""
-        current, pack, start = self.current, self.current.packs[-1], len(self.tokens)
-        stop = min(sequence.length, start + pack_size - len(pack))
-        new = sequence.tokens[start:stop]
-        self.tokens += new
-        slot, row, count = len(pack.ends), len(current.tokens), stop - start
-        self.slots += self._numbers(slot, slot + count)
-        self.rows += range(row, row + count)
-        if sequence.patch is not None and start <= sequence.patched < stop:
-            current.patched.setdefault(sequence.patch, []).append(row + sequence.patched - start)
-        current.tokens += new
-        current.positions += range(start, stop)
-        pack.ends += _STILL_OPEN * count
-        return stop == sequence.length
+def _shared_nodes(one: TokenSequence, other: TokenSequence) -> int:
+    """How many input tokens two sequences have in common, before any patch that differs."""
+    a, b = one.tokens, other.tokens
+    if isinstance(a, Prefixed) and isinstance(b, Prefixed) and a.prefix is b.prefix:
+        common = len(a.prefix) + common_length(a.tail, b.tail)
+    else:
+        common = common_length(a, b)
+    places = [sequence.patched for sequence in (one, other) if sequence.patch is not None]
+    if one.patch != other.patch or len(set(places)) > 1:
+        common = min(common, *places)
+    return min(common, one.length, other.length)
 
-    def start_pack(self) -> None:
-        self.current.packs.append(Pack(kept=self.slots, ends=_STILL_OPEN * len(self.slots)))
-        self.slots = self._numbers(0, len(self.slots))
 
-    def _numbers(self, start: int, stop: int) -> "array[int]":
-        """A range as an array, by a plain copy."""
-        if len(self._counted) < stop:
-            self._counted = array("q", range(2 * stop))
-        return self._counted[start:stop]
+def last_path(depths: Indices) -> Indices:
+    """The last node and its ancestors: those that are less deep than every later node."""
+    least_later = np.minimum.accumulate(depths[::-1])[::-1][1:]
+    return np.flatnonzero(np.append(depths[:-1] < least_later, True))
 
-    def end_pass(self, unfinished: TokenSequence) -> Pass:
-        self._read(unfinished)
-        full, self.current = self.current, Pass([])
-        self.computed, self.rows = len(self.tokens), []
-        return full
 
-    def finish(self, sequence: TokenSequence) -> None:
-        self._read(sequence)
-        self.current.finished.append(sequence.key)
-
-    def _read(self, sequence: TokenSequence) -> None:
-        start = max(sequence.first_read, self.computed)
-        rows, targets = self.rows[start - self.computed :], sequence.tokens[start + 1 :]
-        self.current.reads += map(Read, repeat(sequence.key), rows, targets)
+def parents_of(depths: Indices) -> Indices:
+    """The parent of each node, or -1 if it has none among these."""
+    nodes, order = np.arange(len(depths)), np.argsort(depths, kind="stable")
+    keys = depths * len(depths) + nodes
+    latest = order[np.searchsorted(keys[order], keys - len(depths)) - 1]
+    return np.where((depths[latest] == depths - 1) & (latest < nodes), latest, -1)

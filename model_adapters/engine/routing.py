@@ -2,10 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,10 +15,10 @@ from model_adapters.engine.sequences import Likelihood, TokenSequence
 from model_adapters.engine.sizing import PassSize, is_out_of_memory, shrinking
 from model_adapters.engine.tree_scorer import score_tree
 
-PathName = Literal["tree", "prefix", "plain"]
-ScoreSequences = Callable[[Any, Iterable[TokenSequence], PassSize], Iterator[Likelihood]]
-
-SHARING_PATHS: dict[PathName, ScoreSequences] = {"tree": score_tree, "prefix": score_after_prefixes}
+SHARING_PATHS: dict[str, Callable[..., Iterator[Likelihood]]] = {
+    "tree": score_tree,
+    "prefix": score_after_prefixes,
+}
 
 TRIAL_TEXT = (
     "Rivers carry gravel down from the hills in spring, and by late summer seven new banks stand "
@@ -31,11 +30,11 @@ _TRIAL_SIZE = PassSize(pack=32, batch=4)
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(NamedTuple):
     """The path that a model's requests take."""
 
-    path: PathName
+    path: str
+    """One of `SHARING_PATHS`, or `plain`."""
     reason: str = ""
     """Why it is no faster path."""
     tried_length: float = math.inf
@@ -60,21 +59,19 @@ def tried_route(model: Any, longest: Sequence[int], text: Sequence[int]) -> Rout
     """
     trunk = [*longest, *text][: max(len(longest) - 8, 4)]
     trials = [_branches(trunk, text, 8), _branches(trunk[:1], text, max(min(len(trunk), 32), 8))]
-    (route,) = shrinking(lambda size: [_fastest(model, trials, size)], _TRIAL_SIZE)
-    return route if route.path == "plain" else replace(route, tried_length=len(longest))
 
+    def fastest(size: PassSize) -> Route:
+        expected = [[_plain_score(model, sequence) for sequence in trial] for trial in trials]
+        reason = architectures.why_no_tree(model) or ""
+        for path in ["prefix"] if reason else SHARING_PATHS:
+            faults = map(partial(_fault, path, model, size), trials, expected)
+            if not (fault := next(filter(None, faults), None)):
+                _log.info("hf-icl checked its %s path against plain calls of the model.", path)
+                return Route(path, reason, tried_length=len(longest))
+            reason = f"in a trial, the {path} path {fault}"
+        return Route("plain", reason)
 
-def _fastest(model: Any, trials: Sequence[Sequence[TokenSequence]], size: PassSize) -> Route:
-    expected = [[_plain_score(model, sequence) for sequence in trial] for trial in trials]
-    reason = architectures.why_no_tree(model) or ""
-    paths: Sequence[PathName] = ["prefix"] if reason else ["tree", "prefix"]
-    for path in paths:
-        faults = map(partial(_fault, SHARING_PATHS[path], model, size), trials, expected)
-        if not (fault := next(filter(None, faults), None)):
-            _log.info("hf-icl checked its %s path against plain calls of the model.", path)
-            return Route(path, reason)
-        reason = f"in a trial, the {path} path {fault}"
-    return Route("plain", reason)
+    return next(shrinking(lambda size: [fastest(size)], _TRIAL_SIZE))
 
 
 def _branches(trunk: Sequence[int], text: Sequence[int], length: int) -> list[TokenSequence]:
@@ -91,26 +88,18 @@ def _plain_score(model: Any, sequence: TokenSequence) -> float:
 
 
 def _fault(
-    scorer: ScoreSequences,
-    model: Any,
-    size: PassSize,
-    trial: Sequence[TokenSequence],
-    expected: Sequence[float],
+    path: str, model: Any, size: PassSize, trial: list[TokenSequence], expected: list[float]
 ) -> str | None:
     try:
-        results = list(scorer(model, trial, size))
+        results = list(SHARING_PATHS[path](model, trial, size))
     except Exception as error:  # unknown code may fail in any way
         if is_out_of_memory(error):
             raise
         return f"failed ({brief(error)})"
-    for key, score, _ in results:
-        if not (gap := abs(score - expected[key])) <= _tolerance(model, trial[key].count):
-            return f"changed a log-likelihood by {gap:.2g}"
-    return None
-
-
-def _tolerance(model: Any, count: int) -> float:
-    """The gap that a trial allows: 0.001, or what rounding adds up to in half precision."""
     kind = model.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else model.dtype
-    return max(1e-3, 8 * torch.finfo(dtype).eps * math.sqrt(count))
+    for key, score, _ in results:
+        rounding = 8 * torch.finfo(dtype).eps * math.sqrt(trial[key].count)  # in half precision
+        if not (gap := abs(score - expected[key])) <= max(1e-3, rounding):
+            return f"changed a log-likelihood by {gap:.2g}"
+    return None

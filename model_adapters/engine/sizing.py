@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 import torch
@@ -17,8 +16,7 @@ _log = logging.getLogger(__name__)
 _Item = TypeVar("_Item")
 
 
-@dataclass(frozen=True)
-class PassSize:
+class PassSize(NamedTuple):
     """The size of a pass: `batch` packs of `pack` tokens, or up to `batch` rows of as many."""
 
     pack: int
@@ -28,36 +26,32 @@ class PassSize:
     def tokens(self) -> int:
         return self.pack * self.batch
 
-    def halved(self) -> "PassSize | None":
+    def halved(self) -> "PassSize":
         if self.batch > 1:
             return PassSize(self.pack, self.batch // 2)
-        return PassSize(self.pack // 2, 1) if self.pack > 1 else None
+        return PassSize(self.pack // 2, 1)
 
 
-@dataclass(frozen=True)
-class SizeArguments:
-    """The sizes that the user gave. None leaves the choice to `choose_size`."""
+def choose_size(
+    model: Any, pack: int | None, batch: int | None, most: int, longest: int, copies_cache: bool
+) -> PassSize:
+    """Completes the user's sizes: the device's fastest, halved until a pass should fit in memory.
 
-    pack: int | None
-    batch: int | None
-    max_batch: int
-
-
-def choose_size(model: Any, given: SizeArguments, longest: int, *, copies_cache: bool) -> PassSize:
-    """The fastest size for the device, halved until it should fit in its free memory.
-
-    `longest` is a request's length in tokens. With `copies_cache`, each row holds keys and values.
+    `most` bounds the batch, and `longest` is a request's length in tokens. With `copies_cache`,
+    each row holds keys and values.
     """
-    pack, batch = (64, 12) if model.device.type == "cpu" else (512, 16)
-    size = PassSize(given.pack or pack, given.batch or min(batch, given.max_batch))
-    if given.batch:
+    fastest = PassSize(64, 12) if model.device.type == "cpu" else PassSize(512, 16)
+    size = PassSize(pack or fastest.pack, batch or min(fastest.batch, most))
+    if batch:
         return size
-    budget = _SHARE_OF_FREE_MEMORY * free_memory(model.device)
-    while _bytes_needed(model, size, longest, copies_cache) > budget:
-        smaller = size.halved()
-        if smaller is None or smaller.pack < (given.pack or 16):
-            break
-        size = smaller
+    # These overestimate a pass's logits, one layer's activations, masks, keys and values.
+    config = model.config.get_text_config(decoder=True)
+    width, layers = getattr(config, "hidden_size", 4096), getattr(config, "num_hidden_layers", 32)
+    per_token = 2 * getattr(config, "vocab_size", 2**17) + 32 * width + longest
+    per_row = 2 * layers * width * longest if copies_cache else 0
+    room = _SHARE_OF_FREE_MEMORY * free_memory(model.device) / torch.float32.itemsize
+    while size.tokens * per_token + size.batch * per_row > room and size.tokens > (pack or 16):
+        size = size.halved()
     return size
 
 
@@ -80,24 +74,15 @@ def shrinking(do_rest: Callable[[PassSize], Iterable[_Item]], size: PassSize) ->
             if not is_out_of_memory(error):
                 raise
             cause = brief(error)  # the error itself holds on to the tensors of the failed pass
-        if not (smaller := size.halved()):
+        if size.tokens == 1:
             raise IclError(
                 f"The device is out of memory even at the smallest pass ({cause}). Use "
                 "dtype=bfloat16, parallelize=True or a lower max_length in --model_args."
             )
-        size = smaller
+        size = size.halved()
         _log.warning("hf-icl ran out of memory, and goes on with %d tokens a pass.", size.tokens)
 
 
 def is_out_of_memory(error: Exception) -> bool:
     words = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, torch.OutOfMemoryError) or any(w in str(error) for w in words)
-
-
-def _bytes_needed(model: Any, size: PassSize, longest: int, copies_cache: bool) -> int:
-    """Overestimates a pass's logits, one layer's activations, masks, keys and values."""
-    config = model.config.get_text_config(decoder=True)
-    width, layers = getattr(config, "hidden_size", 4096), getattr(config, "num_hidden_layers", 32)
-    per_token = 2 * getattr(config, "vocab_size", 2**17) + 32 * width + longest
-    per_row = 2 * layers * width * longest if copies_cache else 0
-    return int(4 * (size.tokens * per_token + size.batch * per_row))

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model_adapters.engine.attention import MaskRule, TreeWalk
+from model_adapters.engine.attention import MaskRule, TreeWalk, masked
 from model_adapters.engine.prefix_tree import Pass
 
 _STILL_OPEN = 2**62
@@ -112,8 +112,8 @@ class SlotWalk(TreeWalk):
     """A walk whose passes fill the slots of `table`, and attend to any that are still held."""
 
     def __init__(self, model: Any, table: SlotTable, pack_size: int) -> None:
-        super().__init__(model)
-        self._table, self._pack_size = table, pack_size
+        super().__init__(model, pack_size)
+        self._table = table
         self.keys: defaultdict[int, Store] = defaultdict(Store)
         self.values: defaultdict[int, Store] = defaultdict(Store)
 
@@ -136,12 +136,10 @@ class SlotWalk(TreeWalk):
             yield query[:, :, pack.rows], keys.read(pack.slots), values.read(pack.slots), mask
 
     def _make_masks(self, rule: MaskRule, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
-        first = torch.zeros(1, dtype=torch.long, device=device)
-        visible = (
-            pack.ancestors & rule(first, first, pack.row_positions, pack.slot_positions)
+        return [
+            masked(pack.ancestors, rule, pack.row_positions, pack.slot_positions, dtype)
             for pack in self.packs_on(device)
-        )
-        return [torch.where(each, 0.0, -torch.inf).to(dtype)[None, None] for each in visible]
+        ]
 
 
 class Store:

@@ -1,18 +1,20 @@
 """The `tree` path: every shared token is computed once, and no token is padding."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from model_adapters.architectures import attention_routed
+from icl_tasks.attributes import replaced
+from model_adapters import architectures
 from model_adapters.engine.attention import TreeWalk, attend
-from model_adapters.engine.logits import read_logits, scored_rows
+from model_adapters.engine.logits import OutputLayer, float32_logits, read_logits, scored_rows
 from model_adapters.engine.prefix_tree import Pass, cut_into_passes
 from model_adapters.engine.sequences import Likelihood, Tally, TokenSequence
-from model_adapters.engine.shortcuts import Shortcuts
 from model_adapters.engine.sizing import PassSize
 
 PassHook = Callable[[TreeWalk], AbstractContextManager[object]]
@@ -22,20 +24,15 @@ What it needs in a later pass goes into the walk's `carried`, since a walk start
 runs out. The last block's feed-forward layer runs only on the rows that are read.
 """
 
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+
 
 def score_tree(
-    model: Any,
-    sequences: Iterable[TokenSequence],
-    size: PassSize,
-    hooks: Sequence[PassHook] = (),
+    model: Any, sequences: Iterable[TokenSequence], size: PassSize, hooks: Sequence[PassHook] = ()
 ) -> Iterator[Likelihood]:
     """Yields each sequence's result soon after its last pass has run."""
-    walk, shortcuts, tally = TreeWalk(model), Shortcuts(model), Tally()
-
-    @torch.no_grad()
-    def run(current: Pass) -> Tensor:
-        logits = run_pass(model, walk, shortcuts, current, hooks)
-        return read_logits(logits, current.reads) if current.reads else torch.empty(2, 0)
+    runner, tally = PassRunner(model, TreeWalk(model, size.pack), hooks), Tally()
 
     def collect(done: Pass, values: Tensor) -> Iterator[Likelihood]:
         tally.add(done.reads, *values.tolist())
@@ -43,46 +40,77 @@ def score_tree(
 
     # A pass is collected only once the next is tokenised, which a GPU need not wait for.
     running: tuple[Pass, Tensor] | None = None
-    for current in cut_into_passes(sequences, size.pack, size.batch):
+    for current in cut_into_passes(sequences, size.tokens):
         yield from collect(*running) if running else ()
-        running = (current, run(current))
+        with torch.no_grad():
+            running = (current, read_logits(runner.logits(current), current.reads))
     yield from collect(*running) if running else ()
 
 
-def run_pass(
-    model: Any,
-    walk: TreeWalk,
-    shortcuts: Shortcuts,
-    current: Pass,
-    hooks: Sequence[PassHook],
-) -> Iterable[Tensor]:
-    """Calls the model on one pass. Gives the logits of its `scored_rows`, some rows at a time."""
-    scored = scored_rows(current.reads)
-    tokens, positions, rows = (
-        torch.tensor(values, dtype=torch.long, device=model.device)
-        for values in (current.tokens, current.positions, scored)
-    )
-    with (
-        walk.over(current),
-        attention_routed(model, attend),
-        shortcuts.for_rows(rows),
-        ExitStack() as stack,
-    ):
-        for patch, patched in current.patched.items():
-            stack.enter_context(patch(patched))
-        for hook in hooks:
-            stack.enter_context(hook(walk))
-        output = model(
-            input_ids=tokens[None],
-            position_ids=positions[None],
-            # Without a mask, transformers takes a jump in the positions for a new text.
-            attention_mask=torch.ones_like(tokens)[None],
-            use_cache=False,
-            # A tensor cannot index the states on a later device. A list makes the host wait.
-            logits_to_keep=scored if walk.spans_devices else rows,
-        ).logits[0]
-    if not current.reads:
-        return ()
-    if len(output) != len(rows):  # the model ignored logits_to_keep
-        output = output[rows.to(output.device)]
-    return shortcuts.logits(output)
+class PassRunner:
+    """Calls the model on the passes of one walk, and leaves out work that changes no score.
+
+    GELU is fused, and the last feed-forward layer and the output layer run only on scored rows.
+    """
+
+    def __init__(self, model: Any, walk: TreeWalk, hooks: Sequence[PassHook]) -> None:
+        self._model, self._walk, self._hooks = model, walk, hooks
+        self._spans_devices = len({weight.device for weight in model.parameters()}) > 1
+        self._last = architectures.last_feed_forward(model)
+        self._forwards: dict[nn.Module, Any] = dict.fromkeys(architectures.slow_gelus(model), _gelu)
+        self._output_layer = None
+        if model.device.type == "cpu" and (head := architectures.bare_output_layer(model)):
+            self._output_layer, self._forwards[head] = OutputLayer(head), lambda hidden: hidden
+
+    def logits(self, current: Pass) -> Iterable[Tensor]:
+        """The float32 logits of the pass's `scored_rows`, some rows at a time."""
+        model, scored = self._model, scored_rows(current.reads)
+        tokens, positions, rows = (
+            torch.tensor(values, dtype=torch.long, device=model.device)
+            for values in (current.tokens, current.positions, scored)
+        )
+        on_rows = {module: partial(_on_rows, module.forward, rows) for module in self._last}
+        with (
+            self._walk.over(current),
+            architectures.attention_routed(model, attend),
+            float32_logits(model),
+            ExitStack() as stack,
+        ):
+            for module, forward in (self._forwards | on_rows).items():
+                stack.enter_context(replaced(module, "forward", forward))
+            for patch, patched in current.patched.items():
+                stack.enter_context(patch(patched))
+            for hook in self._hooks:
+                stack.enter_context(hook(self._walk))
+            output = model(
+                input_ids=tokens[None],
+                position_ids=positions[None],
+                # Without a mask, transformers takes a jump in the positions for a new text.
+                attention_mask=torch.ones_like(tokens)[None],
+                use_cache=False,
+                # A tensor cannot index the states on a later device. A list makes the host wait.
+                logits_to_keep=scored if self._spans_devices else rows,
+            ).logits[0]
+        if not scored:
+            return ()
+        if len(output) != len(rows):  # the model ignored logits_to_keep
+            output = output[rows.to(output.device)]
+        return self._output_layer(output) if self._output_layer else [output]
+
+
+def _on_rows(forward: Callable[[Tensor], Tensor], rows: Tensor, states: Tensor) -> Tensor:
+    """Runs `forward` on `rows` only. The others stay zero, since no later layer reads them."""
+    # Mixtures of experts cannot run on no rows at all.
+    rows = rows.to(states.device) if len(rows) else states.new_zeros(1, dtype=torch.long)
+    some = forward(states.index_select(-2, rows))
+    whole = some.new_zeros(*states.shape[:-1], some.shape[-1])
+    return whole.index_copy_(-2, rows.to(some.device), some)
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """GPT-2's activation, in as few operations as the device allows."""
+    if x.device.type != "cpu" or x.dtype != torch.float32:
+        return nn.functional.gelu(x, approximate="tanh")
+    # (1 + tanh u) / 2 is sigmoid 2u, and a CPU has the faster sigmoid.
+    inner = torch.addcmul(x.new_tensor(_GELU_LINEAR), x, x, value=_GELU_CUBIC)
+    return inner.mul_(x).sigmoid_().mul_(x)

@@ -4,19 +4,16 @@ They only warn of a foreign `model_type`, and the weights have the plain names. 
 activation function carries a mark, and they stop with a `KeyError` that quotes it.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Real
 from typing import Any, ClassVar
 
 from transformers import GPT2Config, LlamaConfig
 
-from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.momentum import LEARNED, Eta
 
 _VERSION = 1
-_MARK = " (momentum attention: use --model moattn, or import model_adapters.moattn)"
+MARK = " (momentum attention: use --model moattn, or import model_adapters.moattn)"
 
 
 def checked_eta(eta: Any) -> Eta:
@@ -40,7 +37,7 @@ class MomentumConfig:
         if name == "eta" and value is not None:
             value = checked_eta(value)
         elif name == self.activation_key:
-            value = value.removesuffix(_MARK) + _MARK
+            value = value.removesuffix(MARK) + MARK
         elif name == "moattn_version" and value != _VERSION:
             raise IclError(
                 f"This momentum checkpoint has format {value!r}, and this icl-tasks reads format "
@@ -49,13 +46,6 @@ class MomentumConfig:
         elif name == "add_cross_attention" and value:
             raise IclError("Momentum attention needs a model without cross-attention layers.")
         super().__setattr__(name, value)
-
-    @contextmanager
-    def unmarked(self) -> Iterator[None]:
-        """Takes the mark off the activation's name while the layers are built."""
-        activation = getattr(self, self.activation_key).removesuffix(_MARK)
-        with replaced(self, self.activation_key, activation):
-            yield
 
 
 class MoAttnGPT2Config(MomentumConfig, GPT2Config):

@@ -5,18 +5,33 @@ power of eta between 0 and 1 and nothing is divided, so it is stable at any leng
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers.utils.generic import maybe_autocast
 
 from model_adapters.engine.attention import TreeWalk
-from model_adapters.moattn.decay import Momentum, powers, without_autocast
-from model_adapters.moattn.forest import last_path, parents_of
+from model_adapters.engine.prefix_tree import last_path, parents_of
 
 _CHUNK = 32
+
+Momentum = Callable[[Tensor, Tensor, Any], Tensor]
+"""From a layer's new values (batch, token, head, size), those with the cached ones before them
+(batch, head, token, size) and the layer, to the sums, in the shape and type of the new values."""
+
+
+def powers(exponents: Tensor) -> Tensor:
+    """Gives e to the `exponents`, up to 1.
+
+    A power below 1/128 of the type's epsilon is 0. That is lost in rounding, and products of such
+    powers would be denormal numbers, which slow a CPU many times over.
+    """
+    floor = math.log(torch.finfo(exponents.dtype).eps / 128)
+    return exponents.clamp(floor, 0).exp() * (exponents > floor)
 
 
 @dataclass(frozen=True)
@@ -47,7 +62,7 @@ class FixedForm:
         across = self.decay(start[..., 0] - end[..., 0].mT, first[..., 0] == last[..., 0].mT)
         entering = self.decay(clock - start, texts == first)
         weights = within, leaving, across.tril(-1), entering
-        return lambda new, _all, _layer: _scan(new, weights)
+        return lambda new, _all, _layer: _Scan.apply(new, weights)  # type: ignore[no-untyped-call]
 
     def over_rows(self, visible: Tensor) -> Momentum:
         counts = visible.cumsum(-1, dtype=torch.int32)
@@ -59,7 +74,7 @@ class FixedForm:
 
         def sums(new: Tensor, values: Tensor, _layer: Any) -> Tensor:
             operands = weights.to(values.device), values.to(self.dtype)
-            with without_autocast(values):
+            with maybe_autocast(values.device.type, enabled=False):
                 return torch.einsum("bqk,bhkd->bqhd", *operands).to(new.dtype)
 
         return sums
@@ -72,15 +87,14 @@ class FixedForm:
         batched product then gives every total.
         """
         # The tree is found on the host, where sizes need no waiting for.
-        positions, chunk = (
-            np.array(walk.current.positions),
-            64 if self.device.type == "cpu" else 128,
-        )
+        positions = np.array(walk.current.positions)
+        chunk = 64 if self.device.type == "cpu" else 128
         count, parents, carried = len(positions), parents_of(positions), walk.carried[FixedForm]
         is_link = (parents >= 0) & (parents // chunk < np.arange(count) // chunk)
         plan = (
             np.pad(positions, (0, -count % chunk)),
-            *map(np.flatnonzero, (parents < 0, is_link, last_path(positions))),
+            *map(np.flatnonzero, (parents < 0, is_link)),
+            last_path(positions),
             *np.unique(parents[is_link], return_inverse=True),
         )
         depths, roots, links, path, linked, parent_of_link = (
@@ -97,7 +111,7 @@ class FixedForm:
             before = carried.get(layer.layer_idx, torch.zeros_like(values[:1]))
             inflow = nn.functional.pad(values, (0, 0, 0, len(depths) - count))
             inflow.index_add_(0, roots, before[root_depths], alpha=self.eta)
-            with without_autocast(values):
+            with maybe_autocast(values.device.type, enabled=False):
                 inflow.index_add_(0, links, (to_linked @ inflow)[parent_of_link], alpha=self.eta)
                 totals = (within @ torch.unflatten(inflow, 0, (-1, chunk))).flatten(0, 1)
             carried[layer.layer_idx] = torch.cat([before[: kept + 1], totals[path]])
@@ -122,11 +136,6 @@ def _in_chunks(tokens: Tensor) -> Tensor:
     return torch.unflatten(tokens, 1, (-1, _CHUNK))
 
 
-def _scan(values: Tensor, weights: tuple[Tensor, ...]) -> Tensor:
-    sums: Tensor = _Scan.apply(values.flatten(2), weights)  # type: ignore[no-untyped-call]
-    return sums.view(values.shape)
-
-
 class _Scan(torch.autograd.Function):
     """Sums whole texts. The gradient is the transposed scan, so no activation is kept."""
 
@@ -134,12 +143,12 @@ class _Scan(torch.autograd.Function):
     def forward(context: Any, values: Tensor, weights: tuple[Tensor, ...]) -> Tensor:
         within, leaving, across, entering = (each.to(values.device) for each in weights)
         context.transposed = within.mT, entering.mT, across.mT, leaving.mT
-        chunks = _in_chunks(values.to(within.dtype))
-        with without_autocast(values):
+        chunks = _in_chunks(values.flatten(2).to(within.dtype))
+        with maybe_autocast(values.device.type, enabled=False):
             carried = across @ (leaving @ chunks).squeeze(2)
             sums = (within @ chunks).addcmul_(entering, carried.unsqueeze(2))
-        return sums.flatten(1, 2)[:, : values.shape[1]].to(values.dtype)
+        return sums.flatten(1, 2)[:, : values.shape[1]].to(values.dtype).view(values.shape)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _scan(gradient, context.transposed), None
+        return _Scan.apply(gradient, context.transposed), None  # type: ignore[no-untyped-call]

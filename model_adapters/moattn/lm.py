@@ -6,6 +6,7 @@ from typing import Any
 
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.momentum import LEARNED, Eta
+from model_adapters.architectures import without_adapter
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn.config import MomentumConfig, checked_eta, config_with_eta
 from model_adapters.moattn.model import MomentumModel, with_momentum
@@ -34,7 +35,7 @@ class MoAttnLM(SharedPrefixLM):
 
     def _from_object(self, model: Any) -> Any:
         """Gives the loaded model, or a copy if it needs another eta. It is never changed."""
-        inner = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT's
+        inner = without_adapter(model)
         trained = inner.config.eta if isinstance(inner, MomentumModel) else None
         eta = self._choose_eta(trained)
         return model if eta == trained else with_momentum(model, eta)

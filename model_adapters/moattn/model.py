@@ -1,4 +1,8 @@
-"""The models: a family's own, with the same weights under the same names and other attention."""
+"""The models: a family's own, with the same weights under the same names and other attention.
+
+An attention layer adds the sum before its output projection. The attention itself is still the
+kernel that the model was loaded with.
+"""
 
 import copy
 import inspect
@@ -6,32 +10,94 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import (
     TOKENIZER_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
-    GPT2LMHeadModel,
-    LlamaForCausalLM,
+    Cache,
     PreTrainedModel,
     TokenizersBackend,
 )
-from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
-from transformers.models.llama.modeling_llama import LlamaAttention
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+from transformers.models.gpt2 import modeling_gpt2 as gpt2
+from transformers.models.llama import modeling_llama as llama
 
+from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.momentum import LEARNED, Eta
-from model_adapters.moattn.attention import MoAttnGPT2Attention, MoAttnLlamaAttention
 from model_adapters.moattn.config import (
+    MARK,
     MoAttnGPT2Config,
     MoAttnLlamaConfig,
     checked_eta,
     config_with_eta,
 )
+from model_adapters.moattn.fixed import Momentum
 from model_adapters.moattn.learned import DECAYS, PARAMETERS, draw_parameters
 from model_adapters.moattn.momentum import plan_momentum
 
 _DEFAULT_SEED = 0
+
+
+class MoAttnGPT2Attention(gpt2.GPT2Attention):
+    def forward(
+        self,
+        hidden_states: Tensor,
+        cache: Cache | None = None,
+        attention_mask: Any = None,
+        **more: Any,
+    ) -> tuple[Tensor, Any]:
+        more.pop("output_attentions", None)
+        more["dropout"] = self.attn_dropout.p if self.training else 0.0
+        fused = self.c_attn(hidden_states).split(self.split_size, dim=2)
+        heads = [_heads(self, states) for states in fused]
+        eager = _upcast_attention if self.reorder_and_upcast_attn else gpt2.eager_attention_forward
+        output, weights = _attend(self, eager, heads, attention_mask, cache, **more)
+        return self.resid_dropout(self.c_proj(output)), weights
+
+
+class MoAttnLlamaAttention(llama.LlamaAttention):
+    def forward(
+        self,
+        hidden_states: Tensor,
+        position_embeddings: tuple[Tensor, Tensor],
+        attention_mask: Any = None,
+        cache: Cache | None = None,
+        **more: Any,
+    ) -> tuple[Tensor, Any]:
+        more["dropout"] = self.attention_dropout if self.training else 0.0
+        projections = (self.q_proj, self.k_proj, self.v_proj)
+        query, key, value = (_heads(self, project(hidden_states)) for project in projections)
+        heads = [*llama.apply_rotary_pos_emb(query, key, *position_embeddings), value]
+        eager = llama.eager_attention_forward
+        output, weights = _attend(self, eager, heads, attention_mask, cache, **more)
+        return self.o_proj(output), weights
+
+
+def _heads(layer: Any, states: Tensor) -> Tensor:
+    return states.view(*states.shape[:-1], -1, layer.head_dim).transpose(1, 2)
+
+
+def _upcast_attention(layer: Any, *inputs: Tensor, **_: Any) -> Any:
+    return layer._upcast_and_reordered_attn(*inputs)
+
+
+def _attend(
+    layer: Any, eager: Any, heads: list[Tensor], mask: Any, cache: Cache | None, **more: Any
+) -> tuple[Tensor, Any]:
+    """Runs attention on the queries, keys and values in `heads`, and adds the sums."""
+    momentum: Momentum = more.pop("momentum")
+    query, keys, new = heads
+    values = new
+    if cache is not None:
+        keys, values = cache.update(keys, new, layer.layer_idx, kwargs=more)
+    kernel = ALL_ATTENTION_FUNCTIONS.get_interface(layer.config._attn_implementation, eager)
+    output, weights = kernel(layer, query, keys, values, mask, scaling=layer.scaling, **more)
+    sums = momentum(new.transpose(1, 2), values, layer)
+    groups = output.view(*sums.shape[:3], -1, sums.shape[3])  # a group of heads shares a sum
+    return (groups + sums.to(output.dtype).unsqueeze(3)).flatten(2).contiguous(), weights
 
 
 class MomentumModel(PreTrainedModel):
@@ -39,7 +105,8 @@ class MomentumModel(PreTrainedModel):
 
     def __init__(self, config: Any) -> None:
         checked_eta(getattr(config, "eta", None))
-        with config.unmarked():
+        key = config.activation_key  # its name has no mark while the layers are built
+        with replaced(config, key, getattr(config, key).removesuffix(MARK)):
             super().__init__(config)
         _switch_attention(self)
         _fit_parameters(self, _DEFAULT_SEED)
@@ -56,21 +123,24 @@ class MomentumModel(PreTrainedModel):
         return cls.is_remote_code()
 
 
-class MoAttnGPT2ForCausalLM(MomentumModel, GPT2LMHeadModel):
+class MoAttnGPT2ForCausalLM(MomentumModel, gpt2.GPT2LMHeadModel):
     config: MoAttnGPT2Config
     listed_as = "gpt2"
 
 
-class MoAttnLlamaForCausalLM(MomentumModel, LlamaForCausalLM):
+class MoAttnLlamaForCausalLM(MomentumModel, llama.LlamaForCausalLM):
     config: MoAttnLlamaConfig
     listed_as = "llama"
 
 
 MODELS: dict[Any, Any] = {
-    GPT2LMHeadModel: MoAttnGPT2ForCausalLM,
-    LlamaForCausalLM: MoAttnLlamaForCausalLM,
+    gpt2.GPT2LMHeadModel: MoAttnGPT2ForCausalLM,
+    llama.LlamaForCausalLM: MoAttnLlamaForCausalLM,
 }
-_LAYERS: dict[Any, Any] = {GPT2Attention: MoAttnGPT2Attention, LlamaAttention: MoAttnLlamaAttention}
+_LAYERS: dict[Any, Any] = {
+    gpt2.GPT2Attention: MoAttnGPT2Attention,
+    llama.LlamaAttention: MoAttnLlamaAttention,
+}
 
 
 def with_momentum(

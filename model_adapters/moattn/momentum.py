@@ -17,8 +17,7 @@ from icl_tasks.experiments.momentum import LEARNED
 from model_adapters.engine.attention import walk_of
 from model_adapters.engine.slots import SlotWalk
 from model_adapters.moattn.config import checked_eta
-from model_adapters.moattn.decay import Momentum
-from model_adapters.moattn.fixed import FixedForm
+from model_adapters.moattn.fixed import FixedForm, Momentum
 from model_adapters.moattn.learned import LearnedForm
 
 
@@ -28,7 +27,11 @@ def plan_momentum(body: Any, given: Mapping[str, Any]) -> Momentum:
     inputs = given["input_ids"] if embedded is None else embedded[..., 0]
     mask, cache = given.get("attention_mask"), given.get("cache", given.get("past_key_values"))
     _check_supported(mask, cache)
-    form = _form(body, inputs)
+    form: FixedForm | LearnedForm
+    if (eta := checked_eta(body.config.eta)) == LEARNED:
+        form = LearnedForm(inputs.shape[:-1].numel(), inputs.device)
+    else:
+        form = FixedForm(eta, torch.promote_types(body.dtype, torch.float32), inputs.device)
     if walk := walk_of(body.config):
         return _over_slots(form, walk) if isinstance(walk, SlotWalk) else form.over_tree(walk)
 
@@ -46,13 +49,6 @@ def plan_momentum(body: Any, given: Mapping[str, Any]) -> Momentum:
     if positions is not None and mask is None and _attention_unpacks(body, given, cache):
         texts = (positions.diff(prepend=positions[:, :1]) != 1).cumsum(1).to(inputs.device)
     return form.over_texts(real, texts)
-
-
-def _form(body: Any, inputs: Tensor) -> FixedForm | LearnedForm:
-    eta = checked_eta(body.config.eta)
-    if eta == LEARNED:
-        return LearnedForm(inputs.shape[:-1].numel(), inputs.device)
-    return FixedForm(eta, torch.promote_types(body.dtype, torch.float32), inputs.device)
 
 
 def _over_slots(form: FixedForm | LearnedForm, walk: SlotWalk) -> Momentum:
@@ -75,9 +71,8 @@ def _over_slots(form: FixedForm | LearnedForm, walk: SlotWalk) -> Momentum:
 
 
 def _check_supported(mask: Any, cache: Any) -> None:
-    if mask is not None and (
-        not isinstance(mask, Tensor) or (mask.ndim == 4 and mask.shape[1] > 1)
-    ):
+    is_shared = isinstance(mask, Tensor) and (mask.ndim < 4 or mask.shape[1] == 1)
+    if mask is not None and not is_shared:
         raise IclError(
             "Momentum attention needs an attention mask that is one tensor for all heads. With a "
             "static cache, use attn_implementation='sdpa'."

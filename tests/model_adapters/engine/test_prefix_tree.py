@@ -3,9 +3,11 @@
 import itertools
 from collections import defaultdict
 
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from model_adapters.engine.attention import _CAUSAL, _Stack, _steps
 from model_adapters.engine.prefix_tree import cut_into_passes
 from model_adapters.engine.sequences import TokenSequence
 
@@ -22,21 +24,28 @@ def sequence_sets(draw):
     ]
 
 
+def attended(passes, pack_size):
+    """Each pass, with its packs' slots and the rows of all passes so far that each row sees."""
+    stack, count = _Stack(), 0
+    for current in passes:
+        numbers = count + torch.arange(len(current.tokens)).view(1, 1, -1, 1)
+        count, sizes, seen = count + len(current.tokens), [], []
+        for step in _steps(current, pack_size, _CAUSAL, "cpu", torch.float32):
+            assert 0 < step.mask.shape[2] <= pack_size
+            slots = stack.push(step, numbers).flatten()
+            sizes.append(len(slots))
+            seen += [slots[row == 0].tolist() for row in step.mask[0, 0]]
+        yield current, sizes, seen
+
+
 @given(sequence_sets(), st.integers(1, 12), st.integers(1, 4))
 def test_each_scored_token_is_read_once_after_exactly_its_own_prefix(sequences, size, packs):
-    cache, reads, finished = [], defaultdict(list), []
-    for current in cut_into_passes(sequences, size, packs):
-        assert len(current.packs) <= packs
+    tokens, reads, finished = [], defaultdict(list), []
+    for current, sizes, rows_seen in attended(cut_into_passes(sequences, size * packs), size):
+        assert len(sizes) <= packs
         patches = {row: patch for patch, rows in current.patched.items() for row in rows}
-        tokens = ((token, patches.get(row)) for row, token in enumerate(current.tokens))
-        seen = []
-        for pack in current.packs:
-            assert 0 < len(pack) <= size
-            cache = [cache[slot] for slot in pack.kept] + list(itertools.islice(tokens, len(pack)))
-            seen += [
-                [token for j, token in enumerate(cache) if j <= i < pack.ends[j]]
-                for i in range(len(pack.kept), len(cache))
-            ]
+        tokens += [(token, patches.get(row)) for row, token in enumerate(current.tokens)]
+        seen = [[tokens[row] for row in rows] for rows in rows_seen]
         assert current.positions == [len(prefix) - 1 for prefix in seen]
         for read in current.reads:
             assert read.key not in finished
@@ -55,7 +64,7 @@ def test_sorted_sequences_compute_each_node_of_their_tree_once(contexts, size):
         TokenSequence(key, [*context, 9], 1) for key, context in enumerate(sorted(contexts))
     ]
     nodes = {context[:end] for context in contexts for end in range(1, 7)}
-    assert sum(len(each.tokens) for each in cut_into_passes(sequences, size, 2)) == len(nodes)
+    assert sum(len(each.tokens) for each in cut_into_passes(sequences, size)) == len(nodes)
 
 
 def test_sequences_share_all_that_comes_before_their_patches():
@@ -63,11 +72,11 @@ def test_sequences_share_all_that_comes_before_their_patches():
         TokenSequence(key, [1, 2, 3, 4, option, 9], 2, patch)
         for key, (patch, option) in enumerate(itertools.product("abc", (5, 6)))
     ]
-    (only,) = cut_into_passes(sequences, 64, 1)
+    (only,) = cut_into_passes(sequences, 64)
     assert only.tokens == [1, 2, 3] + [4, 5, 6] * 3
 
 
 def test_an_endless_stream_never_holds_more_than_a_path_and_a_pack():
     endless = (TokenSequence(n, [7] * 50 + [n // 10, n, 1, 2], 2) for n in itertools.count())
-    passes = itertools.islice(cut_into_passes(endless, 16, 3), 200)
-    assert max(len(pack.ends) for each in passes for pack in each.packs) <= 53 + 16
+    passes = itertools.islice(cut_into_passes(endless, 48), 200)
+    assert max(max(sizes) for _, sizes, _ in attended(passes, 16)) <= 53 + 16

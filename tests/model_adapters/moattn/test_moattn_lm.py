@@ -15,8 +15,8 @@ from helpers.momentum import twin_of
 from helpers.support import DEVICE, as_requests, evaluate, save, tiny_model, train_tokenizer
 from icl_tasks.errors import IclError
 from icl_tasks.harness.tokenizer import view_model
+from model_adapters.architectures import last_feed_forward
 from model_adapters.engine.sequences import TokenSequence
-from model_adapters.engine.shortcuts import Shortcuts
 from model_adapters.engine.sizing import PassSize
 from model_adapters.engine.tree_scorer import score_tree
 from model_adapters.hf_icl import SharedPrefixLM
@@ -54,7 +54,7 @@ def test_shared_equals_unshared(tokenizer, family, eta, pack_size, batch_size):
     requests = as_requests(random_pairs(random.Random(1), count=12))
     shared, plain = assert_same_as_hf(model, tokenizer, requests, pack_size, batch_size)
     assert shared < plain / 2
-    assert Shortcuts(model)._last
+    assert last_feed_forward(model)
 
 
 @pytest.mark.parametrize(
