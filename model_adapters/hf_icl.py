@@ -23,15 +23,19 @@ from icl_tasks.protocol.generation import Generation
 from icl_tasks.protocol.intervention import Intervention, take_interventions
 from icl_tasks.protocol.settings import is_setting
 from model_adapters.cache_guard import claim_cache, claim_generation
-from model_adapters.dual.scoring import score_dual
+from model_adapters.dual import score_dual
 from model_adapters.engine.routing import Route
 from model_adapters.engine.sizing import PassSize, choose_size
 from model_adapters.generation import greedy_texts
 from model_adapters.interventions import hooked
 from model_adapters.interventions.heads import induction_scores
-from model_adapters.interventions.untrained import check_untrained, reinitialise
-from model_adapters.loading import with_adapter, with_delta, without_tying
-from model_adapters.processes import join_cpu_processes
+from model_adapters.loading import (
+    join_cpu_processes,
+    reinitialise,
+    with_adapter,
+    with_delta,
+    without_tying,
+)
 from model_adapters.scoring import score
 from model_adapters.task_vectors import score_by_block
 from model_adapters.workload import Answer, Workload, in_groups
@@ -71,7 +75,13 @@ class SharedPrefixLM(HFLM):
             raise IclError("eta= adds momentum attention, which needs --model moattn.")
         if pack_size is not None and (type(pack_size) is not int or pack_size < 1):
             raise IclError(f"pack_size must be a positive whole number, not {pack_size!r}.")
-        check_untrained(untrained, pretrained, kwargs)
+        if type(untrained) is not bool:
+            raise IclError(f"untrained must be True or False, not {untrained!r}.")
+        if untrained and (not isinstance(pretrained, str) or kwargs.get("peft")):
+            raise IclError(
+                "untrained=True overwrites the weights, so it takes neither a loaded model nor an "
+                "adapter. Give pretrained a name or a folder, and leave out peft=."
+            )
         self.pack_size, self.untrained = pack_size, untrained
         self.activations = _as_folder("activations", activations)
         self.task_vectors = _as_folder("task_vectors", task_vectors)

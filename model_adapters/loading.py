@@ -1,9 +1,28 @@
-"""The steps of loading a model in which `hf` would change its weights."""
+"""The steps of loading a model that `hf` lacks, or in which it would change the weights."""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
+from datetime import timedelta
 from typing import Any
 
+import torch
+from accelerate import PartialState
+
 from icl_tasks.attributes import replaced
+from icl_tasks.errors import IclError
+
+PATIENCE = timedelta(weeks=52)  # hf's own: one process may wait long for another
+_UNTRAINED_SEED = 0
+
+
+def join_cpu_processes(device: object) -> None:
+    """Joins the launched CPU processes, if there are several. Call it before any `Accelerator`.
+
+    accelerate splits the work among them only when it is told that they are CPUs.
+    """
+    on_cpu = device == "cpu" or not torch.accelerator.is_available()
+    if on_cpu and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        PartialState(cpu=True, timeout=PATIENCE)
 
 
 def without_tying(model: Any) -> AbstractContextManager[None]:
@@ -31,3 +50,25 @@ def with_adapter(model: Any, adapter: str, revision: str, vocabulary: int) -> An
         with nullcontext() if is_tied else without_tying(model):
             model.resize_token_embeddings(vocabulary)
     return PeftModel.from_pretrained(model, adapter, revision=revision)
+
+
+@torch.no_grad()
+def reinitialise(model: Any) -> None:
+    """Draws all weights anew, by the architecture's own rule, as Deutch et al.'s control.
+
+    Each process draws the same. It is for good, since to undo it would take a copy of the model.
+    """
+    if not any(weight.is_meta or not weight.is_floating_point() for weight in model.parameters()):
+        for weight in model.parameters():
+            weight.fill_(torch.nan)  # so that one which the rule passes over cannot stay trained
+        for part in (*model.modules(), *model.parameters()):
+            part._is_hf_initialized = False
+        with torch.random.fork_rng(range(torch.accelerator.device_count())):
+            torch.manual_seed(_UNTRAINED_SEED)
+            model.initialize_weights()
+        if not any(weight.isnan().any() for weight in model.parameters()):
+            return
+    raise IclError(
+        "untrained=True cannot draw all of this model's weights anew. Load it without "
+        "quantisation, offloading or an adapter, or save a model made by from_config and name it."
+    )

@@ -63,8 +63,8 @@ def _results(lm: Any, work: Workload, hooks: Sequence[PassHook], bar: Any) -> It
     if needs_tree and route.path != "tree":
         raise _no_tree(route.reason)
     if route.path != "plain":
-        longest = work.sequence(work.most_characters()).length
-        size = lm.pass_size(longest, copies_cache=route.path == "prefix")
+        longest = max(work.keys, key=lambda key: sum(map(len, work.request(key).args)))
+        size = lm.pass_size(work.sequence(longest).length, copies_cache=route.path == "prefix")
         scorer = partial(score_tree, hooks=hooks) if hooks else SHARING_PATHS[route.path]
         for result in shrinking(lambda now: scorer(lm.model, shareable(), now), size):
             left.remove(result.key)

@@ -1,4 +1,4 @@
-"""The requests of one call of `loglikelihood`, in the order of their prefix tree."""
+"""The requests of one `loglikelihood` call, in the order of their prefix tree, as `hf`'s tokens."""
 
 import itertools
 from collections import defaultdict
@@ -7,10 +7,14 @@ from typing import Any
 
 from lm_eval.api.instance import Instance
 
+from icl_tasks.errors import IclError
+from icl_tasks.experiments.dual.method import DualRequest
 from icl_tasks.experiments.task_vectors import Marked
 from icl_tasks.harness.instance import IclInstance
-from model_adapters.encoding import RequestEncoder
-from model_adapters.engine.sequences import Likelihood, Patch, TokenSequence
+from icl_tasks.harness.piecewise import Piecewise
+from icl_tasks.harness.tokenizer import HarnessTokenizer
+from icl_tasks.protocol.tokens import Request
+from model_adapters.engine.sequences import Likelihood, Patch, Prefixed, TokenSequence
 
 _PLAIN_CHUNK = 2048  # requests that hf's own path tokenises at a time
 
@@ -43,10 +47,12 @@ class Workload:
     def __init__(
         self, lm: Any, requests: Sequence[Instance], patches: Sequence[Patch | None] = ()
     ) -> None:
-        self._lm, self._requests, self._encode = lm, requests, RequestEncoder(lm)
+        self._lm, self._requests = lm, requests
+        self._encode = Piecewise(lm.tokenizer, lm.tok_encode)
+        self._trusted: dict[int, bool] = {}  # by id, since equal prefixes may have other tokenizers
         self._window: int = lm.max_length
         self._patches = patches or [None] * len(requests)
-        self.has_patches = any(patch is not None for patch in patches)
+        self.has_patches = any(patches)
         identity = _sort_keys(requests, self._patches).__getitem__
         order = sorted(range(len(requests)), key=identity)
         self.copies = [list(same) for _, same in itertools.groupby(order, key=identity)]
@@ -65,7 +71,7 @@ class Workload:
 
     def sequence(self, key: int) -> TokenSequence:
         """Tokenises a request for the engine."""
-        tokens, count = self._encode(self.instances(key))
+        tokens, count = self._checked_tokens(key)
         if len(tokens) > self._window + 1:
             tokens = tokens[-(self._window + 1) :]  # hf's own cut
         patch = self._patches[self.copies[key][0]]
@@ -73,22 +79,91 @@ class Workload:
         answer = request.answer_tokens if isinstance(request, Marked) else None
         return TokenSequence(key, tokens, count, patch, answer)
 
-    def most_characters(self) -> int:
-        """The key of the request with the longest text."""
-        return max(self.keys, key=lambda key: sum(map(len, self.request(key).args)))
-
     def plainly(self, keys: Sequence[int]) -> Iterator[Likelihood]:
         """Scores these requests on `hf`'s own path."""
         for start in range(0, len(keys), _PLAIN_CHUNK):
             # hf misplaces a continuation that shares its logits with a longer one.
             by_length: defaultdict[int, dict[int, Any]] = defaultdict(dict)
             for key in keys[start : start + _PLAIN_CHUNK]:
-                tokens, count = self._encode(self.instances(key))
+                tokens, count = self._checked_tokens(key)
                 by_length[count][key] = (None, list(tokens[:-count]), list(tokens[-count:]))
             for chunk in by_length.values():
                 answers = self._lm._loglikelihood_tokens(list(chunk.values()), disable_tqdm=True)
                 for key, answer in zip(chunk, answers, strict=True):
                     yield Likelihood(key, *answer)
+
+    def _checked_tokens(self, key: int) -> tuple[Sequence[int], int]:
+        """A request's tokens, and how many of the last are the continuation's.
+
+        It refuses a task that was told of another tokenizer or window than the model's.
+        """
+        tokens, scored = self._tokens(self.request(key))
+        for instance in self.instances(key):
+            if not isinstance(instance, IclInstance):
+                continue
+            if difference := self._difference(instance.request, scored):
+                raise IclError(
+                    f"{instance.task_name} {difference}. Give the task the model's own tokenizer: "
+                    f"--metadata tokenizer={self._lm.tokenizer.name_or_path}."
+                )
+            if len(tokens) > self._window + 1:
+                raise IclError(
+                    f"{instance.task_name} made a prompt of {len(tokens)} tokens, and the model "
+                    f"would cut it to its window. Set --metadata icl_max_length={self._window}."
+                )
+        return tokens, scored
+
+    def _tokens(self, instance: Instance) -> tuple[Sequence[int], int]:
+        if isinstance(instance, IclInstance):
+            request = instance.request
+            if isinstance(request, DualRequest) or self._has_our_tokens(request):
+                return Prefixed(request.prefix.tokens, request.tail), request.continuation_tokens
+        context, continuation = instance.args
+        before, scored = self._pair(context, continuation)
+        if not before or not 0 < len(scored) <= self._window:
+            raise IclError(
+                f"Cannot score {continuation[:60]!r} ({len(scored)} tokens) after "
+                f"{context[-60:]!r} ({len(before)} tokens). A continuation needs 1 to "
+                f"{self._window} tokens, and a context must be empty or more than whitespace."
+            )
+        return (*before, *scored), len(scored)
+
+    def _has_our_tokens(self, request: Request) -> bool:
+        """Whether the tokens that a task found for its request are those that we would find.
+
+        They are if the tokenizers have the same rules, and we find the same for the first request
+        after each prefix, which shows that we open a text alike.
+        """
+        prefix = request.prefix
+        if (trusted := self._trusted.get(id(prefix))) is None:
+            used = prefix.tokenizer
+            trusted = isinstance(used, HarnessTokenizer) and used.encodes_as(self._lm.tokenizer)
+            if trusted:
+                before, scored = self._pair(request.context, request.continuation)
+                trusted = (*before, *scored) == prefix.tokens + request.tail
+            self._trusted[id(prefix)] = trusted
+        return trusted
+
+    def _pair(self, context: str, continuation: str) -> tuple[Sequence[int], Sequence[int]]:
+        if not context:
+            before: Sequence[int] = [self._lm.prefix_token_id]
+            scored = self._lm.tok_encode(continuation, add_special_tokens=False)
+            return before, scored[1:] if scored[:1] == before else scored
+        if self._lm.backend != "causal":
+            before, scored = self._lm._encode_pair(context, continuation)
+            return before, scored
+        before = self._encode(context.rstrip())
+        return before, self._encode(context + continuation)[len(before) :]
+
+    def _difference(self, request: Request, scored: int) -> str | None:
+        if isinstance(request, DualRequest) and not request.option:
+            text, tokens = request.question.example.input, request.question.input
+            if self._lm.tok_encode(text, add_special_tokens=False) != list(tokens):
+                return f"found other tokens in {text[:60]!r} than the model does"
+        if scored != (counted := request.continuation_tokens):
+            text = request.continuation
+            return f"counted {counted} tokens in {text[:60]!r}, and the model counts {scored}"
+        return None
 
 
 def _sort_keys(requests: Sequence[Instance], patches: Sequence[Patch | None]) -> list[Any]:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from helpers import ROOT
-from model_adapters.dual import scoring
+from model_adapters import dual
 from model_adapters.engine import attention, prefix_scorer
 from model_adapters.moattn.fixed import FixedForm
 from model_adapters.moattn.learned import LearnedForm
@@ -64,7 +64,7 @@ FAULTS = {
     "learned momentum": (LearnedForm, "over_tree", no_momentum),
     "generation": (attention, "_sdpa", swapped_keys),
     "activation log": (attention, "_sdpa", swapped_keys),
-    "finetuning": (scoring, "finetuned", no_update_in_half_precision),
+    "finetuning": (dual, "finetuned", no_update_in_half_precision),
 }
 
 

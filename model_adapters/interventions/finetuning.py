@@ -92,7 +92,13 @@ def finetuned(
 @contextmanager
 def _standing_in(layer: Any, moving: Tensor, rate: float) -> Iterator[list[nn.Parameter]]:
     """Swaps in copies of the layer's weights, each of which descends once it has a gradient."""
-    _check_trainable(layer)
+    weight = getattr(layer, "weight", None)
+    if type(layer) not in (nn.Linear, Conv1D) or type(weight) is not nn.Parameter or weight.is_meta:
+        raise IclError(
+            "Finetuning needs plain key and value weights in memory, and this model's are "
+            f"quantised, adapted, sharded or offloaded ({type(layer).__name__}). Load it without "
+            "that; parallelize=True can spread it over several GPUs."
+        )
     copies = {
         name: nn.Parameter(weight.detach().to(torch.float32, copy=True))
         for name, weight in layer.named_parameters()
@@ -121,16 +127,6 @@ def _in_float32(forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else states.dtype
     with torch.autocast(kind, enabled=False):
         return forward(states.float()).to(dtype)
-
-
-def _check_trainable(layer: Any) -> None:
-    weight = getattr(layer, "weight", None)
-    if type(layer) not in (nn.Linear, Conv1D) or type(weight) is not nn.Parameter or weight.is_meta:
-        raise IclError(
-            "Finetuning needs plain key and value weights in memory, and this model's are "
-            f"quantised, adapted, sharded or offloaded ({type(layer).__name__}). Load it without "
-            "that; parallelize=True can spread it over several GPUs."
-        )
 
 
 def _layer_causal_loss(model: Any, parts: ModelParts, tokens: Tensor) -> Tensor:

@@ -22,13 +22,6 @@ from model_adapters.engine.tree_scorer import score_tree
 from model_adapters.interventions import hooked
 
 
-class QuerySpan(NamedTuple):
-    """A query's first and last position in a sequence."""
-
-    first: int
-    last: int
-
-
 class Recorded(NamedTuple):
     """The tensors of `icl_tasks.experiments.dual.log.Activations`, on the CPU."""
 
@@ -40,14 +33,14 @@ class Recorded(NamedTuple):
 class Recorder:
     """A `PassHook` that fills `recorded` with the activations at `spans`, both by sequence key.
 
-    `demos` are the positions of the demonstrations' tokens in the sequences, or else
-    `trained` has those tokens' query vectors, as a matrix for each layer.
+    A span is the positions of a query's tokens, and `demos` are those of the demonstrations'. Or
+    else `trained` has the demonstrations' query vectors, as a matrix for each layer.
     """
 
     def __init__(
         self,
         model: Any,
-        spans: Mapping[int, QuerySpan],
+        spans: Mapping[int, range],
         demos: Sequence[int] = (),
         trained: Sequence[Tensor] = (),
     ) -> None:
@@ -63,7 +56,7 @@ class Recorder:
         rows = {
             read.key: read.row
             for read in current.reads
-            if (span := self._spans.get(read.key)) and current.positions[read.row] == span.last
+            if (span := self._spans.get(read.key)) and current.positions[read.row] == span[-1]
         }
         inherited = path_keys[0].shape[1] if path_keys else 0
         paths, last_path = _paths(current, inherited, set(rows.values()))
@@ -103,7 +96,7 @@ class Recorder:
         outputs, scores = _on_cpu(self._outputs), _on_cpu(self._scores)
         products = _on_cpu(self._products) if self._trained else None
         for i, (key, path) in enumerate(paths.items()):
-            query, demos = path[self._spans[key].first :], path[self._demos]
+            query, demos = path[self._spans[key].start :], path[self._demos]
             to_demos = scores[:, :, i, demos].sum(1) if products is None else products[:, i]
             self.recorded[key] = Recorded(outputs[:, i], scores[:, :, i, query], to_demos)
 

@@ -16,8 +16,7 @@ from icl_tasks.analysis.dual import analyse, find_logs
 from icl_tasks.analysis.dual.form import after_descent, linear_attention, split_head
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.dual.log import Activations
-from icl_tasks.experiments.dual.reading import open_log
+from icl_tasks.experiments.dual.log import Activations, open_log
 from icl_tasks.experiments.dual.summary import by_layer
 
 KEYS = [

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from helpers.support import evaluate, load_task, save, tiny_model, train_tokenizer, write_csv
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.dual.reading import open_log
+from icl_tasks.experiments.dual.log import open_log
 from icl_tasks.harness.catalogue import catalogue
 from model_adapters.hf_icl import SharedPrefixLM
 

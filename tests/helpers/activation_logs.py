@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from icl_tasks.experiments.dual.log import Activations, LogWriter, Manifest
+from icl_tasks.experiments.dual.log import Activations, Manifest, write_log
 
 MODEL = {"name": "[b]$x^$", "untrained": False, "sha256": "a"}
 SETTINGS = {"icl_ft_method": "plain", "icl_dual_labels": "gold", "icl_score": "mean"}
@@ -32,10 +32,5 @@ def write(root, setting, right="1111", dataset="sst2", seeds=(2,), **changes):
     }
     manifest = Manifest(**fields | changes)
     for seed in manifest.seeds:
-        rng, writer = (
-            np.random.default_rng([seed, *setting.encode()]),
-            LogWriter(root, manifest, seed),
-        )
-        for example, digit in enumerate(right):
-            writer.add(example, noise(rng, digit == "1"))
-        writer.flush()
+        rng = np.random.default_rng([seed, *setting.encode()])
+        write_log(root, manifest, seed, enumerate(noise(rng, digit == "1") for digit in right))

@@ -36,11 +36,11 @@ def test_the_engine_knows_no_lm_eval():
     def libraries(package):
         return {name.partition(".")[0] for name in reached_from(package)}
 
-    assert "lm_eval" in libraries("model_adapters.dual")
+    assert "lm_eval" in libraries("model_adapters.moattn")
     assert "lm_eval" not in libraries("model_adapters.engine")
 
 
 def test_no_imports_go_in_a_circle():
     graph = {module: imports_of(module) for module in FILES if module.startswith("model_adapters")}
     order = list(TopologicalSorter(graph).static_order())
-    assert order.index("model_adapters.dual.scoring") < order.index("model_adapters.hf_icl")
+    assert order.index("model_adapters.dual") < order.index("model_adapters.hf_icl")

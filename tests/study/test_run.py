@@ -23,7 +23,7 @@ from helpers.support import evaluate, save, tiny_model, write_csv
 from icl_tasks.cli.main import app
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.dual.reading import find_logs, open_logs
+from icl_tasks.experiments.dual.log import find_logs, open_logs
 from icl_tasks.results.reading import read_results
 from icl_tasks.study.model import ModelSpec
 from model_adapters.hf_icl import SharedPrefixLM

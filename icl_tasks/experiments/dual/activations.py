@@ -34,7 +34,7 @@ class ActivationLogs(TaskArtifact):
         return root / log_name(task.dataset, job.dataset_name) / method.setting
 
     def is_whole(self, folder: Path) -> bool:
-        from icl_tasks.experiments.dual.reading import open_log  # not for every run of the harness
+        from icl_tasks.experiments.dual.log import open_log  # not for every run of the harness
 
         try:
             return bool(open_log(folder))

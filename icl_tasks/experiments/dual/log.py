@@ -1,4 +1,4 @@
-"""The format of activation logs: one folder for each dataset and setting.
+"""Writes and opens activation logs, and refuses incomplete, damaged or mixed ones.
 
 `DIR/<dataset>/<setting>/` holds `manifest.json` and safetensors shards. A shard holds whole
 examples of one seed, as tensors named `<example>/<field>`. `docs/formats.md` has the details.
@@ -7,17 +7,20 @@ examples of one seed, as tensors named `<example>/<field>`. `docs/formats.md` ha
 import hashlib
 import json
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from icl_tasks.errors import IclError
+from icl_tasks.errors import IclError, brief
 from icl_tasks.experiments.dual.method import DualSetting
 from icl_tasks.files import write_atomically
 from icl_tasks.versioned_json import read_versioned
@@ -27,6 +30,10 @@ MANIFEST = "manifest.json"
 
 _SHARD_BYTES = 2**24
 _SHARD_EXAMPLES = 64
+_SETTINGS: tuple[DualSetting, ...] = get_args(DualSetting)
+_OF_FT_ALONE = {"setting", "learning_rate", "icl_ft_lr", "icl_ft_method"}
+_OF_DEMONSTRATIONS = {"seeds", "icl_seeds", "demonstrations", "icl_dual_labels"}
+_SAME_FOR_ALL_DATASETS = ("the model's", "icl_dual_labels", "icl_ft_method", "icl_score")
 
 Array = NDArray[np.float32]
 
@@ -94,12 +101,12 @@ class Manifest(BaseModel):
         return None
 
 
-def read_manifest(path: Path) -> Manifest:
+def _read_manifest(path: Path) -> Manifest:
     again = "Delete its folder, and run that task again."
     return read_versioned(path, VERSION, Manifest.model_validate, again)
 
 
-def shards_in(folder: Path) -> list[Path]:
+def _shards_in(folder: Path) -> list[Path]:
     """Lists the shards, but not the hidden `._` file that macOS puts beside each in a copy."""
     return sorted(folder.glob("[!.]*.safetensors"))
 
@@ -108,10 +115,10 @@ def refuse_another_run(root: Path, manifest: Manifest) -> None:
     """Refuses a folder that another run has written. A rate still to be searched may differ."""
     folder = root / manifest.dataset / manifest.setting
     if not (folder / MANIFEST).exists():
-        if shards_in(folder):
+        if _shards_in(folder):
             raise IclError(f"{folder} has shards but no {MANIFEST}. Delete that folder first.")
         return
-    stored, has_rate = read_manifest(folder / MANIFEST), manifest.learning_rate is not None
+    stored, has_rate = _read_manifest(folder / MANIFEST), manifest.learning_rate is not None
     if difference := stored.difference(manifest, lambda key: has_rate or key != "learning_rate"):
         raise IclError(
             f"{folder} holds the log of a run that differs from this one in {difference}. Give "
@@ -119,33 +126,148 @@ def refuse_another_run(root: Path, manifest: Manifest) -> None:
         )
 
 
-class LogWriter:
-    """Writes one process's examples of one seed. Call `flush` after the last."""
-
-    def __init__(self, root: Path, manifest: Manifest, seed: int) -> None:
-        refuse_another_run(root, manifest)
-        self._folder = root / manifest.dataset / manifest.setting
-        self._about = {"manifest": manifest.digest(), "seed": str(seed)}
-        self._waiting: dict[int, Activations] = {}
-        write_atomically(self._folder / MANIFEST, manifest.model_dump_json(indent=1))
-
-    def add(self, example: int, activations: Activations) -> None:
-        self._waiting[example] = activations
-        size = sum(t.nbytes for each in self._waiting.values() for t in vars(each).values())
-        if size >= _SHARD_BYTES or len(self._waiting) == _SHARD_EXAMPLES:
-            self.flush()
-
-    def flush(self) -> None:
-        if not self._waiting:
+def write_log(
+    root: Path, manifest: Manifest, seed: int, examples: Iterable[tuple[int, Activations]]
+) -> None:
+    """Writes one process's examples of one seed, as they come."""
+    refuse_another_run(root, manifest)
+    folder, left = root / manifest.dataset / manifest.setting, iter(examples)
+    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1))
+    while True:
+        tensors, checksums = {}, {}
+        for example, activations in islice(left, _SHARD_EXAMPLES):
+            checksums[example] = activations.checksum()
+            for name, tensor in vars(activations).items():
+                tensors[f"{example}/{name}"] = np.ascontiguousarray(tensor)
+            if sum(tensor.nbytes for tensor in tensors.values()) >= _SHARD_BYTES:
+                break
+        if not checksums:
             return
-        tensors = {
-            f"{example}/{name}": np.ascontiguousarray(tensor)
-            for example, each in self._waiting.items()
-            for name, tensor in vars(each).items()
-        }
-        checksums = {example: each.checksum() for example, each in self._waiting.items()}
-        about = self._about | {"crc32": json.dumps(checksums)}
+        about = {"manifest": manifest.digest(), "seed": str(seed), "crc32": json.dumps(checksums)}
         # No two processes have the same example, so none have the same name.
-        name = f"seed{about['seed']}-{min(self._waiting):04}.safetensors"
-        write_atomically(self._folder / name, save(tensors, about))
-        self._waiting = {}
+        shard = folder / f"seed{seed}-{min(checksums):04}.safetensors"
+        write_atomically(shard, save(tensors, about))
+
+
+class UnfinishedError(IclError):
+    """A dataset lacks a setting or some examples, as when a task failed or is still running."""
+
+    def __init__(self, dataset_folder: Path, message: str) -> None:
+        super().__init__(message)
+        self.dataset_folder = dataset_folder
+
+
+@dataclass(frozen=True)
+class Log:
+    """One dataset in one setting. It is read an example at a time."""
+
+    folder: Path
+    manifest: Manifest
+    places: Mapping[tuple[int, int], tuple[Path, int]]
+    """The shard of each seed and example, and the checksum that it promises."""
+
+    def read(self, seed: int, example: int) -> Activations:
+        shard, checksum = self.places[seed, example]
+        with _opened(shard) as file:
+            tensors = [file.get_tensor(f"{example}/{field.name}") for field in fields(Activations)]
+            if Activations(*tensors).checksum() != checksum:
+                raise ValueError(f"example {example} does not match its checksum")
+            if any(tensor.dtype.kind not in "fb" for tensor in tensors):
+                raise ValueError(f"example {example} has the wrong types")  # no checksum has them
+        return Activations(*tensors)
+
+
+class Logs(NamedTuple):
+    """One dataset's three logs, which are of one run."""
+
+    zsl: Log
+    icl: Log
+    ft: Log
+
+
+def find_logs(folder: Path) -> list[Path]:
+    """The folders, `folder` or below it, that were given as `activations=`."""
+    manifests = (path for s in _SETTINGS for path in folder.glob(f"**/*/{s}/{MANIFEST}"))
+    return sorted({path.parents[2] for path in manifests})
+
+
+def open_logs(root: Path, leaving_out: Collection[str] = ()) -> list[Logs]:
+    """Opens the three logs of each dataset, and checks that all are of one run."""
+    datasets = sorted({part.parent for s in _SETTINGS for part in root.glob(f"*/{s}/")})
+    if not datasets:
+        above = (up for up in root.absolute().parents[:3] if any(up.glob(f"*/icl/{MANIFEST}")))
+        near = [*find_logs(root), *above]
+        fix = f"Run icl_dual_sst2 on hf-icl, with activations={root} in --model_args."
+        fix = f"Did you mean {near[0]}?" if near else fix
+        raise IclError(f"{root} holds no activation logs. {fix}")
+    wanted = (folder for folder in datasets if folder.name not in leaving_out)
+    opened = [Logs(*(open_log(folder / s) for s in _SETTINGS)) for folder in wanted]
+    for zsl, icl, ft in opened:
+        _refuse_different_runs(icl, ft, lambda key: key not in _OF_FT_ALONE)
+        _refuse_different_runs(icl, zsl, lambda key: key not in _OF_FT_ALONE | _OF_DEMONSTRATIONS)
+        # Datasets may differ in seeds, rates and examples, as in the paper.
+        _refuse_different_runs(opened[0].ft, ft, lambda key: key.startswith(_SAME_FOR_ALL_DATASETS))
+    return opened
+
+
+def open_log(folder: Path) -> Log:
+    """Opens the log in `DIR/<dataset>/<setting>`. It reads only the shards' headers."""
+    if not (folder / MANIFEST).exists():
+        raise UnfinishedError(
+            folder.parent,
+            f"{folder / MANIFEST} is missing, and the metrics need all three settings. Run "
+            f"{_task_of(folder)} with activations={folder.parents[1]}.",
+        )
+    manifest = _read_manifest(folder / MANIFEST)
+    if manifest.setting != folder.name:
+        raise IclError(f"{folder} holds a log of the setting {manifest.setting}. Move it back.")
+    if manifest.dataset != folder.parent.name:  # a copy would be counted twice, or hide the other
+        raise IclError(
+            f"{folder.parent} holds logs of {manifest.dataset}. Name it {manifest.dataset} again, "
+            "in a folder of its own if that name is taken."
+        )
+    places: dict[tuple[int, int], tuple[Path, int]] = {}
+    for shard in _shards_in(folder):
+        with _opened(shard) as file:
+            about = file.metadata()
+            digest, seed, checksums = about["manifest"], int(about["seed"]), about["crc32"]
+            places |= {(seed, int(n)): (shard, crc) for n, crc in json.loads(checksums).items()}
+        if digest != manifest.digest():
+            raise IclError(
+                f"{shard} is not of the run that its {MANIFEST} describes. Delete the folder "
+                f"{folder}, and run that task again."
+            )
+    expected = [(seed, example) for seed in manifest.seeds for example in manifest.examples]
+    if missing := sum(place not in places for place in expected):
+        raise UnfinishedError(
+            folder.parent,
+            f"{folder} is incomplete: it lacks {missing:,} of {len(expected):,} examples. Wait for "
+            f"the run to end, gather the shards of all machines, or run {_task_of(folder)} again.",
+        )
+    return Log(folder, manifest, places)
+
+
+def _task_of(folder: Path) -> str:
+    """The task that writes `folder`. Logs of a user's file have its name, and the task does not."""
+    manifests = map(_read_manifest, folder.parent.glob(f"*/{MANIFEST}"))
+    dataset = next((manifest.settings.get("dataset") for manifest in manifests), None)
+    return f"icl_dual_{folder.name}_{dataset or folder.parent.name}"
+
+
+@contextmanager
+def _opened(shard: Path) -> Iterator[Any]:
+    try:
+        with safe_open(shard, "numpy") as file:
+            yield file
+    except (SafetensorError, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise IclError(
+            f"{shard} is damaged ({brief(error)}). Delete it, and run that task again."
+        ) from None
+
+
+def _refuse_different_runs(one: Log, other: Log, counts: Callable[[str], bool]) -> None:
+    if difference := one.manifest.difference(other.manifest, counts):
+        raise IclError(
+            f"{one.folder} and {other.folder} are from different runs: they differ in "
+            f"{difference}. Run the tasks with the same arguments, into a new folder."
+        )

@@ -10,7 +10,7 @@ from typing import Any
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.labels import printable
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.dual.reading import UnfinishedError, find_logs
+from icl_tasks.experiments.dual.log import UnfinishedError, find_logs
 from icl_tasks.experiments.dual.summary import DualResult, analyse
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Fold, Part, Section, Table, section

@@ -17,8 +17,7 @@ from scipy.stats import kendalltau
 from tqdm import tqdm
 
 from icl_tasks.analysis.intervals import CORRELATION, SCORE, Interval, interval
-from icl_tasks.experiments.dual.log import Activations, Manifest
-from icl_tasks.experiments.dual.reading import Logs, open_logs
+from icl_tasks.experiments.dual.log import Activations, Logs, Manifest, open_logs
 from icl_tasks.protocol.metrics import Values
 
 # A change by less than this share of a vector is float32's rounding, and has no direction.

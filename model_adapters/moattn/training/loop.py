@@ -16,11 +16,11 @@ from tqdm import tqdm
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import staged
+from model_adapters.loading import PATIENCE, join_cpu_processes
 from model_adapters.moattn.learned import PARAMETERS
 from model_adapters.moattn.training.corpus import TokenIds, TokenisedCorpus
 from model_adapters.moattn.training.folder import Twin
 from model_adapters.moattn.training.recipe import Recipe
-from model_adapters.processes import PATIENCE, join_cpu_processes
 
 SECONDS_BETWEEN_SAVES = 30.0
 _TRAINING_PER_SAVING = 20  # saves grow rarer where they are slow

@@ -13,7 +13,7 @@ from helpers.dual_runs import LIMIT, RATE, assert_untouched, demonstrations_of, 
 from helpers.support import tiny_model
 from icl_tasks.analysis.dual import analyse
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.dual.reading import open_logs
+from icl_tasks.experiments.dual.log import open_logs
 from icl_tasks.experiments.dual.section import describe_model
 from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM

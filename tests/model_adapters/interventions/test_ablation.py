@@ -14,7 +14,7 @@ from helpers.against_hf import random_pairs, random_prompts
 from helpers.support import DEVICE, as_requests, load_task, tiny_model
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.ablation import parse_ablate
-from icl_tasks.experiments.dual.reading import open_logs
+from icl_tasks.experiments.dual.log import open_logs
 from icl_tasks.results.identity import model_identity
 from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM

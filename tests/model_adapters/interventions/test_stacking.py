@@ -13,7 +13,7 @@ from helpers.support import DEVICE, as_requests, tiny_model
 from icl_tasks.errors import IclError
 from model_adapters.architectures import find_parts
 from model_adapters.hf_icl import SharedPrefixLM
-from model_adapters.interventions.recording import QuerySpan, Recorder
+from model_adapters.interventions.recording import Recorder
 from model_adapters.moattn import with_momentum
 from model_adapters.scoring import score
 from model_adapters.workload import Workload
@@ -75,7 +75,7 @@ def test_ablation_patches_momentum_and_recorders_stack(tokenizer, family, eta):
     assert len(work.keys) == 3 * len(set(pairs))  # equal patches are merged, and no others
 
     sequences = [work.sequence(key) for key in work.keys]
-    spans = {sequence.key: QuerySpan(0, sequence.first_read) for sequence in sequences}
+    spans = {sequence.key: range(sequence.first_read + 1) for sequence in sequences}
     recorders = [Recorder(model, spans), Recorder(model, spans)]
     with plain_heads.ablated(model, [(0, 0)]):
         stack = [lambda walk: tilted(model, walk.current.positions), *recorders]

@@ -9,7 +9,7 @@ from huggingface_hub import constants
 
 from helpers.file_server import CHUNK, serve
 from icl_tasks.errors import IclError
-from model_adapters.metaicl.source import download
+from model_adapters.metaicl.checkpoint import download
 
 BODY = random.Random(0).randbytes(5 * CHUNK + 7)
 

@@ -14,7 +14,7 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, AutoT
 from helpers.momentum import twin_of
 from helpers.support import save, tiny_model
 from icl_tasks.errors import IclError
-from model_adapters.interventions.untrained import reinitialise
+from model_adapters.loading import reinitialise
 from model_adapters.moattn import with_momentum
 
 IDS = torch.arange(40)[None]

@@ -1,21 +1,32 @@
-"""Reads a `torch.save` state dict of GPT-2, and accepts it only if every weight fits.
+"""Fetches and reads a checkpoint's file, which is a `torch.save` state dict of GPT-2.
 
-transformers would fill a missing weight with random numbers, and only warn.
+Every weight has to fit: transformers would fill a missing one with random numbers, and only warn.
 """
 
 import copy
+import hashlib
+import os
 import pickle
 import re
 import zipfile
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
+from huggingface_hub import constants, is_offline_mode
+from huggingface_hub.file_download import http_get
+from tqdm import tqdm
 from transformers import GPT2LMHeadModel
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import sha256_of
+from icl_tasks.harness.metaicl import Checkpoint
+
+PUBLISHED_URL = "https://dl.fbaipublicfiles.com/MetaICL"
+URL_VARIABLE = "ICL_METAICL_URL"
 
 Weights = dict[str, torch.Tensor]
 
@@ -24,6 +35,56 @@ _HEAD, _EMBEDDING = "lm_head.weight", "transformer.wte.weight"
 _ZIP, _PICKLE = b"PK", b"\x80"
 _AGAIN = "Delete it and download it again."
 _RESAVE = "Save the weights alone, with torch.save(model.state_dict(), path)."
+
+
+def locate(checkpoint: Checkpoint) -> Path:
+    """The checkpoint's file. A published one is downloaded unless it is cached."""
+    if not checkpoint.is_published:
+        return Path(checkpoint.name).expanduser()
+    base = (os.environ.get(URL_VARIABLE) or PUBLISHED_URL).rstrip("/")
+    if not base.lower().startswith(("http://", "https://")):
+        raise IclError(f"{URL_VARIABLE} must begin with http:// or https://, not {base!r}.")
+    file = f"{checkpoint.method}/{checkpoint.setting}/model.pt"
+    # Each source has its own folder, so a mirror's file never passes for the published one.
+    source = hashlib.sha256(base.encode()).hexdigest()[:12]
+    target = Path(constants.HF_ASSETS_CACHE, "icl-tasks", "metaicl", source, file)
+    try:
+        return download(f"{base}/{file}", target, check=read_state_dict)
+    except IclError as error:
+        raise IclError(
+            f"{error} You can also get the file another way and set checkpoint=FOLDER/{file}, "
+            f"or name a mirror in {URL_VARIABLE}."
+        ) from None
+
+
+def download(url: str, target: Path, check: Callable[[Path], object]) -> Path:
+    """Fetches `url` unless `target` exists. `check` raises IclError for a file to discard."""
+    if target.exists():
+        return target
+    if is_offline_mode():
+        raise IclError(f"{url} is not cached, and HF_HUB_OFFLINE is set. Unset it to download.")
+    part = Path(f"{target}.part")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{target}.lock"), ExitStack() as cleanup:
+            if not target.exists():  # the process that held the lock may have finished it
+                cleanup.callback(part.unlink, missing_ok=True)
+                with part.open("wb") as file:
+                    # It resumes at a range, which counts the bytes as they are sent.
+                    http_get(url, file, headers={"Accept-Encoding": "identity"}, tqdm_class=tqdm)
+                check(part)
+                part.replace(target)
+    except IclError as error:
+        reason = str(error).replace(str(part), "the download").partition(". ")[0]
+        raise IclError(f"Nothing from {url} was cached: {reason.rstrip('.')}. Try again.") from None
+    except Exception as error:  # each layer of the library has errors of its own
+        if isinstance(error, OSError) and error.errno:
+            raise IclError(
+                f"{target} cannot be written ({brief(error)}). Make room, or set HF_ASSETS_CACHE "
+                "to another folder."
+            ) from None
+        raise IclError(f"{url} could not be downloaded ({brief(error)}). Try again.") from None
+    return target
 
 
 def load_weights(path: Path, config: Any) -> tuple[Weights, str]:
@@ -36,7 +97,6 @@ def load_weights(path: Path, config: Any) -> tuple[Weights, str]:
     if config.tie_word_embeddings and _EMBEDDING in weights:
         weights.setdefault(_HEAD, weights[_EMBEDDING])
     _check_fit(weights, config, path)
-    _check_values(weights, config, path)
     return weights, sha256_of(path)
 
 
@@ -44,35 +104,26 @@ def read_state_dict(path: Path) -> Weights:
     """Reads the zip format and the legacy one, and runs no code from the file."""
     _check_start(path)
     try:
-        _check_sums(path)
+        if zipfile.is_zipfile(path):  # torch.load skips the checksums. The legacy format has none.
+            with zipfile.ZipFile(path) as archive:
+                recorded = any(entry.CRC for entry in archive.infolist())  # torch can omit them
+                if recorded and (damaged := archive.testzip()):
+                    raise zipfile.BadZipFile(f"wrong checksum for {damaged}")
         loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=False)
+    except pickle.UnpicklingError:
+        raise IclError(
+            f"{path} is damaged, or holds Python objects other than tensors, which are not "
+            f"loaded because they can run code. If you made the file: {_RESAVE}"
+        ) from None
     except Exception as error:  # a cut can raise nearly anything, by where it falls
-        if isinstance(error, pickle.UnpicklingError):
-            raise IclError(
-                f"{path} is damaged, or holds Python objects other than tensors, which are not "
-                f"loaded because they can run code. If you made the file: {_RESAVE}"
-            ) from None
         raise IclError(
             f"{path} is cut off, damaged or not a checkpoint ({brief(error)}). {_AGAIN}"
         ) from None
     if not isinstance(loaded, Mapping):
         raise IclError(f"{path} holds a {type(loaded).__name__}, not a state dict. {_RESAVE}")
-    if others := [
-        str(name)
-        for name, value in loaded.items()
-        if not (isinstance(name, str) and isinstance(value, torch.Tensor))
-    ]:
+    if others := [str(key) for key, x in loaded.items() if not isinstance(x, torch.Tensor)]:
         raise IclError(f"{path} has entries that are not weights: {_some(others)}. {_RESAVE}")
-    return dict(loaded)
-
-
-def _check_sums(path: Path) -> None:
-    """Checks the zip format's checksums, which torch.load skips. The legacy format has none."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            recorded = any(entry.CRC for entry in archive.infolist())  # torch can leave them out
-            if recorded and (damaged := archive.testzip()):
-                raise zipfile.BadZipFile(f"wrong checksum for {damaged}")
+    return {str(name): weight for name, weight in loaded.items()}
 
 
 def _check_start(path: Path) -> None:
@@ -108,9 +159,6 @@ def _check_fit(weights: Weights, config: Any, path: Path) -> None:
             f"({'; '.join(listed)}). Set pretrained= to the model that the checkpoint was trained "
             "from, or check that this is the right file."
         )
-
-
-def _check_values(weights: Weights, config: Any, path: Path) -> None:
     if bad := [n for n, w in weights.items() if not (w.is_floating_point() and w.isfinite().all())]:
         raise IclError(
             f"{path} has weights that are not finite floating-point numbers: {_some(bad)}. "
