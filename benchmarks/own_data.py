@@ -8,7 +8,6 @@ from pathlib import Path
 
 from memory import peak_bytes
 
-from icl_tasks.data.columns import ColumnNames
 from icl_tasks.data.custom import OwnData, load_custom
 
 SIZES = (10_000, 100_000, 1_000_000)
@@ -16,7 +15,7 @@ SIZES = (10_000, 100_000, 1_000_000)
 
 def measure(path: Path, rows: int) -> None:
     before, start = peak_bytes(), time.perf_counter()
-    load_custom(OwnData(str(path), None, ColumnNames(), None))
+    load_custom(OwnData(str(path)))
     seconds = time.perf_counter() - start
     print(f"{rows:>9,} rows: {seconds:5.2f} s, {(peak_bytes() - before) / 1e6:4.0f} MB", flush=True)
 

@@ -2,8 +2,8 @@
 
 import json
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from icl_tasks.data.header import Expected, Hint
 from icl_tasks.data.table import MAX_COLUMNS, ROW_NUMBER_KEYS, Table, column_key
@@ -26,32 +26,22 @@ _NAMES = {
 _PLACES = {str(place + 1): place for place in range(MAX_COLUMNS)}
 _EMPTY: tuple[object, ...] = (None, "", [])
 
-
-@dataclass(frozen=True)
-class ColumnNames:
-    """The columns that the user gave, if any, each by its name or its number from 1."""
-
-    text: str | tuple[str, ...] | None = None
-    label: str | None = None
-    options: str | None = None
-
-    def by_role(self) -> dict[str, tuple[str, ...]]:
-        given = {role: names for role in _NAMES if (names := getattr(self, role))}
-        return {role: (n,) if isinstance(n, str) else n for role, n in given.items()}
-
-    def header_keys(self) -> Expected:
-        """What a header row is recognised by. A column's number could be any row's id or label."""
-        given = {column_key(name) for names in self.by_role().values() for name in names}
-        sure = (given - _PLACES.keys()).union(*(tiers[0] for tiers in _NAMES.values()))
-        return (
-            dict.fromkeys(_NAMES["text"][1], Hint.LIKELY)
-            | dict.fromkeys(_NAMES["label"][1], Hint.LIKELY_LABEL)
-            | dict.fromkeys(sure, Hint.SURE)
-        )
+Named = Mapping[str, Sequence[str]]
+"""The columns that the user gave for some roles, each by its name or its number from 1."""
 
 
-@dataclass(frozen=True)
-class Columns:
+def header_keys(named: Named) -> Expected:
+    """What a header row is recognised by. A column's number could be any row's id or label."""
+    given = {column_key(name) for names in named.values() for name in names}
+    sure = (given - _PLACES.keys()).union(*(tiers[0] for tiers in _NAMES.values()))
+    return (
+        dict.fromkeys(_NAMES["text"][1], Hint.LIKELY)
+        | dict.fromkeys(_NAMES["label"][1], Hint.LIKELY_LABEL)
+        | dict.fromkeys(sure, Hint.SURE)
+    )
+
+
+class Columns(NamedTuple):
     """A table, and the places of its columns for each role."""
 
     table: Table
@@ -63,19 +53,18 @@ class Columns:
     """Columns that a guess passed over."""
 
 
-def choose_columns(tables: Sequence[Table], named: ColumnNames) -> list[Columns]:
+def choose_columns(tables: Sequence[Table], named: Named) -> list[Columns]:
     """The columns of the pool's table, and those of the evaluation set's if there is one."""
     pool, names = _choose(tables[0], named), tables[0].names
     if len(tables) == 1:
         return [pool]
     # The evaluation set's are the pool's where it has them, and else a guess.
     keys = {column_key(n) for n in tables[1].names if n and tables[1].names.count(n) == 1}
-    if keys.issuperset(column_key(names[place]) for place in pool.text):
-        named = replace(named, text=tuple(names[place] for place in pool.text))
-    for role, place in {"label": pool.label, "options": pool.options}.items():
-        if place is not None and column_key(names[place]) in keys:
-            named = replace(named, **{role: names[place]})
-    return [pool, _choose(tables[1], named)]
+    places = {"text": pool.text, "label": [pool.label]}
+    places |= {} if pool.options is None else {"options": [pool.options]}
+    of_pool = {role: [names[place] for place in places[role]] for role in places}
+    shared = {role: used for role, used in of_pool.items() if keys >= set(map(column_key, used))}
+    return [pool, _choose(tables[1], {**named, **shared})]
 
 
 def columns_record(chosen: Sequence[Columns]) -> dict[str, list[str]]:
@@ -96,8 +85,7 @@ def columns_record(chosen: Sequence[Columns]) -> dict[str, list[str]]:
     return record
 
 
-def _choose(table: Table, named: ColumnNames) -> Columns:
-    given = named.by_role()
+def _choose(table: Table, given: Named) -> Columns:
     chosen = {role: [_place(table, role, name) for name in names] for role, names in given.items()}
     taken = [place for places in chosen.values() for place in places]
     if len(set(taken)) < len(taken):
@@ -118,7 +106,7 @@ def _choose(table: Table, named: ColumnNames) -> Columns:
         parts = left if missing == ["text"] else ()
         raise _unclear(table, missing[0], "no column has a usual name for it", parts)
     if table.header_row and any(_is_number(table, n) for names in given.values() for n in names):
-        _check_header_is_no_example(table, chosen["label"][0], named.header_keys())
+        _check_header_is_no_example(table, chosen["label"][0], header_keys(given))
     unused = [] if {"text", "label"} <= given.keys() else [table.names[i] for i in left]
     filled = (
         p for p in chosen.get("options", ()) if any(c not in _EMPTY for c in table.columns[p])

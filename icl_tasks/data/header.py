@@ -2,7 +2,6 @@
 
 import csv
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,13 +40,9 @@ class Header:
 
     delimiter: str
     """Empty in a worksheet."""
-    line: int
-    """The number of its line, from 0, or -1 if the file has no header."""
+    row: int
+    """The number of its line, or 0 if the file has no header."""
     cells: list[str]
-
-    @property
-    def row(self) -> int:
-        return self.line + 1
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
@@ -56,11 +51,6 @@ class Header:
     @property
     def shape(self) -> tuple[str, int]:
         return self.delimiter, len(self.cells)
-
-    @cached_property
-    def any_name(self) -> re.Pattern[str]:
-        """Matches a stripped, case-folded cell whose key is one of `keys`, without making it."""
-        return re.compile("|".join(re.escape(key).replace("_", r"[\s_-]+") for key in self.keys))
 
     @cached_property
     def width(self) -> int:
@@ -87,7 +77,7 @@ def find_header(
     shapes = Counter(header.shape for header in candidates)
     usual = [header for header in candidates if 2 * shapes[header.shape] >= max(shapes.values())]
     named = [header for header in candidates if _are_telling(_hints(header, [], expected))]
-    if named and named[0].line <= usual[0].line:
+    if named and named[0].row <= usual[0].row:
         return named[0]
 
     def rank(header: Header) -> tuple[int, bool, int]:
@@ -95,7 +85,7 @@ def find_header(
         return sum(hints), _are_telling(hints), shapes[header.shape]
 
     best = max((h for h in usual + named if not _follows_examples(h, usual)), key=rank)
-    if best.line > usual[0].line and _hints(best, candidates, expected).count(Hint.SURE) < 2:
+    if best.row > usual[0].row and _hints(best, candidates, expected).count(Hint.SURE) < 2:
         names = [name[:40] for name in best.cells]
         _log.warning(
             f"{source}: line {best.row}, {names}, is read as the header, and what is above it as "
@@ -118,7 +108,7 @@ def _numbered_header(source: str, candidates: Sequence[Header], expected: Expect
             f"{[name[:40] for name in rows[0].cells]}. Leave out icl_header=false, or remove it."
         )
     width = mode(len(row.cells) for row in rows)
-    return Header(delimiter, -1, [str(place + 1) for place in range(width)])
+    return Header(delimiter, 0, [str(place + 1) for place in range(width)])
 
 
 def has_named_columns(candidates: Sequence[Header], expected: Expected) -> bool:
@@ -130,14 +120,14 @@ def has_named_columns(candidates: Sequence[Header], expected: Expected) -> bool:
 def text_candidates(text: str) -> list[Header]:
     """The first lines of CSV or TSV, each split at every delimiter that it has."""
     lines = text[:_HEAD_CHARACTERS].split("\n")
-    filled = [(number, line) for number, line in enumerate(lines) if line.strip()][:_HEAD_ROWS]
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()][:_HEAD_ROWS]
     split = (Header(d, number, _split(line, d)) for number, line in filled for d in _DELIMITERS)
     return [header for header in split if sum(map(bool, header.cells)) > 1]
 
 
 def sheet_candidates(rows: Sequence[Sequence[str]]) -> list[Header]:
     """The first rows of a worksheet, filled up to one length as Excel does in CSV."""
-    filled = list(islice(((number, row) for number, row in enumerate(rows) if row), _HEAD_ROWS))
+    filled = list(islice(((number, row) for number, row in enumerate(rows, 1) if row), _HEAD_ROWS))
     width = max((len(row) for _, row in filled), default=0)
     padded = (
         Header("", n, [*map(str.strip, row), *[""] * (width - len(row))]) for n, row in filled
@@ -156,10 +146,10 @@ def _are_telling(hints: Sequence[Hint]) -> bool:
 
 def _follows_examples(header: Header, rows: Sequence[Header]) -> bool:
     """Whether most rows above the line share a cell, such as their label, with a row below it."""
-    above = [row for row in rows if row.line < header.line]
-    below = [row for row in rows if row.line > header.line]
-    examples = {row.line for row in above if any(map(row.shares_a_cell, below))}
-    return len(examples) > max(1, len({row.line for row in above}) / 2)
+    above = [row for row in rows if row.row < header.row]
+    below = [row for row in rows if row.row > header.row]
+    examples = {row.row for row in above if any(map(row.shares_a_cell, below))}
+    return len(examples) > max(1, len({row.row for row in above}) / 2)
 
 
 def _hints(header: Header, rows: Sequence[Header], expected: Expected) -> list[Hint]:
@@ -181,10 +171,7 @@ def from_rows(source: str, rows: Iterable[Sequence[str]], header: Header) -> Tab
         stripped = [cell.strip() for cell in cells]
         if not any(stripped):
             continue
-        alike = len(cells) >= width and header.any_name.fullmatch(
-            stripped[width - 1].casefold()  # spares most rows the full comparison
-        )
-        if alike and _repeats_header(f"{source}, row {number}", stripped[:width], header):
+        if _repeats_header(source, number, stripped[:width], header):
             if numbers:
                 joins.append(len(numbers) - 1)
             continue
@@ -202,14 +189,14 @@ def from_rows(source: str, rows: Iterable[Sequence[str]], header: Header) -> Tab
     return Table(source, names, columns, numbers, {}, header.delimiter, header.row, joins)
 
 
-def _repeats_header(where: str, cells: Sequence[str], header: Header) -> bool:
+def _repeats_header(source: str, number: int, cells: Sequence[str], header: Header) -> bool:
     """Whether a row repeats the header, as where two files were joined."""
-    if not header.row:
+    if not header.row or column_key(min(cells, key=len)) not in header.keys:  # one cell is quick
         return False
     keys, names = tuple(map(column_key, cells)), header.keys[: header.width]
     if keys != names and sorted(keys) == sorted(names):
         raise IclError(
-            f"{where}, repeats the header in another order, {list(cells)}. "
+            f"{source}, row {number}, repeats the header in another order, {list(cells)}. "
             "Give the joined files one order of columns."
         )
     return keys == names

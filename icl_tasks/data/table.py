@@ -14,8 +14,8 @@ MAX_CELL = 250_000
 """The most characters in one text that can reach a prompt."""
 ROW_NUMBER_KEYS = {"", "id", "idx", "index", "unnamed:_0", "_index_level_0_"}
 """The `column_key`s of columns that only number the rows."""
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
+"""Half a character, as a JSON escape can give. No tokenizer accepts one."""
 
 
 class Unreadable(str):
@@ -100,11 +100,6 @@ def as_text(cell: Any) -> str:
     if cell is None or cell != cell:  # NaN is a data frame's missing number
         return ""
     return str(cell).lower() if isinstance(cell, bool) else str(cell)
-
-
-def has_surrogate(text: str) -> bool:
-    """Whether it holds half a character, as a JSON escape can. No tokenizer accepts one."""
-    return not text.isascii() and _SURROGATE.search(text) is not None
 
 
 def column_key(name: str) -> str:

@@ -3,7 +3,6 @@
 import re
 import string
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -60,10 +59,13 @@ def minimal_examples(spec: DatasetSpec, table: Table) -> Split:
                 f"it has no text in {empty}; fill it in, or leave the row out with drop"
             )
         if spec.choices:
-            example = Example(text, *_choices(spec.choices, spec.minimal, row))
+            options, answer = _choices(spec.choices, spec.minimal, row)
         else:
-            example = Example(text, spec.minimal.options or (), _answer(spec, class_names, row))
-        return _without_backslash_n(example) if spec.backslash_n_as_space else example
+            options, answer = spec.minimal.options or (), _answer(spec, class_names, row)
+        if spec.backslash_n_as_space and any("\\n" in part for part in (text, answer, *options)):
+            text, answer = text.replace("\\n", " "), answer.replace("\\n", " ")
+            options = tuple(option.replace("\\n", " ") for option in options)
+        return Example(text, options, answer)
 
     examples = dict(_from_rows(spec, table, range(len(table)), minimal))
     return Split(table, list(examples), list(examples.values()))
@@ -153,15 +155,6 @@ def _choices(choices: Choices, template: Template, row: Row) -> tuple[tuple[str,
     if not 0 <= answer < len(options):
         raise ValueError(f"the answer {answer} is not an index from 0 to {len(options) - 1}")
     return options, options[answer]
-
-
-def _without_backslash_n(example: Example) -> Example:
-    def clean(text: str) -> str:
-        return text.replace("\\n", " ")
-
-    if any("\\n" in option for option in (example.answer, *example.options)):
-        example = Example(example.input, tuple(map(clean, example.options)), clean(example.answer))
-    return replace(example, input=clean(example.input))
 
 
 def _lacking_text(source: str, row: Row) -> list[str]:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from icl_tasks.data.columns import ColumnNames
 from icl_tasks.data.corpus import Corpus, load_corpus
 from icl_tasks.data.custom import OwnData, load_custom
 from icl_tasks.data.dataset import load_dataset
@@ -26,7 +25,8 @@ def dataset_for(task: TaskId, settings: Settings) -> Dataset:
     if spec := spec_for(task, settings):
         dataset = load_dataset(spec, settings.data_dir, wording, settings.encoding)
     elif settings.data:
-        dataset = load_custom(_own_data(settings.data, settings), wording)
+        reading = settings.model_dump(include={"data", "data_dir", "encoding", *FOR_TABLES})
+        dataset = load_custom(OwnData(**reading), wording)
     else:
         raise IclError(
             f"{task.name} needs your data: add --metadata icl_data=FILE. It takes CSV, TSV, "
@@ -42,19 +42,6 @@ def data_name(task: TaskId, settings: Settings) -> str | None:
         return None
     spec = spec_for(task, settings)
     return settings.data_name or (spec.name if spec else default_name(settings.data))
-
-
-def _own_data(data: str, settings: Settings) -> OwnData:
-    return OwnData(
-        data,
-        settings.eval_data,
-        ColumnNames(settings.text_column, settings.label_column, settings.options_column),
-        settings.data_dir,
-        settings.encoding,
-        has_header=settings.header,
-        label_words=tuple((settings.label_words or {}).items()),
-        free_answers=settings.answers == "free",
-    )
 
 
 def corpus_for(task: TaskId, settings: Settings) -> Corpus | None:

@@ -204,4 +204,4 @@ def test_limits_hold_for_what_a_file_unpacks_to(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "MAX_ROWS", 200)
     for path in paths:
         with pytest.raises(IclError, match="more than 200 rows"):
-            read(path, text="text")
+            read(path, text_column="text")

@@ -7,7 +7,6 @@ import json
 
 import pandas as pd
 
-from icl_tasks.data.columns import ColumnNames
 from icl_tasks.data.custom import OwnData, load_custom
 from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.harness.inputs import dataset_for
@@ -45,8 +44,8 @@ def put(folder, name, content):
     return str(folder / name)
 
 
-def read(path, eval_data=None, encoding=None, **columns):
-    return load_custom(OwnData(path, eval_data, ColumnNames(**columns), None, encoding))
+def read(path, eval_data=None, **settings):
+    return load_custom(OwnData(path, eval_data, **settings))
 
 
 def read_with(**settings):
