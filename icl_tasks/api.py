@@ -1,13 +1,11 @@
 """Runs tasks from Python, on a model that is already loaded or on one named."""
 
 import copy
-import math
 import os
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 from unittest.mock import patch
 
@@ -21,6 +19,7 @@ from icl_tasks.harness.registration import register
 from icl_tasks.harness.tokenizer import find_tokenizer
 from icl_tasks.plugins import reload_plugins
 from icl_tasks.protocol.settings import parse_settings
+from icl_tasks.study.arguments import parse_limit
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,14 @@ def evaluate(
     model's training mode and the global random generators are left as they were.
     """
     parse_settings(settings, allow_others=False)
-    _check_limit(limit)
+    parse_limit("limit", limit)
     register()
     reload_plugins()
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
     names = _matching([tasks] if isinstance(tasks, str) else tasks)
-    with _mode_restored(model), patch("lm_eval.evaluator.get_git_commit_hash", _git_commit):
+    with ExitStack() as afterwards, patch("lm_eval.evaluator.get_git_commit_hash", _git_commit):
+        for module in getattr(model, "modules", list)():
+            afterwards.callback(setattr, module, "training", module.training)
         lm = model if isinstance(model, LM) else _back_end(model, tokenizer)
         metadata = _describe(lm, tokenizer) | settings
         unseeded: dict[str, Any] = dict.fromkeys(
@@ -74,14 +75,6 @@ def evaluate(
         )
     raw = raw or {"results": {}}  # only the first of several processes gets results
     return Evaluation({task: _numbers(row) for task, row in raw["results"].items()}, raw)
-
-
-def _check_limit(limit: Any) -> None:
-    is_number = isinstance(limit, Real) and not isinstance(limit, bool)
-    if limit is not None and not (is_number and 0 < limit < math.inf):
-        raise IclError(
-            f"limit must be a positive count, a fraction between 0 and 1, or None, not {limit!r}."
-        )
 
 
 def _matching(patterns: Sequence[str]) -> list[Any]:
@@ -123,16 +116,6 @@ def _describe(lm: Any, tokenizer: Any) -> dict[str, Any]:
             facts[argument] = facts.pop("max_length")
     of_lm = getattr(lm, "tokenizer", None)  # an API back end's may be a handle on its server
     return facts | {"tokenizer": of_lm if hasattr(of_lm, "name_or_path") else tokenizer or of_lm}
-
-
-@contextmanager
-def _mode_restored(model: Any) -> Iterator[None]:
-    modes = [(module, module.training) for module in getattr(model, "modules", list)()]
-    try:
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training
 
 
 def _git_commit() -> str | None:

@@ -16,8 +16,8 @@ from lm_eval.models.huggingface import HFLM
 import model_adapters.moattn  # noqa: F401 (lets transformers load a momentum checkpoint)
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.method import DualRequest
-from icl_tasks.harness.dtype import fits_in_float32, wants_float32
-from icl_tasks.harness.tekken import with_control_tokens
+from icl_tasks.harness.chat import with_control_tokens
+from icl_tasks.harness.checkpoint import fits_in_float32, wants_float32
 from icl_tasks.progress import progress
 from icl_tasks.protocol.generation import Generation
 from icl_tasks.protocol.intervention import Intervention, take_interventions

@@ -11,8 +11,8 @@ import typer
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
 from icl_tasks.harness.inputs import dataset_for
-from icl_tasks.harness.served import NO_WINDOW
 from icl_tasks.harness.setup import Setup
+from icl_tasks.harness.tokenizer import NO_WINDOW
 from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.generation import Generation
 from icl_tasks.protocol.layout import candidates

@@ -12,7 +12,7 @@ from icl_tasks.data import hub
 from icl_tasks.data.example import Dataset, Wording, fingerprint
 from icl_tasks.data.files import read_table
 from icl_tasks.data.header import Hint
-from icl_tasks.data.releases import read_release
+from icl_tasks.data.releases import Release
 from icl_tasks.data.spec import DatasetSpec, FileSource, HubSource, Source, Template
 from icl_tasks.data.splits import Split, check_classes, dataset_of
 from icl_tasks.data.table import Table, column_key
@@ -119,7 +119,7 @@ def _read_split(spec: DatasetSpec, source: Source, split: str, access: _Access) 
     if isinstance(source, HubSource):
         return hub.read_split(source, split, access.data_dir)
     if not isinstance(source, FileSource):
-        return read_release(source, split, access.data_dir)
+        return Release(source, split, access.data_dir).table()
     if split not in source.files:
         raise IclError(f"{spec.path} has no file for split {split!r}. Add it to source.files.")
     words = re.findall(r"\w+", f"{spec.minimal.input} {spec.choices or ''}")

@@ -8,7 +8,8 @@ import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,117 +18,99 @@ from icl_tasks.data.spec import ReleaseSource
 from icl_tasks.data.table import Table, from_records
 
 Rows = Iterator[dict[str, Any]]
-Fetch = Callable[[str], bytes]
-"""Downloads the source's URL with the given ending."""
 
 
-def read_release(source: ReleaseSource, split: str, data_dir: Path | None) -> Table:
-    """Reads one split from the source's copy in `data_dir`, or else from its URL."""
+@dataclass(frozen=True)
+class Release:
+    """One split of a source. The source names one of the methods below as its `reader`."""
 
-    def fetch(ending: str) -> bytes:
-        if data_dir and source.offline:
-            return hub.offline_copy(source.offline, data_dir).read_bytes()
+    source: ReleaseSource
+    split: str
+    data_dir: Path | None
+
+    def table(self) -> Table:
+        """Reads the source's copy in `data_dir`, or else its URL."""
+        with hub.explained(self.source, self.data_dir if self.source.offline else None):
+            rows = getattr(self, self.source.reader)()
+            return from_records(self.source.url, enumerate(rows, start=1))
+
+    def _fetch(self, ending: str = "") -> bytes:
+        if self.data_dir and self.source.offline:
+            return hub.offline_copy(self.source.offline, self.data_dir).read_bytes()
         import datasets
 
-        data = Path(datasets.DownloadManager().download(source.url + ending)).read_bytes()
-        if source.sha256 not in (None, hashlib.sha256(data).hexdigest()):
+        data = Path(datasets.DownloadManager().download(self.source.url + ending)).read_bytes()
+        if self.source.sha256 not in (None, hashlib.sha256(data).hexdigest()):
             raise ValueError("the file does not have the expected SHA-256")
         return data
 
-    with hub.explained(source, data_dir if source.offline else None):
-        return from_records(source.url, enumerate(READERS[source.reader](fetch, split), start=1))
+    def _fetch_split(self, ending: str, validation: str = "dev") -> bytes:
+        return self._fetch(self.split.replace("validation", validation) + ending)
 
+    def climate_fever(self) -> Rows:
+        labels = ["SUPPORTS", "REFUTES", "NOT_ENOUGH_INFO", "DISPUTED"]
+        for row in map(json.loads, _lines(self._fetch().decode())):
+            yield {"claim": row["claim"], "claim_label": labels.index(row["claim_label"])}
 
-def _climate_fever(fetch: Fetch, split: str) -> Rows:
-    labels = ["SUPPORTS", "REFUTES", "NOT_ENOUGH_INFO", "DISPUTED"]
-    for row in map(json.loads, _lines(fetch("").decode())):
-        yield {"claim": row["claim"], "claim_label": labels.index(row["claim_label"])}
+    def codah(self) -> Rows:
+        rows = csv.reader(_text(self._fetch_split(".tsv")), "excel-tab")
+        for _, prompt, *options, answer in rows:
+            yield {
+                "question_propmt": prompt,
+                "candidate_answers": options,
+                "correct_answer_idx": int(answer),
+            }
 
+    def dream(self) -> Rows:
+        for turns, questions, _ in json.loads(self._fetch_split(".json")):
+            yield from ({"dialogue": turns, **question} for question in questions)
 
-def _codah(fetch: Fetch, split: str) -> Rows:
-    for _, prompt, *options, answer in csv.reader(_text(fetch(f"{_dev(split)}.tsv")), "excel-tab"):
-        yield {
-            "question_propmt": prompt,
-            "candidate_answers": options,
-            "correct_answer_idx": int(answer),
-        }
+    def ethos(self) -> Rows:
+        for row in csv.DictReader(_text(self._fetch()), delimiter=";"):
+            text = row.pop("comment")
+            yield {"text": text} | {name: int(float(score) >= 0.5) for name, score in row.items()}
 
+    def financial_phrasebank(self) -> Rows:
+        with zipfile.ZipFile(io.BytesIO(self._fetch())) as archive:
+            text = archive.read("FinancialPhraseBank-v1.0/Sentences_AllAgree.txt").decode("latin-1")
+        for line in _lines(text):
+            sentence, _, label = line.rpartition("@")
+            yield {"sentence": sentence, "label": ["negative", "neutral", "positive"].index(label)}
 
-def _dream(fetch: Fetch, split: str) -> Rows:
-    for turns, questions, _ in json.loads(fetch(f"{_dev(split)}.json")):
-        yield from ({"dialogue": turns, **question} for question in questions)
+    def hate_speech18(self) -> Rows:
+        labels, index = ["noHate", "hate", "idk/skip", "relation"], "annotations_metadata.csv"
+        with zipfile.ZipFile(io.BytesIO(self._fetch())) as archive:
+            (root,) = (
+                name.removesuffix(index) for name in archive.namelist() if name.endswith(index)
+            )
+            for row in csv.DictReader(_text(archive.read(root + index))):
+                text = archive.read(f"{root}all_files/{row['file_id']}.txt").decode()
+                yield {"text": text, "label": labels.index(row["label"])}
 
+    def medical_questions_pairs(self) -> Rows:
+        for _, first, second, label in csv.reader(_text(self._fetch())):
+            yield {"question_1": first, "question_2": second, "label": int(label)}
 
-def _ethos(fetch: Fetch, split: str) -> Rows:
-    for row in csv.DictReader(_text(fetch("")), delimiter=";"):
-        text = row.pop("comment")
-        yield {"text": text} | {name: int(float(score) >= 0.5) for name, score in row.items()}
+    def poem_sentiment(self) -> Rows:
+        for line in _lines(self._fetch_split(".tsv").decode()):
+            _, verse, label = line.split("\t")
+            yield {"verse_text": verse, "label": ["-1", "1", "0", "2"].index(label)}
 
+    def sick(self) -> Rows:
+        labels = ["ENTAILMENT", "NEUTRAL", "CONTRADICTION"]
+        for padded in csv.DictReader(_text(self._fetch()), delimiter="\t", quoting=csv.QUOTE_NONE):
+            row = {name: cell.strip() for name, cell in padded.items()}
+            if row["SemEval_set"] == {"train": "TRAIN", "validation": "TRIAL"}[self.split]:
+                yield row | {"label": labels.index(row["entailment_label"].upper())}
 
-def _financial_phrasebank(fetch: Fetch, split: str) -> Rows:
-    with zipfile.ZipFile(io.BytesIO(fetch(""))) as archive:
-        text = archive.read("FinancialPhraseBank-v1.0/Sentences_AllAgree.txt").decode("latin-1")
-    for line in _lines(text):
-        sentence, _, label = line.rpartition("@")
-        yield {"sentence": sentence, "label": ["negative", "neutral", "positive"].index(label)}
+    def tweet_eval(self) -> Rows:
+        files = (self._fetch_split(f"_{part}.txt", validation="val") for part in ("text", "labels"))
+        texts, labels = (_lines(file.decode()) for file in files)
+        for text, label in zip(texts, labels, strict=True):
+            yield {"text": text.strip(), "label": int(label)}
 
-
-def _hate_speech18(fetch: Fetch, split: str) -> Rows:
-    labels, index = ["noHate", "hate", "idk/skip", "relation"], "annotations_metadata.csv"
-    with zipfile.ZipFile(io.BytesIO(fetch(""))) as archive:
-        (root,) = (name.removesuffix(index) for name in archive.namelist() if name.endswith(index))
-        for row in csv.DictReader(_text(archive.read(root + index))):
-            text = archive.read(f"{root}all_files/{row['file_id']}.txt").decode()
-            yield {"text": text, "label": labels.index(row["label"])}
-
-
-def _medical_questions_pairs(fetch: Fetch, split: str) -> Rows:
-    for _, first, second, label in csv.reader(_text(fetch(""))):
-        yield {"question_1": first, "question_2": second, "label": int(label)}
-
-
-def _poem_sentiment(fetch: Fetch, split: str) -> Rows:
-    for line in _lines(fetch(f"{_dev(split)}.tsv").decode()):
-        _, verse, label = line.split("\t")
-        yield {"verse_text": verse, "label": ["-1", "1", "0", "2"].index(label)}
-
-
-def _sick(fetch: Fetch, split: str) -> Rows:
-    labels = ["ENTAILMENT", "NEUTRAL", "CONTRADICTION"]
-    for padded in csv.DictReader(_text(fetch("")), delimiter="\t", quoting=csv.QUOTE_NONE):
-        row = {name: cell.strip() for name, cell in padded.items()}
-        if row["SemEval_set"] == {"train": "TRAIN", "validation": "TRIAL"}[split]:
-            yield row | {"label": labels.index(row["entailment_label"].upper())}
-
-
-def _tweet_eval(fetch: Fetch, split: str) -> Rows:
-    name = "val" if split == "validation" else split
-    texts, labels = (_lines(fetch(f"{name}_{part}.txt").decode()) for part in ("text", "labels"))
-    for text, label in zip(texts, labels, strict=True):
-        yield {"text": text.strip(), "label": int(label)}
-
-
-def _word_pairs(fetch: Fetch, split: str) -> Rows:
-    yield from json.loads(fetch(""))
-
-
-READERS: Mapping[str, Callable[[Fetch, str], Rows]] = {
-    "climate_fever": _climate_fever,
-    "codah": _codah,
-    "dream": _dream,
-    "ethos": _ethos,
-    "financial_phrasebank": _financial_phrasebank,
-    "hate_speech18": _hate_speech18,
-    "medical_questions_pairs": _medical_questions_pairs,
-    "poem_sentiment": _poem_sentiment,
-    "sick": _sick,
-    "tweet_eval": _tweet_eval,
-    "word_pairs": _word_pairs,
-}
-
-
-def _dev(split: str) -> str:
-    return "dev" if split == "validation" else split
+    def word_pairs(self) -> Rows:
+        yield from json.loads(self._fetch())
 
 
 def _text(data: bytes) -> io.StringIO:

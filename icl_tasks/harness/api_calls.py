@@ -18,7 +18,6 @@ Body = dict[str, Any]
 BUSY_ATTEMPTS = 8
 LONGEST_WAIT = 900  # seconds
 
-_BUSY = {429, 503, 529}
 _BACKOFF = tenacity.wait_exponential_jitter(multiplier=0.5, max=60, jitter=0.5)
 _FILTER = re.compile(r"content.?(filter|policy|management)|invalid_prompt|was flagged", re.I)
 _TOO_LONG = re.compile(r"context.(length|size|window)|too long", re.I)
@@ -55,23 +54,13 @@ class CallError(IclError):
 
     def __init__(self, cause: str, status: int | None = None, retry_after: float = 0) -> None:
         self.cause, self.status, self.retry_after = cause, status, retry_after
-        super().__init__(f"A call to the server failed: {cause}. {self._fix}")
+        self.is_bad_request = status in (400, 413, 422)
+        self.is_busy = status in (429, 503, 529) or bool(retry_after)
+        may_pass = not status or status in (408, 409, 429) or status >= 500
+        is_final = "insufficient_quota" in cause or retry_after > LONGEST_WAIT
+        self.is_transient = may_pass and not is_final
+        super().__init__(f"A call to the server failed: {cause}. {self._fix()}")
 
-    @property
-    def is_bad_request(self) -> bool:
-        return self.status in (400, 413, 422)
-
-    @property
-    def is_busy(self) -> bool:
-        return self.status in _BUSY or bool(self.retry_after)
-
-    @property
-    def is_transient(self) -> bool:
-        is_final = "insufficient_quota" in self.cause or self.retry_after > LONGEST_WAIT
-        status = self.status or 500
-        return (status in (408, 409, 429) or status >= 500) and not is_final
-
-    @property
     def _fix(self) -> str:
         if self.is_bad_request and _TOO_LONG.search(self.cause):
             return "Lower --num_fewshot or icl_max_gen_toks, or give the server a larger window."

@@ -7,9 +7,9 @@ import copy
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from random import Random
 from threading import Lock
@@ -39,25 +39,19 @@ _PADDING = "one two three four "
 def api_replies(caller: Caller, folder: Path | None, instances: Sequence[Any]) -> list[Reply]:
     """Answers one task's requests. Each response is kept on disk as it arrives."""
     requests = [instance.request for instance in instances]
-    with _kept_responses(caller.lm, folder) as kept:
-        asker = _Asker(caller, kept, requests[0].writing.for_back_end(caller.lm))
-        return asker.replies(instances[0].task_name, requests)
-
-
-@contextmanager
-def _kept_responses(lm: Any, folder: Path | None) -> Iterator[Any]:
-    """Opens the responses in a study's `folder`, or else those in the file of `--use_cache`."""
-    if folder is None:
-        yield {} if lm.cache_hook.dbdict is None else lm.cache_hook.dbdict
-        return
+    task, lm = instances[0].task_name, caller.lm
+    writing = requests[0].writing.for_back_end(lm)
+    if folder is None:  # outside a study, the file is that of --use_cache, if any
+        kept = {} if lm.cache_hook.dbdict is None else lm.cache_hook.dbdict
+        return _Asker(caller, kept, writing).replies(task, requests)
     write_atomically(folder / ".gitignore", "*\n")  # results get committed, and these should not
     path = folder / "replies.sqlite"
     try:
         # By default it keeps no journal, and a kill could then damage the file.
         with SqliteDict(
             path, autocommit=True, journal_mode="DELETE", encode=json.dumps, decode=json.loads
-        ) as opened:
-            yield opened
+        ) as kept:
+            return _Asker(caller, kept, writing).replies(task, requests)
     except sqlite3.Error as error:
         raise IclError(
             f"The server's replies cannot be kept in {path}: {error}. Make room on the disk, or "

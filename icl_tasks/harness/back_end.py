@@ -5,7 +5,7 @@ Only that one object changes, and other tasks get the same texts and scores from
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,9 @@ from lm_eval.api.model import CachingLM
 from lm_eval.utils import simple_parse_args_string
 
 from icl_tasks.errors import IclError, warn_once
-from icl_tasks.harness.greedy import Generate, local_replies
-from icl_tasks.harness.tekken import spells_out_control_tokens
+from icl_tasks.harness.chat import spells_out_control_tokens
+from icl_tasks.harness.greedy import local_replies
 from icl_tasks.protocol.generation import ROOM_FIELDS, Generation
-from icl_tasks.protocol.replies import Reply
 
 NO_ECHO = (
     "The server sent no log-probabilities for the prompt: it ignores `echo`, as llama.cpp and "
@@ -68,18 +67,17 @@ def adapt(lm: Any, replies_folder: Path | None = None) -> None:
     inner, generate = _uncached(lm), lm.generate_until
     if _is_stock_hf(inner):
         _check_stock_hf(inner)
-    answer: Callable[[Sequence[Any]], list[Reply]]
     if _is_api(type(inner)):
         # Imported late, since every run of the harness imports this module.
         from icl_tasks.harness.api_calls import Caller
         from icl_tasks.harness.api_client import api_replies
 
         answer = partial(api_replies, Caller(inner), replies_folder)
-        inner.parse_logprobs = _checking_echo(inner.parse_logprobs)
-        inner._loglikelihood_tokens = _first_alone(inner._loglikelihood_tokens)
+        inner.parse_logprobs = partial(_checking_echo, inner.parse_logprobs)
+        inner._loglikelihood_tokens = partial(_first_alone, inner._loglikelihood_tokens)
     else:
         answer = partial(local_replies, inner, generate)
-    vars(lm).update(answers_icl_tasks=True, generate_until=_dispatching(generate, answer))
+    vars(lm).update(answers_icl_tasks=True, generate_until=partial(_dispatch, generate, answer))
 
 
 def _of_evaluator(name: str) -> Any:
@@ -140,37 +138,28 @@ def _instead(argument: str) -> str:
     return f"Leave it out, or send it in each call's body: --metadata 'icl_request={field}'."
 
 
-def _dispatching(generate: Any, answer: Callable[[Sequence[Any]], list[Reply]]) -> Generate:
-    def generate_until(instances: list[Any], *args: Any, **kwargs: Any) -> list[Any]:
-        by_task = defaultdict(list)
-        for instance in instances:
-            is_ours = isinstance(getattr(instance, "request", None), Generation)
-            by_task[is_ours, is_ours and instance.task_name].append(instance)
-        texts: dict[int, Any] = {}
-        for (is_ours, _), group in by_task.items():
-            replies = answer(group) if is_ours else generate(group, *args, **kwargs)
-            texts |= zip(map(id, group), replies, strict=True)
-        return [texts[id(instance)] for instance in instances]
-
-    return generate_until
+def _dispatch(generate: Any, answer: Any, instances: list[Any], *args: Any, **kwargs: Any) -> Any:
+    """Has each of our tasks' requests answered together, and other tasks' generated as before."""
+    by_task = defaultdict(list)
+    for instance in instances:
+        is_ours = isinstance(getattr(instance, "request", None), Generation)
+        by_task[instance.task_name if is_ours else None].append(instance)
+    texts: dict[int, Any] = {}
+    for task, group in by_task.items():
+        replies = answer(group) if task else generate(group, *args, **kwargs)
+        texts |= zip(map(id, group), replies, strict=True)
+    return [texts[id(instance)] for instance in instances]
 
 
-def _checking_echo(parse: Callable[..., Any]) -> Callable[..., Any]:
-    def parse_logprobs(outputs: Any, ctxlens: Sequence[int], **others: Any) -> Any:
-        for output in outputs if isinstance(outputs, list) else [outputs]:
-            for choice in output.get("choices", ()):
-                if len((choice.get("logprobs") or {}).get("token_logprobs") or ()) <= 1:
-                    raise IclError(NO_ECHO)
-        return parse(outputs=outputs, ctxlens=ctxlens, **others)
-
-    return parse_logprobs
+def _checking_echo(parse: Callable[..., Any], outputs: Any, **others: Any) -> Any:
+    for output in outputs if isinstance(outputs, list) else [outputs]:
+        for choice in output.get("choices", ()):
+            if len((choice.get("logprobs") or {}).get("token_logprobs") or ()) <= 1:
+                raise IclError(NO_ECHO)
+    return parse(outputs=outputs, **others)
 
 
-def _first_alone(score: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+def _first_alone(score: Callable[..., Any], requests: list[Any], **others: Any) -> list[Any]:
     """The harness would send all concurrent requests before it lets an error through."""
-
-    def loglikelihood_tokens(requests: list[Any], **others: Any) -> list[Any]:
-        parts = filter(None, (requests[:1], requests[1:]))
-        return [result for part in parts for result in score(part, **others)]
-
-    return loglikelihood_tokens
+    parts = filter(None, (requests[:1], requests[1:]))
+    return [result for part in parts for result in score(part, **others)]

@@ -1,17 +1,27 @@
 """Reads a checkpoint's files to learn what loading it would give, without loading it."""
 
+import copy
 import json
+import os
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from huggingface_hub import get_safetensors_metadata
 
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.results.identity import dtype_name
 
 _USUALLY_TIED = {"lm_head.weight": "embed_tokens.weight"}
+_SHARE_OF_MEMORY = 2 / 3
+_OF_PRECISION = (
+    *("dtype", "mixed_precision_dtype"),
+    *("load_in_4bit", "load_in_8bit", "autogptq", "gptqmodel", "gguf_file"),
+)
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def checkpoint_dtype(arguments: Mapping[str, Any]) -> str | None:
@@ -27,6 +37,59 @@ def checkpoint_dtype(arguments: Mapping[str, Any]) -> str | None:
         return dtype_name(next(weight.dtype for weight in weights if weight.is_floating_point()))
     except Exception:  # loading the model will say what is wrong
         return None
+
+
+def wants_float32(config: Any, arguments: Mapping[str, Any]) -> bool:
+    """Whether the model runs on a CPU, and neither the user nor a quantisation fixes its type."""
+    is_fixed = any(map(arguments.get, _OF_PRECISION)) or str(config.dtype) == "torch.float64"
+    return not (is_fixed or getattr(config, "quantization_config", None)) and _on_cpu(arguments)
+
+
+def fits_in_float32(config: Any, arguments: Mapping[str, Any]) -> bool:
+    """Whether each process on this machine can hold the weights in float32, and still work.
+
+    A study asks before it loads a model, and the back end as it loads it. Both must get the same
+    answer on every run, so it depends on the machine's memory and not on how much of that is free.
+    """
+    import torch
+    from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+    room = _SHARE_OF_MEMORY * min(_memory_limits()) / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    remote = bool(arguments.get("trust_remote_code"))
+    kinds: tuple[Any, ...] = (AutoModelForSeq2SeqLM, AutoModelForCausalLM)
+    for kind in kinds:
+        with suppress(Exception), torch.device("meta"):  # loading it will say what is wrong
+            model = kind.from_config(copy.deepcopy(config), trust_remote_code=remote)
+            return bool(4 * model.num_parameters() <= room)
+    return False
+
+
+def _on_cpu(arguments: Mapping[str, Any]) -> bool:
+    """Finds the device as `hf` does, which falls back from CUDA to the CPU."""
+    import torch
+
+    if not torch.accelerator.is_available():
+        return True
+    if arguments.get("parallelize") or arguments.get("tp_plan"):
+        return False
+    device = str(arguments.get("device", "cuda"))
+    is_alone = os.environ.get("WORLD_SIZE", "1") == "1"
+    falls_back = device.startswith("cuda") and is_alone and not torch.cuda.is_available()
+    return device == "cpu" or falls_back
+
+
+def _memory_limits() -> Iterator[int]:
+    """The machine's memory, and any limit that a container or a job scheduler has set."""
+    yield psutil.virtual_memory().total
+    lines = []
+    with suppress(OSError):
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+    for line in lines:
+        ours = Path(line.split(":", 2)[2].lstrip("/"))
+        for group in (ours, *ours.parents):
+            for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+                with suppress(OSError, ValueError):  # no such group, or "max"
+                    yield int((_CGROUPS / file).read_text())
 
 
 def is_changed_by_tying(config: Any, arguments: Mapping[str, Any]) -> bool | None:
@@ -85,15 +148,19 @@ def _adapter_replaces(weights: Collection[str], arguments: Mapping[str, Any]) ->
     return bool(config.get("trainable_token_indices")) or any(_ending_in(n, weights) for n in saved)
 
 
+def hub_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's arguments that say how to fetch one of its files from the Hub."""
+    options: dict[str, Any] = {key: arguments.get(key) for key in ("token", "cache_dir")}
+    options["revision"] = str(arguments.get("revision") or "main")
+    return options | {"local_files_only": bool(arguments.get("local_files_only"))}
+
+
 def _config_file(arguments: Mapping[str, Any]) -> Path:
     """The checkpoint's `config.json`, beside any weights that have been downloaded."""
     from transformers.utils.hub import cached_file
 
     name = str(with_base_model(arguments).get("pretrained"))
-    options: dict[str, Any] = {key: arguments.get(key) for key in ("token", "cache_dir")}
-    options["revision"] = str(arguments.get("revision") or "main")
-    options["subfolder"] = str(arguments.get("subfolder") or "")
-    options["local_files_only"] = bool(arguments.get("local_files_only"))
+    options = hub_options(arguments) | {"subfolder": str(arguments.get("subfolder") or "")}
     return Path(str(cached_file(base_of_adapter(name) or name, "config.json", **options)))
 
 

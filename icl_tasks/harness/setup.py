@@ -15,11 +15,10 @@ from icl_tasks.data.spec import DatasetSpec
 from icl_tasks.errors import IclError
 from icl_tasks.harness import refusals
 from icl_tasks.harness.catalogue import VERSION, TaskId
-from icl_tasks.harness.chat_date import DATE, FixedDate
+from icl_tasks.harness.chat import DATE, FixedDate, served_chat
 from icl_tasks.harness.inputs import FOR_TABLES, corpus_for, data_name, dataset_for, spec_for
 from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misuse, with_base_model
-from icl_tasks.harness.served import NO_WINDOW, served_chat, view_writer
-from icl_tasks.harness.tokenizer import ModelView, view_model
+from icl_tasks.harness.tokenizer import NO_WINDOW, ModelView, view_model, view_writer
 from icl_tasks.harness.vocabulary import VocabularyCheck
 from icl_tasks.protocol.embeddings import find_encoder
 from icl_tasks.protocol.experiment import PAPER_K, PAPER_SEEDS, Experiment, Trial

@@ -6,21 +6,26 @@ transformers is imported late, because every run of the harness imports this mod
 import bisect
 import hashlib
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import datasets
+import numpy as np
 from lm_eval.models.utils import resolve_max_length
 
-from icl_tasks.errors import IclError, brief
+from icl_tasks.errors import IclError, brief, warn_once
 from icl_tasks.files import last_changes
+from icl_tasks.harness.chat import as_messages, with_control_tokens
 from icl_tasks.harness.piecewise import Piecewise, bare_backend
-from icl_tasks.harness.tekken import with_control_tokens
 from icl_tasks.protocol.frames import Messages
 from icl_tasks.protocol.tokens import NO_PREFIX, Span, Tokens
+
+NO_WINDOW = sys.maxsize
 
 _LOADING_ARGUMENTS = ("revision", "subfolder", "trust_remote_code", "token", "cache_dir")
 # Arguments that only one back end takes are all that gives it away.
@@ -132,6 +137,23 @@ class HarnessTokenizer:
         )
 
 
+class NoTokenizer(HarnessTokenizer):
+    """Stands in for an unknown tokenizer. Its tokens, of four bytes, only estimate sizes."""
+
+    def __init__(self) -> None:
+        self.name, self.encoder_decoder = "no tokenizer", False
+
+    def encode(self, text: str, *, special: bool) -> Tokens:
+        raw = text.encode()
+        return tuple(np.frombuffer(raw + bytes(-len(raw) % 4), "<u4").tolist())
+
+    def prefix_of(self, text: str) -> Span:
+        return NO_PREFIX
+
+    def render_chat(self, messages: Messages, add_generation_prompt: bool, **variables: Any) -> Any:
+        return as_messages(messages)
+
+
 def _state(tokenizer: Any) -> Tokens:
     """A cache key that changes when a caller adds a token to the tokenizer, or turns BOS on."""
     return (len(tokenizer), *tokenizer.encode("a text"))
@@ -175,11 +197,10 @@ def view_model(metadata: Mapping[str, Any]) -> ModelView:
     model = metadata.get("pretrained")
     named = metadata.get("tokenizer") or metadata.get("tokenizer_path")
     named = named or getattr(model, "name_or_path", model) or metadata.get("model")
-    loading = _loading_arguments(metadata)
     tokenizer = find_tokenizer(named, metadata)
     by_name = isinstance(model, str | os.PathLike)
-    model_config = _config(str(model), loading) if by_name else getattr(model, "config", None)
-    config = model_config or _config(tokenizer.name_or_path, loading)
+    model_config = find_config(str(model), metadata) if by_name else getattr(model, "config", None)
+    config = model_config or find_config(tokenizer.name_or_path, metadata)
 
     seq2seq = config is not None and type(config) in SEQ2SEQ
     seq2seq = {"causal": False, "seq2seq": True}.get(metadata.get("backend", ""), seq2seq)
@@ -196,6 +217,24 @@ def view_model(metadata: Mapping[str, Any]) -> ModelView:
     elif metadata.keys() & {"base_url", *_VLLM_ARGUMENTS}:
         window -= 1  # these generate one token after each prompt
     return ModelView(encoder, window, bool(stated or model_config), config, runs_here(metadata))
+
+
+def view_writer(metadata: Mapping[str, Any]) -> ModelView:
+    """Finds the tokenizer and the window of a model that only has to write, if it has them."""
+    if runs_here(metadata) or metadata.get("tokenizer") or metadata.get("tokenizer_path"):
+        return view_model(metadata)
+    path = urlsplit(str(metadata.get("base_url", ""))).path
+    takes_tokens = path.rstrip("/").endswith("/completions") and "/chat/" not in path
+    if takes_tokens and metadata.get("tokenizer_backend", "auto") in ("auto", "huggingface"):
+        try:
+            return view_model(metadata)
+        except IclError:  # `model` is only the server's name for it
+            pass
+    warn_once(
+        "No tokenizer is known for this model, so its tasks fit nothing to a window and "
+        "cut no input. To have that, add --metadata tokenizer=NAME_OR_FOLDER."
+    )
+    return ModelView(NoTokenizer(), NO_WINDOW, window_is_certain=False, config=None)
 
 
 def runs_here(metadata: Mapping[str, Any]) -> bool:
@@ -254,7 +293,9 @@ def _stamp(name: str, loading: Arguments) -> object:
     return last_changes(*(file for f in folders for file in f.glob("*") if file.is_file()))
 
 
-def _config(name: str, loading: Arguments) -> Any:
+def find_config(name: str, metadata: Mapping[str, Any]) -> Any:
+    """The config of transformers that `name` has, or None."""
+    loading = _loading_arguments(metadata)
     return _load_config(name, loading, _stamp(name, loading))
 
 

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,17 @@ def parse_counts(flag: str, values: Words) -> list[int]:
     if bad := [word for word in words if not word.isdecimal()]:
         raise IclError(f"{flag} takes whole numbers from 0 up, not {bad[0]!r}.")
     return list(map(int, words))
+
+
+def parse_limit(flag: str, limit: Any) -> float | None:
+    """Refuses what is no count or fraction. The harness would read 2.5 as 2."""
+    number = float(limit) if isinstance(limit, Real) and not isinstance(limit, bool) else 0.0
+    if limit is not None and not (number > 0 and (number < 1 or number.is_integer())):
+        raise IclError(
+            f"{flag} must be a whole number of examples from 1 up, or a fraction below 1, not "
+            f"{limit!r}."
+        )
+    return number or None
 
 
 def parse_pairs(flag: str, values: Pairs, **flags: object) -> dict[str, Any]:

@@ -7,8 +7,7 @@ import textwrap
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from icl_tasks.errors import IclError, brief
 from icl_tasks.results.redaction import scrub
@@ -18,8 +17,7 @@ class StudyStoppedError(IclError):
     """A failure after which no other task or model can run."""
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     """Why one task, or one model, lacks results."""
 
     task: str

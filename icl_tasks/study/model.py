@@ -10,10 +10,15 @@ from typing import Any
 from lm_eval.api.registry import get_model, model_registry
 
 from icl_tasks.errors import IclError, brief, did_you_mean
-from icl_tasks.harness.checkpoint import checkpoint_dtype, is_changed_by_tying
-from icl_tasks.harness.dtype import fits_in_float32, wants_float32
+from icl_tasks.harness.checkpoint import (
+    checkpoint_dtype,
+    fits_in_float32,
+    is_changed_by_tying,
+    wants_float32,
+)
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
+from icl_tasks.harness.tokenizer import find_config
 from icl_tasks.protocol.artifact import TaskArtifact, artifacts
 from icl_tasks.protocol.settings import is_setting
 from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, default_name, model_identity
@@ -26,7 +31,6 @@ OUR_BACK_ENDS = frozenset(MODELS)
 _HARNESS_SEED = 1234
 _HARNESS_DEFAULTS = {"device": "cuda:0", "batch_size": 1}  # hf falls back to the CPU
 _BATCH_THEMSELVES = ("vllm", "sglang")  # a batch size of 1 would hand them one request at a time
-_OF_CONFIG = ("subfolder", "trust_remote_code", "token", "cache_dir", "gguf_file")
 _TOKENIZER_ELSEWHERE = {"tokenizer", "tokenizer_path", "gguf_file", "base_url"}
 _TOKENIZER_FILE = re.compile(r"token|vocab|tekken|\.(model|spm)$")
 
@@ -119,10 +123,8 @@ class ModelSpec:
         """Whether a checkpoint in half precision would run in float32 without being asked to."""
         if self.back_end not in OUR_BACK_ENDS or self._stored not in HALF_PRECISION:
             return False
-        config, arguments = self.config, self.arguments
-        return (
-            bool(config) and wants_float32(config, arguments) and fits_in_float32(config, arguments)
-        )
+        is_wanted = self.config is not None and wants_float32(self.config, self.arguments)
+        return is_wanted and fits_in_float32(self.config, self.arguments)
 
     @cached_property
     def is_changed_by_tying(self) -> bool:
@@ -142,22 +144,14 @@ class ModelSpec:
     @cached_property
     def config(self) -> Any:
         """The config of transformers, or None. A served model has that of its tokenizer."""
-        from transformers import AutoConfig
-
         if self.back_end in OUR_BACK_ENDS:
             get_model(self.back_end)  # which tells transformers of the momentum architectures
         arguments = with_base_model(self.arguments)
-        options = {key: arguments[key] for key in _OF_CONFIG if arguments.get(key)}
-        options = {"trust_remote_code": False, **options}
         name = arguments.get("pretrained") or arguments.get("tokenizer")
         if not name and self.back_end in CHAT_ONLY:
             return None
-        name = name or arguments.get("model")
-        try:
-            revision = str(arguments.get("revision") or "main")
-            return AutoConfig.from_pretrained(str(name), revision=revision, **options)
-        except (OSError, ValueError):
-            return None
+        of_weights = {**arguments, "tokenizer": None}  # a GGUF file then counts in any case
+        return find_config(str(name or arguments.get("model")), of_weights)
 
     @property
     def model_type(self) -> str | None:

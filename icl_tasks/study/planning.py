@@ -19,10 +19,10 @@ from icl_tasks.data.example import Example, fingerprint
 from icl_tasks.errors import IclError, warn_once
 from icl_tasks.harness.back_end import check_arguments
 from icl_tasks.harness.catalogue import find_task
+from icl_tasks.harness.chat import as_messages
 from icl_tasks.harness.metaicl import with_base_model
-from icl_tasks.harness.served import as_messages, view_writer
 from icl_tasks.harness.setup import Setup
-from icl_tasks.harness.tokenizer import HarnessTokenizer, runs_here, view_model
+from icl_tasks.harness.tokenizer import HarnessTokenizer, runs_here, view_model, view_writer
 from icl_tasks.progress import progress
 from icl_tasks.protocol.artifact import Artifact, TaskArtifact, artifacts
 from icl_tasks.protocol.method import methods

@@ -1,43 +1,18 @@
 """Reads presets: the YAML files that describe a study."""
 
 from collections.abc import Sequence
-from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    StrictBool,
-    StrictInt,
-    create_model,
-)
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StrictInt, create_model
 
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.data.yaml_file import YamlSchema, read_validated
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.artifact import ModelArtifact, TaskArtifact, artifacts
-from icl_tasks.study.arguments import parse_pairs
+from icl_tasks.study.arguments import parse_limit, parse_pairs
 
 PRESETS = BUNDLE / "studies"
-LIMIT = "a whole number of examples from 1 up, or a fraction below 1"
-
-
-def is_limit(limit: Any) -> bool:
-    """Whether `limit` is a count or a fraction. The harness would read 2.5 as 2."""
-    if isinstance(limit, bool) or not isinstance(limit, Real):
-        return False
-    limit = float(limit)
-    return bool(0 < limit < 1 or (limit >= 1 and limit.is_integer()))
-
-
-def _checked_limit(limit: float) -> float:
-    if not is_limit(limit):
-        raise ValueError(f"it must be {LIMIT}")
-    return limit
 
 
 def _listed(value: object) -> object:
@@ -70,7 +45,7 @@ _ModelArgs = Annotated[dict[str, Any], BeforeValidator(lambda v: parse_pairs("mo
 
 
 class _Entry(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    model_config = {"frozen": True, "extra": "forbid", "coerce_numbers_to_str": True}
 
 
 class ModelEntry(_Entry):
@@ -112,7 +87,7 @@ class Preset(YamlSchema):
     num_fewshot: _Counts = Field([])
     """The values of k. If there is none, each task has its own default."""
     conditions: Annotated[list[Condition], _LISTED, _SOME] = Field([Condition()])
-    limit: Annotated[float, Field(strict=True), AfterValidator(_checked_limit)] | None = None
+    limit: Annotated[float | None, BeforeValidator(lambda v: parse_limit("it", v))] = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     as_published: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings for `any` model, and for a `model_type`."""
@@ -140,23 +115,19 @@ def as_published(presets: Sequence[Preset], model_type: str | None) -> list[Pres
     """Adds to each preset its paper's settings for this type of model."""
     if not any(preset.as_published for preset in presets):
         raise IclError("This study has no as_published settings. Leave out --as-published.")
-    _check_model_types({name for preset in presets for name in preset.as_published}, model_type)
+    from transformers.models.auto.configuration_auto import CONFIG_MAPPING
+
+    known = {"any", "metaicl", model_type or "any", *CONFIG_MAPPING.keys()}
+    if unknown := sorted({name for preset in presets for name in preset.as_published} - known):
+        raise IclError(
+            f"as_published has settings for {unknown[0]!r}, which is no model_type of "
+            f"transformers. {did_you_mean(unknown[0].lower(), known)}"
+        )
     published = (
         p.metadata | p.as_published.get("any", {}) | p.as_published.get(model_type or "", {})
         for p in presets
     )
     return [p.model_copy(update={"metadata": m}) for p, m in zip(presets, published, strict=True)]
-
-
-def _check_model_types(names: set[str], model_type: str | None) -> None:
-    from transformers.models.auto.configuration_auto import CONFIG_MAPPING
-
-    known = {"any", "metaicl", model_type or "any", *CONFIG_MAPPING.keys()}
-    if unknown := sorted(names - known):
-        raise IclError(
-            f"as_published has settings for {unknown[0]!r}, which is no model_type of "
-            f"transformers. {did_you_mean(unknown[0].lower(), known)}"
-        )
 
 
 def _shipped() -> list[str]:

@@ -10,6 +10,7 @@ from icl_tasks.study.arguments import (
     Pairs,
     Words,
     parse_counts,
+    parse_limit,
     parse_pairs,
     parse_words,
 )
@@ -45,8 +46,6 @@ def run_study(
     The arguments are the flags of `icl-eval run`. Returns the files of the study's results, both
     new and reused; after a dry run, those that are stored. Raises an `IclError` if a task failed.
     """
-    if limit is not None and not studies.is_limit(limit):
-        raise IclError(f"--limit must be {studies.LIMIT}, not {limit!r}.")
     if step is not None and not str(step).isdecimal():
         raise IclError(f"--step must be a whole number from 0 up, not {step!r}.")
     if not isinstance(model, str):
@@ -58,7 +57,7 @@ def run_study(
         parse_words("--variants", variants),
         parse_words("--methods", methods),
         parse_counts("--num_fewshot", num_fewshot),
-        limit and float(limit),
+        parse_limit("--limit", limit),
         parse_pairs("--metadata", metadata),
     )
     flags = studies.ModelEntry(

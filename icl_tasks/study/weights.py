@@ -12,8 +12,8 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
 from icl_tasks.errors import IclError
-from icl_tasks.files import sha256_of
-from icl_tasks.harness.checkpoint import base_of_adapter
+from icl_tasks.files import last_changes, sha256_of
+from icl_tasks.harness.checkpoint import base_of_adapter, hub_options
 from icl_tasks.harness.metaicl import find_checkpoint
 from icl_tasks.results.identity import WEIGHT_ARGUMENTS
 from icl_tasks.results.redaction import digest, without_secrets
@@ -62,25 +62,21 @@ def _is_of_model(file: Path) -> bool:
 
 def _sha256(file: Path) -> str:
     """Hashes a file, unless this process has done so since it last changed."""
-    state = file.stat()
-    return _hashed(file.resolve(), (state.st_size, state.st_mtime_ns, state.st_ctime_ns))
+    return _hashed(file.resolve(), last_changes(file))
 
 
 @lru_cache(maxsize=1024)
-def _hashed(file: Path, _stamp: tuple[int, int, int]) -> str:
+def _hashed(file: Path, _stamp: object) -> str:
     return sha256_of(file)
 
 
 def _commit(repository: str, arguments: Mapping[str, Any]) -> str | None:
     """Finds the commit by fetching a small file as transformers would: offline, from the cache."""
-    options: dict[str, Any] = {key: arguments.get(key) for key in ("token", "cache_dir")}
-    options["revision"] = str(arguments.get("revision") or "main")
-    options["local_files_only"] = bool(arguments.get("local_files_only"))
     folder = arguments.get("subfolder")
     files = [arguments.get("gguf_file"), folder and f"{folder}/config.json", *_ANCHORS]
     for file in filter(None, files):
         try:
-            path = Path(str(hf_hub_download(repository, file, **options)))
+            path = Path(str(hf_hub_download(repository, file, **hub_options(arguments))))
         except EntryNotFoundError:
             continue
         except (HfHubHTTPError, HFValidationError):  # loading the model will say what is wrong

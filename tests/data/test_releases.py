@@ -16,7 +16,7 @@ import pyarrow.parquet
 import pytest
 
 from icl_tasks.data.dataset import load_dataset
-from icl_tasks.data.releases import READERS
+from icl_tasks.data.releases import Release
 from icl_tasks.data.spec import ReleaseSource, dataset_specs
 from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import suites
@@ -159,7 +159,8 @@ def test_every_reader_is_used_and_tested():
     sources = [s for spec in dataset_specs().values() for s in (spec.source, *spec.fallbacks)]
     used = {source.reader for source in sources if isinstance(source, ReleaseSource)}
     tested = {"word_pairs", *(dataset_specs()[name].fallbacks[-1].reader for name in WRITERS)}
-    assert used == READERS.keys() == tested
+    readers = {name for name in vars(Release) if not name.startswith("_")} - {"table"}
+    assert used == readers == tested
 
 
 @pytest.mark.parametrize("name", suites()["word_tasks"])

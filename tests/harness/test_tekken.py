@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 import icl_tasks
 from helpers.support import as_requests, evaluate, tiny_model
 from icl_tasks.errors import IclError
-from icl_tasks.harness.tekken import spells_out_control_tokens
+from icl_tasks.harness.chat import spells_out_control_tokens
 from icl_tasks.harness.tokenizer import view_model
 from model_adapters.hf_icl import SharedPrefixLM
 

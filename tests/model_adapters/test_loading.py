@@ -13,7 +13,7 @@ import icl_tasks
 from helpers.support import VOCABULARY, evaluate, save, tiny_model
 from helpers.untied import untied, untied_t5
 from icl_tasks.errors import IclError
-from icl_tasks.harness import dtype
+from icl_tasks.harness import checkpoint as checkpoints
 from icl_tasks.study.model import ModelSpec
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.metaicl import MetaIclLM
@@ -174,7 +174,7 @@ def test_a_model_that_is_too_large_for_float32_keeps_its_type(
     size = 4 * tiny_model().num_parameters()
     memory = SimpleNamespace(total=size if limit == "machine" else 2 * size)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
-    monkeypatch.setattr(dtype, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(checkpoints, "_CGROUPS", tmp_path)
     if limit != "machine":
         assert planned_and_loaded(pretrained=half) == ("float32", "float32")
     if limit == "container":
@@ -199,6 +199,6 @@ def test_an_accelerator_keeps_the_checkpoints_type(monkeypatch, accelerator, arg
     config = tiny_model().config
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: accelerator == "cuda")
-    assert dtype.wants_float32(config, arguments) == is_on_cpu
+    assert checkpoints.wants_float32(config, arguments) == is_on_cpu
     config.quantization_config = {"quant_method": "fp8"}
-    assert not dtype.wants_float32(config, arguments)
+    assert not checkpoints.wants_float32(config, arguments)

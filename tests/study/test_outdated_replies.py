@@ -9,7 +9,7 @@ from transformers import AutoTokenizer, GenerationConfig
 
 from helpers.support import save, tiny_model, train_tokenizer, write_csv
 from icl_tasks.experiments import scoring
-from icl_tasks.harness import chat_date
+from icl_tasks.harness import chat as chats
 from icl_tasks.protocol.outcome import Outcome
 from icl_tasks.results.reading import read_results
 from icl_tasks.study.model import ModelSpec
@@ -130,7 +130,7 @@ def test_scores_that_are_all_zero_are_computed_again(study):
 def test_the_report_has_only_the_result_with_the_fixed_date(study, folder, monkeypatch, tmp_path):
     Path(folder, "chat_template.jinja").write_text("{{ strftime_now('%Y') }}" + TEMPLATE)
     with monkeypatch.context() as patch:
-        patch.setattr(chat_date, "DATE", chat_date.DATE.replace(year=2031))
+        patch.setattr(chats, "DATE", chats.DATE.replace(year=2031))
         as_released(*study(methods="direct", **CHAT))
     new = study(methods="direct", **CHAT)
     assert len(list(tmp_path.rglob("*.icl.json"))) == 2
