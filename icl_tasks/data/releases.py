@@ -80,10 +80,9 @@ class Release:
     def hate_speech18(self) -> Rows:
         labels, index = ["noHate", "hate", "idk/skip", "relation"], "annotations_metadata.csv"
         with zipfile.ZipFile(io.BytesIO(self._fetch())) as archive:
-            (root,) = (
-                name.removesuffix(index) for name in archive.namelist() if name.endswith(index)
-            )
-            for row in csv.DictReader(_text(archive.read(root + index))):
+            (path,) = (name for name in archive.namelist() if name.endswith(index))
+            root = path.removesuffix(index)
+            for row in csv.DictReader(_text(archive.read(path))):
                 text = archive.read(f"{root}all_files/{row['file_id']}.txt").decode()
                 yield {"text": text, "label": labels.index(row["label"])}
 

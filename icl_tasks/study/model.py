@@ -49,7 +49,7 @@ class ModelSpec:
     """A model as the command line gives it: the back end, its arguments and the chat flags."""
 
     back_end: str
-    arguments: Mapping[str, Any] = field(repr=False)
+    arguments: Mapping[str, Any] = field(repr=False, hash=False)
     """`--model_args`, `--device` and `--batch_size`. They may hold keys."""
     chat: ChatFlags = ChatFlags()
     name: str | None = None

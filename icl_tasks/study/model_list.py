@@ -4,10 +4,10 @@ import glob
 import itertools
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.artifact import ModelArtifact, artifacts
@@ -19,8 +19,6 @@ from icl_tasks.study.arguments import CHAT_ONLY, parse_pairs
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import ChatFlags, ModelSpec
 from icl_tasks.study.presets import ModelEntry, Preset
-
-T = TypeVar("T")
 
 _NAMING = {"pretrained", "model", "checkpoint"}
 _WITH_PATTERNS = ("pretrained", "peft", "checkpoint")
@@ -40,16 +38,14 @@ def models_of(
     """
     listed = [entry for preset in presets for entry in preset.models]
     is_replaced = not listed or flags.model_args.keys() & _NAMING
-    pairs = [
-        (model, preset)
-        for preset in presets
-        for entry in ([ModelEntry()] if is_replaced else preset.models or listed)
-        for model in _expanded(entry, flags, chat)
-    ]
-    models = _grouped(sorted(pairs, key=lambda pair: _step_or_last(pair[0])))
+    models: dict[ModelSpec, list[Preset]] = {}
+    for preset in presets:
+        for entry in [ModelEntry()] if is_replaced else preset.models or listed:
+            for model in _expanded(entry, flags, chat):
+                models.setdefault(model, []).append(preset)
     if flags.step is not None and len(models) > 1:
         raise IclError(_ONE_STEP)
-    return models
+    return [(model, models[model]) for model in sorted(models, key=_step_or_last)]
 
 
 def by_condition(
@@ -63,7 +59,10 @@ def by_condition(
     for switch, *options in (kind.arguments for kind in interventions()):
         if any(switch in spec.arguments for spec in models):  # the options are meant for those
             models = [m if switch in m.arguments else _without(m, options) for m in models]
-    groups = _grouped(zip(models, jobs, strict=True))
+    jobs_of: dict[ModelSpec, list[Job]] = {}
+    for spec, job in zip(models, jobs, strict=True):
+        jobs_of.setdefault(spec, []).append(job)
+    groups = list(jobs_of.items())
     wanted = sorted(artifacts(ModelArtifact).keys() & {n for p in presets for n in p.artifacts})
     intact = [_without(m, [*filter(intervention_of, m.arguments)]) for m, _ in groups if wanted]
     for spec in intact:
@@ -71,15 +70,6 @@ def by_condition(
             groups.insert(0, (replace(spec, name=model.name), []))
     measured = [spec.arguments for spec in intact]
     return [(replace(m, artifacts=wanted) if m.arguments in measured else m, j) for m, j in groups]
-
-
-def _grouped(pairs: Iterable[tuple[ModelSpec, T]]) -> list[tuple[ModelSpec, list[T]]]:
-    groups: list[tuple[ModelSpec, list[T]]] = []  # a model holds a dict, and so cannot be a key
-    for model, item in pairs:
-        if not (items := next((items for known, items in groups if known == model), [])):
-            groups.append((model, items))
-        items.append(item)
-    return groups
 
 
 def _with_arguments(model: ModelSpec, added: Mapping[str, Any], flags: ModelEntry) -> ModelSpec:

@@ -4,12 +4,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StrictInt, create_model
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictInt,
+    create_model,
+)
 
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.data.yaml_file import YamlSchema, read_validated
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.artifact import ModelArtifact, TaskArtifact, artifacts
+from icl_tasks.protocol.method import DEFAULT_METHOD
 from icl_tasks.study.arguments import parse_limit, parse_pairs
 
 PRESETS = BUNDLE / "studies"
@@ -41,6 +50,7 @@ _LISTED = BeforeValidator(_listed)
 _SOME = Field(min_length=1)
 _Names = Annotated[list[str], _LISTED, _SOME]
 _Counts = Annotated[list[Annotated[StrictInt, Field(ge=0)]], _LISTED]
+_Limit = Annotated[float, Field(strict=True), AfterValidator(lambda v: parse_limit("it", v))]
 _ModelArgs = Annotated[dict[str, Any], BeforeValidator(lambda v: parse_pairs("model_args", v))]
 
 
@@ -83,11 +93,11 @@ class Preset(YamlSchema):
     models: Annotated[list[ModelEntry], BeforeValidator(_models)] = Field([])
     datasets: Annotated[list[DatasetEntry], BeforeValidator(_datasets), _SOME]
     variants: _Names
-    methods: _Names = Field(["direct"])
+    methods: _Names = Field([DEFAULT_METHOD])
     num_fewshot: _Counts = Field([])
     """The values of k. If there is none, each task has its own default."""
     conditions: Annotated[list[Condition], _LISTED, _SOME] = Field([Condition()])
-    limit: Annotated[float | None, BeforeValidator(lambda v: parse_limit("it", v))] = None
+    limit: _Limit | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     as_published: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings for `any` model, and for a `model_type`."""
@@ -108,7 +118,7 @@ def read_presets(names: Sequence[str], datasets: Sequence[str]) -> list[Preset]:
     if not datasets:
         raise IclError(f"Name a preset ({', '.join(_shipped())}), a YAML file, or --datasets.")
     (main,) = read_presets(["min2022_main"], ())
-    return [main.model_copy(update={"methods": ["direct"], "num_fewshot": []})]
+    return [main.model_copy(update={"methods": [DEFAULT_METHOD], "num_fewshot": []})]
 
 
 def as_published(presets: Sequence[Preset], model_type: str | None) -> list[Preset]:
