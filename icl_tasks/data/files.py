@@ -9,7 +9,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,6 @@ _WELL_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 # Numbers stay as typed: 1.0 and 1.00 are not ours to merge.
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
-_NOT_SPACE = re.compile(r"\S")
 
 
 def read_table(
@@ -105,12 +103,9 @@ def _is_unquoted(body: str, width: int) -> bool:
 
 
 def _json_objects(path: Path, text: str, expected: Expected) -> Iterator[tuple[int, Any]]:
-    """Each filled row with its number, of JSON Lines or one document, whatever the suffix says."""
-    values, escapes = _json_values(path, text), _SURROGATE_ESCAPE.search(text)
-    first = list(islice(values, 2))
-    if len(first) == 1:
-        first = list(enumerate(_document_rows(first[0][1], expected), start=1))
-    for number, row in chain(first, values):
+    """Each row that is not empty, with its number."""
+    escapes = _SURROGATE_ESCAPE.search(text)
+    for number, row in _json_rows(path, text, expected):
         if not isinstance(row, dict):
             raise IclError(
                 f"{path}, row {number}, is not a JSON object. "
@@ -125,22 +120,31 @@ def _json_objects(path: Path, text: str, expected: Expected) -> Iterator[tuple[i
             yield number, row
 
 
-def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
-    """Each JSON value of the text, with the line on which it starts."""
-    line, start, end = 1, 0, 0
-    while following := _NOT_SPACE.search(text, end):
-        line += text.count("\n", start, following.start())
-        start = following.start()
-        try:
-            value, end = _JSON.raw_decode(text, start)
-        except (json.JSONDecodeError, RecursionError) as error:
-            # In JSON Lines, a row that is cut off fails only on a later line.
-            line = line if end else getattr(error, "lineno", line)
-            cause = getattr(error, "msg", "nested too deeply")
-            raise IclError(
-                f"{path}, line {line}, is not valid JSON ({cause}). Correct that line."
-            ) from None
-        yield line, value
+def _json_rows(path: Path, text: str, expected: Expected) -> Iterator[tuple[int, Any]]:
+    """Parses JSON Lines or one JSON document, whichever the text is, whatever its suffix says."""
+    lines = text.split("\n")
+    filled = [number for number, line in enumerate(lines, start=1) if line.strip()]
+    if len(filled) > 1 and _is_json(lines[filled[0] - 1]):
+        return ((number, _decode(path, lines[number - 1], number)) for number in filled)
+    return enumerate(_document_rows(_decode(path, text, 1), expected) if filled else [], start=1)
+
+
+def _is_json(line: str) -> bool:
+    try:
+        _JSON.decode(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _decode(path: Path, text: str, first_line: int) -> Any:
+    try:
+        return _JSON.decode(text)
+    except json.JSONDecodeError as error:
+        line, cause = first_line + error.lineno - 1, error.msg
+    except RecursionError:
+        line, cause = first_line, "nested too deeply"
+    raise IclError(f"{path}, line {line}, is not valid JSON ({cause}). Correct that line.")
 
 
 def _document_rows(document: Any, expected: Expected) -> list[Any]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from icl_tasks.errors import IclError
@@ -102,6 +103,7 @@ def as_text(cell: Any) -> str:
     return str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
+@lru_cache(maxsize=1024)  # each row of a file is tested for being a header
 def column_key(name: str) -> str:
     """A header without regard to case or spacing: ` Ticket Text` is `ticket_text`."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
