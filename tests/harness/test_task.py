@@ -293,7 +293,7 @@ def test_loading_arguments_reach_the_tokenizer(monkeypatch, tokenizer):
         return tokenizer
 
     monkeypatch.setattr(tokenizer_module, "_load_tokenizer", load)
-    monkeypatch.setattr(tokenizer_module, "_config", lambda *_: None)
+    monkeypatch.setattr(tokenizer_module, "find_config", lambda *_: None)
     # What --trust_remote_code does.
     monkeypatch.setattr(datasets.config, "HF_DATASETS_TRUST_REMOTE_CODE", True, raising=False)
     view_model({"pretrained": "a/b", "revision": 3000, "subfolder": "c", "dtype": "float32"})
