@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 from icl_tasks.analysis.caveats import Caveats, caveats_of
 from icl_tasks.analysis.common_data import best_common_data
@@ -41,9 +41,14 @@ class Estimate:
     """By default, that of the runs."""
 
     @classmethod
-    def of(cls, run: Run, metric: Metric | None = None) -> "Estimate":
+    def of(cls, run: Run, metric: Metric | None = None) -> Self:
         """Gives one run's score."""
         return cls([(1, {run.subset: run})], [run.subset], metric=metric)
+
+    @classmethod
+    def between(cls, subset: Subset, one: Run, other: Run, metric: Metric | None = None) -> Self:
+        """Gives one run's score minus another's."""
+        return cls([(1, {subset: one}), (-1, {subset: other})], [subset], metric=metric)
 
     def minus(self, other: "Estimate") -> "Estimate":
         """Subtracts an estimate on the same subsets."""
@@ -88,10 +93,6 @@ class Estimate:
         """The number of examples of each dataset."""
         return {subset.dataset: subset.examples for subset in self.subsets}
 
-    @property
-    def chance(self) -> float | None:
-        return chance_of(self.runs)
-
     @cached_property
     def caveats(self) -> Caveats:
         return self.caveats_beside(())
@@ -104,6 +105,14 @@ class Estimate:
     @property
     def left_out(self) -> list[str]:
         return left_out((runs for _, runs in self.terms), self.subsets)
+
+    def basis(self) -> dict[str, Any]:
+        """Says for `report.json` what it is measured on."""
+        return {"datasets": self.datasets, "marks": self.caveats, "left_out": self.left_out}
+
+    def as_json(self) -> dict[str, Any]:
+        by_dataset = {"by_dataset": self.by_dataset, "departures": self.departures}
+        return {"average": self.interval, **by_dataset}
 
     def row(self, dataset: str | None = None) -> dict[str, Any]:
         """Gives `COLUMNS`, for the mean or for one dataset."""
@@ -146,9 +155,13 @@ def estimates(
     }
     if (common := best_common_data(available, suffices)) is None:
         return {}
-    terms = {s: [(weights[arm.variant], of) for arm, of in arms[s].items()] for s in common.members}
-    kept = {s: Estimate(terms[s], common.chosen, weights.get(CHANCE, 0)) for s in terms}
-    return {} if CHANCE in weights and any(e.chance is None for e in kept.values()) else kept
+    kept = {}
+    for series in common.members:
+        terms = [(weights[arm.variant], runs) for arm, runs in arms[series].items()]
+        kept[series] = Estimate(terms, common.chosen, weights.get(CHANCE, 0))
+        if CHANCE in weights and chance_of(kept[series].runs) is None:
+            return {}
+    return kept
 
 
 def estimate(series: Series, k: int, weights: Weights) -> Estimate | None:
@@ -159,7 +172,8 @@ def estimate(series: Series, k: int, weights: Weights) -> Estimate | None:
 def chance_of(runs: Sequence[Run]) -> float | None:
     """Averages the score of uniform guessing over datasets, if all of them state it."""
     known = {run.subset.dataset: run.chance for run in runs if run.chance is not None}
-    return fmean(known.values()) if known.keys() == {run.subset.dataset for run in runs} else None
+    is_complete = known and all(run.subset.dataset in known for run in runs)
+    return fmean(known.values()) if is_complete else None
 
 
 def left_out(arms: Iterable[BySubset], chosen: Sequence[Subset]) -> list[str]:

@@ -60,6 +60,12 @@ class Interval:
         return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
 
 
+def ends(name: str, value: Interval | None) -> dict[str, float | None]:
+    """Gives the three columns that an interval has in a frame."""
+    cells = (value.mean, value.low, value.high) if value else (None, None, None)
+    return dict(zip((name, f"{name}_low", f"{name}_high"), cells, strict=True))
+
+
 @dataclass(frozen=True)
 class Uncertainty(Spread):
     """All that the interval of a mean is made from."""

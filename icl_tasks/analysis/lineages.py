@@ -4,19 +4,13 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from icl_tasks.analysis.labels import numbered, printable
 from icl_tasks.analysis.runs import Run
 from icl_tasks.results.identity import STEP, default_name
-from icl_tasks.results.naming import (
-    ModelVersion,
-    step_of,
-    version_of,
-    without_step,
-)
+from icl_tasks.results.naming import ModelVersion, step_of, version_of, without_step
 from icl_tasks.results.redaction import digest
 
 Axis = Literal["step", "date"]
@@ -25,8 +19,7 @@ _MOST_SIDE_BY_SIDE = 4
 _SEPARATED_STEP = re.compile(rf"[-_@/]?{STEP.pattern}", STEP.flags)
 
 
-@dataclass(frozen=True)
-class Lineage:
+class Lineage(NamedTuple):
     name: str
     axis: Axis
     places: Mapping[str, int | datetime]
@@ -80,7 +73,7 @@ def _named_apart(lineages: Sequence[Lineage], axis: Axis) -> list[Lineage]:
     """Keeps the lineages along `axis` that have several models, and numbers those of one name."""
     kept = [lineage for lineage in lineages if lineage.axis == axis and len(lineage.places) > 1]
     names = numbered([lineage.name for lineage in kept])
-    return [replace(lineage, name=name) for lineage, name in zip(kept, names, strict=True)]
+    return [lineage._replace(name=name) for lineage, name in zip(kept, names, strict=True)]
 
 
 def _training_run(version: ModelVersion) -> str:

@@ -90,16 +90,21 @@ class Series:
     def ks(self) -> list[int]:
         return sorted({k for v, k in self.arms if k or v not in self.zero_shot}) or [0]
 
+    @property
+    def labels(self) -> dict[str, str]:
+        return {name: row.label or name for name, row in self.variants.items()}
+
     def at(self, k: int, variants: Iterable[str]) -> dict[Arm, BySubset]:
         """Gives the runs that `variants` have at k."""
         any_k = {v for v in self.zero_shot if (v, k) not in self.arms}
         wanted = (Arm(variant, 0 if variant in any_k else k) for variant in variants)
         return {arm: self.arms[arm] for arm in wanted if arm in self.arms}
 
-    def about(self, k: int | None) -> dict[str, Any]:
+    def about(self, k: int | None, without: Collection[str] = ()) -> dict[str, Any]:
         """Gives `ABOUT` for a number at k."""
         kind, method, *_, metric = self.key
-        return dict(zip(ABOUT, (self.name, method, k, kind, metric), strict=True))
+        about = zip(ABOUT, (self.name, method, k, kind, metric), strict=True)
+        return {column: value for column, value in about if column not in without}
 
 
 def preferred_ks(*members: Series) -> list[int]:

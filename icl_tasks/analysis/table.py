@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from icl_tasks.analysis.labels import ConditionLabels
 from icl_tasks.analysis.lineages import Lineage, in_between, lineages_of
 from icl_tasks.analysis.runs import Run, parts_of
-from icl_tasks.analysis.series import Series, series_of
+from icl_tasks.analysis.series import Series, condition_labels, series_of
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.method import method_of
 
@@ -50,6 +51,10 @@ class Runs:
         hidden = in_between(self.lineages) if self.thins_histories else set()
         hidden -= {series.key.model for series in self.references}
         return [series for series in self.ranked if series.key.model not in hidden]
+
+    @cached_property
+    def labels(self) -> ConditionLabels:
+        return condition_labels(self.current)
 
     @cached_property
     def lineages(self) -> list[Lineage]:

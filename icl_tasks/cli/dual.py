@@ -40,7 +40,7 @@ def dual(
         from icl_tasks.report.plotter import figure_files
 
         files = figure_files(by_layer_figure(NO_PART, results))
-        files["dual.json"] = json.dumps(dual_json(results), indent=1).encode()
+        files["dual.json"] = dual_json(results).encode()
         paths = {(output_path or folder) / name: content for name, content in files.items()}
         for path, content in paths.items():
             write_atomically(path, content)

@@ -3,149 +3,122 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
-from icl_tasks.analysis.estimator import COLUMNS, Estimate, Weights, chance_of, estimates
+from icl_tasks.analysis.caveats import Caveats
+from icl_tasks.analysis.estimator import COLUMNS
+from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.labels import natural_key, numbered, printable, without_hashes
 from icl_tasks.analysis.series import ABOUT, Series, SeriesKey, preferred_ks
 from icl_tasks.analysis.table import Runs
 from icl_tasks.experiments.ablation import HeadShare, parse_ablate, ranked_heads, read_heads
-from icl_tasks.experiments.contrasts import GOLD, LABELS
+from icl_tasks.experiments.contrasts import GOLD, RANDOM, Contrast, Sweep
 from icl_tasks.report import wording as words
-from icl_tasks.report.document import (
-    Cell,
-    Fold,
-    Part,
-    Section,
-    Table,
-    first_opened,
-    section,
-    titled,
-)
+from icl_tasks.report.document import Cell, Entry, Fold, Section, Table, section, titled
 from icl_tasks.report.figure import Figure, Line, Look, Plot, Point
 from icl_tasks.results.redaction import digest
 
 _WHOLE = "none"  # stands where a value of `ablate` would, for the model with all its heads
 _LOOKS = {"induction": Look("Induction heads", "#d55e00"), "control": Look("Control", "#0072b2")}
 _STATISTICS = {
-    "score": ("Score with gold labels", {GOLD: 1}),
-    "labels": ("Gold minus random labels", LABELS.weights),
+    "score": Contrast("Score with gold labels", first=GOLD),
+    "labels": Contrast("Gold minus random labels", first=GOLD, second=RANDOM),
 }
 
 Scores = Sequence[Sequence[float]]
 """Induction scores, as layers by heads."""
 
 
-class _Sweep:
-    """One statistic of the whole model and then of each ablation, all on the same examples."""
+class _Row(NamedTuple):
+    """A statistic under one ablation, as `report.json` has it."""
 
-    def __init__(self, members: Mapping[str, Series], k: int, title: str, weights: Weights) -> None:
-        whole = members[_WHOLE]
-        kept = estimates(members.values(), k, weights, lambda of: whole in of and len(of) > 1)
-        self.title, self.sign = title, "+" * (len(weights) > 1)
-        self.values = {name: kept[series] for name, series in members.items() if series in kept}
-        self.datasets = kept[whole].datasets if kept else {}
-        self.chance = (
-            chance_of([run for value in kept.values() for run in value.runs]) if kept else None
-        )
+    ablate: str
+    value: Interval
+    by_dataset: Mapping[str, Interval]
+    minus_whole: Interval | None
+    minus_control: Interval | None
+    marks: Caveats
+
+
+class _Ablations(Sweep):
+    """One statistic of the whole model and then of each ablation."""
+
+    def __init__(self, contrast: Contrast, members: Mapping[str, Series], k: int) -> None:
+        super().__init__(contrast, members, k, needed=[members[_WHOLE]])
+        weights = contrast.weights
         complete = (name for name, s in members.items() if len(s.at(k, weights)) == len(weights))
-        self.left_out = sorted({name for value in kept.values() for name in value.left_out})
         self.left_out += [f"ablate={name}" for name in complete if name not in self.values]
-        self.rows = [self._row(name, value) for name, value in self.values.items()]
+        self.rows = [*map(self._row, self.values)]
 
-    def _row(self, ablate: str, value: Estimate) -> dict[str, Any]:
-        row = {"ablate": ablate, "value": value.interval, "by_dataset": value.by_dataset}
-        control = str(share._replace(kind="control")) if (share := _share(ablate)) else ablate
-        for key, other in (("minus_whole", _WHOLE), ("minus_control", control)):
+    def _row(self, ablate: str) -> _Row:
+        def minus(other: str) -> Interval | None:
             is_paired = other != ablate and other in self.values
-            row[key] = value.minus(self.values[other]).interval if is_paired else None
-        return row | {"marks": value.caveats_beside(self.values[_WHOLE].runs)}
+            return value.minus(self.values[other]).interval if is_paired else None
 
-    def as_json(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("rows", "datasets", "chance", "left_out")}
+        value, share = self.values[ablate], _share(ablate)
+        control = minus(str(share._replace(kind="control"))) if share else None
+        marks = value.caveats_beside(self.values[_WHOLE].runs)
+        return _Row(ablate, value.interval, value.by_dataset, minus(_WHOLE), control, marks)
 
-    def lines(self) -> Iterator[Line]:
-        """Gives the induction heads and their control. Named heads have no place among shares."""
-        shares = [(_share(row["ablate"]), row["value"], row["marks"]) for row in self.rows]
-        for kind, look in _LOOKS.items():
-            if points := [
-                Point(float(s.percent), *rest) for s, *rest in shares if s and s.kind == kind
-            ]:
-                yield Line(look, [Point(0, *shares[0][1:]), *points])
+    def plot(self, y_label: str) -> Plot:
+        """Draws the induction heads and their control. Named heads have no place among shares."""
+        whole, points = self.rows[0], defaultdict(list)
+        for row in self.rows:
+            if share := _share(row.ablate):
+                points[share.kind].append(Point(float(share.percent), row.value, row.marks))
+        start = Point(0, whole.value, whole.marks)
+        lines = [Line(_LOOKS[kind], [start, *points[kind]]) for kind in _LOOKS if kind in points]
+        plot = Plot(self.title, "Heads ablated (%)", y_label, lines, self.chance, doubling=True)
+        if self.contrast.sign:
+            return replace(plot, y_label="Points", chance=None, zero_line=True)
+        return plot
 
     def table(self) -> Table:
         rows = [
             [
-                Cell(row["ablate"], caveats=row["marks"]),
-                words.score_cell(row["value"], sign=self.sign),
-                *(words.difference_cell(row[key]) for key in ("minus_whole", "minus_control")),
-                words.verdict(row["minus_control"], row["marks"], "above control", "below control"),
+                Cell(row.ablate, caveats=row.marks),
+                words.score_cell(row.value, sign=self.contrast.sign),
+                words.difference_cell(row.minus_whole),
+                words.difference_cell(row.minus_control),
+                words.verdict(row.minus_control, row.marks, "above control", "below control"),
             ]
             for row in self.rows
         ]
         note = words.coverage(self.datasets, self.left_out)
-        if any(row["minus_control"] for row in self.rows):
+        if any(row.minus_control for row in self.rows):
             note += " The control is one draw of heads, which the intervals take as fixed."
-        value = "Gap" if self.sign else "Score"
+        value = "Gap" if self.contrast.sign else "Score"
         headers = ("Ablated", value, "Minus whole model", "Minus control", "Reading")
         return Table(self.title, headers, rows, [note])
 
     def by_dataset(self) -> Iterator[Table]:
-        """Gives a row to each of several datasets, in as many tables as a page's width needs."""
-        for start in range(0, len(self.rows) * (len(self.datasets) > 1), words.MOST_COLUMNS):
+        """Gives a row to each dataset, in as many tables as a page's width needs."""
+        for start in range(0, len(self.rows), words.MOST_COLUMNS):
             shown = self.rows[start : start + words.MOST_COLUMNS]
-            rows = [
-                [
-                    Cell(d),
-                    *(
-                        words.score_cell(r["by_dataset"][d], r["marks"].on(d), self.sign)
-                        for r in shown
-                    ),
-                ]
-                for d in self.datasets
-            ]
+            rows = [[Cell(d), *(self._cell(row, d) for row in shown)] for d in self.datasets]
             title = f"{self.title}, by dataset" + ", continued" * bool(start)
-            yield Table(title, ("Dataset", *(row["ablate"] for row in shown)), rows)
+            yield Table(title, ("Dataset", *(row.ablate for row in shown)), rows)
+
+    def _cell(self, row: _Row, dataset: str) -> Cell:
+        return words.score_cell(row.by_dataset[dataset], row.marks.on(dataset), self.contrast.sign)
 
 
 @section("ablation", ablations=(*ABOUT, "ablation", "ablate", "statistic", *COLUMNS))
 def ablation_section(runs: Runs) -> Section:
-    heads, data, frame, folds, printed = _heads(runs), [], [], [], list[Part]()
-    for number, (whole, k, how, sweeps) in enumerate(_studies(runs), start=1):
-        about = whole.about(k) | {"ablation": how}
-        data.append(
-            about | dict.fromkeys(_STATISTICS) | {key: s.as_json() for key, s in sweeps.items()}
-        )
-        for key, sweep in sweeps.items():
-            frame += [
-                about | {"statistic": key, "ablate": a} | e.row() for a, e in sweep.values.items()
-            ]
-        title = f"{whole.name}: {words.heading_at(whole.key, k, f'{how} ablation')}"
-        tables = [sweep.table() for sweep in sweeps.values()]
-        printed.append(Fold(title, [f"{title}.\n", *tables]))
-        parts: list[Part] = [
-            *_figure(f"ablation_{number}", title, whole.key, sweeps),
-            *titled(title, tables),
-        ]
-        if by_dataset := titled(
-            title, (t for sweep in sweeps.values() for t in sweep.by_dataset())
-        ):
-            parts.append(Fold("The numbers", by_dataset))
-        folds.append(Fold(title, parts))
-    numbers = Fold("The numbers", [top_heads_table(*pair) for pair in heads.items()])
-    parts = [Fold("Induction scores", [heads_figure(heads), numbers], opened=True)] * bool(heads)
     lead = (
         "Which part of the model learns in context? A task needs the induction heads if removing "
         "them costs more than removing as many others, the control. A task vector is one hidden "
         "state that stands in for the demonstrations. Differences are paired by seed and example, "
         "and have 95% intervals."
     )
+    entries = [_entry(f"ablation_{n}", *study) for n, study in enumerate(_studies(runs), start=1)]
+    shown = Section.of("ablations", "Heads and task vectors", lead, entries)
+    if heads := _heads(runs):
+        numbers = Fold("The numbers", [top_heads_table(*pair) for pair in heads.items()])
+        fold = Fold("Induction scores", [heads_figure(heads), numbers], opened=True)
+        shown = replace(shown, parts=[fold, *shown.parts], counts={"heat map": len(heads)})
     maps = [{"model": model, "induction": scores} for model, scores in heads.items()]
-    results = {"mechanisms": {"heads": maps, "ablations": data}}, {"ablations": frame}
-    shown = Section(
-        "mechanisms", "Heads and task vectors", lead, parts + first_opened(folds), printed, *results
-    )
-    return replace(shown, counts={"heat map": len(heads)})
+    return replace(shown, anchor="mechanisms", data={"mechanisms": {"heads": maps, **shown.data}})
 
 
 def heads_figure(models: Mapping[str, Scores]) -> Figure:
@@ -195,33 +168,34 @@ def _order(ablate: str) -> tuple[object, ...]:
     return (0, share.percent, share.kind == "control") if share else (1, natural_key(ablate))
 
 
-def _studies(runs: Runs) -> Iterator[tuple[Series, int, str, dict[str, _Sweep]]]:
+def _studies(runs: Runs) -> Iterator[tuple[Series, int, str, dict[str, _Ablations]]]:
     """Sets each ablated series against the one that differs from it in nothing else."""
     ablated: dict[tuple[SeriesKey, str], dict[str, Series]] = defaultdict(dict)
     for series in (series for series in runs.ranked if "ablate" in series.settings):
-        key, how = (
-            series.key.without({"ablate", "ablation"}),
-            series.settings.get("ablation", "zero"),
-        )
-        ablated[key, how][series.settings["ablate"]] = series
+        key = series.key.without({"ablate", "ablation"})
+        ablated[key, series.settings.get("ablation", "zero")][series.settings["ablate"]] = series
     for whole in runs.ranked:
         for how in (how for how in ("zero", "mean") if (whole.key, how) in ablated):
             others = ablated[whole.key, how]
             members = {_WHOLE: whole} | {name: others[name] for name in sorted(others, key=_order)}
             for k in preferred_ks(whole):
-                sweeps = {key: _Sweep(members, k, *of) for key, of in _STATISTICS.items()}
+                sweeps = {key: _Ablations(of, members, k) for key, of in _STATISTICS.items()}
                 if sweeps["score"].rows:
                     yield whole, k, how, {key: sweep for key, sweep in sweeps.items() if sweep.rows}
 
 
-def _figure(name: str, title: str, key: SeriesKey, sweeps: Mapping[str, _Sweep]) -> list[Figure]:
-    plots = []
-    for sweep in sweeps.values():
-        y_label, chance = (
-            ("Points", None) if sweep.sign else (words.AXIS_LABELS[key.metric], sweep.chance)
-        )
-        if lines := [*sweep.lines()]:
-            shown = sweep.title, "Heads ablated (%)", y_label, lines, chance
-            plots.append(Plot(*shown, zero_line=bool(sweep.sign), doubling=True))
-    note = " ".join((f"{title}.", *words.coverage_notes((s.title, s) for s in sweeps.values())))
-    return [Figure(name, "Scores by the share of heads ablated", plots, note)] if plots else []
+def _entry(name: str, whole: Series, k: int, how: str, sweeps: Mapping[str, _Ablations]) -> Entry:
+    about = whole.about(k) | {"ablation": how}
+    data, rows = about | dict.fromkeys(_STATISTICS), []
+    for key, sweep in sweeps.items():
+        data[key] = {"rows": sweep.rows, **sweep.basis()}
+        rows += [about | {"statistic": key, "ablate": a} | e.row() for a, e in sweep.values.items()]
+    title = f"{whole.name}: {words.heading_at(whole.key, k, f'{how} ablation')}"
+    tables = [sweep.table() for sweep in sweeps.values()]
+    parts, y_label = titled(title, *tables), words.AXIS_LABELS[whole.key.metric]
+    if plots := [plot for sweep in sweeps.values() if (plot := sweep.plot(y_label)).lines]:
+        note = words.caption(title, ((sweep.title, sweep) for sweep in sweeps.values()))
+        parts.insert(0, Figure(name, "Scores by the share of heads ablated", plots, note))
+    if by_dataset := [t for s in sweeps.values() if len(s.datasets) > 1 for t in s.by_dataset()]:
+        parts.append(Fold("The numbers", titled(title, *by_dataset)))
+    return Entry(Fold(title, parts), data, rows, [Fold(title, [f"{title}.\n", *tables])])

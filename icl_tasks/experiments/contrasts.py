@@ -10,21 +10,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from icl_tasks.analysis.estimator import Weights
+from icl_tasks.analysis.estimator import Weights, chance_of, estimates
 from icl_tasks.analysis.names import CHANCE
 from icl_tasks.analysis.series import Series
 
-GOLD, RANDOM = "gold_labels", "random_labels"
-BASELINES = ("no_demos", GOLD, RANDOM)
+BASELINES = NO_DEMOS, GOLD, RANDOM = "no_demos", "gold_labels", "random_labels"
 PERCENT_CORRECT = {GOLD: 100, **{f"correct{n}": n for n in (75, 50, 25, 0)}}
 
 
 @dataclass(frozen=True)
 class Contrast:
-    """The score of one variant minus that of another, or else a slope."""
+    """The score of one variant minus that of another, the first's score alone, or a slope."""
 
     title: str
-    meaning: str
+    meaning: str = ""
     first: str | None = None
     second: str | None = None
     verdicts: tuple[str, str] = ("gain", "loss")
@@ -33,7 +32,13 @@ class Contrast:
 
     @property
     def weights(self) -> Weights:
-        return self.slope or {str(self.first): 1, str(self.second): -1}
+        terms = ((self.first, 1), (self.second, -1))
+        return self.slope or {variant: weight for variant, weight in terms if variant}
+
+    @property
+    def sign(self) -> str:
+        """The format of its values: a difference has a sign, and a score has none."""
+        return "+" if len(self.weights) > 1 else ""
 
     @property
     def formula(self) -> str:
@@ -41,13 +46,11 @@ class Contrast:
 
     def as_json(self) -> dict[str, str] | None:
         keys = ("title", "meaning", "first", "second")
-        return None if self.slope else {key: getattr(self, key) for key in keys}
+        return {key: getattr(self, key) for key in keys} if self.second else None
 
 
 CONTRASTS: Mapping[str, Contrast] = {
-    "demonstrations": Contrast(
-        "Demonstrations", "What correct demonstrations add", GOLD, "no_demos"
-    ),
+    "demonstrations": Contrast("Demonstrations", "What correct demonstrations add", GOLD, NO_DEMOS),
     "labels": Contrast("Labels", "What it is worth that each label fits its input", GOLD, RANDOM),
     "manual_labels": Contrast(
         "Labels, manual template",
@@ -98,6 +101,30 @@ CONTRASTS: Mapping[str, Contrast] = {
     ),
 }
 LABELS = CONTRASTS["labels"]
+
+
+class Sweep:
+    """One contrast in several named series, all on the same examples. `needed` has to be one."""
+
+    def __init__(
+        self,
+        contrast: Contrast,
+        members: Mapping[str, Series],
+        k: int,
+        needed: Sequence[Series] = (),
+    ) -> None:
+        def suffices(kept: tuple[Series, ...]) -> bool:
+            return len(kept) > 1 and all(series in kept for series in needed)
+
+        kept = estimates(members.values(), k, contrast.weights, suffices)
+        self.contrast, self.title = contrast, contrast.title
+        self.values = {name: kept[series] for name, series in members.items() if series in kept}
+        self.left_out = sorted({name for value in kept.values() for name in value.left_out})
+        self.datasets = next((value.datasets for value in kept.values()), {})
+        self.chance = chance_of([run for value in kept.values() for run in value.runs])
+
+    def basis(self) -> dict[str, object]:
+        return {"datasets": self.datasets, "chance": self.chance, "left_out": self.left_out}
 
 
 def contrasts_of(

@@ -6,25 +6,27 @@ The points are fixed, and only the repeats vary.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr, log_softmax
 
 from icl_tasks.analysis.caveats import Caveats, caveats_of
-from icl_tasks.analysis.intervals import DIFFERENCE, SCORE, Interval, Scale, interval, score_table
+from icl_tasks.analysis.intervals import DIFFERENCE, SCORE, Interval, Scale, ends, interval
 from icl_tasks.analysis.labels import printable
 from icl_tasks.analysis.runs import Run, Subset
 from icl_tasks.analysis.series import grouped, series_of
 from icl_tasks.analysis.table import Runs
 from icl_tasks.experiments.contrasts import BASELINES, GOLD
 from icl_tasks.experiments.curves import shown_points
-from icl_tasks.protocol.metrics import Values
+from icl_tasks.protocol.metrics import Values, correctness
 from icl_tasks.report import wording as words
-from icl_tasks.report.document import Cell, Fold, Section, Table, first_opened, if_few, section
+from icl_tasks.report.document import Cell, Entry, Fold, Section, Table, section
 from icl_tasks.report.figure import Figure, Line, Plot, Point, looks_of
 
-_GAP, _NATS, _MOST_ROWS = "gold_minus", Scale("measurement", 0, math.inf), 33
+_GAP, _GAP_TITLE = "gold_minus", "Accuracy with gold labels minus each"
+_NATS, _MOST_ROWS = Scale("measurement", 0, math.inf), 33
 
 
 class _Measure(NamedTuple):
@@ -36,21 +38,15 @@ class _Measure(NamedTuple):
 
 _MEASURES = {
     "acc": _Measure("Accuracy", words.AXIS_LABELS["acc"], SCORE, words.score_cell),
-    _GAP: _Measure(
-        "Accuracy with gold labels minus each", "Points", DIFFERENCE, words.difference_cell
-    ),
+    _GAP: _Measure(_GAP_TITLE, "Points", DIFFERENCE, words.difference_cell),
     "log_loss": _Measure("Log-loss", "Log-loss (nats)", _NATS, words.decimal_cell),
     "entropy": _Measure("Entropy", "Entropy (nats)", _NATS, words.decimal_cell),
 }
-_ENDS = {"": "mean", "_low": "low", "_high": "high"}
-_COLUMNS = (
-    *("model", "task", "k", "dataset", "variant", "flip_at", "repeats", "demonstrations"),
-    *(measure + end for measure in _MEASURES for end in _ENDS),
-    "marks",
-)
+_ABOUT = ("model", "task", "k", "dataset", "variant", "flip_at", "repeats", "demonstrations")
+_COLUMNS = (*_ABOUT, *(column for name in _MEASURES for column in ends(name, None)), "marks")
 
 
-class _Points(NamedTuple):
+class _Curve(NamedTuple):
     """One curve, as `report.json` has it."""
 
     task: str
@@ -66,52 +62,43 @@ class _Points(NamedTuple):
 
 @section("curves", as_csv=True, curves=_COLUMNS)
 def curves_section(runs: Runs) -> Section:
-    data, frame, folds, tables = [], [], [], []
-    for number, (model, subset, k, alike) in enumerate(_curve_sets(runs), start=1):
-        gold = next((run for run in alike if (run.variant, _flip(run)) == (GOLD, None)), None)
-        curves, chance = [_points(run, gold) for run in alike], alike[0].chance
-        about: dict[str, Any] = {
-            "model": model,
-            "dataset": subset.dataset,
-            "k": k,
-            "repeats": subset.examples,
-        }
-        data.append(
-            about
-            | {"kind": alike[0].kind, "chance": chance, "curves": [c._asdict() for c in curves]}
-        )
-        for curve in curves:
-            for point in curve.measures.get("acc", ()):
-                row = (
-                    about
-                    | curve._asdict()
-                    | {"demonstrations": point, "marks": " ".join(curve.marks)}
-                )
-                row |= {
-                    m + end: getattr(curve.at(m, point), f, None)
-                    for m in _MEASURES
-                    for end, f in _ENDS.items()
-                }
-                frame.append({column: row[column] for column in _COLUMNS})
-        title = f"{model}: {subset.dataset}, k = {k}"
-        note = f"{title}, {words.counted(subset.examples, 'repeat')}."
-        if any(curve.flip_at is not None for curve in curves):
-            note += (
-                " Flipped at c, the first c demonstrations keep their class, and later ones show "
-                "the next. A model that follows them loses accuracy."
-            )
-        tables.append(_ends_table(curves, k - 1, note))
-        numbers = Fold("The numbers", [*_point_tables(curves, k, note)])
-        folds.append(
-            Fold(title, [_figure(f"curve_{number}", curves, chance, note), tables[-1], numbers])
-        )
+    entries = [_entry(f"curve_{n}", *alike) for n, alike in enumerate(_curve_sets(runs), start=1)]
     lead = (
         "Point i is the prediction for a row of the pool after i others. It is judged by the "
         "row's true label, unless the variant replaces that in the answers too. Each 95% interval "
         "is over repeats, and holds for its own point, with no correction for the number of points."
     )
-    shown, results = (first_opened(folds), if_few(tables)), ({"curves": data}, {"curves": frame})
-    return Section("curves", "Learning curves", lead, *shown, *results)
+    return Section.of("curves", "Learning curves", lead, entries)
+
+
+def _entry(name: str, model: str, subset: Subset, k: int, runs: Sequence[Run]) -> Entry:
+    gold = next((run for run in runs if (run.variant, _flip(run)) == (GOLD, None)), None)
+    curves, chance, rows = [_curve(run, gold) for run in runs], runs[0].chance, []
+    about = {"model": model, "dataset": subset.dataset, "k": k, "repeats": subset.examples}
+    for curve in curves:
+        for point in curve.measures.get("acc", ()):
+            row = (
+                about | curve._asdict() | {"demonstrations": point, "marks": " ".join(curve.marks)}
+            )
+            for measure in _MEASURES:
+                row |= ends(measure, curve.at(measure, point))
+            rows.append({column: row[column] for column in _COLUMNS})
+    title = f"{model}: {subset.dataset}, k = {k}"
+    note = f"{title}, {words.counted(subset.examples, 'repeat')}."
+    if any(curve.flip_at is not None for curve in curves):
+        note += (
+            " Flipped at c, the first c demonstrations keep their class, and later ones show the "
+            "next. A model that follows them loses accuracy."
+        )
+    table = _ends_table(curves, k - 1, note)
+    numbers = Fold("The numbers", [*_point_tables(curves, k, note)])
+    fold = Fold(title, [_figure(name, curves, chance, note), table, numbers])
+    data = about | {"kind": runs[0].kind, "chance": chance, "curves": curves}
+    return Entry(fold, data, rows, [table])
+
+
+def _order(run: Run) -> tuple[object, ...]:
+    return _flip(run) is not None, run.variant not in BASELINES, run.variant, _flip(run) or 0
 
 
 def _flip(run: Run) -> int | None:
@@ -128,22 +115,14 @@ def _curve_sets(runs: Runs) -> Iterator[tuple[str, Subset, int, list[Run]]]:
                 for subset, run in by_subset.items():
                     alike[subset, arm.k].append(run)
         for (subset, k), curves in sorted(alike.items()):
-            curves.sort(
-                key=lambda r: (
-                    _flip(r) is not None,
-                    r.variant not in BASELINES,
-                    r.variant,
-                    _flip(r),
-                )
-            )
-            yield model.name, subset, k, curves
+            yield model.name, subset, k, sorted(curves, key=_order)
 
 
 def _tables(run: Run) -> dict[str, Values]:
     """Gives a table of points by repeats for each measure that the stored predictions allow."""
     if (predictions := run.result.predictions) is None:
         return {}
-    tables = {"acc": score_table(predictions, "acc")}
+    tables = {"acc": correctness(predictions.answers, predictions.predicted)}
     if predictions.option_scores is None:
         return tables
     scores = np.nan_to_num(predictions.option_scores.astype(np.float64), nan=-np.inf)
@@ -164,30 +143,25 @@ def _stated(run: Run, measure: str) -> dict[int, float]:
     return {point: mean for point, mean in means.items() if mean is not None}
 
 
-def _points(run: Run, gold: Run | None) -> _Points:
-    tables, means = _tables(run), {name: _stated(run, name) for name in _MEASURES}
+def _curve(run: Run, gold: Run | None) -> _Curve:
+    tables, stated = _tables(run), {name: _stated(run, name) for name in _MEASURES}
     if gold and gold is not run:  # a repeat has the same rows in both
-        means[_GAP] = {
-            i: mean - means["acc"][i]
-            for i, mean in _stated(gold, "acc").items()
-            if i in means["acc"]
-        }
-        if tables and gold.result.predictions:
-            tables[_GAP] = score_table(gold.result.predictions, "acc") - tables["acc"]
-    measures = {
-        name: {i: Interval(mean) for i, mean in of.items()} for name, of in means.items() if of
-    }
-    for name, table in tables.items():
-        measures[name] = {
-            i: interval(row[None], scale=_MEASURES[name].scale) for i, row in enumerate(table)
-        }
-    label = run.label + f", flipped at {_flip(run)}" * (_flip(run) is not None)
-    return _Points(
-        printable(run.result.task), run.variant, _flip(run), label, measures, caveats_of([run])
-    )
+        of_gold, of_run = _stated(gold, "acc"), stated["acc"]
+        stated[_GAP] = {i: of_gold[i] - of_run[i] for i in of_gold if i in of_run}
+        if tables and (known := gold.result.predictions):
+            tables[_GAP] = correctness(known.answers, known.predicted) - tables["acc"]
+    measures = {}
+    for name, (_, _, scale, _) in _MEASURES.items():
+        if name in tables:
+            measures[name] = dict(enumerate(interval(r[None], scale=scale) for r in tables[name]))
+        elif stated[name]:
+            measures[name] = {point: Interval(mean) for point, mean in stated[name].items()}
+    flip, task = _flip(run), printable(run.result.task)
+    label = run.label if flip is None else f"{run.label}, flipped at {flip}"
+    return _Curve(task, run.variant, flip, label, measures, caveats_of([run]))
 
 
-def _figure(name: str, curves: Sequence[_Points], chance: float | None, note: str) -> Figure:
+def _figure(name: str, curves: Sequence[_Curve], chance: float | None, note: str) -> Figure:
     """Gives a flipped curve a spare colour, and writes a curve's caveats above its last point."""
     by_key = looks_of({c.variant if c.flip_at is None else c.label: c.label for c in curves})
     looks, plots = {look.name: look for look in by_key.values()}, []
@@ -195,18 +169,17 @@ def _figure(name: str, curves: Sequence[_Points], chance: float | None, note: st
     for key, (title, y_label, scale, _) in _MEASURES.items():
         lines = []
         for curve in (curve for curve in curves if key in curve.measures):
-            *points, last = (Point(*pair) for pair in curve.measures[key].items())
-            lines.append(Line(looks[curve.label], [*points, last._replace(caveats=curve.marks)]))
-        shown = title, "Demonstrations seen", y_label, lines, chance if key == "acc" else None
+            points = [Point(*pair) for pair in curve.measures[key].items()]
+            lines.append(Line(looks[curve.label], points).with_caveats(curve.marks, at=-1))
+        plot = Plot(title, "Demonstrations seen", y_label, lines, chance if key == "acc" else None)
         unit = 1 if scale is _NATS else 100
-        plots += [Plot(*shown, zero_line=key == _GAP, unit=unit, vertical_lines=flips)] * bool(
-            lines
-        )
+        if lines:
+            plots.append(replace(plot, zero_line=key == _GAP, unit=unit, vertical_lines=flips))
     about = "Learning curves against the number of demonstrations"
     return Figure(name, about, plots, note + " A dotted line marks c." * bool(flips))
 
 
-def _ends_table(curves: Sequence[_Points], last: int, note: str) -> Table:
+def _ends_table(curves: Sequence[_Curve], last: int, note: str) -> Table:
     """Tabulates where each curve starts and ends, and how far it ends below the gold curve."""
     rows = [
         [
@@ -221,7 +194,7 @@ def _ends_table(curves: Sequence[_Points], last: int, note: str) -> Table:
     return Table("First and last accuracy", headers, rows, [note], drawn=3)
 
 
-def _point_tables(curves: Sequence[_Points], k: int, note: str) -> Iterator[Table]:
+def _point_tables(curves: Sequence[_Curve], k: int, note: str) -> Iterator[Table]:
     kept, notes = {*range(k)}, [note]
     if k > _MOST_ROWS:
         kept = {*shown_points(k), *(curve.flip_at or 0 for curve in curves)}

@@ -5,11 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
-from icl_tasks.analysis.caveats import merged
+from icl_tasks.analysis.caveats import Caveats, merged
 from icl_tasks.analysis.common_data import CommonData, partition
 from icl_tasks.analysis.estimator import COLUMNS, Estimate, chance_of, left_out
+from icl_tasks.analysis.intervals import Interval, ends
 from icl_tasks.analysis.labels import SettingPairs, printable
 from icl_tasks.analysis.runs import VARY, BySubset, Run
 from icl_tasks.analysis.series import ABOUT, OF_CHOICE, Arm, Series, preferred_ks
@@ -20,39 +21,99 @@ from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Part, Section, Table, section
 from icl_tasks.results.comparable import differences
 
-_GAP = ("gap", "gap_low", "gap_high")
+
+class Place(NamedTuple):
+    """A model's place on a board, as `report.json` has it."""
+
+    rank: int
+    model: str
+    score: Interval
+    gap: Interval | None
+    k_used: float | None
+    marks: Caveats
 
 
-@section("leaderboard", leaderboard=("board", "rank", *ABOUT, *COLUMNS, *_GAP))
+class Board:
+    """The ranking of some models at one k."""
+
+    def __init__(self, k: int, common: CommonData[Series]) -> None:
+        arms = {series: series.arms[Arm(GOLD, k)] for series in common.members}
+        # No model may win by leaving the hard examples unanswered.
+        scores = {s: Estimate([(1, arms[s])], common.chosen, beside=[*arms.values()]) for s in arms}
+        means = {series: round(score.mean, 12) for series, score in scores.items()}
+        self.scores = {s: scores[s] for s in sorted(means, key=lambda series: -means[series])}
+        self.k, (self.first, best) = k, next(iter(self.scores.items()))
+        every_run = [run for score in scores.values() for run in score.runs]
+        self.unanswered = [run for run in every_run if run.result.unanswered]
+        self.datasets, self.chance = best.datasets, chance_of(every_run)
+        self.left_out = left_out(arms.values(), common.chosen)
+        self.other_ks = sorted({arm.k for s in arms for arm in s.arms if arm.variant == GOLD} - {k})
+        self.places = []
+        for series, score in self.scores.items():
+            rank = 1 + sum(other > means[series] for other in means.values())
+            gap = None if score is best else score.minus(best).interval
+            caveats = score.caveats_beside(best.runs + self.unanswered)
+            self.places.append(
+                Place(rank, series.name, score.interval, gap, _k_used(score), caveats)
+            )
+
+    def as_json(self) -> dict[str, Any]:
+        basis = {key: vars(self)[key] for key in ("datasets", "chance", "left_out", "other_ks")}
+        return self.first.about(self.k, without=["model"]) | basis | {"places": self.places}
+
+    def rows(self, number: int) -> list[dict[str, Any]]:
+        return [
+            series.about(self.k)
+            | score.row()
+            | {"board": number, "rank": place.rank, "marks": " ".join(place.marks)}
+            | ends("gap", place.gap)
+            for (series, score), place in zip(self.scores.items(), self.places, strict=True)
+        ]
+
+    def table(self) -> Table:
+        rows = [
+            [
+                Cell(f"{rank}. {model}", caveats=marks),
+                words.score_cell(score),
+                words.k_used_cell(k_used),
+                words.difference_cell(gap),
+                words.verdict(gap, merged([self.places[0].marks, marks]), "gain", "lower"),
+            ]
+            for rank, model, score, gap, k_used, marks in self.places
+        ]
+        covered = words.coverage(self.datasets, self.left_out)
+        note = words.scope_note(covered, self.chance, self.other_ks)
+        if self.unanswered:
+            note += " A call that one model left unanswered is left out of every model's score."
+        title = words.heading_at(self.first.key, self.k)
+        headers = ("Model", "Score", "k_used", "Gap to first", "Reading")
+        return Table(title, headers, rows, [note], drawn=1, reference=self.chance)
+
+
+@section("leaderboard", leaderboard=("board", "rank", *ABOUT, *COLUMNS, *ends("gap", None)))
 def leaderboard(runs: Runs) -> Section:
-    boards, unranked, frame, tables, rows = [], [], list[Any](), [], []
+    boards, reasons = [], dict[Series, str]()
     for _, group in itertools.groupby(_entrants(runs), lambda series: series.key[:2]):
         rivals, ranked = list(group), list[Series]()
         for (_, k), common in partition(_measured_alike(rivals), at_least=2):
-            board, table, places = _board(k, common)
-            boards.append(board)
-            tables.append(table)
-            frame += [{"board": len(boards)} | place for place in places]
+            boards.append(Board(k, common))
             ranked += common.members
-        for series in (series for series in rivals if series not in ranked):
-            about, reason = series.about(None), _reason(series, ranked or rivals)
-            unranked.append({key: about[key] for key in about if key != "k"} | {"reason": reason})
-            rows.append(
-                [Cell(series.name, words.heading(series.key, series.key.method)), Cell(reason)]
-            )
-    tables += [Table("Left out of the leaderboard", ("Model", "Why"), rows)] * bool(rows)
+        reasons |= {s: _reason(s, ranked or rivals) for s in rivals if s not in ranked}
+    tables = [board.table() for board in boards]
+    if reasons:
+        names = (Cell(s.name, words.heading(s.key, s.key.method)) for s in reasons)
+        cells = [[name, Cell(why)] for name, why in zip(names, reasons.values(), strict=True)]
+        tables.append(Table("Left out of the leaderboard", ("Model", "Why"), cells))
     lead = (
         "Scores with gold labels. A table holds only runs with the same data, examples, seeds, k "
         "and icl_* settings; tokenizer and window may differ. The gap to the first is paired, and "
         "is not corrected for the number of models."
     )
-    printed: list[Part] = (
-        ["Leaderboard, by the score with gold labels.\n", *tables] if tables else []
-    )
-    data = {"leaderboard": {"boards": boards, "unranked": unranked}}
-    return Section(
-        "leaderboard", "Leaderboard", lead, tables, printed, data, {"leaderboard": frame}
-    )
+    printed: list[Part] = ["Leaderboard, by the score with gold labels.\n"] if tables else []
+    unranked = [s.about(None, without=["k"]) | {"reason": why} for s, why in reasons.items()]
+    data = {"leaderboard": {"boards": [board.as_json() for board in boards], "unranked": unranked}}
+    frames = {"leaderboard": [row for n, board in enumerate(boards, 1) for row in board.rows(n)]}
+    return Section("leaderboard", "Leaderboard", lead, tables, [*printed, *tables], data, frames)
 
 
 def _entrants(runs: Runs) -> list[Series]:
@@ -71,55 +132,9 @@ def _measured_alike(
     return groups
 
 
-def _board(
-    k: int, common: CommonData[Series]
-) -> tuple[dict[str, Any], Table, list[dict[str, Any]]]:
-    """Ranks some models. Gives the board for JSON, its table, and its rows of the frame."""
-    arms = {series: series.arms[Arm(GOLD, k)] for series in common.members}
-    # No model may win by leaving the hard examples unanswered.
-    scores = {s: Estimate([(1, arms[s])], common.chosen, beside=[*arms.values()]) for s in arms}
-    means = {series: round(score.mean, 12) for series, score in scores.items()}
-    first, *_ = order = sorted(means, key=lambda series: -means[series])
-    every_run = [run for score in scores.values() for run in score.runs]
-    beside = [*scores[first].runs, *(run for run in every_run if run.result.unanswered)]
-    places, frame, rows = [], [], []
-    for series in order:
-        score, rank = scores[series], 1 + sum(other > means[series] for other in means.values())
-        gap = None if series is first else score.minus(scores[first]).interval
-        used = [run.result.scores["k_used"] for run in score.runs if "k_used" in run.result.scores]
-        k_used, caveats = (
-            fmean(used) if len(used) == len(score.runs) else None,
-            score.caveats_beside(beside),
-        )
-        place = {"rank": rank, "model": series.name, "score": score.interval, "gap": gap}
-        places.append(place | {"k_used": k_used, "marks": caveats})
-        gaps = dict(zip(_GAP, vars(gap).values() if gap else (), strict=False))
-        frame.append(
-            series.about(k) | score.row() | gaps | {"rank": rank, "marks": " ".join(caveats)}
-        )
-        reading = words.verdict(gap, merged([scores[first].caveats, caveats]), "gain", "lower")
-        cells = (
-            words.score_cell(score.interval),
-            words.k_used_cell(k_used),
-            words.difference_cell(gap),
-        )
-        rows.append([Cell(f"{rank}. {series.name}", caveats=caveats), *cells, reading])
-    datasets, omitted, chance = (
-        scores[first].datasets,
-        left_out(arms.values(), common.chosen),
-        chance_of(every_run),
-    )
-    other_ks = sorted(
-        {arm.k for series in arms for arm in series.arms if arm.variant == GOLD} - {k}
-    )
-    note = words.scope_note(words.coverage(datasets, omitted), chance, other_ks)
-    if any(run.result.unanswered for run in every_run):
-        note += " A call that one model left unanswered is left out of every model's score."
-    board = {key: value for key, value in first.about(k).items() if key != "model"}
-    board |= {"datasets": datasets, "chance": chance, "places": places}
-    headers = ("Model", "Score", "k_used", "Gap to first", "Reading")
-    table = Table(words.heading_at(first.key, k), headers, rows, [note], drawn=1, reference=chance)
-    return board | {"left_out": omitted, "other_ks": other_ks}, table, frame
+def _k_used(score: Estimate) -> float | None:
+    scores = [run.result.scores for run in score.runs]
+    return fmean(s["k_used"] for s in scores) if all("k_used" in s for s in scores) else None
 
 
 def _reason(series: Series, rivals: Sequence[Series]) -> str:

@@ -44,14 +44,10 @@ def momentum_tables(results: MomentumResults) -> list[Table]:
         spread = "There is one training seed, so the spread over seeds is unknown."
     perplexity = [_cells(row, scale=1, digits=2) for row in results.perplexity]
     accuracy = [[*_cells(row, scale=100, digits=1), _range(row)] for row in results.accuracy]
+    note, with_interval = f"{spread} {_INTERVAL}", ("Task", *headers, "95% interval")
     tables = (
         Table("Perplexity (lower is better)", ("Text", *headers), perplexity, [spread]),
-        Table(
-            "In-context accuracy, %",
-            ("Task", *headers, "95% interval"),
-            accuracy,
-            [f"{spread} {_INTERVAL}"],
-        ),
+        Table("In-context accuracy, %", with_interval, accuracy, [note]),
     )
     return [table for table in tables if table.rows]
 

@@ -58,37 +58,38 @@ def published_table() -> PublishedTable:
 
 @section("published", published=_COLUMNS)
 def published(runs: Runs) -> Section:
-    table, data, frame, rows, named = published_table(), [], [], [], {}
+    table, entries, frame, rows, named = published_table(), [], [], [], {}
     for cell, score in _replications(runs, table):
         tables = [run.score().table for run in score.runs]
         worst = [scores.mean(axis=1).min() for scores in tables if scores is not None]
         entry: dict[str, Any] = {
-            **{"model": score.runs[0].model, "method": cell.method, "k": cell.k},
+            "model": score.runs[0].model,
+            "method": cell.method,
+            "k": cell.k,
             "published": cell.mean / 100,
             "worst_seed": fmean(worst) if cell.k and len(worst) == len(tables) else None,
             "published_worst_seed": None if cell.worst is None else cell.worst / 100,
         }
         basis = {"datasets": score.datasets, "source": table.source, "marks": score.caveats}
-        data.append(entry | basis | {"score": score.interval})
+        entries.append(entry | basis | {"score": score.interval})
         frame.append(entry | score.row())
         rows.append(_row(entry, score))
         if 1 < len(score.datasets) <= _MOST_NAMED:
-            named[cell.datasets] = (
-                f" The {words.scope(score.datasets)} are {', '.join(score.datasets)}."
-            )
+            names = ", ".join(score.datasets)
+            named[cell.datasets] = f" The {words.scope(score.datasets)} are {names}."
     note = (
         f"Published in {table.source}. A score is macro-F1 for classification and accuracy for "
         "multiple choice, averaged over seeds and then over datasets. The worst seed is taken on "
         f"each dataset.{''.join(named.values())}"
     )
     headers = ("Model", "Ours", "Published", "Difference", "Worst seed", "Published worst")
-    parts = [Table("Ours beside the published scores", headers, rows, [note])] * bool(rows)
+    parts = [Table("Ours beside the published scores", headers, rows, [note])] if rows else []
     lead = (
         "These runs have the model, the data, the seeds and the settings of a published score, and "
         "are on the whole evaluation sets."
     )
-    results = {"published": data}, {"published": frame}
-    return Section("published", "Published scores", lead, parts, parts, *results)
+    data, frames = {"published": entries}, {"published": frame}
+    return Section("published", "Published scores", lead, parts, parts, data, frames)
 
 
 def _replications(runs: Runs, table: PublishedTable) -> Iterator[tuple[PublishedCell, Estimate]]:
@@ -144,7 +145,7 @@ def _row(entry: Mapping[str, Any], score: Estimate) -> list[Cell]:
     return [
         Cell(entry["model"], about, caveats=score.caveats),
         words.score_cell(score.interval),
-        words.number(words.points(entry["published"])),
-        words.number(words.points(score.interval.mean - entry["published"], "+")),
+        words.points_cell(entry["published"]),
+        words.points_cell(score.interval.mean - entry["published"], "+"),
         *(words.number(words.points(value) if entry["k"] else "") for value in worst),
     ]

@@ -9,22 +9,13 @@ import numpy as np
 
 from icl_tasks.analysis.caveats import CAVEATS, caveats_of
 from icl_tasks.analysis.estimator import Estimate
-from icl_tasks.analysis.intervals import Interval
+from icl_tasks.analysis.intervals import Interval, ends
 from icl_tasks.analysis.labels import SettingPairs, printable, with_condition
 from icl_tasks.analysis.runs import SEEDS, VARY, Run
 from icl_tasks.analysis.series import condition_labels, usual_settings
 from icl_tasks.analysis.table import Runs
 from icl_tasks.report import wording as words
-from icl_tasks.report.document import (
-    Cell,
-    Definitions,
-    Fold,
-    Part,
-    Section,
-    Table,
-    first_opened,
-    section,
-)
+from icl_tasks.report.document import Cell, Definitions, Fold, Section, Table, first_opened, section
 from icl_tasks.results.redaction import digest
 
 VERSION = 1
@@ -36,8 +27,17 @@ _OTHER_SCORES = (
 _UNUSABLE = {"unanswered": "Unanswered", "off_label": "Off-label"}
 _SHARES = _UNUSABLE | {"empty": "Empty", "copy_rate": "Copy rate"}
 _MOST_REPLIES, _LONGEST_REPLY, _LONGEST_VALUE, _MOST_PRINTED = 5, 60, 48, 40
+_TERMS = {
+    "95% interval": "It counts the choice of demonstrations (seeds) and of examples. The datasets "
+    "are taken as fixed, and weigh the same in a mean.",
+    "not distinguishable": "The interval spans zero. The effect may still be as large as the "
+    "interval's ends.",
+    "chance": "The expected score of guessing uniformly, on the whole evaluation set.",
+}
 
 Row = Mapping[str, Any]
+Tasks = Sequence[tuple[Cell, Row]]
+"""One model's results: the cell that names each, and its row of `scores.csv`."""
 
 
 def score_row(run: Run) -> dict[str, Any]:
@@ -54,13 +54,9 @@ def score_row(run: Run) -> dict[str, Any]:
         "examples": result.example_count,
     }
     for metric in reversed([*words.METRICS]):
-        value = Estimate.of(run, metric).interval if metric in result.scores else Interval(0)
-        row |= {
-            metric: result.scores.get(metric),
-            f"{metric}_low": value.low,
-            f"{metric}_high": value.high,
-        }
-        row |= {metric + end: result.scores.get(metric + end) for end in ("_stderr", "_sd")}
+        value = Estimate.of(run, metric).interval if metric in result.scores else None
+        row |= ends(metric, value)
+        row |= {metric + end: result.scores.get(metric + end) for end in ("", "_stderr", "_sd")}
         row[f"{metric}_chance"] = record.chance.get(metric)
     hashes = ("pool_sha256", "evaluation_sha256", "samples_sha256")
     return row | {
@@ -80,48 +76,51 @@ def score_row(run: Run) -> dict[str, Any]:
 
 @section("scores", as_csv=True, scores=())
 def scores(runs: Runs) -> Iterator[Section]:
-    rows, all_scores, replies = {run: score_row(run) for run in runs.rows}, [], []
-    for model, group in itertools.groupby(runs.rows, lambda run: run.model):
-        named = [(task, rows[run]) for run, task in _task_cells(list(group)).items()]
-        shares = [name for name in _SHARES if any(row[name] is not None for _, row in named)]
-        headers = (
-            "Task",
-            "k",
-            "Examples",
-            "Macro-F1",
-            "Accuracy",
-            "k_used",
-            *map(_SHARES.__getitem__, shares),
-        )
-        table = Table(model, headers, [[task, *_score_cells(row, shares)] for task, row in named])
-        all_scores.append(Fold(model, [table]))
-        if unusable := [
-            [t, *_reply_cells(row)] for t, row in named if any(map(row.get, _UNUSABLE))
-        ]:
-            headers = ("Task", "k", *_UNUSABLE.values(), "Commonest off-label replies")
-            replies.append(Table(model, headers, unusable))
+    rows = {run: score_row(run) for run in runs.rows}
+    by_model = {
+        model: [(task, rows[run]) for run, task in _task_cells(list(group)).items()]
+        for model, group in itertools.groupby(runs.rows, lambda run: run.model)
+    }
+    yield _replies(by_model)
+    folds = [Fold(model, [_scores_table(model, tasks)]) for model, tasks in by_model.items()]
+    printed = folds if len(rows) <= _MOST_PRINTED else []
+    usual = usual_settings(runs.current)
+    entries = [{key: row[key] for key in row if key != "format_version"} for row in rows.values()]
+    data, frames = {"settings": _exact(usual), "scores": entries}, {"scores": [*rows.values()]}
+    lead = "Every result that was read, in points, with its 95% interval."
+    yield Section("scores", "All scores", lead, folds, printed, data, frames)
+    marks = {mark for row in rows.values() for mark in row["marks"].split()}
+    yield Section("notes", "How to read this", parts=[_notes(runs, marks, usual)] if rows else [])
+
+
+def _scores_table(model: str, tasks: Tasks) -> Table:
+    shares = {n: title for n, title in _SHARES.items() if any(r[n] is not None for _, r in tasks)}
+    rows = []
+    for task, row in tasks:
+        cells = [words.number(f"{row[count]:,}") for count in ("k", "examples")]
+        for metric in words.METRICS:
+            value = Interval(*(row[column] for column in ends(metric, None)))
+            cells.append(words.score_cell(None if row[metric] is None else value))
+        cells += [words.k_used_cell(row["k_used"]), *(_share_cell(row[name]) for name in shares)]
+        rows.append([task, *cells])
+    headers = ("Task", "k", "Examples", "Macro-F1", "Accuracy", "k_used", *shares.values())
+    return Table(model, headers, rows)
+
+
+def _replies(by_model: Mapping[str, Tasks]) -> Section:
+    headers, tables = ("Task", "k", *_UNUSABLE.values(), "Commonest off-label replies"), []
+    for model, tasks in by_model.items():
+        if rows := [[task, *_reply_cells(r)] for task, r in tasks if any(map(r.get, _UNUSABLE))]:
+            tables.append(Table(model, headers, rows))
+    title = "Unanswered calls and off-label replies"
     lead = (
         "The share of calls that gave no finished reply, which are in no score, and the share of "
         "finished replies that are none of the options, which count as wrong."
     )
-    title, folds = "Unanswered calls and off-label replies", (Fold(t.title, [t]) for t in replies)
-    is_few = 0 < sum(len(table.rows) for table in replies) <= _MOST_PRINTED
-    printed: list[Part] = [f"{title}, in percent.\n", *replies] if is_few else []
-    yield Section("replies", title, lead, first_opened(folds), printed)
-    usual = usual_settings(runs.current)
-    entries = [{key: row[key] for key in row if key != "format_version"} for row in rows.values()]
-    lead = "Every result that was read, in points, with its 95% interval."
-    results = {"settings": _exact(usual), "scores": entries}, {"scores": [*rows.values()]}
-    yield Section(
-        "scores",
-        "All scores",
-        lead,
-        all_scores,
-        all_scores * (len(rows) <= _MOST_PRINTED),
-        *results,
-    )
-    marks = {mark for row in rows.values() for mark in row["marks"].split()}
-    yield Section("notes", "How to read this", "", [_notes(runs, marks, usual)] * bool(rows))
+    folds = first_opened(Fold(table.title, [table]) for table in tables)
+    is_few = 0 < sum(len(table.rows) for table in tables) <= _MOST_PRINTED
+    printed: list[str | Table] = [f"{title}, in percent.\n", *tables] if is_few else []
+    return Section("replies", title, lead, folds, printed)
 
 
 def _exact(settings: SettingPairs) -> dict[str, str]:
@@ -165,15 +164,6 @@ def _task_cells(runs: Sequence[Run]) -> dict[Run, Cell]:
     return cells
 
 
-def _score_cells(row: Row, shares: Sequence[str]) -> Iterator[Cell]:
-    yield from (words.number(f"{row[count]:,}") for count in ("k", "examples"))
-    for metric in words.METRICS:
-        value = Interval(*(row[metric + end] for end in ("", "_low", "_high")))
-        yield words.score_cell(None if row[metric] is None else value)
-    yield words.k_used_cell(row["k_used"])
-    yield from (_share_cell(row[name]) for name in shares)
-
-
 def _reply_cells(row: Row) -> list[Cell]:
     replies = ", ".join(
         f'"{reply[:_LONGEST_REPLY]}{"…" * (len(reply) > _LONGEST_REPLY)}" ({count:,})'
@@ -183,32 +173,18 @@ def _reply_cells(row: Row) -> list[Cell]:
 
 
 def _share_cell(share: float | None) -> Cell:
-    return words.number(
-        "" if share is None else "<0.1" if 0 < share < 0.0005 else words.points(share)
-    )
+    if share is None:
+        return words.number("")
+    return words.number("<0.1" if 0 < share < 0.0005 else words.points(share))
 
 
 def _notes(runs: Runs, marks: set[str], usual: SettingPairs) -> Definitions:
     marks |= {"unequal_k_used"} if "fewer_demos" in marks else set()
     marks |= {"unpaired"} if {"unanswered", "no_predictions"} <= marks else set()
     terms = [(c.label, f"{c.meaning}.") for key, c in CAVEATS.items() if key in marks]
-    terms += [
-        (
-            "95% interval",
-            "It counts the choice of demonstrations (seeds) and of examples. The datasets are "
-            "taken as fixed, and weigh the same in a mean.",
-        ),
-        (
-            "not distinguishable",
-            "The interval spans zero. The effect may still be as large as the interval's ends.",
-        ),
-        ("chance", "The expected score of guessing uniformly, on the whole evaluation set."),
-    ]
+    terms += _TERMS.items()
     if said := ", ".join(map("=".join, usual)):
         terms.append(("settings", f"Unless a name says otherwise: {said}."))
-    names = {
-        series.name: with_condition(series.key.model, series.condition) for series in runs.series
-    }
-    return Definitions(
-        terms + [(short, f"{name}.") for short, name in names.items() if short != name]
-    )
+    names = {s.name: with_condition(s.key.model, s.condition) for s in runs.series}
+    terms += [(short, f"{name}.") for short, name in names.items() if short != name]
+    return Definitions(terms)

@@ -1,66 +1,57 @@
 """Pairs a way to select or order demonstrations with the same model's results without it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from statistics import fmean
 
-from icl_tasks.analysis.estimator import COLUMNS, Weights
+from icl_tasks.analysis.estimator import COLUMNS
 from icl_tasks.analysis.labels import SettingPairs
-from icl_tasks.analysis.series import (
-    ABOUT,
-    OF_CHOICE,
-    Series,
-    condition_labels,
-    grouped,
-    preferred_ks,
-)
+from icl_tasks.analysis.series import ABOUT, OF_CHOICE, Series, grouped, preferred_ks
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.comparisons import MOST_OPENED, Gap, gap
+from icl_tasks.experiments.comparisons import MOST_OPENED, Gap, Pair, gaps_at
 from icl_tasks.experiments.contrasts import GOLD, LABELS, RANDOM, Contrast
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Fold, Section, Table, if_few, section
 
-_COMPARED: Mapping[str, tuple[str, Contrast | Weights]] = {
-    GOLD: ("Gold labels", {GOLD: 1}),
-    RANDOM: ("Random labels", {RANDOM: 1}),
-    "labels": ("Label effect", LABELS),
+_COMPARED = {
+    GOLD: Contrast("Gold labels", first=GOLD),
+    RANDOM: Contrast("Random labels", first=RANDOM),
+    "labels": LABELS,
 }
 
 
 @section("selection", selections=(*ABOUT, "choice", "reference", "statistic", *COLUMNS))
 def selection(runs: Runs) -> Section:
-    data, frame, tables, labels = [], [], [], condition_labels(runs.current)
+    entries, rows, tables, labels = [], [], defaultdict(list), runs.labels
     for model, pair in _pairs(runs):
         choice, reference = (labels.text(_choice(series)) or "the plain draw" for series in pair)
-        for k in (k for k in preferred_ks(pair[0]) if k in pair[1].ks):
-            measured = {name: gap(pair, k, statistic) for name, (_, statistic) in _COMPARED.items()}
-            if not (gaps := {name: value for name, value in measured.items() if value}):
+        for k in preferred_ks(pair[0]):
+            if not (gaps := gaps_at(pair, k, _COMPARED)):
                 continue
             about = model.about(k) | {"choice": choice, "reference": reference}
-            rates = {name: both for name in gaps if (both := _copy_rates(gaps[name]))}
-            data.append(about | {"gaps": {n: gaps[n].as_json() for n in gaps}, "copy_rates": rates})
-            frame += [about | {"statistic": name} | gaps[name].difference.row() for name in gaps]
+            rates = {name: both for name, gap in gaps.items() if (both := _copy_rates(gap))}
+            as_json = {name: gap.as_json() for name, gap in gaps.items()}
+            entries.append(about | {"gaps": as_json, "copy_rates": rates})
+            rows += [about | {"statistic": name} | gaps[name].difference.row() for name in gaps]
             title = f"{choice} against {reference}: {words.heading_at(model.key, k)}"
-            tables.append((model.name, _table(title, model.name, gaps, rates)))
-    by_model = defaultdict(list)
-    for name, table in tables:
-        by_model[name].append(table)
-    parts = [Fold(name, shown, len(by_model) <= MOST_OPENED) for name, shown in by_model.items()]
+            tables[model.name].append(_table(title, model.name, gaps, rates))
+    parts = [Fold(name, shown, len(tables) <= MOST_OPENED) for name, shown in tables.items()]
+    printed = if_few([table for shown in tables.values() for table in shown])
     lead = (
         "Each way to select or order demonstrations, against the same model without it. The "
         "difference is paired by seed and example, and its 95% interval is not corrected for the "
         "number of comparisons. The copy rate is the share of predictions that equal the label "
         "shown last."
     )
-    printed, results = if_few([t for _, t in tables]), ({"selections": data}, {"selections": frame})
-    return Section("selection", "Selection and order", lead, parts, printed, *results)
+    data, frames = {"selections": entries}, {"selections": rows}
+    return Section("selection", "Selection and order", lead, parts, printed, data, frames)
 
 
 def _choice(series: Series) -> SettingPairs:
     return tuple(pair for pair in series.key.settings if pair[0] in OF_CHOICE)
 
 
-def _pairs(runs: Runs) -> Iterator[tuple[Series, tuple[Series, Series]]]:
+def _pairs(runs: Runs) -> Iterator[tuple[Series, Pair]]:
     """Sets each against the nearest ones that leave some of its settings out, or else the first."""
     compared = runs.shown if any(map(_choice, runs.shown)) else []
     for model, members in grouped(compared, runs.current, OF_CHOICE).items():
@@ -72,22 +63,23 @@ def _pairs(runs: Runs) -> Iterator[tuple[Series, tuple[Series, Series]]]:
             yield from ((model, (series, reference)) for reference in nearest or [first])
 
 
-def _copy_rates(of_score: Gap) -> list[float]:
+def _copy_rates(gap: Gap) -> list[float]:
     """Gives the copy rate under the choice and under its reference, if all runs state one."""
-    sides = [[run.result.scores for run in side.runs] for side in of_score[:2]]
-    if of_score.contrast or not all("copy_rate" in scores for side in sides for scores in side):
+    sides = [[run.result.scores for run in side.runs] for side in (gap.model, gap.reference)]
+    if gap.contrast.second or not all("copy_rate" in scores for side in sides for scores in side):
         return []
     return [fmean(scores["copy_rate"] for scores in side) for side in sides]
 
 
-def _table(
-    title: str, model: str, gaps: Mapping[str, Gap], rates: Mapping[str, Sequence[float]]
-) -> Table:
-    rows = []
-    for name, measured in gaps.items():
-        shares = [*map(words.points, rates.get(name, ()))]
-        copies = words.number(shares[0], f"against {shares[1]}") if shares else words.number("")
-        rows.append(measured.row(_COMPARED[name][0], "", *[copies] * bool(rates)))
-    notes = words.coverage_notes((_COMPARED[name][0], gaps[name].difference) for name in gaps)
-    headers = ("Score", "This", "Reference", *["Copy rate"] * bool(rates), "Difference", "Reading")
-    return Table(title, headers, rows, [" ".join((f"The model is {model}.", *notes))], drawn=-2)
+def _table(title: str, model: str, gaps: dict[str, Gap], rates: dict[str, list[float]]) -> Table:
+    headers = ["Score", "This", "Reference", "Difference", "Reading"]
+    titles = {name: "Label effect" if name == "labels" else _COMPARED[name].title for name in gaps}
+    rows = {name: gap.row(titles[name]) for name, gap in gaps.items()}
+    if rates:
+        headers.insert(3, "Copy rate")
+        for name, row in rows.items():
+            this, other = map(words.points, rates[name]) if name in rates else ("", "")
+            row.insert(3, words.number(this, other and f"against {other}"))
+    titled = ((titles[name], gap.difference) for name, gap in gaps.items())
+    note = words.caption(f"The model is {model}", titled)
+    return Table(title, headers, [*rows.values()], [note], drawn=-2)

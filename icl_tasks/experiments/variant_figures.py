@@ -1,23 +1,32 @@
 """Min et al.'s figures: the scores of some variants side by side, for each model."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from icl_tasks.analysis.caveats import Caveats, merged
 from icl_tasks.analysis.common_data import best_common_data, partition
 from icl_tasks.analysis.estimator import COLUMNS, Estimate, chance_of, estimate, left_out
+from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.labels import natural_key
 from icl_tasks.analysis.runs import BySubset, Subset
 from icl_tasks.analysis.series import ABOUT, Arm, Series, preferred_ks
 from icl_tasks.analysis.table import Runs
 from icl_tasks.experiments.contrasts import BASELINES, CONTRASTS, PERCENT_CORRECT, contrasts_of
-from icl_tasks.experiments.effects import HEADERS, effect_row
+from icl_tasks.experiments.effects import Effect, effects_table
 from icl_tasks.report import wording as words
-from icl_tasks.report.document import Cell, Fold, Part, Section, Table, section
+from icl_tasks.report.document import (
+    Cell,
+    Fold,
+    Part,
+    Section,
+    Table,
+    in_even_parts,
+    section,
+    titled,
+)
 from icl_tasks.report.figure import Figure, Line, Look, Plot, Point, looks_of
 from icl_tasks.results.redaction import digest
 
@@ -88,6 +97,13 @@ FIGURES: Mapping[str, FigureSpec] = {
 }
 
 
+class Bar(NamedTuple):
+    variant: str
+    k: int
+    score: Interval
+    marks: Caveats
+
+
 class Panel:
     """Scores that all average over the same examples of the same datasets, at one k or at all."""
 
@@ -96,46 +112,30 @@ class Panel:
     ) -> None:
         self.spec, self.k, self.key = spec, k, members[0].key
         arms = {series: _arms(spec, series, k) for series in members}
-        self.scores = {
-            series: {
-                a: Estimate([(1, of)], subsets) for a, of in at_k.items() if of.keys() >= {*subsets}
-            }
-            for series, at_k in arms.items()
-        }
-        self.lacking = {  # at another k, or not on all of the datasets
-            series: [
-                arm
-                for arm in _arms(spec, series, None)
-                if arm not in self.scores[series] and (arm in at_k or arm.variant in spec.needs)
-            ]
-            for series, at_k in arms.items()
-        }
+        self.scores: dict[Series, dict[Arm, Estimate]] = {}
+        self.lacking: dict[Series, list[Arm]] = {}  # at another k, or not on all of the datasets
+        for series, at_k in arms.items():
+            drawn = [arm for arm, runs in at_k.items() if runs.keys() >= {*subsets}]
+            self.scores[series] = {arm: Estimate([(1, at_k[arm])], subsets) for arm in drawn}
+            others = (arm for arm in _arms(spec, series, None) if arm not in drawn)
+            self.lacking[series] = [a for a in others if a in at_k or a.variant in spec.needs]
         every = [runs for at_k in arms.values() for runs in at_k.values()]
         self.datasets = {subset.dataset: subset.examples for subset in subsets}
         self.chance = chance_of([of[subset] for of in every for subset in subsets if subset in of])
         self.left_out = left_out(every, subsets)
-        variants = (pair for series in members for pair in series.variants.items())
-        self.labels = {name: row.label or name for name, row in variants if name in spec.variants}
+        self.labels = {v: s.labels[v] for s in members for v in spec.variants if v in s.labels}
         self.title = words.heading(self.key, *[f"k = {k}"] * bool(k))
-
-    def shared_caveats(self, series: Series) -> Caveats:
-        """Gives the caveats that all the bars of a series have alike."""
-        first, *others = (score.caveats for score in self.scores[series].values())
-        return first.without(
-            [key for key in first if any(o.get(key) != first[key] for o in others)]
-        )
 
     def as_json(self) -> dict[str, Any]:
         clusters = [
-            {"model": series.name, "method": series.key.method, "left_out": self.lacking[series]}
-            | {
-                "bars": [
-                    a._asdict() | {"score": e.interval, "marks": e.caveats}
-                    for a, e in scores.items()
-                ]
+            {
+                "model": series.name,
+                "method": series.key.method,
+                "left_out": [[*arm] for arm in self.lacking[series]],
+                "bars": [Bar(*arm, e.interval, e.caveats) for arm, e in bars.items()],
+                "marks": merged(score.caveats for score in bars.values()),
             }
-            | {"marks": merged(score.caveats for score in scores.values())}
-            for series, scores in self.scores.items()
+            for series, bars in self.scores.items()
         ]
         about = {"kind": self.key.kind, "metric": self.key.metric, "k": self.k}
         basis = {"datasets": self.datasets, "chance": self.chance, "left_out": self.left_out}
@@ -154,54 +154,38 @@ class Panel:
     def table(self) -> Table:
         arms, rows = dict.fromkeys(arm for scores in self.scores.values() for arm in scores), []
         for series, scores in self.scores.items():
-            shared = self.shared_caveats(series)
-            cells = {
-                a: words.score_cell(e.interval, e.caveats.without(shared))
-                for a, e in scores.items()
-            }
-            name = Cell(series.name, series.key.method, caveats=shared)
-            rows.append([name, *(cells.get(arm, words.number("")) for arm in arms)])
+            first, *others = (score.caveats for score in scores.values())
+            shared = first.without([k for k in first if any(o.get(k) != first[k] for o in others)])
+            cells = dict.fromkeys(arms, words.number(""))
+            for arm, score in scores.items():
+                cells[arm] = words.score_cell(score.interval, score.caveats.without(shared))
+            rows.append([Cell(series.name, series.key.method, caveats=shared), *cells.values()])
         return Table(self.title, ("Model", *map(self._name, arms)), rows)
 
     def plots(self, looks: Mapping[str, Look]) -> Iterator[Plot]:
         """Gives a plot of lines to each series, or one of bars to each few that share a method."""
-        kind, y_label = words.KINDS[self.key.kind], words.AXIS_LABELS[self.key.metric]
-        covered = words.coverage(self.datasets)
-        note = f"{kind}: {covered[0].lower()}{covered[1:]}" * (
-            len(self.datasets) <= _NAMED_DATASETS
-        )
-        for members in self._rows():
-            methods, points = (
-                {series.key.method for series in members},
-                {v: list[Point]() for v in looks},
-            )
-            for slot, series in enumerate(members):
-                for arm, score in self.scores[series].items():
-                    x = arm.k if self.k is None else slot
-                    points[arm.variant].append(Point(x, score.interval, score.caveats))
-            lines = [Line(looks[variant], line) for variant, line in points.items() if line]
-            if self.k is None:
-                title = f"{members[0].name}\n{kind}, {members[0].key.method}"
-                yield Plot(
-                    title,
-                    "Demonstrations (k)",
-                    y_label,
-                    lines,
-                    self.chance,
-                    doubling=True,
-                    note=note,
-                )
-                continue
-            about = [words.scope(self.datasets), *[f"k = {self.k}"] * bool(self.k)]
-            title = f"{kind}: {', '.join(about + [*methods] * (len(methods) == 1))}"
-            names = [s.name + f"\n{s.key.method}" * (len(methods) > 1) for s in members]
-            yield Plot(title, "", y_label, lines, self.chance, "bars", categories=names, note=note)
-
-    def _rows(self) -> Iterator[list[Series]]:
-        members, most = list(self.scores), _MOST_IN_A_ROW if self.k is not None else 1
+        members, most = list(self.scores), 1 if self.k is None else _MOST_IN_A_ROW
         for _, group in itertools.groupby(members, lambda s: len(members) > _FEW and s.key.method):
-            size = math.ceil(len(row := list(group)) / math.ceil(len(row) / most))
-            yield from (row[start : start + size] for start in range(0, len(row), size))
+            yield from (self._plot(row, looks) for row in in_even_parts(list(group), most))
+
+    def _plot(self, members: Sequence[Series], looks: Mapping[str, Look]) -> Plot:
+        points: dict[str, list[Point]] = {variant: [] for variant in looks}
+        for slot, series in enumerate(members):
+            for arm, score in self.scores[series].items():
+                x = arm.k if self.k is None else slot
+                points[arm.variant].append(Point(x, score.interval, score.caveats))
+        lines = [Line(looks[variant], line) for variant, line in points.items() if line]
+        kind, y_label = words.KINDS[self.key.kind], words.AXIS_LABELS[self.key.metric]
+        covered, methods = words.coverage(self.datasets), {s.key.method for s in members}
+        is_named = len(self.datasets) <= _NAMED_DATASETS
+        note = f"{kind}: {covered[0].lower()}{covered[1:]}" if is_named else ""
+        if self.k is None:
+            title, x_label = f"{members[0].name}\n{kind}, {methods.pop()}", "Demonstrations (k)"
+            return Plot(title, x_label, y_label, lines, self.chance, doubling=True, note=note)
+        title = f"{kind}: {words.scope(self.datasets)}" + f", k = {self.k}" * bool(self.k)
+        names = [s.name + f"\n{s.key.method}" * (len(methods) > 1) for s in members]
+        title += f", {methods.pop()}" if len(methods) == 1 else ""
+        return Plot(title, "", y_label, lines, self.chance, "bars", categories=names, note=note)
 
     def _name(self, arm: Arm) -> str:
         return self.labels[arm.variant] + f", k = {arm.k}" * (self.k is None and arm.k > 0)
@@ -235,9 +219,8 @@ def _specs(all_series: Sequence[Series]) -> dict[str, FigureSpec]:
     for name in sorted(set(variants).difference(*(spec.variants for spec in FIGURES.values()))):
         # A hash keeps apart the files of names that lose characters, or their case.
         safe, row = re.sub("[^a-z0-9_-]", "", name.lower())[:40], variants[name]
-        spec = FigureSpec(
-            row.label or name, f"{row.summary}.", (name,), (*BASELINES, row.baseline or name)
-        )
+        beside = (*BASELINES, row.baseline or name)
+        spec = FigureSpec(row.label or name, f"{row.summary}.", (name,), beside)
         specs[f"variant_{safe}" + f"-{digest(name)[:8]}" * (safe != name)] = spec
     return specs
 
@@ -265,9 +248,7 @@ def _panels(spec: FigureSpec, all_series: Sequence[Series]) -> Iterator[Panel]:
 
 
 def _figure(name: str, spec: FigureSpec, panels: Sequence[Panel]) -> Figure:
-    labels = {
-        arm.variant: p.labels[arm.variant] for p in panels for of in p.scores.values() for arm in of
-    }
+    labels = {v: p.labels[v] for p in panels for bars in p.scores.values() for v, _ in bars}
     looks = looks_of({variant: labels[variant] for variant in spec.variants if variant in labels})
     plots = [plot for panel in panels for plot in panel.plots(looks)]
     if spec.effects_over_k:
@@ -279,17 +260,14 @@ def _figure(name: str, spec: FigureSpec, panels: Sequence[Panel]) -> Figure:
 def _effects(spec: FigureSpec, panels: Sequence[Panel]) -> Iterator[Part]:
     """Tabulates the effect of a figure's own variant against its baseline, in each series."""
     for panel in panels:
-        measured = [
-            (f"{series.name}, {series.key.method}", contrast, effect)
+        if effects := [
+            Effect(f"{series.name}, {series.key.method}", contrast, effect)
             for series in panel.scores
             for contrast in contrasts_of([series], panel.k or 0).values()
             if contrast.first in spec.needs
             and (effect := estimate(series, panel.k or 0, contrast.weights))
-        ]
-        rows = [effect_row(contrast, effect, name) for name, contrast, effect in measured]
-        notes = words.coverage_notes((name, effect) for name, _, effect in measured)
-        headers = ("Model", *HEADERS[1:])
-        yield from [Table(f"Effect: {panel.title}", headers, rows, notes, drawn=1)] * bool(rows)
+        ]:
+            yield effects_table(f"Effect: {panel.title}", "Model", effects)
 
 
 def _effects_over_k(spec: FigureSpec, panels: Sequence[Panel], runs: Runs) -> Iterator[Part]:
@@ -298,18 +276,14 @@ def _effects_over_k(spec: FigureSpec, panels: Sequence[Panel], runs: Runs) -> It
     contrasts = [CONTRASTS[name] for name in spec.effects_over_k]
     for series in (series for series in runs.ranked if contrasts and series.name in drawn):
         by_k = {k: [estimate(series, k, c.weights) for c in contrasts] for k in series.ks}
-        measured = [
-            (f"{contrast.title}, k = {k}", contrast, effect)
+        effects = [
+            Effect(f"{contrast.title}, k = {k}", contrast, effect)
             for place, contrast in enumerate(contrasts)
-            for k, effects in by_k.items()
-            if all(effects) and (effect := effects[place])
+            for k, at_k in by_k.items()
+            if all(at_k) and (effect := at_k[place])
         ]
-        if len(measured) > len(contrasts):
+        if len(effects) > len(contrasts):
             title = f"{series.name}: {words.heading(series.key, series.key.method)}"
-            rows = [effect_row(contrast, effect, name) for name, contrast, effect in measured]
-            notes = words.coverage_notes((name, effect) for name, _, effect in measured)
-            tables[title] = Table(
-                "Effects by k", HEADERS, rows, [" ".join((f"{title}.", *notes))], 1
-            )
+            tables[title] = titled(title, effects_table("Effects by k", "Effect", effects))
     for title in sorted(tables, key=natural_key):
-        yield Fold(title, [tables[title]], opened=len(tables) == 1)
+        yield Fold(title, tables[title], opened=len(tables) == 1)

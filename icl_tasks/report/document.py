@@ -3,14 +3,17 @@
 All strings are plain text. Whoever shows them escapes them.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from icl_tasks.analysis.caveats import Caveats
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.table import Runs
 from icl_tasks.report.figure import Figure
+
+T = TypeVar("T")
 
 _MOST_OPENED = 4
 
@@ -60,6 +63,16 @@ Part = Table | Fold | Definitions | Figure | str
 Rows = Sequence[Mapping[str, Any]]
 
 
+class Entry(NamedTuple):
+    """One of the like studies of a section, such as a model's curves on one dataset."""
+
+    fold: Fold
+    data: Mapping[str, Any]
+    """Its item in `report.json`."""
+    rows: Rows
+    printed: Sequence[Part] = ()
+
+
 @dataclass(frozen=True)
 class Section:
     """What one analysis has to say. One with an earlier section's anchor continues that."""
@@ -77,6 +90,14 @@ class Section:
     """Its numbers, under the names that `@section` declared."""
     counts: Mapping[str, int] = field(default_factory=dict)
     """What it read besides results, for the report's first line."""
+
+    @classmethod
+    def of(cls, name: str, title: str, lead: str, entries: Sequence[Entry]) -> "Section":
+        """Gathers entries. `name` is the anchor, the frame's name and the key in `report.json`."""
+        folds = first_opened(entry.fold for entry in entries)
+        printed = if_few([part for entry in entries for part in entry.printed])
+        data, rows = [entry.data for entry in entries], [r for entry in entries for r in entry.rows]
+        return cls(name, title, lead, folds, printed, data={name: data}, frames={name: rows})
 
 
 Build = Callable[[Runs], Section | Iterable[Section]]
@@ -111,9 +132,10 @@ def section(
 def walk(parts: Sequence[Part], *above: str) -> Iterator[tuple[tuple[str, ...], Part]]:
     """Gives every part but the folds, with the titles of the folds around it."""
     for part in parts:
-        yield from (
-            walk(part.parts, *above, part.title) if isinstance(part, Fold) else [(above, part)]
-        )
+        if isinstance(part, Fold):
+            yield from walk(part.parts, *above, part.title)
+        else:
+            yield above, part
 
 
 def first_opened(folds: Iterable[Fold]) -> list[Part]:
@@ -121,11 +143,16 @@ def first_opened(folds: Iterable[Fold]) -> list[Part]:
     return [replace(fold, opened=place < _MOST_OPENED) for place, fold in enumerate(folds)]
 
 
-def if_few(tables: Sequence[Table]) -> Sequence[Table]:
-    """Keeps tables for the terminal, unless they would flood it."""
-    return tables if len(tables) <= _MOST_OPENED else []
+def if_few(parts: Sequence[Part]) -> Sequence[Part]:
+    """Keeps parts for the terminal, unless they have so many loose tables as to flood it."""
+    return parts if sum(isinstance(part, Table) for part in parts) <= _MOST_OPENED else []
 
 
-def titled(title: str, tables: Iterable[Table]) -> list[Part]:
+def in_even_parts(items: Sequence[T], most: int) -> list[Sequence[T]]:
+    size = math.ceil(len(items) / math.ceil(len(items) / most))
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def titled(title: str, *tables: Table) -> list[Part]:
     """Starts each table's note with what it is of, since a paper shows the table alone."""
     return [replace(table, notes=[" ".join((f"{title}.", *table.notes))]) for table in tables]

@@ -49,6 +49,12 @@ class Line(NamedTuple):
     look: Look
     points: Sequence[Point]
 
+    def with_caveats(self, caveats: Caveats, at: int) -> "Line":
+        """Writes the caveats of the whole line above one of its points."""
+        points = [*self.points]
+        points[at] = points[at]._replace(caveats=caveats)
+        return self._replace(points=points)
+
 
 @dataclass(frozen=True)
 class Plot:

@@ -1,21 +1,17 @@
 """Writes a table as LaTeX with booktabs, for `\\input` in a paper."""
 
-import math
 import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import TypeVar
 
 from icl_tasks.analysis.caveats import CAVEATS
-from icl_tasks.report.document import Cell, Section, Table, walk
+from icl_tasks.report.document import Cell, Section, Table, in_even_parts, walk
 from icl_tasks.report.latex_text import CHARACTER_MACRO, escaped
 from icl_tasks.report.signature import signature
 from icl_tasks.report.wording import MOST_COLUMNS
 from icl_tasks.results.redaction import digest
-
-T = TypeVar("T")
 
 # A larger table is set in blocks, so that it stays legible and a page can break between them.
 _MOST_LINES = 36
@@ -55,8 +51,8 @@ def as_latex(table: Table) -> str:
     height = max(len(_lines(row)) for row in table.rows)
     blocks = (
         _block(table, rows, [0, *columns])
-        for columns in _in_even_parts(range(1, len(table.headers)), MOST_COLUMNS)
-        for rows in _in_even_parts(table.rows, max(_MOST_LINES // height, 1))
+        for columns in in_even_parts(range(1, len(table.headers)), MOST_COLUMNS)
+        for rows in in_even_parts(table.rows, max(_MOST_LINES // height, 1))
     )
     notes = "\n".join(_notes(table))
     body = "\n".join([*blocks, rf"\raggedright\footnotesize {notes}\par"])
@@ -74,11 +70,6 @@ def as_latex(table: Table) -> str:
 def _slug(titles: Sequence[str]) -> str:
     text = " ".join(title for title in dict.fromkeys(titles) if title not in _NOT_IN_NAMES)
     return "-".join(re.findall("[a-z0-9]+", text.lower().replace("k = ", "k")))
-
-
-def _in_even_parts(items: Sequence[T], most: int) -> list[Sequence[T]]:
-    size = math.ceil(len(items) / math.ceil(len(items) / most))
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _block(table: Table, rows: Sequence[Sequence[Cell]], columns: Sequence[int]) -> str:

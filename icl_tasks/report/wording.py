@@ -42,6 +42,10 @@ def number(text: str, detail: str = "") -> Cell:
     return Cell(text, detail, "number")
 
 
+def points_cell(value: float | None, sign: str = "") -> Cell:
+    return number(points(value, sign))
+
+
 def score_cell(value: Interval | None, caveats: Caveats = _NO_CAVEATS, sign: str = "") -> Cell:
     """Writes a value in points, with its interval below it. None leaves the cell blank."""
     if value is None:
@@ -117,6 +121,11 @@ def coverage_notes(titled: Iterable[tuple[str, Covering]]) -> list[str]:
     if len(alike) == 1:
         return list(alike)
     return [f"{'; '.join(titles)}. {sentences}" for sentences, titles in alike.items()]
+
+
+def caption(title: str, titled: Iterable[tuple[str, Covering]]) -> str:
+    """Says what a figure or a table is of, and which datasets its statistics are over."""
+    return " ".join((f"{title}.", *coverage_notes(titled)))
 
 
 def scope_note(covered: str, chance: float | None, other_ks: Sequence[int]) -> str:

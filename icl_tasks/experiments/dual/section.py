@@ -1,11 +1,11 @@
 """Lays out the dual metrics as Dai et al.'s tables, as a figure by layer, and as JSON."""
 
+import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.labels import printable
@@ -59,14 +59,10 @@ def dual_section(runs: Runs) -> Section:
     # With no other results to report, the analysis gets to say what a log lacks.
     analysed = [_analysed(root, skips=bool(runs.rows)) for root in roots.values()]
     logs = [results for results, _ in analysed if results]
-    parts: list[Part] = [
-        Fold(
-            describe_model(log),
-            [*dual_tables(log), by_layer_figure(f"dual_{n}", log)],
-            len(logs) == 1,
-        )
-        for n, log in enumerate(logs, start=1)
-    ]
+    parts: list[Part] = []
+    for number, log in enumerate(logs, start=1):
+        figure = by_layer_figure(f"dual_{number}", log)
+        parts.append(Fold(describe_model(log), [*dual_tables(log), figure], len(logs) == 1))
     for path in (Path(*path.parts[-3:]) for _, skipped in analysed for path in skipped):
         parts.append(printable(f"The log {path} is left out: a task failed or has not ended."))
     lead = (
@@ -85,14 +81,10 @@ def dual_tables(results: Sequence[DualResult]) -> list[Table]:
     """Tabulates what was run, and then the metrics in the paper's four tables."""
     tables = [_what_ran(results)]
     for title, (columns, note) in _TABLES.items():
-        rows = [
-            [Cell(printable(r.dataset)), *(_cell(r.overall[key]) for key in columns)]
-            for r in results
-        ]
+        rows = [_row(result.dataset, map(result.overall.get, columns)) for result in results]
         if len(results) > 1:
-            rows.append(
-                [Cell("Mean"), *(_cell(_mean([r.means[key] for r in results])) for key in columns)]
-            )
+            means = (_mean([result.means[key] for result in results]) for key in columns)
+            rows.append(_row("Mean", means))
         headers, notes = ["Dataset", *columns.values()], [note]
         if "rec2ftp" in columns:
             headers.append("Denominator")
@@ -112,21 +104,19 @@ def by_layer_figure(name: str, results: Sequence[DualResult]) -> Figure:
     return Figure(name, about, plots, f"{describe_model(results)}.", len(_PANELS))
 
 
-def dual_json(results: Sequence[DualResult]) -> dict[str, Any]:
+def dual_json(results: Sequence[DualResult]) -> str:
     """Gives the content of `dual.json`: every interval and layer, and the settings."""
     datasets = {
         result.dataset: {
             "run": result.manifest.model_dump(exclude={"format", "version", "setting"}),
-            "overall": {key: value and asdict(value) for key, value in result.overall.items()},
+            "overall": result.overall,
             "rec2ftp_denominator": result.rec2ftp_denominator,
             "finetuning_lowered_accuracy": result.finetuning_lowered_accuracy,
-            "by_layer": {
-                k: [v and asdict(v) for v in layers] for k, layers in result.by_layer.items()
-            },
+            "by_layer": result.by_layer,
         }
         for result in results
     }
-    return {"version": VERSION, "datasets": datasets}
+    return json.dumps({"version": VERSION, "datasets": datasets}, indent=1, default=asdict)
 
 
 def describe_model(results: Sequence[DualResult]) -> str:
@@ -198,8 +188,9 @@ def _what_ran(results: Sequence[DualResult]) -> Table:
     return Table(describe_model(results), headers, rows, [printable(note)])
 
 
-def _cell(value: Interval | None) -> Cell:
-    return words.decimal_cell(value) if value else words.number(words.UNDEFINED)
+def _row(name: str, values: Iterable[Interval | None]) -> list[Cell]:
+    cells = (words.decimal_cell(v) if v else words.number(words.UNDEFINED) for v in values)
+    return [Cell(printable(name)), *cells]
 
 
 def _mean(values: Sequence[float | None]) -> Interval | None:
