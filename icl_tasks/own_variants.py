@@ -222,7 +222,7 @@ def _stems() -> Iterator[tuple[str, bool]]:
     """What follows `icl_` in a method's tasks and tags, and whether a variant's name comes next."""
     for name, method in methods().items():
         for task in (TaskId(variant, CUSTOM, name) for variant in method.variants(None)[:1]):
-            for stem in filter(None, map(_STEM.match, [method.task_name, *method.tags(task)])):
+            for stem in filter(None, map(_STEM.match, [method.task_name, *task.tags])):
                 yield stem[1], bool(re.match(f"icl_{stem[1]}_.+_{CUSTOM}", task.name))
 
 

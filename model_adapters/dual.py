@@ -108,7 +108,7 @@ def _recorded(
             keys, example, requests = waiting.popleft()
             h, m, to_demos = (np.array(tensor.numpy()) for tensor in recorder.recorded[keys[0]])
             totals = np.array([results[key].loglikelihood for key in keys])
-            scores = totals / divisors(requests, experiment.reduction)
+            scores = totals / divisors(requests, experiment.settings.score)
             query = requests[0].question.example
             correct = np.array([option == query.answer for option in query.options])
             yield example, Activations(h, m, to_demos, scores, correct)

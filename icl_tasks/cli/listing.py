@@ -34,15 +34,13 @@ def print_catalogue() -> None:
     console.print(_table(("icl_order", "Shows"), ((n, o.summary) for n, o in ORDERS.items())))
     console.print(_table(("Suite", "Datasets"), ((n, " ".join(d)) for n, d in suites().items())))
     console.print(f"Tasks: {sum(t.applies and t.method in listed for t in tasks.values()):,}")
-    ungrouped = " and ".join(f"{name}s" for name, m in listed.items() if not m.has_groups)
+    ungrouped = " and ".join(f"{name}s" for name, m in listed.items() if not m.over_seeds)
     console.print(f"Averages: a suite in place of the dataset, except for {ungrouped}")
-    tagged = " and ".join(name for name, method in listed.items() if method.in_tag_all)
+    tagged = " and ".join(name for name, m in listed.items() if "icl_all_{dataset}" in m.tags)
     console.print(f"A dataset's tasks: icl_all_<dataset> ({tagged}), or with _<method>")
-    footnotes = (
-        method.footnote([*dict.fromkeys(t.dataset for t in tasks.values() if t.method == name)])
-        for name, method in methods().items()
-    )
-    console.print(*filter(None, dict.fromkeys(footnotes)), sep="\n")
+    for footnote in dict.fromkeys(filter(None, (m.footnote for m in methods().values()))):
+        names = (task.dataset for task in tasks.values() if task.scorer.footnote == footnote)
+        console.print(footnote.format(datasets=" ".join(dict.fromkeys(names))))
 
 
 def _variant_row(name: str, variant: Variant) -> tuple[str, str]:

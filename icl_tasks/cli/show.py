@@ -24,7 +24,7 @@ def print_prompt(setup: Setup, index: int) -> None:
     if index >= len(experiment.queries):
         raise IclError(f"--example must be below {len(experiment.queries)}, not {index}.")
     query, method = experiment.queries[index], task.scorer
-    trial = setup.trials(query)[method.shown_row]
+    trial = setup.trials(query)[0 if method.over_seeds else -1]  # the last point has every row
     prompt, tokenizer = trial.prompt, setup.model.tokenizer
     size = f"{prompt.length} of {experiment.window} tokens ({tokenizer.name})"
     typer.echo(
@@ -34,7 +34,7 @@ def print_prompt(setup: Setup, index: int) -> None:
     )
     has_option = trial.query.options and not method.writes
     option = f", with the first option ({trial.query.options[0]})" if has_option else ""
-    original = query if method.axes[1] == "example" else trial.query
+    original = query if method.over_seeds else trial.query
     sections = {
         "Prompt" + option: _coloured(setup, trial),
         "Scored": "\n".join(_scored(trial)),

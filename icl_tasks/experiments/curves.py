@@ -48,7 +48,6 @@ class CurveMethod(Method):
     settings = CurveSettings
     axes = ("point", "repeat")
     measures: ClassVar = {"log_loss": LOG_LOSS, "entropy": Measure(entropy, False, WITH_OPTIONS)}
-    shown_row = -1  # it has the whole repeat
 
     def variants(self, spec: "DatasetSpec | None") -> list[str]:
         return [name for name in super().variants(spec) if VARIANTS[name].nested]

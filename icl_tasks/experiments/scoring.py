@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from pydantic import Field
 
-from icl_tasks.data.example import Example, Kind, Wording
+from icl_tasks.data.example import Example, Kind
 from icl_tasks.errors import IclError, warn_once
 from icl_tasks.protocol.answers import same_answer
 from icl_tasks.protocol.experiment import Experiment, Trial
@@ -17,7 +17,7 @@ from icl_tasks.protocol.outcome import Measure, Outcome, Unanswered
 from icl_tasks.protocol.prompts import Prompt
 from icl_tasks.protocol.scorers import Reduction, Replies
 from icl_tasks.protocol.settings import Count, Settings
-from icl_tasks.protocol.variants import WITH_OPTIONS, Variant
+from icl_tasks.protocol.variants import WITH_OPTIONS
 
 if TYPE_CHECKING:
     from icl_tasks.harness.catalogue import TaskId
@@ -37,33 +37,33 @@ class _RankedMethod(Method):
 
     ranked = True
 
-    def can_copy(self, setup: "Setup") -> bool:
-        """It predicts an option, which a random word is not."""
-        return setup.dataset.classification and setup.task.variant != "random_words"
-
     def values(
         self, setup: "Setup", trial: Trial, outcome: Outcome, run: Any = None
     ) -> dict[str, Any]:
-        values = super().values(setup, trial, outcome)
-        shows_labels = setup.experiment.k and setup.task.variant != "no_labels"
-        if shows_labels and self.can_copy(setup) and setup.settings.calibration != "batch":
-            values["copy_rate"] = (
-                None if isinstance(outcome, Unanswered) else _copies(trial, outcome)
-            )
+        values, variant = super().values(setup, trial, outcome), setup.task.variant
+        if self.writes:
+            can_copy = setup.dataset.kind != "multiple_choice"
+        else:  # it predicts an option, which a random word is not
+            can_copy = setup.dataset.classification and variant != "random_words"
+        shows_labels = setup.experiment.k and variant != "no_labels"
+        if shows_labels and can_copy and setup.settings.calibration != "batch":
+            values["copy_rate"] = _copies(trial, outcome)
         return values
 
 
 class DirectMethod(_RankedMethod):
     summary = "The likelihood of each option after the input"
     task_name = "icl_{variant}_{dataset}"
-    in_tag_all = calibrates = True
+    tags = ("icl_all_{dataset}", *Method.tags)
+    calibrates = True
 
 
 class ChannelMethod(_RankedMethod):
     summary = "The likelihood of the input after each option"
-    in_tag_all = True
+    tags = DirectMethod.tags
     kinds = WITH_OPTIONS
     direction = "channel"
+    wordings = ("minimal", "manual_channel")
 
     def check(self, task: "TaskId", settings: Settings, flags: "Flags") -> None:
         if flags.chat_template:
@@ -80,9 +80,6 @@ class ChannelMethod(_RankedMethod):
                 f"{task.label} cannot run: channel scoring compares options, and {dataset} has "
                 "free answers. Use the direct or the generate task."
             )
-
-    def wording(self, variant: Variant) -> Wording:
-        return "manual_channel" if variant.manual else "minimal"
 
 
 class GenerateSettings(Settings):
@@ -112,9 +109,6 @@ class GenerateMethod(_RankedMethod):
                 "the model is shown none. Run that task apart, without the setting."
             )
 
-    def can_copy(self, setup: "Setup") -> bool:
-        return setup.dataset.kind != "multiple_choice"
-
     def experiment(self, setup: "Setup") -> Experiment:
         dataset, format = setup.dataset, setup.format
         settings = cast(GenerateSettings, setup.settings)
@@ -138,7 +132,9 @@ class GenerateMethod(_RankedMethod):
         return setup.build(Experiment, format=replace(format, layout=layout, writing=writing))
 
 
-def _copies(trial: Trial, outcome: Outcome) -> int:
+def _copies(trial: Trial, outcome: Outcome) -> int | None:
+    if isinstance(outcome, Unanswered):
+        return None
     if not trial.prompt.demos:  # none fitted the window
         return 0
     said, shown = outcome.prediction, trial.demos[-1].answer

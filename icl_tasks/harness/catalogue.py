@@ -65,6 +65,10 @@ class TaskId:
         return self.dataset == CUSTOM or dataset_specs()[self.dataset].kind in self.kinds
 
     @property
+    def tags(self) -> list[str]:
+        return [tag.format_map(vars(self)) for tag in self.scorer.tags] if self.applies else []
+
+    @property
     def default_k(self) -> int:
         return self.scorer.default_k if self.uses_demos else 0
 
@@ -121,11 +125,11 @@ def find_task(name: str) -> TaskId:
 
 def task_configs() -> Iterator[dict[str, Any]]:
     for name, task in catalogue().items():
-        yield {"task": name, "base_task": name, "tag": task.scorer.tags(task)}
+        yield {"task": name, "base_task": name, "tag": task.tags}
 
 
 def group_configs() -> Iterator[dict[str, Any]]:
-    tasks = [task for task in catalogue().values() if task.scorer.has_groups]
+    tasks = [t for t in catalogue().values() if t.scorer.summary and t.scorer.over_seeds]
     for suite, datasets in suites().items():
         kind = dataset_specs()[datasets[0]].kind
         f1 = ["macro_f1"] if kind == "classification" else []

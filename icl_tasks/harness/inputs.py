@@ -21,7 +21,7 @@ FOR_TABLES = (
 
 
 def dataset_for(task: TaskId, settings: Settings) -> Dataset:
-    wording = task.scorer.wording(task.row)
+    wording = task.scorer.wordings[task.row.manual]
     if spec := spec_for(task, settings):
         dataset = load_dataset(spec, settings.data_dir, wording, settings.encoding)
     elif settings.data:

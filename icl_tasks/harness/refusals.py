@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 def check_flags(task: TaskId, settings: Settings, flags: "Flags") -> None:
     """Refuses what is wrong whatever the data, so before any of it is loaded."""
     given = settings.model_fields_set
-    unread = given - task.scorer.added_settings
+    unread = given - task.scorer.settings.added()
     for name, method in methods().items():
-        for key in sorted(method.added_settings & unread) if method.summary else ():
+        for key in sorted(method.settings.added() & unread) if method.summary else ():
             warn_once(f"Only the tasks of the method {name} read icl_{key}. Others ignore it.")
     task.scorer.check(task, settings, flags)
     framed = flags.chat_template or flags.system_instruction or settings.instruction

@@ -144,24 +144,25 @@ class Setup:
     def record(self) -> Record:
         """All that decides a score besides the model and k, with defaults filled in."""
         task, experiment = self.task, self.experiment
-        read = task.scorer.settings.model_fields.keys() - {*task.scorer.ignored, "request"}
+        read = task.scorer.settings.model_fields.keys() - {"request"}
         if task.dataset != CUSTOM:
             read -= {"data", "data_name", *FOR_TABLES}
         window = None if experiment.window == NO_WINDOW else experiment.window
+        fields = {"dataset": task.dataset, "variant": task.variant, "method": task.method}
+        fields |= self.settings.record(read, seeds=experiment.seeds, max_length=window)
         return Record.model_validate(
             {
                 "version": VERSION,
-                "dataset": task.dataset,
-                **self._experiment_record(),
-                **self.settings.record(read, seeds=experiment.seeds, max_length=window),
+                **task.scorer.record(self.settings, fields),
+                **self._prompt_record(),
                 **self.model.record(),
                 **self.dataset.describe(),
                 **(self.checkpoint.record(task) if self.checkpoint else {}),
             }
         )
 
-    def _experiment_record(self) -> dict[str, Any]:
-        experiment, record = self.experiment, self.task.scorer.record(self)
+    def _prompt_record(self) -> dict[str, Any]:
+        experiment, record = self.experiment, dict[str, Any]()
         if experiment.variant.version != 1:
             record["variant_version"] = experiment.variant.version
         if sha256 := (row := experiment.variant).source_sha256:

@@ -11,19 +11,17 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Artifact:
-    """It changes no score, and so is no part of a model's identity.
+    """`<name>=FOLDER` among the model's arguments asks for it, and is no part of its identity.
 
     A study stores the two kinds below if its preset has `<name>: true`.
     """
 
     action: str
     """Completes the refusal of another back end: "hf cannot ..."."""
-    is_argument: bool = False
-    """Whether `<name>=FOLDER` in the model's arguments asks for it."""
 
 
 class ModelArtifact(Artifact, ABC):
-    """Measured once, on the intact model."""
+    """Measured once, on the intact model. No argument asks for it."""
 
     notice: str
     """What a study says when it is missing."""

@@ -44,24 +44,29 @@ class Metric(NamedTuple):
 class Method:
     """One row of `METHODS`."""
 
+    # Its tasks.
     summary = ""
     """What `icl-eval list` says of it. Without one, it is no value of `--methods`."""
+    footnote = ""
+    """A line for the end of `icl-eval list`, where `{datasets}` are those that it has tasks on."""
     task_name = "icl_{variant}_{dataset}_{method}"
-    in_tag_all = False
-    """Whether its tasks have the tag `icl_all_<dataset>`."""
+    tags: tuple[str, ...] = ("icl_all_{dataset}_{method}",)
     kinds: tuple[Kind, ...] = KINDS
     """Of the datasets that it applies to."""
-    default_k = PAPER_K
+
+    # Its prompts.
     settings: type[Settings] = Settings
     """A subclass adds the `icl_*` settings that only this method reads."""
-    ignored: tuple[str, ...] = ()
-    """The shared settings that it does not read, and so does not record."""
+    default_k = PAPER_K
+    direction: Direction = "direct"
+    wordings: tuple[Wording, Wording] = ("minimal", "manual")
+    """The dataset's wording for a plain variant, and for a manual one."""
     calibrates = False
     """Whether `icl_calibration` applies."""
-    direction: Direction = "direct"
 
+    # Its back end.
     needs = frozenset({"loglikelihood"})
-    """Of the back end: `loglikelihood`, `generate`, `patch` or `finetune`."""
+    """Any of `loglikelihood`, `generate`, `patch` and `finetune`."""
     request_type = "loglikelihood"
     """The back end's method that answers its requests."""
     output_type = ""
@@ -71,7 +76,10 @@ class Method:
     """A reply of the right form, for a dry run."""
     logs = False
     """Whether a back end can log it, beside the tasks of the same k even if it uses none."""
+    judge = staticmethod(most_likely)
+    """Makes a trial's outcome from the back end's replies."""
 
+    # Its results.
     axes = ("seed", "example")
     """What a result's rows and columns are. A column is one of the harness's documents."""
     arrays: ClassVar[Mapping[str, tuple[str, ...]]] = {}
@@ -82,11 +90,6 @@ class Method:
     """Its metrics besides accuracy and, for classification, macro-F1."""
     ranked = False
     """Whether its results enter effects, figures and the leaderboard."""
-    shown_row = 0
-    """Which of a document's trials `icl-eval show` prints."""
-
-    judge = staticmethod(most_likely)
-    """Makes a trial's outcome from the back end's replies."""
 
     @property
     def writes(self) -> bool:
@@ -101,16 +104,6 @@ class Method:
     def over_seeds(self) -> bool:
         return self.axes[0] == "seed"
 
-    @property
-    def has_groups(self) -> bool:
-        return bool(self.summary) and self.over_seeds
-
-    @property
-    def added_settings(self) -> set[str]:
-        return self.settings.model_fields.keys() - Settings.model_fields.keys()
-
-    # Which tasks it has.
-
     def variants(self, spec: "DatasetSpec | None") -> list[str]:
         """The variants in its tasks' names, on a shipped dataset or else on a user's."""
         return [name for name, row in VARIANTS.items() if not spec or spec.kind in row.kinds]
@@ -122,14 +115,6 @@ class Method:
         """The kinds of dataset on which it has a meaning with this variant."""
         return [kind for kind in variant.kinds if kind in self.kinds]
 
-    def tags(self, task: "TaskId") -> list[str]:
-        every = f"icl_all_{task.dataset}"
-        return [every] * self.in_tag_all + [f"{every}_{task.method}"] if task.applies else []
-
-    def footnote(self, datasets: Sequence[str]) -> str:
-        """A line for the end of `icl-eval list`, given the datasets that it has tasks on."""
-        return ""
-
     def in_study(self, task: "TaskId", metadata: Mapping[str, Any]) -> tuple["TaskId", Any]:
         """The task that a study runs for a variant, and the settings that it adds for it."""
         return task, {}
@@ -137,8 +122,6 @@ class Method:
     def as_run(self, task: "TaskId", settings: Any) -> "TaskId":
         """The task with what its name leaves to a setting filled in."""
         return task
-
-    # What it refuses.
 
     def check(self, task: "TaskId", settings: Any, flags: "Flags") -> None:
         """Refuses what is wrong whatever the data, so before any of it is loaded."""
@@ -149,11 +132,6 @@ class Method:
     def why_never(self, task: "TaskId") -> str:
         """Why a variant has a meaning with it on no kind of dataset."""
         return f"The method {task.method} is for no kind of dataset that {task.variant} is for."
-
-    # What it asks.
-
-    def wording(self, variant: Variant) -> Wording:
-        return "manual" if variant.manual else "minimal"
 
     def query_places(self, dataset: Dataset) -> Sequence[int] | None:
         """Each document's place in the evaluation set, or None if documents are not from there.
@@ -173,11 +151,9 @@ class Method:
         """What `icl-eval show` prints under each heading, given the usual sections."""
         return sections
 
-    # What it reports.
-
-    def record(self, setup: "Setup") -> dict[str, Any]:
-        """The fields of the record that say which experiment this is."""
-        return {"variant": setup.task.variant, "method": setup.task.method}
+    def record(self, settings: Any, fields: dict[str, Any]) -> dict[str, Any]:
+        """The record of its name and settings, given the usual fields."""
+        return fields
 
     def rows(self, k: int, seeds: Sequence[int]) -> Sequence[int]:
         """What each row of a result is called."""
@@ -204,8 +180,7 @@ class Method:
                 values[name] = float(measure(outcome)) if is_answered else None
         values["ties"] = int(outcome.tied)
         for name in self.arrays:
-            if hasattr(outcome, name):  # that of an old result may lack it
-                values[name] = getattr(outcome, name)
+            values[name] = getattr(outcome, name)
         return values
 
     def metrics(self, values: Mapping[str, Values]) -> dict[str, Metric]:
@@ -221,7 +196,6 @@ class Method:
 
 
 METHODS: dict[str, Method] = {}
-
 _UNKNOWN = Method()
 
 

@@ -197,6 +197,11 @@ class Settings(BaseModel):
         None, description="the name of an encoding, such as cp1251"
     )
 
+    @classmethod
+    def added(cls) -> set[str]:
+        """The settings that a method's subclass has besides the shared ones."""
+        return cls.model_fields.keys() - Settings.model_fields.keys()
+
     def changed(self, *names: str) -> list[str]:
         """Spells out those of these settings that are not at their defaults."""
         values = self.model_dump(include=set(names), exclude_defaults=True)
@@ -218,10 +223,8 @@ def all_settings() -> type[Settings]:
 
 @cache
 def _joined(*models: type[Settings]) -> type[Settings]:
-    last = [
-        m for m in models if not any(other is not m and issubclass(other, m) for other in models)
-    ]
-    return create_model("AllSettings", __base__=tuple(last))
+    subclasses_first = sorted(models, key=lambda model: -len(model.__mro__))
+    return create_model("AllSettings", __base__=tuple(subclasses_first))
 
 
 def setting_roles() -> Mapping[str, Role]:

@@ -11,7 +11,7 @@ from typing import Any
 from lm_eval._cli.utils import key_val_to_dict, split_top_level
 
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.artifact import Artifact, artifacts
+from icl_tasks.protocol.artifact import Artifact, ModelArtifact, artifacts
 from icl_tasks.protocol.intervention import interventions
 from icl_tasks.results.redaction import scrub_unparsed
 
@@ -34,7 +34,7 @@ CHAT_ONLY = frozenset(
 
 def our_arguments() -> set[str]:
     """The model arguments of our back ends alone. An API back end would silently ignore them."""
-    folders = {name for name, artifact in artifacts(Artifact).items() if artifact.is_argument}
+    folders = artifacts(Artifact).keys() - artifacts(ModelArtifact).keys()
     return folders.union(*(kind.arguments for kind in interventions()))
 
 

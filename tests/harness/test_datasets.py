@@ -54,7 +54,7 @@ def test_every_registered_task_runs(data_dir, tmp_path):
     lm = StandIn("gpt2")
     tasks = catalogue()
     assert set(manager.all_subtasks) == tasks.keys()
-    scored = (name for name, task in tasks.items() if task.scorer.in_tag_all or task.scorer.logs)
+    scored = (n for n, t in tasks.items() if t.method in ("direct", "channel") or t.scorer.logs)
     for name in (name for name in scored if tasks[name].applies):
         task = manager.load(name)["tasks"][name]
         task.build_all_requests(limit=1)

@@ -142,7 +142,7 @@ task.build_all_requests(limit=1)
 print(len(task.instances), len(manager.all_groups), len(manager.task_index["icl_all_copa"].tags))
 """
     groups = len(list(group_configs()))
-    tagged = sum("icl_all_copa" in task.scorer.tags(task) for task in catalogue().values())
+    tagged = sum("icl_all_copa" in task.tags for task in catalogue().values())
     assert python("-c", code, ICL_TASKS_DISABLE="1").stdout == f"10 {groups} {tagged}\n"
 
 
@@ -155,9 +155,7 @@ def test_an_exported_file_can_be_renamed_or_override_ours(tiny, tmp_path):
     manager = TaskManager(include_defaults=False, include_path=tmp_path, metadata={"model": tiny})
     tasks = manager.load([TASK, "mine"])["tasks"]
     assert {name: task.setup.experiment.k for name, task in tasks.items()} == {TASK: 3, "mine": 16}
-    tagged = {
-        name for name, task in catalogue().items() if "icl_all_sample" in task.scorer.tags(task)
-    }
+    tagged = {name for name, task in catalogue().items() if "icl_all_sample" in task.tags}
     assert manager.task_index["icl_all_sample"].tags == {*tagged, "mine"}  # the tag loses nothing
 
 

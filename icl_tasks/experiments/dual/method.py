@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 from numpy.random import RandomState, default_rng
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from icl_tasks.data.example import Dataset, Example, Wording
+from icl_tasks.data.example import Dataset, Example
 from icl_tasks.data.names import CUSTOM
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.experiment import Experiment, Trial, check_k
@@ -25,7 +25,6 @@ from icl_tasks.protocol.method import Method, Metric
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.protocol.outcome import Outcome
 from icl_tasks.protocol.prompts import Prompt
-from icl_tasks.protocol.scorers import Reduction
 from icl_tasks.protocol.settings import PREFIX, Settings, distinct, listed
 from icl_tasks.protocol.tokens import Request, Span, Tokens
 from icl_tasks.protocol.variants import WITH_OPTIONS, Draw, Variant, random_labels
@@ -47,6 +46,7 @@ _SEARCHED_RATES = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
 _EVALUATION_SEED = 1
 _EVALUATION_SIZE = 2000
 _HELD_OUT_SIZE = 128
+_UNREAD = ("separator", "overflow", "max_input_tokens", "calibration", "ood_corpus")
 
 _log = logging.getLogger(__name__)
 
@@ -75,25 +75,21 @@ class FinetunedSettings(InContextSettings):
 class DualMethod(Method):
     """One of the three settings. In its tasks' names, `dual_<setting>` stands for a variant."""
 
-    setting: DualSetting
+    footnote = "Against finetuning: icl_dual_[zsl_|icl_|ft_]<dataset>, on {datasets}"
     task_name = "icl_{variant}_{dataset}"
+    tags = ("icl_dual_{dataset}",)
     default_k = 32
-    ignored: tuple[str, ...] = (
-        *("separator", "overflow", "max_input_tokens", "calibration", "ood_corpus"),
-    )
+    wordings = ("dual", "dual")
     logs = True
+
+    def __init__(self, setting: DualSetting, settings: type[Settings] = Settings) -> None:
+        self.setting, self.settings = setting, settings
 
     def variants(self, spec: "DatasetSpec | None") -> list[str]:
         return [f"dual_{self.setting}"] if not spec or spec.dual else []
 
     def variant(self, name: str) -> Variant:
         return Variant(name, uses_demos=self.setting != "zsl", kinds=WITH_OPTIONS)
-
-    def tags(self, task: "TaskId") -> list[str]:
-        return [f"icl_dual_{task.dataset}"]
-
-    def footnote(self, datasets: Sequence[str]) -> str:
-        return f"Against finetuning: icl_dual_[zsl_|icl_|ft_]<dataset>, on {' '.join(datasets)}"
 
     def check(self, task: "TaskId", settings: Settings, flags: "Flags") -> None:
         has_cap = "max_input_tokens" in settings.model_fields_set and settings.max_input_tokens
@@ -112,9 +108,6 @@ class DualMethod(Method):
                 "Run that task apart, without it."
             )
 
-    def wording(self, variant: Variant) -> Wording:
-        return "dual"
-
     def query_places(self, dataset: Dataset) -> Sequence[int]:
         """Shuffles and cuts the evaluation set as Dai et al. do."""
         return _shuffled(len(dataset.evaluation), _EVALUATION_SEED)[:_EVALUATION_SIZE]
@@ -128,19 +121,14 @@ class DualMethod(Method):
             )
         if (tokenizer := model.tokenizer).encoder_decoder:
             raise IclError("The icl_dual tasks need a decoder-only model, not an encoder-decoder.")
-        is_xglm = getattr(model.config, "model_type", None) == "xglm"  # trained without newlines
-        seed = (
-            spec.dual.seed if spec and spec.dual and spec.dual.seed is not None else _DEFAULT_SEED
-        )
-        experiment = setup.build(
-            DualExperiment,
-            seeds=(setup.chosen_seeds or (seed,)) if task.uses_demos else (0,),
-            setting=self.setting,
-            bos=tokenizer.bos,
-            separator=tokenizer.token(model.config.eos_token_id)
-            if is_xglm
-            else tokenizer.newline(),
-        )
+        if getattr(model.config, "model_type", None) == "xglm":  # trained without newlines
+            separator = tokenizer.token(model.config.eos_token_id)
+        else:
+            separator = tokenizer.newline()
+        published = spec.dual.seed if spec and spec.dual else None
+        seeds = setup.chosen_seeds or (_DEFAULT_SEED if published is None else published,)
+        parts = {"setting": self.setting, "bos": tokenizer.bos, "separator": separator}
+        experiment = setup.build(DualExperiment, seeds=seeds if task.uses_demos else (0,), **parts)
         fewest = min(len(drawn.demos) for drawn in experiment.demonstrations.values())
         if fewest < experiment.k and settings.overflow == "error":
             raise IclError(
@@ -169,25 +157,16 @@ class DualMethod(Method):
             sections["Trained on first, one step each"] = "\n".join(lines)
         return sections
 
-    def record(self, setup: "Setup") -> dict[str, Any]:
+    def record(self, settings: Settings, fields: dict[str, Any]) -> dict[str, Any]:
         """Has the method's settings even at their defaults, as it was released."""
-        values = setup.settings.model_dump(mode="json", include=self.added_settings)
-        return {"setting": self.setting} | {PREFIX + name: x for name, x in values.items()}
-
-
-class ZeroShotMethod(DualMethod):
-    setting = "zsl"
-    ignored = ("seeds", *DualMethod.ignored)
-
-
-class InContextMethod(DualMethod):
-    setting = "icl"
-    settings = InContextSettings
+        unread = _UNREAD if self.setting != "zsl" else ("seeds", *_UNREAD)
+        left_out = {"variant", "method", *(PREFIX + name for name in unread)}
+        added = settings.model_dump(mode="json", include=self.settings.added())
+        fields = fields | {"setting": self.setting} | {PREFIX + n: x for n, x in added.items()}
+        return {key: value for key, value in fields.items() if key not in left_out}
 
 
 class FinetunedMethod(DualMethod):
-    setting = "ft"
-    settings = FinetunedSettings
     needs = frozenset({"loglikelihood", "finetune"})
     request_type, output_type = FINETUNED, "loglikelihood"
     unsupported = (
@@ -316,10 +295,6 @@ class DualExperiment(Experiment):
             )
 
     @property
-    def reduction(self) -> Reduction:
-        return self.settings.score
-
-    @property
     def rates(self) -> tuple[float, ...]:
         """The learning rates: none but in `ft`. Several are searched."""
         return self.settings.ft_lr if self.setting == "ft" else ()
@@ -334,7 +309,7 @@ class DualExperiment(Experiment):
         drawn = self.demonstrations[seed]
         demos = [demo.example for demo in drawn.demos]
         prompt = Prompt(self.requests(query, seed), len(demos))
-        judge = partial(self.method.judge, query, prompt, self.reduction)
+        judge = partial(self.method.judge, query, prompt, self.settings.score)
         return Trial(seed, demos, demos, query, prompt, judge, drawn.pool_rows)
 
     def redraws(self, count: int) -> bool:
