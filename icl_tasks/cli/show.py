@@ -28,7 +28,7 @@ def print_prompt(setup: Setup, index: int) -> None:
     prompt, tokenizer = trial.prompt, setup.model.tokenizer
     size = f"{prompt.length} of {experiment.window} tokens ({tokenizer.name})"
     typer.echo(
-        f"{task.name}: {method.axes[1]} {index}, seed {trial.seed}, "
+        f"{task.label}: {method.axes[1]} {index}, seed {trial.seed}, "
         f"{prompt.k_used:g} of {experiment.k} demonstrations, "
         + (tokenizer.name if experiment.window == NO_WINDOW else size)
     )
