@@ -47,7 +47,7 @@ def made_up(model: int, task: tuple[int, str, str, int], examples: int) -> TaskR
     rng = np.random.default_rng([model, dataset, len(method), ARMS.index((variant, k))])
     knows = rng.random(shape) < rng.uniform(0.1, 0.4) + 0.03 * model
     predicted = np.where(knows, answers, rng.integers(CLASSES, size=shape))
-    scores = {"acc": metrics.accuracy(answers, predicted).mean, "k_used": k}
+    scores = {"acc": float(np.mean(answers == predicted)), "k_used": k}
     option_scores = (
         rng.random((*shape, CLASSES), np.float32) + np.eye(CLASSES, dtype="f")[predicted]
     )

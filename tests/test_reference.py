@@ -78,7 +78,9 @@ def test_option_scores(data_dir, reference_dir, gpt2, back_end, step):
         task.build_all_requests(samples=[doc["index"] for doc in docs])
         answers = list(zip(task.instances, lm.loglikelihood(task.instances), strict=True))
         for row, doc in zip(own, docs, strict=True):
-            means = [x / sent.continuation_tokens for sent, (x, _) in answers if sent.doc == doc]
+            means = [
+                x / sent.request.continuation_tokens for sent, (x, _) in answers if sent.doc == doc
+            ]
             scores = dict(zip(doc["options"], means, strict=True))
             assert scores == pytest.approx(row["mean_logprob"], abs=1e-3), row
 

@@ -83,7 +83,7 @@ def show(
 @app.command("export-yamls")
 def export(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Write a YAML file for each task and group, for lm_eval's --include_path."""
-    from icl_tasks.harness.export import export_yamls
+    from icl_tasks.harness.catalogue import export_yamls
 
     print(f"Wrote {export_yamls(folder)} files. Use them with: lm_eval --include_path {folder} ...")
 

@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
+
+import yaml
 
 from icl_tasks.data.example import Kind
 from icl_tasks.data.names import CUSTOM
@@ -15,6 +18,11 @@ from icl_tasks.protocol.method import DEFAULT_METHOD, Method, method_of, methods
 from icl_tasks.protocol.variants import VARIANTS, Variant
 
 VERSION = 1
+
+_YAML_HEAD = """\
+# To vary this task, copy the file, rename `task`, remove `tag`, and add num_fewshot or metadata.
+class: !function icl_tasks.harness.task.IclTask
+"""
 
 
 @dataclass(frozen=True)
@@ -141,3 +149,25 @@ def group_configs() -> Iterator[dict[str, Any]]:
                 "aggregate_metric_list": [{"metric": m, "weight_by_size": False} for m in metrics],
                 "metadata": {"version": VERSION},
             }
+
+
+def export_yamls(folder: Path) -> int:
+    """Writes the configurations for `--include_path`, all or none, and counts the files."""
+    texts = {c["task"]: _YAML_HEAD + yaml.safe_dump(c, sort_keys=False) for c in task_configs()}
+    texts |= {c["group"]: yaml.safe_dump(c, sort_keys=False) for c in group_configs()}
+    files = {folder / f"{name}.yaml": text.encode() for name, text in texts.items()}
+    try:
+        for path, content in files.items():
+            if path.exists() and path.read_bytes() != content:
+                raise IclError(
+                    f"{path} exists with other content, so nothing was written. "
+                    "Move that file away, or export to another folder."
+                )
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, content in files.items():
+            path.write_bytes(content)
+    except OSError as error:
+        raise IclError(
+            f"Cannot write to {error.filename}: {error.strerror}. Choose another folder."
+        ) from None
+    return len(files)

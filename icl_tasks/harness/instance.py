@@ -26,10 +26,6 @@ class IclInstance(Instance):
         """Wraps a request that a back end makes for itself, and that is of no document."""
         return cls(request_type, {}, request.arguments, 0, request=request, run=run)
 
-    @property
-    def continuation_tokens(self) -> int:
-        return int(self.request.continuation_tokens)
-
     def __getstate__(self) -> dict[str, Any]:
         """Leaves the task's pool out of a copy, so that a back end can pickle its requests."""
         return vars(self) | {"pool_texts": None}

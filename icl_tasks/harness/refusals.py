@@ -1,14 +1,18 @@
-"""Refuses the combinations of task, settings and data whose score would mean nothing."""
+"""Refuses the tasks, settings, data and replies whose score would mean nothing."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import permutations
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from icl_tasks.data.example import Dataset, Kind
 from icl_tasks.errors import IclError, warn_once
+from icl_tasks.harness.back_end import NO_ECHO, running_back_end
 from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.protocol.experiment import OPTIONS_FIELD, Trial
+from icl_tasks.protocol.generation import Generation
 from icl_tasks.protocol.method import methods, require_kind, spelt
+from icl_tasks.protocol.replies import CUT_OFF, MOST_UNANSWERED, too_many_unanswered
 from icl_tasks.protocol.selectors import ORDERS, SELECTORS
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.tokens import Tokenizer
@@ -74,6 +78,40 @@ def check_kind(task: TaskId, settings: Settings, dataset: str, kind: Kind) -> No
         )
 
 
+def check_selection(task: str, limit: int | None, samples: list[int] | None, size: int) -> None:
+    """Refuses a `--limit` or `--samples` that does not choose some of `size` documents."""
+    if limit is not None and limit <= 0:
+        raise IclError(
+            f"--limit selects no example of {task}. Give a positive count, or a fraction "
+            "between 0 and 1."
+        )
+    if samples is not None and not samples:
+        raise IclError(f"--samples is empty for {task}. List an example, or leave the task out.")
+    seen: set[int] = set()
+    for index in samples or ():
+        if type(index) is not int or not 0 <= index < size or index in seen:
+            raise IclError(
+                f"--samples has {index!r} for {task}. "
+                f"List whole numbers from 0 to {size - 1}, each at most once."
+            )
+        seen.add(index)
+
+
+def check_enough(task: str, count: int, world_size: int, settings: Settings) -> None:
+    """Refuses too few examples. `count` is of all processes, so that they all fail alike."""
+    if count < world_size:
+        raise IclError(
+            f"{task} has fewer selected examples ({count}) than processes ({world_size}), "
+            f"and each process needs one. Select at least {world_size} with --limit or --samples, "
+            "or start fewer processes."
+        )
+    if count == 1 and settings.calibration == "batch":
+        raise IclError(
+            f"icl_calibration=batch subtracts the mean over examples, and {task} has only one "
+            "selected. Select more, or use icl_calibration=contextual."
+        )
+
+
 def check_summed_options(
     task: TaskId, dataset: Dataset, trial: Trial, tokenizer: Tokenizer
 ) -> None:
@@ -105,3 +143,23 @@ def _beginning_alike(options: tuple[str, ...]) -> list[tuple[int, int]]:
     """The places of each option and of any other that goes on where it ends."""
     pairs = permutations(enumerate(options), 2)
     return [(i, j) for (i, short), (j, long) in pairs if long != short and long.startswith(short)]
+
+
+def check_replies(task: str, instances: Sequence[Any]) -> None:
+    """Fails a task whose replies can give no score. Each process calls it with its requests."""
+    first = instances[0]
+    if isinstance(first.request, Generation):
+        causes = [why for i in instances if (why := getattr(i.resps[0], "unanswered", ""))]
+        count, total = len(causes), len(instances)
+        if (lm := running_back_end()) is not None and lm.world_size > 1:
+            import torch
+
+            gathered = lm.all_gather(torch.tensor([count, total], device=lm.device))
+            count, total = gathered.reshape(lm.world_size, -1).sum(0).tolist()
+        if count > MOST_UNANSWERED * total:
+            share, is_fixed = f"{count} of its {total} calls", first.request.writing.room_is_fixed
+            raise too_many_unanswered(task, causes or [CUT_OFF], share, is_fixed)
+    # Only one option can be certain. A --use_cache file may hold scores that say otherwise.
+    has_options = first.request_type == "loglikelihood" and len(first.doc["options"]) > 1
+    if has_options and not any(instance.resps[0][0] for instance in instances):
+        raise IclError(f"Every log-likelihood of {task} is 0. {NO_ECHO}")

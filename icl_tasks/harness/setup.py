@@ -24,12 +24,14 @@ from icl_tasks.protocol.embeddings import find_encoder
 from icl_tasks.protocol.experiment import PAPER_K, PAPER_SEEDS, Experiment, Trial
 from icl_tasks.protocol.frames import ChatFrame, Frame, PlainFrame, Render
 from icl_tasks.protocol.layout import Layout, paper_style
+from icl_tasks.protocol.outcome import Outcome
 from icl_tasks.protocol.prompts import Format
 from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.settings import Settings, parse_settings
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import without_secrets
 
+Doc = dict[str, Any]
 E = TypeVar("E", bound=Experiment)
 
 _POOL_SAMPLE = 256
@@ -106,6 +108,24 @@ class Setup:
             render, wrap = served or (FixedDate(template), str)
             frame = ChatFrame(render, system, self.flags.multiturn, method.writes, wrap)
         return Format(layout, frame, settings.max_length or self.model.window, settings.overflow)
+
+    @cached_property
+    def docs(self) -> list[Doc]:
+        """The queries, as the harness's documents."""
+        return [
+            {"index": i, "input": q.input, "options": q.options, "answer": q.answer}
+            for i, q in enumerate(self.experiment.queries)
+        ]
+
+    def fingerprint(self, index: int) -> int | None:
+        """That of a document's source row, if it has one."""
+        places = self.experiment.query_places
+        return self.dataset.fingerprints[places[index]] if places else None
+
+    def logged(self, trial: Trial, outcome: Outcome, run: Any = None) -> dict[str, Any]:
+        """A trial's item of `doc["outcomes"]`."""
+        values = self.task.scorer.values(self, trial, outcome, run)
+        return vars(outcome) | {"values": values, "pool_rows": trial.pool_rows}
 
     def trials(self, query: Example, seeds: Collection[int] | None = None) -> list[Trial]:
         """The query's trial for each row of the result. `seeds` leaves out the other seeds."""

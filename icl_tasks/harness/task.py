@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import partial, partialmethod
 from typing import Any
 
 from lm_eval.api.model import LM
@@ -22,18 +22,17 @@ from lm_eval.defaults import DEFAULT_OTHER_SEED
 from lm_eval.filters import build_filter_ensemble
 
 from icl_tasks.errors import IclError
-from icl_tasks.harness import back_end
+from icl_tasks.harness import back_end, refusals
 from icl_tasks.harness.aggregation import aggregate, document_values
 from icl_tasks.harness.catalogue import VERSION, find_task, with_data_name
-from icl_tasks.harness.documents import Doc, check_enough, chosen_docs
-from icl_tasks.harness.exchange import Exchange, check_replies, requests_sha256
 from icl_tasks.harness.instance import IclInstance
-from icl_tasks.harness.setup import Flags, Setup, set_up
+from icl_tasks.harness.setup import Doc, Flags, Setup, set_up
 from icl_tasks.progress import progress
-from icl_tasks.protocol.method import Method, Metric
-from icl_tasks.protocol.metrics import SUFFIXES
+from icl_tasks.protocol.experiment import Trial
+from icl_tasks.protocol.method import WITH_SPREAD, Method, Metric
 from icl_tasks.protocol.scores import RARE, Logged, metrics_of, tables_of
 from icl_tasks.protocol.settings import parse_settings
+from icl_tasks.protocol.tokens import Request
 
 _CONFIG_KEYS = {"task", "class", "base_task", "task_alias", "num_fewshot", "metadata"}
 
@@ -56,12 +55,11 @@ class IclTask(Task):
             )
         self._id = find_task(config.get("base_task", config["task"]))
         self._metadata = dict(config.get("metadata") or {})
-        settings = parse_settings(self._metadata)  # a typo should fail before any download
-        self._has_api_request = settings.request is not None
+        self._settings = parse_settings(self._metadata)  # a typo should fail before any download
         method = self._id.scorer
         self.OUTPUT_TYPE = method.output_type or method.request_type
         if not hasattr(LM, method.request_type):  # else the user gets a bare AttributeError
-            setattr(LM, method.request_type, _refusal_of(method))
+            setattr(LM, method.request_type, partialmethod(_refuse, method))
         k = self._id.default_k
         self._config = TaskConfig(
             task=config["task"],
@@ -74,10 +72,10 @@ class IclTask(Task):
         self._instances = []
         self._flags = Flags()
         self._samples: list[int] | None = None
-        self._prepared: tuple[Setup, list[Doc]] | None = None
-        self._places: Sequence[int] | None = None
+        self._setup: Setup | None = None
         self._run: Any = None
-        self._exchange = Exchange()
+        self._sent: dict[int, tuple[list[Trial], list[Request]]] = {}
+        self._replies: dict[Request, Any] = {}
         self._judged: dict[int, tuple[list[Logged], dict[str, Any]]] = {}
         self._is_shard = False
         self._metrics: Mapping[str, Metric] = {}
@@ -94,31 +92,28 @@ class IclTask(Task):
     def set_fewshot_seed(self, seed: int | None = None) -> None:
         self._flags = replace(self._flags, seed=None if seed == DEFAULT_OTHER_SEED else seed)
 
-    def _prepare(self) -> tuple[Setup, list[Doc]]:
-        """Sets the task up on demand, since the flags arrive after construction and may change."""
+    @property
+    def setup(self) -> Setup:
+        """Made on demand, since the flags arrive after construction and may change."""
         k = self.config.num_fewshot
         if (k := self._id.default_k if k is None else k) is not self._flags.k:
             self._flags = replace(self._flags, k=k)
-        if self._prepared is None or self._prepared[0].flags != self._flags:
-            setup = set_up(self._id, self._metadata, self._flags)
-            docs = [
-                {"index": i, "input": q.input, "options": q.options, "answer": q.answer}
-                for i, q in enumerate(setup.experiment.queries)
-            ]
-            self._prepared = setup, docs
-            self._places = setup.task.scorer.query_places(setup.dataset)
-        return self._prepared
-
-    @property
-    def setup(self) -> Setup:
-        return self._prepare()[0]
+        if self._setup is None or self._setup.flags != self._flags:
+            self._setup = set_up(self._id, self._metadata, self._flags)
+        return self._setup
 
     @property
     def _label(self) -> str:
         return with_data_name(self.task_name, self.setup.task.data_name)
 
     def test_docs(self) -> list[Doc]:
-        return self._prepare()[1]
+        return self.setup.docs
+
+    def _selected(self, limit: int | None, samples: list[int] | None) -> list[Doc]:
+        """The first `limit` documents, or those of `samples`. Their places are the `doc_id`s."""
+        docs = self.test_docs()
+        refusals.check_selection(self._label, limit, samples, len(docs))
+        return [docs[i] for i in samples] if samples else docs[: limit and int(limit)]
 
     def doc_iterator(
         self,
@@ -129,7 +124,7 @@ class IclTask(Task):
         samples: list[int] | None = None,
     ) -> Iterator[tuple[int, Doc]]:
         """Gives copies of the selected documents, so that `doc_hash` leaves out their outcomes."""
-        copies = map(dict, chosen_docs(self._label, self.test_docs(), limit, samples))
+        copies = map(dict, self._selected(limit, samples))
         return itertools.islice(enumerate(copies), rank, None, world_size)
 
     def build_all_requests(
@@ -149,18 +144,17 @@ class IclTask(Task):
         if apply_chat_template and chat_template is None:
             raise IclError("This back end has no chat template. Leave out --apply_chat_template.")
         if (lm := back_end.running_back_end()) is not None:
-            back_end.prepare(lm, self._has_api_request, apply_chat_template)
+            back_end.prepare(lm, self._settings.request is not None, apply_chat_template)
         self._flags = replace(
             self._flags,
             system_instruction=system_instruction,
             chat_template=chat_template if apply_chat_template else None,
             multiturn=bool(fewshot_as_multiturn) or not apply_chat_template,
         )
-        selected = list(enumerate(chosen_docs(self._label, self.test_docs(), limit, samples)))
-        check_enough(self._label, len(selected), world_size, self.setup.settings)
-        docs, self._samples = selected[rank::world_size], samples
-        self._exchange, self._judged = Exchange(), {}
-        self._is_shard = world_size > 1
+        selected = list(enumerate(self._selected(limit, samples)))
+        refusals.check_enough(self._label, len(selected), world_size, self._settings)
+        docs, self._samples, self._is_shard = selected[rank::world_size], samples, world_size > 1
+        self._sent, self._replies, self._judged = {}, {}, {}
         self._run = self._id.scorer.run(self.setup, [doc["index"] for _, doc in selected])
         with _without_full_collections():
             self._instances = [
@@ -170,18 +164,25 @@ class IclTask(Task):
             ]
 
     def construct_requests(self, doc: Doc, ctx: str = "", **kwargs: Any) -> list[IclInstance]:
-        setup = self.setup
-        trials = setup.trials(setup.experiment.queries[doc["index"]], self.seeds_to_run)
-        places, fingerprints = self._places, setup.dataset.fingerprints
-        doc["fingerprint"] = fingerprints[places[doc["index"]]] if places else None
+        setup, index = self.setup, doc["index"]
+        trials = setup.trials(setup.experiment.queries[index], self.seeds_to_run)
+        requests = [request for trial in trials for request in trial.requests]
+        shared = [request for trial in trials for request in trial.shared]
+        doc["fingerprint"] = setup.fingerprint(index)
         # The harness's prompt_hash sees only the first request. This puts them all in doc_hash.
-        doc["requests_sha256"] = requests_sha256(trials)
-        metadata = kwargs.get("metadata", (self.task_name, doc["index"], 1))
+        texts = [(r.prefix.sha256(r.rest), r.arguments[1]) for r in requests + shared]
+        doc["requests_sha256"] = _sha256(texts)
+        # A request that many trials share goes with the first document that needs it.
+        unsent = dict.fromkeys(request for request in shared if request not in self._replies)
+        self._replies |= unsent
+        requests += unsent
+        self._sent[index] = trials, requests
+        metadata = kwargs.get("metadata", (self.task_name, index, 1))
         kind: Any = setup.task.scorer.request_type
-        shared = {"run": self._run, "task": setup.task, "pool_texts": setup.pool_texts}
+        of_task = {"run": self._run, "task": setup.task, "pool_texts": setup.pool_texts}
         return [
-            IclInstance(kind, doc, r.arguments, index, metadata, request=r, **shared)
-            for index, r in enumerate(self._exchange.send(doc["index"], trials))
+            IclInstance(kind, doc, r.arguments, place, metadata, request=r, **of_task)
+            for place, r in enumerate(requests)
         ]
 
     def apply_filters(self) -> Any:
@@ -191,20 +192,16 @@ class IclTask(Task):
         for instance in self.instances:
             replies[instance.doc["index"]].append(instance.filtered_resps["none"])
         self._judge(replies)
-        check_replies(self._label, self.instances)
+        refusals.check_replies(self._label, self.instances)
 
     def _judge(self, replies: Mapping[int, Sequence[Any]]) -> None:
         """Keeps the outcomes of these documents, and each one's value of every metric."""
-        setup, method = self.setup, self._id.scorer
-        columns: dict[int, list[Logged]] = {
-            index: [
-                vars(o)
-                | {"values": method.values(setup, t, o, self._run), "pool_rows": t.pool_rows}
-                for t, o in self._exchange.judge(index, results)
-            ]
-            for index, results in replies.items()
-        }
-        metrics = metrics_of(method, *tables_of(list(columns.values())))
+        setup, columns = self.setup, dict[int, list[Logged]]()
+        for index, results in replies.items():
+            trials, requests = self._sent[index]
+            self._replies.update(zip(requests, results, strict=True))
+            columns[index] = [setup.logged(t, t.judge(self._replies), self._run) for t in trials]
+        metrics = metrics_of(setup.task.scorer, *tables_of(list(columns.values())))
         # Several processes must have the same metrics, and none sees the others' outcomes.
         self._metrics = {
             n: m for n, m in metrics.items() if n not in RARE or self._is_shard or m.table.any()
@@ -219,7 +216,7 @@ class IclTask(Task):
         return values
 
     def aggregation(self) -> Mapping[str, Callable[[Any], float | str]]:
-        names = (name + end for name in [*self._metrics, "macro_f1"] for end in SUFFIXES)
+        names = (name + end for name in [*self._metrics, "macro_f1"] for end in WITH_SPREAD)
         return {name: partial(aggregate, self.setup, name) for name in names}
 
     def higher_is_better(self) -> dict[str, bool]:
@@ -235,8 +232,7 @@ class IclTask(Task):
         if any(getattr(r, "sampled", False) for sent in self.instances for r in sent.resps):
             record["sampled"] = True
         if self._samples:
-            chosen = json.dumps(sorted(self._samples))
-            record["samples_sha256"] = hashlib.sha256(chosen.encode()).hexdigest()
+            record["samples_sha256"] = _sha256(sorted(self._samples))
         method, is_batch = self._id.scorer, self.setup.settings.calibration == "batch"
         means = ["k_used"] if method.over_seeds else []
         means += [] if is_batch else ["acc", *method.measures_for(self.setup.dataset.kind)]
@@ -275,10 +271,10 @@ def _without_full_collections() -> Iterator[None]:
         gc.set_threshold(young, middle, old)
 
 
-def _refusal_of(method: Method) -> Callable[..., None]:
-    """What answers a method's requests on a back end that does not know their type."""
+def _refuse(lm: LM, method: Method, _requests: object) -> None:
+    """Answers a method's requests on a back end that does not know their type."""
+    raise IclError(method.unsupported.format(back_end=type(lm).__name__))
 
-    def refuse(lm: LM, _requests: object) -> None:
-        raise IclError(method.unsupported.format(back_end=type(lm).__name__))
 
-    return refuse
+def _sha256(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

@@ -94,8 +94,12 @@ class Experiment:
         return SELECTORS[self.settings.select]
 
     @cached_property
+    def query_places(self) -> Sequence[int]:
+        return self.method.query_places(self.dataset) or ()
+
+    @cached_property
     def queries(self) -> list[Example]:
-        return [self.dataset.evaluation[i] for i in self.method.query_places(self.dataset) or ()]
+        return [self.dataset.evaluation[i] for i in self.query_places]
 
     @cached_property
     def pool(self) -> Pool:

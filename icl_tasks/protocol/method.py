@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 DEFAULT_METHOD = "direct"
 
 MEAN, WITH_ERROR, WITH_SPREAD = ("",), ("", "_stderr"), ("", "_stderr", "_sd")
-"""The statistics that a metric can have, by what follows its name in the results."""
+"""What follows a metric's name in the results, for the first fields of its `Estimate`."""
 
 
 class Metric(NamedTuple):

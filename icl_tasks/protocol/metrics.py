@@ -7,7 +7,7 @@ unanswered trial is NaN in a table of values, and a seed's score is that of its 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +19,8 @@ Mask = NDArray[np.bool_]
 UNANSWERED = -1
 """Stands in a table of predictions where the model gave no finished reply."""
 
-SUFFIXES = {"": "mean", "_stderr": "stderr", "_sd": "sd"}
-"""What follows a metric's name in the results, for each field of its `Estimate`."""
 
-
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     """A mean over seeds. A statistic that the table is too small for is None."""
 
     mean: float
@@ -55,10 +51,6 @@ class Spread:
         seeds = self.scored_seeds
         from_seeds = float(seeds.var(ddof=1)) / len(seeds) if len(seeds) > 1 else 0.0
         return from_seeds, max(self.from_examples, 0)
-
-
-def accuracy(answers: Labels, predictions: Labels) -> Estimate:
-    return mean_of(correctness(answers, predictions))
 
 
 def correctness(answers: Labels, predictions: Labels) -> Values:

@@ -9,15 +9,7 @@ from scipy.special import softmax
 
 from icl_tasks.protocol import calibration
 from icl_tasks.protocol.method import MEAN, WITH_SPREAD, Method, Metric
-from icl_tasks.protocol.metrics import (
-    SUFFIXES,
-    UNANSWERED,
-    Labels,
-    Values,
-    correctness,
-    macro_f1,
-    mean_of,
-)
+from icl_tasks.protocol.metrics import UNANSWERED, Labels, Values, correctness, macro_f1, mean_of
 
 Logged = Mapping[str, Any]
 """One trial's outcome, as an item of `doc["outcomes"]`."""
@@ -77,13 +69,12 @@ def task_scores(
         # One division, so that 3 of 10 is exactly 0.3.
         mean = float(table.sum() / (table.size if out_of is None else out_of.sum()))
         if statistics != MEAN or math.isnan(mean):
-            estimate = mean_of(table)
-            scores |= {name + end: getattr(estimate, SUFFIXES[end]) for end in statistics}
+            scores |= {name + end: x for end, x in zip(statistics, mean_of(table), strict=False)}
         elif out_of is None and table.min() == table.max():  # a sum would round it
             mean = float(table.min())
         if not math.isnan(mean):
             scores[name] = None if name in RARE and not mean else mean
     if classification and method.over_seeds:
         estimate = macro_f1(answers, predicted)
-        scores |= {"macro_f1" + end: getattr(estimate, SUFFIXES[end]) for end in WITH_SPREAD}
+        scores |= {"macro_f1" + end: x for end, x in zip(WITH_SPREAD, estimate, strict=True)}
     return {name: x for name, x in scores.items() if x is not None and not math.isnan(x)}

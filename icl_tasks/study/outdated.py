@@ -64,18 +64,14 @@ def with_trial_values(result: TaskResult, setup: Setup) -> TaskResult:
     tables, method, seeds = result.predictions, result.method, result.record.icl_seeds
     if not tables or method.arrays or (tables.option_scores is None and not tables.written):
         return result
-    places, samples = method.query_places(setup.dataset), []
+    samples = []
     for example in tables.examples:
         trials = setup.trials(setup.experiment.queries[example])
         if len(seeds) > 1 or len(trials) > len(tables.answers):
             trials = [trial for seed in seeds for trial in trials if trial.seed == seed]
-        outcomes = (_outcome(trial, tables, row, example) for row, trial in enumerate(trials))
-        logged = [
-            vars(o) | {"values": method.values(setup, t, o), "pool_rows": t.pool_rows}
-            for t, o in zip(trials, outcomes, strict=True)
-        ]
-        row = setup.dataset.fingerprints[places[example]] if places else None
-        samples.append({"doc_id": example, "doc": {"outcomes": logged, "fingerprint": row}})
+        logged = [setup.logged(t, _outcome(t, tables, n, example)) for n, t in enumerate(trials)]
+        doc = {"outcomes": logged, "fingerprint": setup.fingerprint(example)}
+        samples.append({"doc_id": example, "doc": doc})
     return replace(result, predictions=predictions_of(samples, result.record))
 
 

@@ -64,7 +64,7 @@ def test_every_registered_task_runs(data_dir, tmp_path):
         assert len(lm.seen) == max(len(task.eval_docs[0]["options"]), 1), name
         for sent, (_, before, scored) in zip(task.instances, lm.seen, strict=True):
             assert len(before + scored) <= 1024, name
-            assert len(scored) == sent.continuation_tokens, name
+            assert len(scored) == sent.request.continuation_tokens, name
 
 
 @pytest.mark.parametrize(

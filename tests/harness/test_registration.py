@@ -16,8 +16,7 @@ from lm_eval.api.registry import get_model
 from lm_eval.tasks import TaskManager
 
 from helpers import ROOT
-from icl_tasks.harness.catalogue import catalogue, group_configs
-from icl_tasks.harness.export import export_yamls
+from icl_tasks.harness.catalogue import catalogue, export_yamls, group_configs
 from icl_tasks.harness.registration import MODELS, SUPPORTED
 
 TASK = "icl_random_labels_sample"

@@ -7,11 +7,15 @@ from hypothesis import strategies as st
 from scipy.stats import sem
 from sklearn.metrics import f1_score
 
-from icl_tasks.protocol.metrics import UNANSWERED, accuracy, macro_f1, standard_error
+from icl_tasks.protocol.metrics import UNANSWERED, correctness, macro_f1, mean_of, standard_error
 
 
 def plain_f1(answers, predictions):
     return f1_score(answers, predictions, labels=np.unique(answers), average="macro")
+
+
+def accuracy(answers, predictions):
+    return mean_of(correctness(answers, predictions))
 
 
 @settings(max_examples=50)
@@ -31,7 +35,7 @@ def test_one_seed_scores_as_if_its_unanswered_trials_were_not_there(outcomes):
     assume(answered := [pair for pair in outcomes if pair[1] != UNANSWERED])
     for metric in (accuracy, macro_f1):
         found, expected = (metric(*np.array(own).T[:, None]) for own in (outcomes, answered))
-        assert vars(found) == pytest.approx(vars(expected))
+        assert found == pytest.approx(expected)
 
 
 def test_a_table_worked_by_hand():
