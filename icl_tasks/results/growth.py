@@ -4,7 +4,8 @@ A result is a rectangle of trials. Its scores are computed again from the trials
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from icl_tasks.protocol import calibration
+from icl_tasks.protocol.scores import RARE
 from icl_tasks.protocol.variants import VARIANTS
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import PROBABILITIES, Array, Predictions, TaskResult, scores_of
@@ -30,6 +32,12 @@ def seeds_of(record: Record) -> tuple[int, ...]:
 
 def size_of(result: TaskResult) -> tuple[frozenset[int], int]:
     return frozenset(seeds_of(result.record)), result.example_count
+
+
+def covers(whole: TaskResult, part: TaskResult) -> bool:
+    """Whether `whole` has every seed of `part`, and as many examples."""
+    has_seeds = {*seeds_of(part.record)} <= {*seeds_of(whole.record)}
+    return has_seeds and part.example_count <= whole.example_count
 
 
 def can_grow(result: TaskResult) -> bool:
@@ -65,29 +73,59 @@ def assembled(pieces: Sequence[TaskResult], wanted: TaskResult) -> TaskResult:
     return replace(result, scores=scores_of(result))
 
 
+def wholes_of(
+    run: Sequence[TaskResult], join: Callable[[Sequence[TaskResult]], TaskResult]
+) -> Iterator[TaskResult]:
+    """Gives the results of one run that no larger one contains, each with its `parts`.
+
+    Of equal sizes the last counts. `join` is `joined`, for results that were not read in full.
+    """
+    sizes = {size_of(result): result for result in run}
+    for count in sorted({count for _, count in sizes}, reverse=True):
+        pieces = [result for result in sizes.values() if result.example_count == count]
+        # Runs of lm_eval, or the folders of two people, have no file with all their seeds.
+        if not any(all(covers(other, piece) for piece in pieces) for other in sizes.values()):
+            with suppress(ValueError):  # then they stay apart
+                whole = join(pieces)
+                sizes[size_of(whole)] = whole
+    rest = largest_first = sorted(sizes, key=lambda size: (size[1], len(size[0])), reverse=True)
+    while rest:
+        whole = sizes[rest[0]]
+        parts = {s: sizes[s] for s in largest_first if s != rest[0] and _is_part(sizes[s], whole)}
+        asked = max(result.last_asked for result in (whole, *parts.values()))
+        yield replace(whole, parts=tuple(parts.values()), asked=asked)
+        rest = [size for size in rest[1:] if size not in parts]
+
+
 def joined(pieces: Sequence[TaskResult]) -> TaskResult:
     """Joins runs of other seeds on the same examples, the oldest first, or raises a `ValueError`.
 
     Where they hold too little of each trial, the result has only the scores that still follow.
     """
     seeds = [*dict.fromkeys(seed for piece in pieces for seed in piece.record.icl_seeds)]
-    wanted = replace(_with_seeds(pieces[0], seeds, *pieces), finished=pieces[-1].finished)
-    wanted = _like_pieces(wanted.with_record(grown_from=[]), pieces)
-    if all(growable := list(map(can_grow, pieces))):
-        return assembled(pieces, wanted)
+    whole = replace(_with_seeds(pieces[0], seeds, *pieces), finished=pieces[-1].finished)
+    whole = _like_pieces(whole.with_record(grown_from=[]), pieces)
+    means = {} if all(map(can_grow, pieces)) else _means_over_seeds(pieces, len(seeds))
+    if not all(piece.predictions for piece in pieces):
+        return replace(whole, scores=means, predictions=None)
+    whole = assembled(pieces, whole)
+    if not all(_is_part(piece, whole) for piece in pieces):
+        raise ValueError("their predictions disagree")
+    return replace(whole, scores={**means, **whole.scores})
+
+
+def _means_over_seeds(pieces: Sequence[TaskResult], seeds: int) -> dict[str, float]:
+    """Averages the scores that all pieces have, and that are means over their seeds."""
     weights = [len(piece.record.icl_seeds) for piece in pieces]
-    is_separable = wanted.method.separable(wanted.record.written())
-    if any(growable) or sum(weights) > len(seeds) or not is_separable:
+    is_separable = pieces[0].method.separable(pieces[0].record.written())
+    if any(map(can_grow, pieces)) or sum(weights) > seeds or not is_separable:
         raise ValueError("they are of several releases, overlap, or depend on each other")
-    means = {
+    return {
         name: fmean([piece.scores.get(name, 0) for piece in pieces], weights)
         for name in dict.fromkeys(name for piece in pieces for name in piece.scores)
-        if not name.endswith(("_stderr", "_sd")) and name != "inputs_cut"  # no means over seeds
+        if name in RARE or all(name in piece.scores for piece in pieces)
+        if not name.endswith(("_stderr", "_sd")) and name != "inputs_cut"
     }
-    if not all(piece.predictions for piece in pieces):
-        return replace(wanted, scores=means, predictions=None)
-    whole = assembled(pieces, wanted)
-    return replace(whole, scores={**means, **whole.scores})
 
 
 def _like_pieces(wanted: TaskResult, pieces: Sequence[TaskResult]) -> TaskResult:
@@ -120,20 +158,19 @@ def in_seed_order(result: TaskResult, like: Record) -> TaskResult:
     return _with_seeds(result, seeds)
 
 
-def is_part(part: TaskResult, whole: TaskResult) -> bool:
+def _is_part(part: TaskResult, whole: TaskResult) -> bool:
     """Whether `whole` has all the trials of `part`, which is of the same run."""
-    (seeds, count), (all_seeds, all_count) = size_of(part), size_of(whole)
-    if not (seeds <= all_seeds and count <= all_count):
+    if not covers(whole, part):
         return False
     if not (part.predictions and whole.predictions) or part.source.name in whole.record.grown_from:
         return True
     # Nothing else has compared their prompts, which a release or a user may have changed.
-    rows, examples = _rows(part), part.predictions.examples
-    if examples != whole.predictions.examples[:count]:
+    count = part.example_count
+    if part.predictions.examples != whole.predictions.examples[:count]:
         return False
-    if part.record.icl_calibration == "batch" and count < all_count:
+    if part.record.icl_calibration == "batch" and count < whole.example_count:
         return True
-    predicted = whole.predictions.predicted[list(map(_rows(whole).index, rows)), :count]
+    predicted = whole.predictions.predicted[list(map(_rows(whole).index, _rows(part))), :count]
     return bool(np.array_equal(predicted, part.predictions.predicted))
 
 

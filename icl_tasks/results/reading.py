@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -62,9 +61,8 @@ def read_results(
         )
     stored, logged = (sorted(side, key=lambda r: r.last_asked) for side in (stored, logged))
     # Those of `run` come last and so win, since they always have predictions.
-    results = with_superseded_marked(
-        _one_for_each_run([*_recognised(logged, stored), *stored], lean)
-    )
+    results = list(_one_for_each_run([*_recognised(logged, stored), *stored], lean))
+    results = with_superseded_marked(results)
     named = named_apart(_in_one_seed_order(sorted(results, key=lambda r: r.finished or 0)))
     return sorted(named, key=lambda result: (result.model, result.task, result.k))
 
@@ -86,40 +84,31 @@ def _read_again(result: TaskResult) -> TaskResult:
     return replace(again, model=result.model, model_identity=result.model_identity)
 
 
-def _one_for_each_run(results: Sequence[TaskResult], lean: _Change) -> list[TaskResult]:
-    runs: dict[tuple[str, str, int], list[TaskResult]] = defaultdict(list)
-    for result in results:
-        runs[result.model, run_key(result), result.record.prompt_version].append(result)
-    # Where only the prompts differ, the later is a repeat, unless it is a user's other variant.
-    repeats: dict[object, list[TaskResult]] = defaultdict(list)
-    for (model, key, version), run in runs.items():
-        for whole in run if len(run) == 1 else _grown(run, lean):
-            variant = version if whole.record.variant_sha256 else None
-            repeats[model, key, variant, growth.size_of(whole)].append(whole)
-    return [max(same, key=lambda r: (_precision(r), r.last_asked)) for same in repeats.values()]
+def _one_for_each_run(results: Sequence[TaskResult], lean: _Change) -> Iterator[TaskResult]:
+    def join(pieces: Sequence[TaskResult]) -> TaskResult:
+        return lean(growth.joined(list(map(_read_again, pieces))))
+
+    runs: dict[object, dict[object, list[TaskResult]]] = defaultdict(lambda: defaultdict(list))
+    for result in sorted(results, key=_precision):
+        # The earlier versions of a user's variant are kept, to be marked as superseded.
+        variant = result.record.prompt_version if result.record.variant_sha256 else None
+        runs[result.model, run_key(result), variant][_prompts(result)].append(result)
+    for by_prompts in runs.values():
+        wholes: list[TaskResult] = []
+        for run in by_prompts.values():
+            wholes += run if len(run) == 1 else growth.wholes_of(run, join)
+        yield from (old for old in wholes if not any(_replaces(new, old) for new in wholes))
 
 
-def _grown(run: Sequence[TaskResult], lean: _Change) -> list[TaskResult]:
-    """Joins the seeds of one run, and makes each result that a larger one contains its part."""
-    sizes = {growth.size_of(result): result for result in sorted(run, key=_precision)}
-    for count in {count for _, count in sizes}:
-        pieces = [result for result in sizes.values() if result.example_count == count]
-        seeds = frozenset().union(*(growth.seeds_of(piece.record) for piece in pieces))
-        with suppress(ValueError):  # else they stay apart
-            if (seeds, count) not in sizes:  # runs of lm_eval, or the folders of two people
-                whole = growth.joined(list(map(_read_again, pieces)))
-                if all(growth.is_part(piece, whole) for piece in pieces):
-                    sizes[seeds, count] = replace(lean(whole), parts=tuple(pieces))
-    wholes: dict[int, TaskResult] = {}
-    largest_first = sorted(sizes, key=lambda size: (size[1], len(size[0])), reverse=True)
-    for place, result in enumerate(map(sizes.__getitem__, largest_first)):
-        place = next((p for p, whole in wholes.items() if growth.is_part(result, whole)), place)
-        if larger := wholes.get(place):
-            asked = max(larger.last_asked, result.last_asked)
-            others = (part for part in larger.parts if part is not result)
-            result = replace(larger, parts=(*others, result), asked=asked)
-        wholes[place] = result
-    return list(wholes.values())
+def _prompts(result: TaskResult) -> tuple[int, str | None]:
+    """Tells apart the results of one run whose prompts are known to differ."""
+    return result.record.prompt_version, result.record.chat_template_sha256
+
+
+def _replaces(new: TaskResult, old: TaskResult) -> bool:
+    """Whether `new` repeats all of `old` with other prompts, as after a correction."""
+    is_later = (_precision(new), new.last_asked) > (_precision(old), old.last_asked)
+    return is_later and _prompts(new) != _prompts(old) and growth.covers(new, old)
 
 
 def _in_one_seed_order(results: Sequence[TaskResult]) -> list[TaskResult]:

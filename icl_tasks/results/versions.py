@@ -1,6 +1,5 @@
 """Tells which version of a user's file, variant or model is current: the one last asked for."""
 
-from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -18,46 +17,49 @@ Versions = dict[Hashable, Hashable]
 
 def with_superseded_marked(results: Sequence[TaskResult]) -> list[TaskResult]:
     """Marks the results on an earlier version of a user's file, or of a variant's output."""
-    versions = _versions_of_inputs(results)
-    latest = _last_asked(results, versions)
-    return [
-        _superseded(result) if _is_behind(used, latest) else result
-        for result, used in zip(results, versions, strict=True)
-    ]
+    measured = _with_versions(results)
+    current = _current(measured)
+    return [result if used.items() <= current else _superseded(result) for result, used in measured]
 
 
 def not_current(results: Sequence[TaskResult], asked: Collection[Path]) -> list[Path]:
     """Picks the files among `asked` that a version which is not among them has overtaken."""
-    versions = _versions_of_inputs(results)
-    for result, used in zip(results, versions, strict=True):
+    measured = _with_versions(results)
+    for result, used in measured:
         record = result.record
         used["model", result.model] = digest(result.model_identity)
         used["variant", record.variant] = record.variant_version, record.variant_sha256
-    latest = _last_asked(results, versions)
-    wanted = {
-        r.source: used for r, used in zip(results, versions, strict=True) if r.source in asked
-    }
+        used["prompts", run_key(result)] = record.prompt_version
+    current = _current(measured)
+    wanted = {result.source: used for result, used in measured if result.source in asked}
     # One command may ask for several versions, such as a series of checkpoints under one name.
-    settled = {
-        thing
-        for used in wanted.values()
-        for thing, version in used.items()
-        if not _is_behind({thing: version}, latest)
-    }
+    settled = {thing for used in wanted.values() for thing, _ in used.items() & current}
     return [path for path, used in wanted.items() if used.keys() - settled]
+
+
+def _current(measured: Sequence[tuple[TaskResult, Versions]]) -> set[tuple[Hashable, Hashable]]:
+    """Each thing with the version of it that was last asked for."""
+    by_age = sorted(measured, key=lambda pair: pair[0].last_asked)
+    last = {thing: result.last_asked for result, used in by_age for thing in used}
+    return {
+        (thing, version)
+        for result, used in measured
+        for thing, version in used.items()
+        if result.last_asked == last[thing]
+    }
 
 
 def _superseded(result: TaskResult) -> TaskResult:
     return replace(result, superseded=True, parts=tuple(map(_superseded, result.parts)))
 
 
-def _versions_of_inputs(results: Sequence[TaskResult]) -> list[Versions]:
+def _with_versions(results: Sequence[TaskResult]) -> list[tuple[TaskResult, Versions]]:
     locations = {
         getattr(result.record, key): location
         for result in sorted(results, key=lambda result: result.last_asked)
         for key, location in result.record.locations.items()
     }
-    return [_input_versions(result, locations) for result in results]
+    return [(result, _input_versions(result, locations)) for result in results]
 
 
 def _input_versions(result: TaskResult, locations: Mapping[str, str]) -> Versions:
@@ -69,10 +71,12 @@ def _input_versions(result: TaskResult, locations: Mapping[str, str]) -> Version
         file = (name, data, eval_data, digest(reading))
         versions["rows", file] = record.pool_sha256, record.evaluation_sha256
         versions["wording", file, result.task] = record.template_sha256
+        if record.template_sha256:  # which all variants of one method read alike
+            versions["template", file, record.setting or record.method] = record.template_sha256
     if record.corpus_sha256 and (corpus or data):
         versions["corpus", corpus or data] = record.corpus_sha256
     if record.variant_sha256:
-        versions["demonstrations", run_key(result)] = record.prompt_version
+        versions["prompts", run_key(result)] = record.prompt_version
     return versions
 
 
@@ -83,18 +87,3 @@ def _location(result: TaskResult, key: str, locations: Mapping[str, str]) -> str
     if PurePath(path).is_absolute():
         return location_of(path, result.source.parent.parent)
     return str(locations.get(path, path))
-
-
-def _last_asked(
-    results: Sequence[TaskResult], versions: Sequence[Versions]
-) -> Mapping[Hashable, Mapping[Hashable, float]]:
-    """When each version of each thing was last asked for."""
-    latest: dict[Hashable, dict[Hashable, float]] = defaultdict(dict)
-    for result, used in zip(results, versions, strict=True):
-        for thing, version in used.items():
-            latest[thing][version] = max(latest[thing].get(version, 0), result.last_asked)
-    return latest
-
-
-def _is_behind(used: Versions, latest: Mapping[Hashable, Mapping[Hashable, float]]) -> bool:
-    return any(latest[thing][used[thing]] < max(latest[thing].values()) for thing in used)

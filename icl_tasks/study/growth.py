@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.artifact import TaskArtifact, artifacts
 from icl_tasks.results.comparable import run_key
-from icl_tasks.results.growth import assembled, can_grow, seeds_of, size_of
+from icl_tasks.results.growth import assembled, can_grow, covers, seeds_of, size_of
 from icl_tasks.results.result import TaskResult, check_whole
 from icl_tasks.results.store import SUFFIX, Stored, read_file
 from icl_tasks.study.outdated import is_outdated, with_trial_values
@@ -79,6 +79,7 @@ def plan_growth(study: Study, asked: Step, processes: int = 1, *, afresh: bool =
     valid, stale, damage = _stored_of_run(study, asked)
     stored = [file.result for file in valid]
     whole, record = _whole(study, asked, stored), asked.result.record
+    stored = [result for result in stored if covers(whole.result, result)]
     sizes = [size_of(result) for result in stored]
     pieces = []
     if asked.artifacts and not (size_of(asked.result) in sizes and _has_artifacts(asked)):

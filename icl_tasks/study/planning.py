@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -100,7 +100,12 @@ class Study:
     @cached_property
     def _manager(self) -> Callable[[str], TaskManager]:
         """Gives the harness's index of tasks for some metadata, and makes each only once."""
-        return cache(_new_manager)
+        return cache(lambda text: TaskManager(include_defaults=False, metadata=json.loads(text)))
+
+    @cached_property
+    def _tokenizer_hash(self) -> Callable[[str], str]:
+        """Hashes the tokenizer that some metadata names. A later study sees if it was edited."""
+        return cache(lambda text: digest(identify_weights(json.loads(text)).get("tokenizer")))
 
     def explain(self, error: BaseException) -> str:
         """Words an error without this model's secrets."""
@@ -144,7 +149,7 @@ class Study:
         # The record's hashes are of the minimal wording, and a user may edit another.
         hashes = {"prompts": digest(prompts)}
         if job.metadata.get("tokenizer"):  # it is no part of the model's identity
-            hashes["tokenizer_hash"] = _tokenizer_hash(metadata)
+            hashes["tokenizer_hash"] = self._tokenizer_hash(metadata)
         record = task.setup.record.model_copy(update=hashes | _later_demos(task.setup, count))
         k, model = task.setup.experiment.k, self.model
         # A release that rounded the logits too stored other scores under the back end's bare name.
@@ -268,12 +273,3 @@ def _needs_more(prompts: PromptTokens, window: int) -> bool:
 def _judge_made_up_replies(task: Any) -> None:
     for sent in _by_example(task):
         task.process_results(sent[0].doc, [task.setup.task.scorer.made_up_reply] * len(sent))
-
-
-def _new_manager(metadata: str) -> TaskManager:
-    return TaskManager(include_defaults=False, metadata=json.loads(metadata))
-
-
-@lru_cache(maxsize=8)
-def _tokenizer_hash(metadata: str) -> str:
-    return digest(identify_weights(json.loads(metadata)).get("tokenizer"))

@@ -149,7 +149,7 @@ class Runner:
             if self.processes.is_first:
                 self._names.amend_stored()
                 for plan in (plan for plan in self.plans if plan.to_store and not plan.pieces):
-                    self._store(plan_growth(self.study, plan.asked), [], None)
+                    self._store(plan, plan_growth(self.study, plan.asked).results([]), None)
 
     def _load_model(self) -> Any:
         with self.processes.together():
@@ -208,7 +208,7 @@ class Runner:
 
     def _grow(self, lm: Any, plan: Growth) -> TaskResult | None:
         start, model, usage = time.perf_counter(), self.study.model, Usage()
-        result, must_repeat = None, False
+        results, must_repeat = [], False
         with self._together(lm.world_size < self.processes.count):
             computed = [self._compute(lm, piece, usage) for piece in plan.pieces]
             seconds = time.perf_counter() - start
@@ -220,15 +220,16 @@ class Runner:
                 host_seconds=seconds - usage.seconds,
             )
             try:
-                if self.processes.is_first:
-                    result = self._store(plan, computed, effort if computed else None)
+                results = plan.results(computed) if self.processes.is_first else []
             except ValueError as error:
                 if not (must_repeat := bool(plan.sources)):
                     raise
                 _log.warning("%s is computed whole, since %s.", plan.asked.label, error)
+            if self.processes.is_first and not must_repeat:
+                self._store(plan, results, effort if computed else None)
         if self.processes.gather(must_repeat)[0]:
             return self._grow(lm, self._plan(plan.asked, afresh=True))
-        return result if computed else None
+        return results[0] if computed and results else None
 
     def _compute(self, lm: Any, piece: Piece, usage: Usage) -> Any:
         """Gives the piece's trials as a result, in the first process."""
@@ -259,19 +260,15 @@ class Runner:
         result = replace(result, float32_logits=getattr(lm, "in_half_precision", False))
         return result.with_record(icl_seeds=piece.seeds) if piece.seeds else result
 
-    def _store(
-        self, plan: Growth, computed: Sequence[TaskResult], effort: Effort | None
-    ) -> TaskResult | None:
+    def _store(self, plan: Growth, results: Sequence[TaskResult], effort: Effort | None) -> None:
         """Writes the largest result first, from which a later run could cut the other."""
-        results = [self._names.named(result) for result in plan.results(computed)]
-        for result in results:
+        for result in map(self._names.named, results):
             write_file(result.source, Stored(result, time.time(), effort))
             effort = None
         if any(piece.writes_artifacts for piece in plan.pieces):
             for folder in plan.asked.artifacts.values():
                 write_atomically(folder / OWNER, plan.asked.path.name)
         self._note(plan, [*plan.stored, *results])
-        return next(iter(results), None)
 
     def _note(self, plan: Growth, results: Sequence[TaskResult]) -> None:
         sha256 = plan.asked.result.record.variant_sha256

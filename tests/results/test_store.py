@@ -75,6 +75,21 @@ def test_old_runs_of_other_seeds_are_one_with_the_scores_that_follow(tmp_path, l
     assert (whole.record.icl_seeds, len(whole.parts)) == ((0, 1, 2), 2)
 
 
+def test_a_joined_result_lacks_a_score_that_one_of_its_runs_lacks(tmp_path):
+    for seed, extra in enumerate(({}, {"log_loss": 1, "ties": 0.5})):
+        piece = made_up([[1, 0]], icl_seeds=[seed])
+        write_lm_eval(tmp_path, replace(piece, scores=piece.scores | {"k_used": 16} | extra), seed)
+    (whole,) = read_results([tmp_path])
+    assert (whole.scores.get("log_loss"), whole.scores["ties"]) == (None, 0.25)
+
+
+def test_runs_under_two_chat_templates_are_not_joined(tmp_path):
+    for seed, template in enumerate("ab"):
+        result = made_up([[1, 0]], icl_seeds=[seed], chat_template_sha256=template)
+        write_lm_eval(tmp_path, result, seed)
+    assert [result.record.icl_seeds for result in read_results([tmp_path])] == [(0,), (1,)]
+
+
 def test_every_damaged_file_is_named(tmp_path):
     def edited(dataset, old, new):
         file = store_result(tmp_path, made_up(np.ones((2, 4), bool), dataset))

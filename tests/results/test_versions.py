@@ -1,5 +1,7 @@
 """Which results on a user's file are of its current version."""
 
+from dataclasses import replace
+
 import pytest
 
 from helpers.stored import made_up
@@ -16,6 +18,7 @@ def superseded(tmp_path):
         for day, record in enumerate(records, start=1):
             fields = {"dataset": "custom", "icl_data": "a.csv", "pool_sha256": f"day {day}"}
             result = made_up([[1, 0], [0, 1]], **fields | record)
+            result = replace(result, task=f"{result.task}_{result.record.method}")
             write_file(tmp_path / "runs" / "model" / f"{day}{SUFFIX}", Stored(result, day))
         results = sorted(read_results([tmp_path]), key=lambda result: result.finished)
         return [result.superseded for result in results]
@@ -73,6 +76,14 @@ def test_an_edited_corpus_or_template_supersedes_only_what_read_it(superseded):
     edits = [corpus | {"corpus_sha256": text} for text in "ab"]
     edits += [rows | {"variant": "manual", "template_sha256": text} for text in "ab"]
     assert superseded(rows, *edits) == [False, True, False, True, False]
+
+
+def test_an_edited_template_supersedes_the_variants_that_were_not_run_again(superseded):
+    def manual(variant, template, **more):
+        return {"pool_sha256": "same", "variant": variant, "template_sha256": template, **more}
+
+    before = [manual("random", "a"), manual("gold", "reversed", method="channel")]
+    assert superseded(*before, manual("gold", "b")) == [True, False, False]
 
 
 def test_shipped_datasets_are_never_superseded(superseded):

@@ -158,5 +158,7 @@ def test_only_the_current_version_of_a_file_is_checked():
     store_release(OLD, [edited(0.9, "draft"), edited(0.7, "final")], "a", 1)
     store_release(NEW, [edited(0.7, "final")], "b", 2)
     assert compared() == (0, [(0.7, 0.7)])
+    store_release(Path("draft"), [edited(0.9, "draft")], "c", 1)
+    assert "an earlier version of the file" in check("old --baseline draft")[1][0][9]
     Path("least.yaml").write_text("thresholds: [{task: '*', at_least: 0.85}]")
     assert [row[0] for row in check("old --thresholds least.yaml")[1]] == ["dropped"]

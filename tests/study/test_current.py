@@ -99,6 +99,17 @@ def test_a_series_of_checkpoints_is_not_rewritten_by_its_own_command(study, tiny
     assert (len(before), files()) == (2, before)
 
 
+def test_a_tokenizer_that_is_put_back_makes_its_result_current_again(study, tiny):
+    def run(note):
+        Path(shutil.copytree(tiny, "words", dirs_exist_ok=True), "vocab.txt").write_text(note)
+        computed = study(settings={"tokenizer": "words"})
+        return computed, read_results(["runs"])[0].source
+
+    (_, first), (_, second) = run("first"), run("second")
+    assert first != second
+    assert run("first") == (0, first)
+
+
 VARIANT = (
     IMPORTS
     + """

@@ -200,6 +200,8 @@ def test_a_searched_rate_is_searched_again_for_other_seeds(study, capsys):
     assert "examples 1 to 2 of seeds 1,2." in capsys.readouterr().out
     largest = [max(read_results([f]), key=lambda r: r.finished) for f in ("runs", "at_once")]
     assert largest[0].scores == pytest.approx(largest[1].scores, abs=1e-4)
+    study([3], 2, **flags)
+    assert "grows" not in capsys.readouterr().out
 
 
 def test_a_seed_that_now_chooses_another_block_is_computed_whole(study, monkeypatch, caplog):
@@ -294,3 +296,24 @@ def test_a_result_of_other_prompts_is_neither_grown_nor_joined(study):
     path.rename(path.with_name(f"{path.name.rpartition('-')[0]}-{'0' * 16}.icl.json"))
     assert study(OTHERS, **GOLD) == study(OTHERS, 4, "alone", **GOLD)
     assert [list(r.record.icl_seeds) for r in read_results(["runs"])] == [FIVE, OTHERS]
+
+
+def test_a_result_of_other_prompts_stays_replaced_when_its_replacement_grows(study):
+    study(FIVE, **GOLD)
+    (path,) = files()
+    path.rename(path.with_name(f"{path.name.rpartition('-')[0]}-{'0' * 16}.icl.json"))
+    study(FIVE, **GOLD), study(OTHERS, **GOLD), study(FIVE + OTHERS, 4, "at_once", **GOLD)
+    assert_equal("runs", "at_once")
+
+
+def test_a_file_that_cannot_be_written_is_no_reason_to_compute_all_again(study, monkeypatch):
+    def refuse(*_):
+        attempts.append(True)
+        raise IclError("Cannot write it")
+
+    attempts = []
+    study(FIVE, **GOLD)
+    monkeypatch.setattr(running, "write_file", refuse)
+    with pytest.raises(IclError, match="Cannot write it"):
+        study(OTHERS, **GOLD)
+    assert len(attempts) == 1

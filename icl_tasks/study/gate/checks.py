@@ -176,6 +176,7 @@ def _compared(
     if old is not whole:
         seeds = max(len(old.record.icl_seeds), 1)
         notes.append(f"on a part of the baseline: {seeds} seeds, {old.example_count} examples")
+    notes += ["on an earlier version of the file or the variant"] * new.superseded
     notes += [] if new.predictions and old.predictions else ["not paired: no --log_samples"]
     if one_class := newly_one_class(new, old):
         notes.insert(0, "answers one class, and the baseline did not")
