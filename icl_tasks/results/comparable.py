@@ -13,7 +13,7 @@ import numpy as np
 
 from icl_tasks.protocol.metrics import UNANSWERED
 from icl_tasks.protocol.settings import Role
-from icl_tasks.results.paths import hidden
+from icl_tasks.results.identity import hidden
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult

@@ -26,7 +26,7 @@ STEP = re.compile(
 """A training step in a path or a revision."""
 
 _ABSOLUTE_PATH = re.compile(r"([/\\]|[A-Za-z]:[/\\])[^\n]+")
-_HIDDEN_START = re.compile(r"^#[0-9a-f]{12}/")
+HIDDEN_START = re.compile(r"^#[0-9a-f]{12}/")
 _DTYPE_ALIASES = {"half": "float16", "float": "float32", "double": "float64"}
 _SAME_AS_HF = {"hf-icl", "hf-auto", "huggingface"}
 _DEFAULTS = {"revision": "main", "dtype": "auto", "subfolder": "", "backend": "default"}
@@ -64,7 +64,7 @@ def model_identity(
 
 def without_paths(identity: Mapping[str, Any]) -> dict[str, Any]:
     """The identity as a file holds it, with no absolute path. Applying it again changes nothing."""
-    arguments = {key: _path_hidden(value) for key, value in identity.get("arguments", {}).items()}
+    arguments = {key: hidden(value) for key, value in identity.get("arguments", {}).items()}
     return {**identity, "arguments": arguments} if arguments else dict(identity)
 
 
@@ -112,7 +112,7 @@ def _normalised(key: str, value: Any) -> Any:
     return str(value) if key == "revision" else value
 
 
-def _path_hidden(value: Any) -> Any:
+def hidden(value: Any) -> Any:
     """Puts a hash for the start of an absolute path, as in `#3f2a9c1b07de/out/checkpoint-500`.
 
     The last two parts stay, since they name the model, and so does all from its training step on.
@@ -131,5 +131,5 @@ def _path_hidden(value: Any) -> Any:
 
 def _short(name: Any) -> str:
     """Shortens a path to its last two parts, which leaves a Hub id whole."""
-    path = PurePath(_HIDDEN_START.sub("", str(name)))
+    path = PurePath(HIDDEN_START.sub("", str(name)))
     return "/".join([part for part in path.parts if part != path.anchor][-2:]) or str(name)

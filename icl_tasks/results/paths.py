@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from icl_tasks.results.identity import without_paths
+from icl_tasks.results.identity import HIDDEN_START, hidden
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 
@@ -13,7 +13,6 @@ DATA_FILES = ("icl_data", "icl_eval_data", "icl_ood_corpus")
 
 _OF_MODELS = ("tokenizer", "icl_encoder", "metaicl_checkpoint")
 _BETWEEN_SOURCES = re.compile(r"( and |, )(?=/|[A-Za-z]:)")
-_HIDDEN_START = re.compile(r"^#[0-9a-f]{12}/")
 
 
 def without_user_paths(record: Record, output: Path) -> Record:
@@ -32,11 +31,6 @@ def without_user_paths(record: Record, output: Path) -> Record:
     return record.model_copy(update=changes)
 
 
-def hidden(path: str) -> str:
-    """Puts a hash in the place of an absolute path's start, as a model's identity does."""
-    return str(without_paths({"arguments": {"path": path}})["arguments"]["path"])
-
-
 def location_of(path: str, output: Path) -> str:
     """A hash of the way from a study's folder to a file, which is the same in every clone."""
     ends = (end.expanduser().resolve().parts for end in (Path(path), output))
@@ -45,7 +39,7 @@ def location_of(path: str, output: Path) -> str:
 
 def find_again(path: str, result_file: Path) -> Path | None:
     """Looks for a recorded path from the working directory, and from above the result's file."""
-    tail = Path(_HIDDEN_START.sub("", path)).expanduser()
+    tail = Path(HIDDEN_START.sub("", path)).expanduser()
     folders = (Path(), *result_file.absolute().parents, *Path.cwd().parents)
     return next((folder / tail for folder in folders if (folder / tail).exists()), None)
 

@@ -10,11 +10,11 @@ from typing import Any
 from icl_tasks.errors import IclError
 from icl_tasks.results import growth
 from icl_tasks.results.comparable import name_scope, run_key
-from icl_tasks.results.lm_eval_files import LM_EVAL_NAME, read_lm_eval, with_samples
 from icl_tasks.results.naming import named_apart
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import Predictions, TaskResult
+from icl_tasks.results.samples import LM_EVAL_NAME, read_lm_eval
 from icl_tasks.results.store import SUFFIX, read_file
 from icl_tasks.results.versions import with_superseded_marked
 
@@ -49,9 +49,9 @@ def read_results(
     for path in paths:
         try:
             if path.name.endswith(SUFFIX):
-                stored.append(lean(read_file(path, "all" if option_scores else "scores").result))
+                stored.append(lean(read_file(path, "all" if option_scores else "scores")))
             elif LM_EVAL_NAME.fullmatch(path.name):
-                logged += [lean(with_samples(result)) for result in read_lm_eval(path)]
+                logged += map(lean, read_lm_eval(path))
         except IclError as error:
             faults.append(f"\n  {error}")
     if faults:
@@ -77,10 +77,8 @@ def whole_predictions(result: TaskResult) -> Predictions | None:
 
 
 def _read_again(result: TaskResult) -> TaskResult:
-    if result.source.name.endswith(SUFFIX):
-        again = read_file(result.source).result
-    else:
-        again = with_samples(next(r for r in read_lm_eval(result.source) if r.task == result.task))
+    path = result.source
+    again = read_file(path) if path.name.endswith(SUFFIX) else next(read_lm_eval(path, result.task))
     return replace(again, model=result.model, model_identity=result.model_identity)
 
 

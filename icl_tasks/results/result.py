@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, FiniteFloat
 
 from icl_tasks.protocol.method import Method
 from icl_tasks.protocol.metrics import UNANSWERED, Labels
@@ -65,6 +66,17 @@ class Predictions:
     """For each example, a hash of its row in the data."""
 
 
+class Effort(BaseModel, frozen=True, strict=True):
+    """How a result was computed. Later runs estimate their time from it."""
+
+    back_end: str
+    device: str
+    seconds: FiniteFloat
+    tokens: int
+    host_seconds: FiniteFloat = 0
+    """The part of `seconds` outside the back end."""
+
+
 @dataclass(frozen=True)
 class TaskResult:
     """The scores of one model on one task, with all that says how they were measured."""
@@ -92,6 +104,9 @@ class TaskResult:
     """When it was computed, in seconds since 1970. Readers fill it in."""
     asked: float | None = field(default=None, compare=False)
     """When a command last asked for it, to compute it or to reuse it. Readers fill it in."""
+    effort: Effort | None = field(default=None, compare=False)
+    predates_corrections: bool = field(default=False, compare=False)
+    """Whether its file is from a release that had the faults which format 3 came without."""
     shared_name: str | None = None
     """The name that its model was given, if others were too and `model` tells them apart."""
     superseded: bool = False

@@ -1,22 +1,94 @@
 """Makes a result from what the harness returns, or writes to its files."""
 
+import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from icl_tasks.errors import IclError, brief
 from icl_tasks.protocol.scores import tables_of
 from icl_tasks.results import legacy
-from icl_tasks.results.identity import computing_dtype
+from icl_tasks.results.identity import computing_dtype, default_name, model_identity, without_paths
 from icl_tasks.results.record import Record
-from icl_tasks.results.result import POOL_ROWS, PROBABILITIES, Array, Predictions, TaskResult
+from icl_tasks.results.result import (
+    POOL_ROWS,
+    PROBABILITIES,
+    Array,
+    Predictions,
+    TaskResult,
+    check_whole,
+)
 
 Sample = Mapping[str, Any]
 """One evaluation example, as a line of `--log_samples`."""
+
+LM_EVAL_NAME = re.compile(r".*_(\d{4}-\d\d-\d\dT[\d.-]+)\.json|results\.json")
+
+_HASHES = {"pretrained": "model_sha", "peft": "peft_sha", "delta": "delta_sha"}
+
+
+def read_lm_eval(path: Path, only: str | None = None) -> Iterator[TaskResult]:
+    """Reads the results of our tasks, or `only` of one."""
+    with _named(path):
+        output = json.loads(path.read_bytes())
+        if path.name == "results.json" and not (isinstance(output, dict) and "configs" in output):
+            return  # some other program's
+        tasks = [name for name, config in output["configs"].items() if _is_ours(config)]
+    for task in [only] if only else tasks:
+        with _named(path):
+            config, date = output["config"], float(output["date"])
+            identity, dtype = _identity(config), config.get("model_dtype")
+            result = task_result(output, task, (default_name(identity), identity), path, dtype)
+            check_whole(result)
+        is_exact = bool(config.get("icl_float32_logits"))
+        yield _with_samples(replace(result, float32_logits=is_exact, finished=date, asked=date))
+
+
+def _with_samples(result: TaskResult) -> TaskResult:
+    """Adds the predictions, if `--log_samples` left them beside the result's file."""
+    match = LM_EVAL_NAME.fullmatch(result.source.name)
+    path = result.source.parent / f"samples_{result.task}_{match and match[1]}.jsonl"
+    if not path.exists():
+        return result
+    with _named(path), path.open(encoding="utf-8") as lines:
+        samples = (json.loads(line) for line in lines if line.strip())
+        result = replace(result, predictions=predictions_of(samples, result.record))
+        check_whole(result)
+    return result
+
+
+@contextmanager
+def _named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
+        raise IclError(f"{path}: {brief(error)}") from None
+
+
+def _is_ours(config: Mapping[str, Any]) -> bool:
+    """Knows our tasks by their record: users rename them, and others' may start with `icl_`."""
+    record = config.get("metadata") or {}
+    return "dataset" in record and "version" in record and bool({"variant", "setting"} & {*record})
+
+
+def _identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    arguments = config["model_args"] or {}
+    if isinstance(arguments, str):  # as `simple_evaluate` was given them
+        pairs = (pair.partition("=") for pair in arguments.split(",") if pair)
+        arguments = {key.strip(): yaml.safe_load(value) for key, _, value in pairs}
+    weights = {key: config[field] for key, field in _HASHES.items() if config.get(field)}
+    if config.get("metaicl_sha256") and Path(config["metaicl_checkpoint"]).suffix:
+        weights["checkpoint"] = config["metaicl_sha256"]
+    return without_paths(model_identity(config["model"], arguments, weights))
 
 
 def task_result(

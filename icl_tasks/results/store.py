@@ -9,9 +9,9 @@ import re
 import time
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -27,7 +27,7 @@ from icl_tasks.results import legacy
 from icl_tasks.results.identity import computing_dtype, default_name, without_paths
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
-from icl_tasks.results.result import POOL_ROWS, Array, Predictions, TaskResult, check_whole
+from icl_tasks.results.result import POOL_ROWS, Array, Effort, Predictions, TaskResult, check_whole
 
 VERSION: Final = 3
 SUFFIX = ".icl.json"
@@ -37,23 +37,12 @@ Depth = Literal["record", "scores", "all"]
 
 _KEY_VERSION = 1  # not the format's, so that a result in an older format is still found
 _SCORE_TYPE, _FINGERPRINT_TYPE = "<f4", "<u8"
-_OF_RESULT = ("model", "float32_logits", "step", "task", "k", "example_count", "scores")
+_OF_RESULT = ("model", "float32_logits", "step", "task", "k", "example_count", "effort")
 _OF_PREDICTIONS = ("label_words", "answer_words", "written", "option_counts")
 
 _Table = list[list[int]]
 # pydantic reads base64 faster than Python does, but would write it in the alphabet for URLs.
 _Base64 = Annotated[bytes, PlainSerializer(lambda raw: b64encode(raw).decode())]
-
-
-class Effort(BaseModel, frozen=True, strict=True):
-    """How a result was computed. Later runs estimate their time from it."""
-
-    back_end: str
-    device: str
-    seconds: FiniteFloat
-    tokens: int
-    host_seconds: FiniteFloat = 0
-    """The part of `seconds` outside the back end."""
 
 
 class _Array(BaseModel, strict=True):
@@ -110,23 +99,6 @@ class _File(BaseModel, strict=True):
     predictions: _Predictions | None
 
 
-@dataclass(frozen=True)
-class Stored:
-    """A result, with when and how it was computed."""
-
-    result: TaskResult
-    finished: float
-    """Seconds since 1970."""
-    effort: Effort | None = None
-    version: int = VERSION
-    """That of the format in which it was read."""
-
-    @property
-    def predates_corrections(self) -> bool:
-        """Whether it is from a release that had the faults which format 3 came without."""
-        return self.version < 3
-
-
 def model_folder(folder: Path, identity: Mapping[str, Any]) -> Path:
     """Finds a model's folder by its hash, since earlier releases began its name otherwise."""
     key = digest(identity)[:16]
@@ -145,22 +117,19 @@ def store_result(folder: Path, result: TaskResult) -> Path:
     examples = result.predictions.examples if result.predictions else range(result.example_count)
     name = file_name("", result.task, result.k, result.record, examples)
     path = model_folder(folder, result.model_identity) / name
-    write_file(path, Stored(result, time.time()))
+    write_file(path, result, time.time())
     return path
 
 
-def write_file(path: Path, stored: Stored) -> None:
-    result = stored.result
-    fields = {name: getattr(result, name) for name in (*_OF_RESULT, "dtype", "asked")}
-    fields["scores"] = {name: float(value) for name, value in result.scores.items()}
+def write_file(path: Path, result: TaskResult, finished: float) -> None:
     file = _File(
         format="icl-tasks result",
         version=VERSION,
-        **fields,
+        **{name: getattr(result, name) for name in (*_OF_RESULT, "dtype", "asked")},
         model_identity=without_paths(result.model_identity),
         record=result.record.written(),
-        finished=stored.finished,
-        effort=stored.effort,
+        scores={name: float(value) for name, value in result.scores.items()},
+        finished=finished,
         predictions=_packed(result.predictions) if result.predictions else None,
     )
     write_atomically(path, file.model_dump_json() + "\n")
@@ -175,7 +144,7 @@ def amend_file(result: TaskResult) -> None:
     write_atomically(result.source, text + "\n")
 
 
-def read_file(path: Path, depth: Depth = "all") -> Stored:
+def read_file(path: Path, depth: Depth = "all") -> TaskResult:
     """Reads a result in any version of the format, and refuses a damaged one."""
     try:
         file = _File.model_validate_json(path.read_bytes())
@@ -183,11 +152,13 @@ def read_file(path: Path, depth: Depth = "all") -> Stored:
             **{name: getattr(file, name) for name in _OF_RESULT},
             model_identity=without_paths(file.model_identity),
             record=Record.model_validate(file.record),
+            scores=file.scores,
             predictions=None,
             source=path,
             dtype=file.dtype or computing_dtype(file.model_identity.get("arguments", {})),
             finished=file.finished,
             asked=file.asked or file.finished,
+            predates_corrections=file.version < 3,
         )
         if file.predictions and depth != "record":
             result = replace(result, predictions=_unpacked(file.predictions, result, depth))
@@ -198,12 +169,12 @@ def read_file(path: Path, depth: Depth = "all") -> Stored:
         raise IclError(f"{path}: {_fault(error)}") from None
     except (ValueError, OverflowError, TypeError, zlib.error) as error:
         raise IclError(f"{path}: {error}") from None
-    return Stored(result, file.finished, file.effort, file.version)
+    return result
 
 
-def read_records(paths: Iterable[Path]) -> Iterator[Stored]:
-    """Reads these results without their predictions, and passes over damaged ones."""
-    for path in sorted(paths):
+def read_records(folder: Path, pattern: str = "*") -> Iterator[TaskResult]:
+    """Reads a folder's results without their predictions, and passes over damaged ones."""
+    for path in sorted(folder.glob(pattern + SUFFIX)):
         with suppress(IclError):
             yield read_file(path, "record")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from icl_tasks.results.store import Effort
+from icl_tasks.results.result import Effort
 from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec
 
 _SHARE_OF_PEAK = 0.6  # of a large matrix product's rate; see docs/performance.md
@@ -18,25 +18,13 @@ PromptTokens = Sequence[Sequence[tuple[int, ...]]]
 """For each example, the tokens of its requests."""
 
 
-@dataclass(frozen=True)
-class TokenCounts:
-    """The size of a task."""
-
-    sent: int
-    """In all requests."""
-    distinct: int
-    """With a prefix that requests share counted once."""
-
-    def computed(self, back_end: str) -> int:
-        """The tokens that this back end runs through the model."""
-        return self.distinct if back_end in OUR_BACK_ENDS else self.sent
-
-
-@dataclass(frozen=True)
-class Cost:
+class Cost(NamedTuple):
     """What a task will take."""
 
-    tokens: TokenCounts
+    sent: int
+    """The tokens of all requests."""
+    computed: int
+    """Those that the back end runs through the model. Ours compute a shared prefix once."""
     host_seconds: float
     """To set it up, and to build, tokenise and judge its requests."""
 
@@ -50,24 +38,24 @@ class Usage:
     """Those that it ran as a prefix tree, on all processes. 0 if it ran none."""
 
 
-@dataclass(frozen=True)
-class Pace:
+class Pace(NamedTuple):
     """A model's speed, and in words how it was estimated."""
 
     tokens_per_second: float
     basis: str
 
 
-def count_tokens(first: PromptTokens, examples: int) -> TokenCounts:
+def cost_of(first: PromptTokens, examples: int, back_end: str, seconds: float = 0) -> Cost:
     """Estimates a task's tokens from its `first` examples.
 
     The rest are taken to add as much as the later half of those did, since the earlier half also
     paid for the prefixes that all share.
     """
-    sent = sum(map(len, chain(*first))) * examples / len(first)
+    sent = round(sum(map(len, chain(*first))) * examples / len(first))
     half, distinct = len(first) // 2, _tree_size(first)
     each = (distinct - _tree_size(first[:half])) / (len(first) - half)
-    return TokenCounts(round(sent), round(distinct + each * (examples - len(first))))
+    computed = round(distinct + each * (examples - len(first)))
+    return Cost(sent, computed if back_end in OUR_BACK_ENDS else sent, seconds)
 
 
 @contextmanager

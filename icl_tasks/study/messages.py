@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from icl_tasks.progress import progress
 from icl_tasks.results.growth import size_of
 from icl_tasks.results.result import TaskResult
-from icl_tasks.results.store import SUFFIX, read_records
+from icl_tasks.results.store import read_records
 from icl_tasks.study.cost import Cost, expected_pace
 from icl_tasks.study.growth import Growth, Piece
 from icl_tasks.study.planning import Study
@@ -17,7 +17,7 @@ def growth_lines(plans: Sequence[Growth]) -> Iterator[str]:
     """Says what is added to stored results, once for all the tasks that grow alike."""
     labels: dict[str, list[str]] = {}
     for plan in (plan for plan in plans if plan.stored and plan.pieces):
-        seeds, count = size_of(plan.to_store[0].result)
+        seeds, count = size_of(plan.to_store[0])
         size = f"{len(seeds)} seeds by " * (len(seeds) > 1) + f"{count} examples"
         pieces = "; ".join(_piece_words(piece, plan) for piece in plan.pieces)
         labels.setdefault(f"to {size}. To compute: {pieces}.", []).append(plan.asked.label)
@@ -44,17 +44,15 @@ def scores_line(result: TaskResult, seconds: float, seconds_left: float) -> str:
 def cost_table(study: Study, plans: Sequence[Growth], title: str | None) -> str:
     """The table of a dry run, which counts only the trials that are missing."""
     missing = [plan for plan in plans if plan.pieces]
-    files = read_records(study.folder.glob(f"*{SUFFIX}"))
-    pace = expected_pace(study.model, (f.effort for f in files if f.effort)) if missing else None
+    efforts = (result.effort for result in read_records(study.folder) if result.effort)
+    pace = expected_pace(study.model, efforts) if missing else None
     costs = {
         id(plan): [study.measure(p.step, p.seeds, len(p.examples)) for p in plan.pieces]
         for plan in progress(title, missing)
     }
 
     def cells(costs: Sequence[Cost]) -> tuple[str, ...]:
-        sent = sum(cost.tokens.sent for cost in costs)
-        computed = sum(cost.tokens.computed(study.model.back_end) for cost in costs)
-        host = sum(cost.host_seconds for cost in costs)
+        sent, computed, host = map(sum, zip(*costs, strict=True))
         time = _duration(host + computed / pace.tokens_per_second) if pace else "?"
         return f"{sent:,}", f"{computed:,}", _duration(host), time
 
@@ -63,7 +61,8 @@ def cost_table(study: Study, plans: Sequence[Growth], title: str | None) -> str:
     ]
     for plan in plans:
         numbers = cells(costs[id(plan)]) if plan.pieces else ("", "", "", "stored")
-        rows.append((plan.asked.job.label, str(plan.asked.k), str(plan.whole.examples), *numbers))
+        count = max(result.example_count for result in (plan.asked.result, *plan.stored))
+        rows.append((plan.asked.job.label, str(plan.asked.result.k), str(count), *numbers))
     if missing:
         rows.append(("To run", "", "", *cells([cost for each in costs.values() for cost in each])))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

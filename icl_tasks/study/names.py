@@ -13,7 +13,7 @@ from icl_tasks.data.names import CUSTOM, default_name
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.results.comparable import name_scope
 from icl_tasks.results.result import TaskResult
-from icl_tasks.results.store import SUFFIX, amend_file, read_records
+from icl_tasks.results.store import amend_file, read_records
 from icl_tasks.results.versions import not_current
 from icl_tasks.study.growth import Growth
 from icl_tasks.study.planning import Study
@@ -27,7 +27,7 @@ class Names:
 
     def __init__(self, study: Study, plans: Sequence[Growth]) -> None:
         self._study, self._plans = study, plans
-        self._stored = [file.result for file in read_records(study.folder.glob(f"*{SUFFIX}"))]
+        self._stored = list(read_records(study.folder))
         steps = (study.model.step, *(result.step for result in self._stored))
         self._step = next((step for step in steps if step is not None), None)
         # The results that are reused come last, and so have the say.
@@ -48,16 +48,13 @@ class Names:
         reused = {result.source: plan for plan in self._plans for result in plan.stored}
         of_rows = {_rows(plan.asked.result): plan for plan in reversed(self._plans)}
         for old in self._stored:
-            is_renamed = self._study.model.name or old.source in reused
-            new = self.named(old) if is_renamed else replace(old, step=self._step)
-            if old.record.dataset == CUSTOM and (
-                plan := reused.get(old.source, of_rows.get(_rows(old)))
-            ):
-                new = _on_file_of(new, plan.asked.result)
-            if (
-                plan := reused.get(old.source)
-            ) and plan.prompt_version != old.record.prompt_version:
+            plan, new = reused.get(old.source), replace(old, step=self._step)
+            if plan or self._study.model.name:
+                new = self.named(old)
+            if plan and plan.prompt_version != old.record.prompt_version:
                 new = new.with_record(prompt_version=plan.prompt_version)
+            if old.record.dataset == CUSTOM and (plan := plan or of_rows.get(_rows(old))):
+                new = _on_file_of(new, plan.asked.result)
             if new != old:
                 amend_file(new)
 
@@ -67,15 +64,12 @@ def make_current(output: Path, variant_hashes: Mapping[Path, str]) -> None:
 
     Each file comes with the `variant_sha256` that its task has today.
     """
-    results = {f.result.source: f.result for f in read_records(output.glob(f"*/*{SUFFIX}"))}
+    results = {result.source: result for result in read_records(output, "*/*")}
     in_use = {result.record.variant_sha256 for result in results.values()}
-    for path, now in variant_hashes.items():
+    for path in results.keys() & variant_hashes:
+        code, now = results[path].record.variant_sha256, variant_hashes[path]
         # An earlier release hashed the code. Beside today's hash, that would be another version.
-        if (
-            path in results
-            and now in in_use
-            and now != (code := results[path].record.variant_sha256)
-        ):
+        if now != code and now in in_use:
             results[path] = results[path].with_record(variant_sha256=now, variant_code_sha256=code)
             amend_file(results[path])
     overtaken = not_current(list(results.values()), variant_hashes)

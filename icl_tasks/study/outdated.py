@@ -5,21 +5,31 @@ The other results of earlier releases are completed here, so that they can grow.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.ablation import HeadShare, heads_of_share, parse_ablate, read_heads
+from icl_tasks.harness.greedy import to_turn_off
 from icl_tasks.harness.setup import Setup
-from icl_tasks.protocol.experiment import Trial
+from icl_tasks.harness.tokenizer import find_tokenizer
+from icl_tasks.protocol.answers import is_only_markup, match
+from icl_tasks.protocol.experiment import Experiment, Trial
+from icl_tasks.protocol.generation import Writing, only_samples
 from icl_tasks.protocol.intervention import intact
+from icl_tasks.protocol.layout import candidates
 from icl_tasks.protocol.outcome import Outcome, highest
+from icl_tasks.protocol.replies import THOUGHT_MARKS, Conventions
 from icl_tasks.results.result import Predictions, TaskResult
 from icl_tasks.results.samples import predictions_of
 from icl_tasks.results.store import model_folder
-from icl_tasks.study import outdated_replies as replies
 from icl_tasks.study.model import ModelSpec
+
+_SMALLEST_WINDOW = 2048  # that a server is known to have by default
+_OF_LOADING = ("subfolder", "token", "cache_dir")
 
 
 def _had_an_induction_head_as_control(result: TaskResult, model: ModelSpec, _: Setup) -> bool:
@@ -35,6 +45,91 @@ def _had_an_induction_head_as_control(result: TaskResult, model: ModelSpec, _: S
     return True
 
 
+def _had_no_echo(result: TaskResult, _model: ModelSpec, _setup: Setup) -> bool:
+    """Whether a server gave every option the log-likelihood 0."""
+    if (tables := result.predictions) is None or tables.written:
+        return False
+    if tables.option_scores is not None:
+        return not np.nan_to_num(tables.option_scores).any()
+    # Format 1 has no option scores. The first option won every tie.
+    return "base_url" in result.model_identity["arguments"] and not tables.predicted.any()
+
+
+def _may_be_misread(result: TaskResult, model: ModelSpec, setup: Setup) -> bool:
+    """Whether a reply that named no candidate is now read as one, or may be part of a thought.
+
+    A result keeps the first line of each reply, but not why the reply ended.
+    """
+    if not (writing := _writing(setup)):
+        return False
+    unmatched = list(_unmatched(result, setup))
+    if any(match(line, texts) is not None for line, texts in unmatched):
+        return True
+    if not writing.chat:
+        return not writing.is_local and any(not line for line, _ in unmatched)
+    # A thought whose marks were removed runs into its answer.
+    if any(is_only_markup(line) or _ends_glued(line, texts) for line, texts in unmatched):
+        return True
+    return bool(unmatched) and (not writing.is_local or _can_think(model, setup, writing.chat))
+
+
+def _was_not_greedy(_result: TaskResult, model: ModelSpec, setup: Setup) -> bool:
+    if not (writing := _writing(setup)):
+        return False
+    if not writing.is_local:  # the harness samples these by their names
+        name = str(model.arguments.get("model"))
+        is_sampled = any(part in name for part in ("5", "o1", "o3", "o4"))
+        return "openai-chat" in model.back_end and is_sampled and not only_samples(name)
+    from transformers import GenerationConfig
+
+    options = {key: model.arguments[key] for key in _OF_LOADING if model.arguments.get(key)}
+    revision = str(model.arguments.get("revision") or "main")
+    try:
+        name = str(model.arguments.get("pretrained"))
+        config = GenerationConfig.from_pretrained(name, revision=revision, **options)
+    except OSError:  # it has no such file
+        return False
+    return bool(to_turn_off(config.to_diff_dict(), setup.model.tokenizer.encoder_decoder))
+
+
+def _may_have_lost_turns(_result: TaskResult, model: ModelSpec, setup: Setup) -> bool:
+    """Whether a server of the user's own was sent more than the smallest default window holds."""
+    if not _writing(setup) or model.back_end != "local-chat-completions":
+        return False
+    requests = (r for trial in setup.trials(setup.experiment.queries[0]) for r in trial.requests)
+    return any(r.length - r.continuation_tokens > _SMALLEST_WINDOW for r in requests)
+
+
+def _writing(setup: Setup) -> Writing | None:
+    format = getattr(setup.experiment, "format", None)
+    return format and format.writing
+
+
+def _unmatched(result: TaskResult, setup: Setup) -> Iterator[tuple[str, Sequence[str]]]:
+    """Each reply that was none of its query's candidates, with those."""
+    tables, experiment = result.predictions, setup.experiment
+    if not (tables and tables.written and isinstance(experiment, Experiment)):
+        return
+    for seed, lines in zip(experiment.seeds, tables.written, strict=True):
+        for example, line in zip(tables.examples, lines, strict=True):
+            texts = candidates(experiment.variant.relabel(experiment.queries[example], seed))
+            if line not in texts:
+                yield line, texts
+
+
+def _ends_glued(line: str, texts: Sequence[str]) -> bool:
+    starts = (i for i in range(1, len(line)) if line[i - 1 : i + 1].isalnum())
+    return any(match(line[start:], texts) is not None for start in starts)
+
+
+def _can_think(model: ModelSpec, setup: Setup, chat: Conventions) -> bool:
+    tokenizer = find_tokenizer(setup.record.tokenizer, model.arguments)
+    marks = [*THOUGHT_MARKS, chat.header]
+    special = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
+    has_marks = any(token in mark for token in special for mark in marks)
+    return has_marks or "think_end_token" in model.arguments
+
+
 FAULTS: tuple[Callable[[TaskResult, ModelSpec, Setup], bool], ...] = (
     # It was computed in the checkpoint's half precision, which is now upcast.
     lambda result, model, _: result.dtype != "float32" and model.is_upcast,
@@ -43,10 +138,10 @@ FAULTS: tuple[Callable[[TaskResult, ModelSpec, Setup], bool], ...] = (
     # A user's data showed a query among its own demonstrations.
     lambda result, _, setup: setup.experiment.redraws(result.example_count),
     _had_an_induction_head_as_control,
-    replies.had_no_echo,
-    replies.may_be_misread,
-    replies.may_have_lost_turns,
-    replies.was_not_greedy,
+    _had_no_echo,
+    _may_be_misread,
+    _may_have_lost_turns,
+    _was_not_greedy,
 )
 """Each tells whether one fault may have changed a result of this model on this task."""
 

@@ -29,12 +29,11 @@ from icl_tasks.protocol.method import methods
 from icl_tasks.protocol.tokens import Request, Tokens
 from icl_tasks.results.identity import default_name, without_paths
 from icl_tasks.results.paths import without_user_paths
-from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 from icl_tasks.results.store import file_name, model_folder
 from icl_tasks.study.arguments import CHAT_ONLY
-from icl_tasks.study.cost import Cost, PromptTokens, TokenCounts, count_tokens
+from icl_tasks.study.cost import Cost, PromptTokens, cost_of
 from icl_tasks.study.failures import Failure, explain, is_disk_full
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec, template_variables
@@ -54,15 +53,14 @@ class Step:
     job: Job
     result: TaskResult
     """What its result will say of itself, with no scores yet."""
-    tokens: TokenCounts
+    tokens: int
+    """About as many as its back end will compute."""
     artifacts: Mapping[str, Path]
     """Where each of its artifacts belongs."""
-    key: tuple[str, Record]
-    """The back end and the record, with the hashes of its prompts, that name its file."""
 
     @property
-    def k(self) -> int:
-        return self.result.k
+    def seeds(self) -> tuple[int, ...]:
+        return self.result.record.icl_seeds
 
     @property
     def examples(self) -> int:
@@ -72,14 +70,9 @@ class Step:
     def path(self) -> Path:
         return self.result.source
 
-    def name_with(self, **fields: str) -> str:
-        """The name that its file would have if its record had these fields."""
-        scorer, record = self.key[0], self.key[1].model_copy(update=fields)
-        return file_name(scorer, self.job.task, self.k, record, range(self.examples))
-
     @property
     def label(self) -> str:
-        return f"{self.job.label}, k = {self.k}"
+        return f"{self.job.label}, k = {self.result.k}"
 
 
 @dataclass(frozen=True)
@@ -125,19 +118,20 @@ class Study:
         for job in progress(title, jobs):
             try:
                 step, _ = self.prepare(job)
-                first = steps.setdefault(
-                    (step.path, *step.artifacts.values()), step
-                ).job.dataset_name
-                if first != job.dataset_name:
-                    warn_once(f"{job.dataset_name} has the rows of {first}, and is run as that.")
+                first = steps.setdefault((step.path, *step.artifacts.values()), step)
+                if (name := first.job.dataset_name) != job.dataset_name:
+                    warn_once(f"{job.dataset_name} has the rows of {name}, and is run as that.")
             except Exception as error:
                 if is_disk_full(error):
                     raise
                 failures.append(Failure(job.label, self.explain(error)))
         return list(steps.values()), failures
 
-    def prepare(self, job: Job) -> tuple[Step, Any]:
-        """Loads a job's data and builds its first prompts. Returns its step and its task."""
+    def prepare(self, job: Job, code_sha256: str = "") -> tuple[Step, Any]:
+        """Loads a job's data and builds its first prompts. Returns its step and its task.
+
+        With the hash of a variant's code, the step's file is named as earlier releases named it.
+        """
         metadata = json.dumps({**self.model.arguments, **job.metadata}, default=str)
         task: Any = self._manager(metadata).load(job.task)["tasks"][job.task]
         if job.k is not None and task.get_config("num_fewshot") != 0:
@@ -148,6 +142,8 @@ class Study:
         prompts = self._prompts(task, job)
         # The record's hashes are of the minimal wording, and a user may edit another.
         hashes = {"prompts": digest(prompts)}
+        if code_sha256:
+            hashes["variant_sha256"] = code_sha256
         if job.metadata.get("tokenizer"):  # it is no part of the model's identity
             hashes["tokenizer_hash"] = self._tokenizer_hash(metadata)
         record = task.setup.record.model_copy(update=hashes | _later_demos(task.setup, count))
@@ -165,13 +161,13 @@ class Study:
             for name in sorted(job.artifacts & kinds.keys())
             if (folder := kinds[name].folder(self.folder, model.back_end, job))
         }
-        return Step(job, result, count_tokens(prompts, count), folders, (scorer, record)), task
+        return Step(job, result, cost_of(prompts, count, model.back_end).computed, folders), task
 
     def resized(self, step: Step, seeds: Sequence[int], examples: int) -> Step:
         """The same step on other seeds, or on another number of examples."""
-        if (tuple(seeds), examples) == (step.result.record.icl_seeds, step.examples):
+        if (tuple(seeds), examples) == (step.seeds, step.examples):
             return step
-        is_other = tuple(seeds) != step.result.record.icl_seeds
+        is_other = tuple(seeds) != step.seeds
         metadata = {**step.job.metadata, **({"icl_seeds": list(seeds)} if is_other else {})}
         return self.prepare(replace(step.job, limit=examples, metadata=metadata))[0]
 
@@ -180,7 +176,7 @@ class Study:
         start = time.perf_counter()
         _, task = self.prepare(step.job)  # as a run does, which also warms the caches up
         seconds, each = time.perf_counter() - start, 0.0
-        if seeds and tuple(seeds) != step.result.record.icl_seeds:
+        if seeds and tuple(seeds) != step.seeds:
             task.seeds_to_run = seeds
             self._build(task, step.job, range(min(step.examples, _SAMPLE)))
         prompts = list(self._prompts(task, step.job))[:count]
@@ -194,7 +190,7 @@ class Study:
             seconds += each * len(examples)
             prompts[examples.start :] = self._prompts(task, step.job)
         seconds += each * (count - len(prompts))
-        return Cost(count_tokens(prompts, count), seconds)
+        return cost_of(prompts, count, self.model.back_end, seconds)
 
     def _tokenizer(self, job: Job) -> HarnessTokenizer:
         view = view_writer if find_task(job.task).scorer.writes else view_model

@@ -19,9 +19,9 @@ from icl_tasks.files import write_atomically
 from icl_tasks.harness.back_end import adapt
 from icl_tasks.progress import thinned
 from icl_tasks.protocol.artifact import ModelArtifact, TaskArtifact, artifacts
-from icl_tasks.results.result import TaskResult
+from icl_tasks.results.result import Effort, TaskResult
 from icl_tasks.results.samples import task_result
-from icl_tasks.results.store import Effort, Stored, write_file
+from icl_tasks.results.store import write_file
 from icl_tasks.study import messages
 from icl_tasks.study.cost import Usage, metered
 from icl_tasks.study.failures import Failure, StudyStoppedError, is_disk_full, listed
@@ -100,6 +100,7 @@ class Runner:
         ]
         self._artifacts = [rows[name] for name in processes.gather(lacking)[0]]
         self._names = Names(study, self.plans)
+        self._shares_model = processes.count > 1 and bool(model.arguments.get("tp_plan"))
 
     def run(self, *, dry_run: bool = False) -> None:
         """Says what it does as it goes. A task that fails stops no other, and raises at the end."""
@@ -156,27 +157,26 @@ class Runner:
             if self.processes.is_first:  # a folder that takes no files should cost no task's work
                 write_atomically(self.study.folder / ".writable", b"")
                 (self.study.folder / ".writable").unlink(missing_ok=True)
-        shares_model = self.processes.count > 1 and self.study.model.arguments.get("tp_plan")
         try:
-            with self._together(shares_model):
+            with self._together():
                 lm = self.study.model.load()
         except IclError as error:
-            raise StudyStoppedError(error) if shares_model else error from None
+            raise StudyStoppedError(error) if self._shares_model else error from None
+        self._shares_model = lm.world_size < self.processes.count
         self.processes.guard(lm)
         adapt(lm, self.study.folder / ".replies")
         return lm
 
-    def _together(self, shares_model: object) -> Any:
+    def _together(self) -> Any:
         """Processes that share one model talk inside it, where none can report a failure."""
-        return nullcontext() if shares_model else self.processes.together()
+        return nullcontext() if self._shares_model else self.processes.together()
 
     def _run_missing(self, lm: Any) -> None:
-        study, model = self.study, self.study.model
         for artifact in self._artifacts:
-            with self._together(lm.world_size < self.processes.count):
-                folder = study.output if self.processes.is_first else None
-                artifact.store(folder, str(self._names), model.identity, lm)
-        work = [sum(piece.tokens(model.back_end) for piece in p.pieces) for p in self.missing]
+            with self._together():
+                folder = self.study.output if self.processes.is_first else None
+                artifact.store(folder, str(self._names), self.study.model.identity, lm)
+        work = [sum(piece.tokens for piece in p.pieces) for p in self.missing]
         tokens_done = seconds_spent = 0.0
         for index, step in enumerate(plan.asked for plan in self.missing):
             start = time.perf_counter()
@@ -193,30 +193,29 @@ class Runner:
             self.processes.say(f"[{index + 1}/{len(self.missing)}] {step.label}: {words}")
 
     def _attempt(self, lm: Any, step: Step) -> TaskResult | Failure | None:
-        processes, shares_model = self.processes, lm.world_size < self.processes.count
         with ExitStack() as locks:
             # A second run has to wait, or it would clear what this one is writing.
-            for folder in step.artifacts.values() if processes.is_first else ():
+            for folder in step.artifacts.values() if self.processes.is_first else ():
                 locks.enter_context(FileLock(folder.with_name(f".{folder.name}.lock")))
             try:
                 return self._grow(lm, self._plan(step))  # another run may have stored some by now
             except Exception as error:
                 reason = self.study.explain(error)
-                if shares_model or any(processes.gather(is_disk_full(error))):
+                if self._shares_model or any(self.processes.gather(is_disk_full(error))):
                     raise StudyStoppedError(f"{step.label} failed: {reason}") from error
                 return Failure(step.label, reason)
 
     def _grow(self, lm: Any, plan: Growth) -> TaskResult | None:
         start, model, usage = time.perf_counter(), self.study.model, Usage()
         results, must_repeat = [], False
-        with self._together(lm.world_size < self.processes.count):
+        with self._together():
             computed = [self._compute(lm, piece, usage) for piece in plan.pieces]
             seconds = time.perf_counter() - start
             effort = Effort(
                 back_end=model.back_end,
                 device=model.device,
                 seconds=seconds,
-                tokens=usage.tokens or round(sum(p.tokens(model.back_end) for p in plan.pieces)),
+                tokens=usage.tokens or round(sum(piece.tokens for piece in plan.pieces)),
                 host_seconds=seconds - usage.seconds,
             )
             try:
@@ -261,9 +260,8 @@ class Runner:
         return result.with_record(icl_seeds=piece.seeds) if piece.seeds else result
 
     def _store(self, plan: Growth, results: Sequence[TaskResult], effort: Effort | None) -> None:
-        """Writes the largest result first, from which a later run could cut the other."""
         for result in map(self._names.named, results):
-            write_file(result.source, Stored(result, time.time(), effort))
+            write_file(result.source, replace(result, effort=effort), time.time())
             effort = None
         if any(piece.writes_artifacts for piece in plan.pieces):
             for folder in plan.asked.artifacts.values():

@@ -66,7 +66,7 @@ def result_of(output, folder):
 @pytest.mark.parametrize("replies", [WITH_GAPS, WITHOUT_A_SEED])
 def test_each_seed_is_scored_on_the_trials_that_it_answered(tiny, tmp_path, replies):
     output = output_of(tiny, replies)
-    result = read_file(store_result(tmp_path, result_of(output, tmp_path))).result
+    result = read_file(store_result(tmp_path, result_of(output, tmp_path)))
     kept = [row.replace("-", "") for row in replies if row.strip("-")]
     for metric, letters in (("acc", "r"), ("off_label", "oe"), ("empty", "e")):
         by_seed = [sum(map(row.count, letters)) / len(row) for row in kept]

@@ -95,7 +95,7 @@ def test_what_is_reused_is_what_a_fresh_run_gives(shell):
     for path in Path("runs").rglob("*.json"):
         old, new = with_option_scores(V2 / path), with_option_scores(path)
         if "predictions" in new:
-            blocks = read_file(path).result.predictions.arrays.get("block")
+            blocks = read_file(path).predictions.arrays.get("block")
             new["predictions"]["blocks"] = blocks and blocks.values[:, 0].tolist()
         assert_kept(old, new, {"version", "finished", "effort", "variant_sha256"}, str(path))
     assert_kept(read("vectors.json"), describe_vectors("vectors"))

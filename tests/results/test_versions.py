@@ -7,7 +7,7 @@ import pytest
 from helpers.stored import made_up
 from icl_tasks.results.paths import location_of
 from icl_tasks.results.reading import read_results
-from icl_tasks.results.store import SUFFIX, Stored, write_file
+from icl_tasks.results.store import SUFFIX, write_file
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def superseded(tmp_path):
             fields = {"dataset": "custom", "icl_data": "a.csv", "pool_sha256": f"day {day}"}
             result = made_up([[1, 0], [0, 1]], **fields | record)
             result = replace(result, task=f"{result.task}_{result.record.method}")
-            write_file(tmp_path / "runs" / "model" / f"{day}{SUFFIX}", Stored(result, day))
+            write_file(tmp_path / "runs" / "model" / f"{day}{SUFFIX}", result, day)
         results = sorted(read_results([tmp_path]), key=lambda result: result.finished)
         return [result.superseded for result in results]
 

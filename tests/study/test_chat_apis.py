@@ -82,7 +82,7 @@ def study(arguments, tmp_path):
         usual |= {"limit": 4, "num_fewshot": 2, "metadata": {"icl_seeds": [1]}}
         given = {k: v for k, v in (arguments | (added or {})).items() if v is not None}
         files = run_study(model=model, model_args=given, output_path=tmp_path, **usual | flags)
-        return [read_file(file).result for file in files]
+        return [read_file(file) for file in files]
 
     return study
 

@@ -14,8 +14,7 @@ from helpers.stored import made_up
 from icl_tasks.analysis.intervals import score_table
 from icl_tasks.analysis.pairing import ScoreTable
 from icl_tasks.study.gate.checks import against_baseline
-from icl_tasks.study.gate.power import sizes_that_would_do, too_weak
-from icl_tasks.study.gate.verdicts import Allowance, judge, passed
+from icl_tasks.study.gate.verdicts import Allowance, judge, passed, sizes_that_would_do, too_weak
 
 USUAL = Allowance(tolerance=0.01, max_drop=0.1)
 

@@ -6,7 +6,8 @@ import pytest
 from lm_eval.models.huggingface import HFLM
 
 from icl_tasks.harness.task import IclTask
-from icl_tasks.results.store import Effort, read_file
+from icl_tasks.results.result import Effort
+from icl_tasks.results.store import read_file
 from icl_tasks.study.cost import expected_pace
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import ModelSpec
@@ -25,11 +26,11 @@ def study(tiny, tmp_path):
 def test_cuts_that_repeat_are_counted_once(study):
     run = Runner(study, [Job(TASK, 16, None, CUT)])
     step = run.missing[0].asked
-    estimate = study.measure(step, (), step.examples).tokens.distinct
+    estimate = study.measure(step, (), step.examples).computed
     run.run()
     computed = read_file(step.path).effort.tokens
     assert estimate == pytest.approx(computed, rel=0.1)
-    assert step.tokens.distinct > 1.5 * computed  # what the first examples alone suggest
+    assert step.tokens > 1.5 * computed  # what the first examples alone suggest
 
 
 @pytest.mark.parametrize("examples", [9, 60])

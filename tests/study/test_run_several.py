@@ -37,7 +37,7 @@ def study(tiny, tmp_path, monkeypatch):
         small = {"limit": 3, "num_fewshot": 2, "model_args": {"pretrained": tiny}}
         small |= {"metadata": {"icl_seeds": [1]}, "output_path": Path("runs")}
         files = run_study(preset and Path("study.yaml"), **small | flags)
-        return [read_file(file).result for file in files]
+        return [read_file(file) for file in files]
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ModelSpec, "load", loading)
@@ -59,7 +59,7 @@ def own_file(name, word="note"):
 
 
 def stored():
-    return [read_file(path).result for path in sorted(Path("runs").glob("*/*.json"))]
+    return [read_file(path) for path in sorted(Path("runs").glob("*/*.json"))]
 
 
 def folders(study):

@@ -46,7 +46,7 @@ def test_each_task_has_a_result_of_its_own_which_is_reused(studied, tiny, preset
     flags = flags_of(preset, folder)
     jobs = jobs_of(read_presets([preset], ()), Overrides(num_fewshot=[10], **flags))
     for job, file in zip(jobs, files[preset], strict=True):
-        result = read_file(file).result
+        result = read_file(file)
         record = result.record.model_dump() | {"icl_vector_from": result.record.variant}
         assert (result.task, result.k) == (job.task, job.k)
         assert result.model_identity["arguments"].get("ablate") == job.model_args.get("ablate")
@@ -61,7 +61,7 @@ def test_ablation_by_the_mean_leaves_the_whole_model_as_it_is(tiny, tmp_path):
     flags = {"datasets": "sample", "variants": "gold_labels", "limit": 1, "metadata": SEEDS}
     arguments = {"pretrained": tiny, "ablation": "mean"}
     files = run_study("mechanisms", model_args=arguments, output_path=tmp_path, **flags)
-    found = [read_file(file).result.model_identity["arguments"] for file in files]
+    found = [read_file(file).model_identity["arguments"] for file in files]
     assert {(own.get("ablate"), own.get("ablation")) for own in found} == {
         (None, None),
         *((f"{kind}:{share}", "mean") for kind in ("induction", "control") for share in (1, 3)),

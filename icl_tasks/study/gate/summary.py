@@ -7,8 +7,7 @@ from typing import get_args
 from icl_tasks.analysis.intervals import CONFIDENCE
 from icl_tasks.analysis.labels import code_span
 from icl_tasks.study.gate.checks import Check, Status
-from icl_tasks.study.gate.power import sizes_that_would_do, too_weak
-from icl_tasks.study.gate.verdicts import FAILING, Allowance, passed
+from icl_tasks.study.gate.verdicts import FAILING, Allowance, passed, sizes_that_would_do, too_weak
 
 _HEADER = (
     "| Verdict | Model | Task | k | Metric | Score | Against | Change | Interval | Notes |\n"
