@@ -5,8 +5,7 @@ turns one into bounds. docs/intervals.md has the method and the measured coverag
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol, Self
 
@@ -21,7 +20,6 @@ from icl_tasks.protocol.metrics import (
     Values,
     completed,
     correctness,
-    filled,
     jackknifed_f1,
     row_means,
     spread,
@@ -160,19 +158,6 @@ def combined(terms: Sequence[Uncertainty], weights: Sequence[float] | None = Non
         sum(map(abs, weights)) / max(abs(w) / term.trials for w, term in pairs),
         scale_of_sum([(w, term.scale) for w, term in pairs]),
     )
-
-
-def mean_over_tasks(differences: Iterable[tuple[Hashable, Values]]) -> Uncertainty:
-    """Averages tables of paired differences, each given with the dataset that it is of.
-
-    Tasks of one dataset share its examples, so their tables are averaged before any variance.
-    """
-    by_dataset = defaultdict(list)
-    for dataset, table in differences:
-        by_dataset[dataset].append(filled(table))
-    groups = by_dataset.values()
-    terms = [uncertainty(np.asarray(sum(tables)) / len(tables), DIFFERENCE) for tables in groups]
-    return combined(terms, [len(tables) / sum(map(len, groups)) for tables in groups])
 
 
 def scale_of_sum(terms: Sequence[tuple[float, Scale]]) -> Scale:

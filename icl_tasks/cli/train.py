@@ -1,16 +1,14 @@
 """Reads the flags of `icl-eval train`, and prints its tables."""
 
 import logging
-from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import typer
 
 from icl_tasks.cli.console import resumable
 from icl_tasks.errors import IclError
-
-_Value = TypeVar("_Value")
 
 
 def add_to(app: typer.Typer) -> None:
@@ -48,8 +46,12 @@ def train(
 
     Run the same command again to resume, or to print the tables.
     """
-    etas = _distinct("--eta", eta, _eta, "values, each learned or a number from 0 to below 1")
-    training_seeds = _distinct("--seeds", seeds, _seed, f"whole numbers from 0 to below {2**32}")
+    from pydantic import AfterValidator, Field
+
+    decay = Annotated[float, Field(ge=0, lt=1), AfterValidator(abs)] | Literal["learned"]  # no -0.0
+    seed = Annotated[int, Field(ge=0, lt=2**32)]
+    etas = _distinct("--eta", eta, decay, "values, each learned or a number from 0 to below 1")
+    training_seeds = _distinct("--seeds", seeds, seed, f"whole numbers from 0 to below {2**32}")
 
     from transformers.utils.logging import disable_progress_bar
 
@@ -57,11 +59,10 @@ def train(
     from icl_tasks.protocol.settings import parse_settings
     from icl_tasks.report.terminal import print_parts
     from icl_tasks.study.arguments import parse_pairs
-    from model_adapters.moattn.training.folder import Folder
     from model_adapters.moattn.training.loop import Machine
     from model_adapters.moattn.training.recipe import read_recipe
     from model_adapters.moattn.training.sources import find_sources
-    from model_adapters.moattn.training.study import TwinStudy, train_twins
+    from model_adapters.moattn.training.study import train_twins
 
     disable_progress_bar()
     for name in ("lm_eval.models.huggingface", "lm_eval.evaluator"):
@@ -69,31 +70,18 @@ def train(
     changed = parse_pairs("--set", changes or [], limit=limit)
     data_dir = parse_settings({}).data_dir
     sources = [source for name in data for source in find_sources(name, data_dir)]
-    what = read_recipe(recipe, changed), sources, training_seeds, etas
-    study = TwinStudy(*what, Folder(output_path.expanduser()), Machine(device, batch_size))
-    if results := train_twins(study):
+    to_train, output = read_recipe(recipe, changed), output_path.expanduser()
+    machine = Machine(device, batch_size)
+    if results := train_twins(to_train, sources, training_seeds, etas, output, machine):
         print_parts(momentum_tables(results))
 
 
-def _distinct(
-    flag: str, text: str, read: Callable[[str], _Value | None], wanted: str
-) -> list[_Value]:
-    """Reads values joined by commas. For a bad one, `read` gives None or raises a `ValueError`."""
-    parts = [part.strip() for part in text.strip("[]").split(",")]
-    try:
-        values = [value for value in map(read, parts) if value is not None]
-    except ValueError:
-        values = []
-    if len(set(values)) < len(parts):
-        raise IclError(f"{flag} takes distinct {wanted}, joined by commas. It cannot use {text!r}.")
-    return values
+def _distinct(flag: str, text: str, kind: Any, wanted: str) -> list[Any]:
+    """Reads values of a type, joined by commas."""
+    from pydantic import TypeAdapter, ValidationError
 
-
-def _eta(text: str) -> float | Literal["learned"] | None:
-    if text == "learned":
-        return "learned"
-    return float(text) + 0 if 0 <= float(text) < 1 else None  # -0.0 becomes 0.0
-
-
-def _seed(text: str) -> int | None:
-    return int(text) if 0 <= int(text) < 2**32 else None
+    with suppress(ValidationError):
+        values = [TypeAdapter(kind).validate_python(x.strip()) for x in text.strip("[]").split(",")]
+        if len(set(values)) == len(values):
+            return values
+    raise IclError(f"{flag} takes distinct {wanted}, joined by commas. It cannot use {text!r}.")

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,22 +26,16 @@ _SCAN = 2**20
 _SAMPLED_PASSAGES = 2000
 
 
-@dataclass(frozen=True)
 class TokenisedCorpus:
     """The tokens to train on and the held-out windows, with their tokenizer.
 
     A window is a row of inputs and one more token, so that each input has a target.
     """
 
-    tokenizer: Any
-    training: TokenIds
-    held_out: TokenIds
-
-    @classmethod
-    def open(cls, folder: Path) -> Self:
-        held_out = np.load(folder / "held_out.npy")
-        training = np.memmap(folder / "training.bin", held_out.dtype, mode="r")
-        return cls(AutoTokenizer.from_pretrained(folder), training, held_out)
+    def __init__(self, folder: Path) -> None:
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+        self.held_out: TokenIds = np.load(folder / "held_out.npy")
+        self.training: TokenIds = np.memmap(folder / "training.bin", self.held_out.dtype, mode="r")
 
     def batch(self, recipe: Recipe, seed: int, step: int) -> TokenIds:
         """The windows of one step. Each epoch takes every window once, in an order of its own."""
@@ -58,7 +51,7 @@ def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
 
 
 def write_corpus(folder: Path, sources: Sequence[TextSource], recipe: Recipe) -> None:
-    """Tokenises the sources into `folder`, for `TokenisedCorpus.open`."""
+    """Tokenises the sources into `folder`, for `TokenisedCorpus`."""
     named = recipe.pretrained or recipe.tokenizer
     tokenizer = _learn(named, sources, recipe) if isinstance(named, int) else _load(str(named))
     tokenizer.save_pretrained(folder)
@@ -78,7 +71,14 @@ def write_corpus(folder: Path, sources: Sequence[TextSource], recipe: Recipe) ->
                     count += len(ids)
                 bar.update(len(ids))
     held_out = np.concatenate(held_parts)
-    _check_length(count, len(held_out), recipe)
+    if count <= recipe.batch * recipe.window or len(held_out) <= recipe.window:
+        enough = (2 + recipe.batch // 3) * passage_size(recipe)
+        raise IclError(
+            f"The corpus is too short: it gives {count:,} tokens to train on and {len(held_out):,} "
+            f"to hold out. One batch needs {recipe.batch * recipe.window + 1:,}, and a held-out "
+            f"window {recipe.window + 1:,}. Give --data at least {enough:,} characters, or lower "
+            "window or batch."
+        )
     windows = _windows(held_out, recipe.window)
     thinned = windows[:: math.ceil(len(windows) / _MOST_HELD_OUT)]
     training = np.memmap(folder / "training.bin", dtype, mode="r")
@@ -104,17 +104,6 @@ def _load(name: str) -> Any:
     if tokenizer.eos_token_id is None or not tokenizer.encode("a text", add_special_tokens=False):
         raise IclError(f"{name!r} has no tokenizer with an end-of-text token. Name another.")
     return tokenizer
-
-
-def _check_length(training: int, held_out: int, recipe: Recipe) -> None:
-    if training <= recipe.batch * recipe.window or held_out <= recipe.window:
-        passages = 2 + recipe.batch // 3
-        raise IclError(
-            f"The corpus is too short: it gives {training:,} tokens to train on and {held_out:,} "
-            f"to hold out. One batch needs {recipe.batch * recipe.window + 1:,}, and a held-out "
-            f"window {recipe.window + 1:,}. Give --data at least "
-            f"{passages * passage_size(recipe):,} characters, or lower window or batch."
-        )
 
 
 def _windows(tokens: TokenIds, length: int) -> TokenIds:

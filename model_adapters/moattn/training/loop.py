@@ -96,10 +96,10 @@ class Learner:
             fused=machine.device.type in ("cpu", "cuda"),
         )
 
-    def train(self, corpus: TokenisedCorpus, twin: Twin, checkpoint: Path) -> None:
-        """Takes all of the recipe's steps, or those after the checkpoint if there is one."""
-        if checkpoint.exists():
-            self.restore(checkpoint)
+    def train(self, corpus: TokenisedCorpus, twin: Twin) -> None:
+        """Takes all of the recipe's steps, or those after the twin's checkpoint if it has one."""
+        if twin.checkpoint.exists():
+            self.restore(twin.checkpoint)
         done, steps = len(self.losses), self.recipe.steps
         leads, due = self.machine.processes.is_main_process, monotonic() + SECONDS_BETWEEN_SAVES
         with tqdm(desc=twin.name, initial=done, total=steps, unit="step", disable=not leads) as bar:
@@ -109,7 +109,7 @@ class Learner:
                 bar.set_postfix_str(f"loss {self.losses[-1]:.3f}", refresh=False)
                 bar.update()
                 if leads and step + 1 < steps and (start := monotonic()) >= due:
-                    self.save(checkpoint)
+                    self.save(twin.checkpoint)
                     end = monotonic()
                     due = end + max(SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVING * (end - start))
 

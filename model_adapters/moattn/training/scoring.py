@@ -3,24 +3,17 @@
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 import icl_tasks
-from icl_tasks.analysis.intervals import (
-    DIFFERENCE,
-    Interval,
-    interval,
-    interval_of,
-    mean_over_tasks,
-    score_table,
-)
+from icl_tasks.analysis.intervals import interval_of, score_table
+from icl_tasks.analysis.pairing import Examples, PairedSum, ScoreTable, over_datasets, paired_sum
 from icl_tasks.data.names import CUSTOM
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.momentum import Eta, TwinComparison
@@ -46,8 +39,7 @@ Records = Mapping[str, Mapping[str, Any]]
 """For each task, all that decides a score besides the model."""
 
 
-@dataclass(frozen=True)
-class Scores:
+class Scores(NamedTuple):
     """What was measured of one trained model."""
 
     perplexity: Mapping[str, float]
@@ -61,7 +53,7 @@ def task_records(recipe: Recipe, corpus: TokenisedCorpus) -> Records:
     records = {}
     for name in recipe.tasks:
         task = find_task(name)
-        if task.scorer.logs or task.dataset == CUSTOM:
+        if not task.scorer.ranked or task.dataset == CUSTOM:
             raise IclError(
                 f"icl-eval train cannot score {name}. Leave it out of tasks, and run it on the "
                 "trained models with lm_eval."
@@ -82,19 +74,14 @@ def task_records(recipe: Recipe, corpus: TokenisedCorpus) -> Records:
 
 
 def score(
-    twin: Twin,
-    folder: Path,
-    recipe: Recipe,
-    corpus: TokenisedCorpus,
-    records: Records,
-    machine: Machine,
+    twin: Twin, recipe: Recipe, corpus: TokenisedCorpus, records: Records, machine: Machine
 ) -> Scores:
-    """Measures the twin in `folder`, and keeps each measure there. It is loaded only if need be."""
+    """Measures a twin, and keeps each measure in its folder. It is loaded only if need be."""
 
     @cache
     def model() -> Any:
         print(f"Measuring {twin.name}", file=sys.stderr)
-        return load(folder).to(machine.device)
+        return load(twin.folder).to(machine.device)
 
     def held_out() -> Values:
         measure = partial(held_out_loss, model(), corpus.held_out, machine.batch_size)
@@ -107,12 +94,12 @@ def score(
         record = Record.model_validate(raw["configs"][task]["metadata"])
         return score_table(predictions_of(raw["samples"][task], record), "acc")
 
-    losses = np.loadtxt(folder / LOSSES, ndmin=1)
+    losses = np.loadtxt(twin.folder / LOSSES, ndmin=1)
     perplexity = {"training": math.exp(losses[-math.ceil(_LAST_SHARE * len(losses)) :].mean())}
-    for length, loss in zip(recipe.lengths, _kept(folder, "held_out", held_out), strict=True):
+    for length, loss in zip(recipe.lengths, _kept(twin, "held_out", held_out), strict=True):
         perplexity[f"held-out, {length:,}"] = math.exp(loss)
     tables = {
-        task: _kept(folder, f"{task}-{digest(record)[:16]}", partial(correct, task))
+        task: _kept(twin, f"{task}-{digest(record)[:16]}", partial(correct, task))
         for task, record in records.items()
     }
     return Scores(perplexity, tables)
@@ -129,8 +116,8 @@ def held_out_loss(model: Any, windows: TokenIds, batch_size: int, length: int) -
     return total / windows[:, 1:].size
 
 
-def _kept(folder: Path, name: str, measure: Callable[[], Values]) -> Values:
-    path = folder / "scores" / f"{name}.npy"
+def _kept(twin: Twin, name: str, measure: Callable[[], Values]) -> Values:
+    path = twin.folder / "scores" / f"{name}.npy"
     if not path.exists():
         values = measure()
         with staged(path) as part, part.open("wb") as file:
@@ -152,7 +139,8 @@ def compare_accuracy(
 ) -> Iterator[TwinComparison]:
     """Compares each task, and then their average."""
 
-    def row(measure: str, means: Any, gain: Interval) -> TwinComparison:
+    def row(measure: str, means: Any, gains: Sequence[PairedSum]) -> TwinComparison:
+        gain = interval_of(over_datasets(gains))
         bounds = None if gain.low is None or gain.high is None else (gain.low, gain.high)
         return TwinComparison(
             measure=measure, eta=eta, plain=means[0], momentum=means[1], interval=bounds
@@ -162,10 +150,10 @@ def compare_accuracy(
     for task, record in records.items():
         # By side, training seed, demonstration seed and example.
         correct = np.array([[s.correct[task] for s in side] for side in (plain, momentum)])
-        gain = (correct[1] - correct[0]).mean(axis=0)
+        examples = Examples(record["dataset"], correct.shape[-1])
+        sides = [ScoreTable(side.mean(), side.mean(axis=0), examples=examples) for side in correct]
         means.append(correct.mean(axis=(2, 3)))
-        gains.append((record["dataset"], gain))
-        yield row(task.removeprefix(TASK_PREFIX), means[-1], interval(gain, scale=DIFFERENCE))
+        gains.append(paired_sum([-1, 1], sides))
+        yield row(task.removeprefix(TASK_PREFIX), means[-1], gains[-1:])
     if len(records) > 1:
-        average = np.apply_along_axis(fmean, 0, means)
-        yield row("average", average, interval_of(mean_over_tasks(gains)))
+        yield row("average", np.apply_along_axis(fmean, 0, means), gains)

@@ -118,7 +118,7 @@ def test_the_tables_hold_the_scores_of_the_saved_models(finished):
         assert getattr(rows["training"], side)[1] == pytest.approx(math.exp(last))
         assert getattr(rows["held-out, 64"], side)[1] < 0.8 * math.exp(first)
     for row in (row for table in momentum_tables(results) for row in table.rows):
-        assert " ".join(cell.text for cell in row.cells) in " ".join(printed.split())
+        assert " ".join(cell.text for cell in row) in " ".join(printed.split())
 
 
 def test_a_second_run_only_prints(train, finished, folder, steps, monkeypatch):
@@ -256,7 +256,8 @@ def test_faults_come_before_training_and_leave_the_folder_usable(train, tmp_path
         train(tmp_path / "out", *["--data", tmp_path / "short.txt"] * 2)
     with pytest.raises(IclError, match="Did you mean"):
         train(tmp_path / "out", tokenizer=300, tasks=["icl_gold_label_sample"])
-    for task in ("icl_dual_icl_sample", "icl_gold_labels_custom"):
+    unranked = ("icl_dual_icl_sample", "icl_curve_gold_labels_sample", "icl_task_vector_sample")
+    for task in (*unranked, "icl_gold_labels_custom"):
         with pytest.raises(IclError, match=f"cannot score {task}"):
             train(tmp_path / "out", tokenizer=300, tasks=[task])
     with pytest.raises(IclError, match="raise window or change tasks"):  # the first query fits

@@ -34,7 +34,7 @@ def build(folder, *texts):
     for place, text in enumerate(texts):
         (folder / f"{place}.txt").write_text(text)
     write_corpus(folder / "tokens", find_sources(str(folder), None), RECIPE)
-    return TokenisedCorpus.open(folder / "tokens")
+    return TokenisedCorpus(folder / "tokens")
 
 
 @pytest.fixture(scope="module")
