@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -70,9 +70,10 @@ def _score_seed(
         if manifest:
             steps.append([q[len(drawn.bos.tokens) :] for q in query_vectors(lm.model, tokens)])
 
-    title = lm.title("Finetuning")
-    tuned = rate is not None and finetuned(lm.model, drawn, rate, run.descent, keep_vectors, title)
-    with tuned or nullcontext():
+    with ExitStack() as stack:
+        if rate is not None:
+            title = lm.title("Finetuning")
+            stack.enter_context(finetuned(lm.model, drawn, rate, run.descent, keep_vectors, title))
         if not manifest:
             return work.answers(score(lm, work, requests[0].task_name))
         trained = [torch.cat(layer) for layer in zip(*steps, strict=True)]

@@ -39,7 +39,8 @@ def score_by_block(lm: Any, requests: Sequence[Any]) -> list[list[Answer]]:
             content = save(tensors, about | {"prompt": source.context + source.gap})
             write_atomically(lm.task_vectors / f"{name}.safetensors", content)
     patches = {
-        s: [OutputPatch(parts.blocks[n], n, v) for n, v in vectors[s].items()] for s in users
+        source: [OutputPatch(parts.blocks[layer], layer, vector) for layer, vector in read.items()]
+        for source, read in vectors.items()
     }
     work = Workload(
         lm,

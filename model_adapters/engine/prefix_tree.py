@@ -34,6 +34,13 @@ class Pass:
     patched: dict[Patch, list[int]] = field(default_factory=dict)
     """The rows at which each patch acts."""
 
+    def paths_to(self, rows: Iterable[int]) -> Iterator[Indices]:
+        """Each row's path from the root, as places among the pass's ancestors and then its rows."""
+        ends = np.array(self.ends)
+        for row in rows:
+            inside = self.positions[0] + np.flatnonzero(ends[: row + 1] > row)
+            yield np.append(np.arange(self.positions[row] + 1 - len(inside)), inside)
+
 
 def cut_into_passes(sequences: Iterable[TokenSequence], size: int) -> Iterator[Pass]:
     """Passes of at most `size` tokens. Memory does not grow with the number of sequences."""
@@ -82,12 +89,6 @@ def _shared_nodes(one: TokenSequence, other: TokenSequence) -> int:
     if one.patch != other.patch or len(set(places)) > 1:
         common = min(common, *places)
     return min(common, one.length, other.length)
-
-
-def last_path(depths: Indices) -> Indices:
-    """The last node and its ancestors: those that are less deep than every later node."""
-    least_later = np.minimum.accumulate(depths[::-1])[::-1][1:]
-    return np.flatnonzero(np.append(depths[:-1] < least_later, True))
 
 
 def parents_of(depths: Indices) -> Indices:

@@ -15,7 +15,6 @@ from icl_tasks.errors import IclError
 from icl_tasks.protocol.tokens import Tokens
 from model_adapters.architectures import find_parts
 from model_adapters.engine.attention import Observer, TreeWalk
-from model_adapters.engine.prefix_tree import Pass
 from model_adapters.engine.sequences import TokenSequence
 from model_adapters.engine.sizing import PassSize
 from model_adapters.engine.tree_scorer import score_tree
@@ -52,24 +51,24 @@ class Recorder:
 
     @contextmanager
     def __call__(self, walk: TreeWalk) -> Iterator[None]:
-        current, path_keys = walk.current, walk.carried[self]
+        current, last_row = walk.current, len(walk.current.tokens) - 1
         rows = {
             read.key: read.row
             for read in current.reads
-            if (span := self._spans.get(read.key)) and current.positions[read.row] == span[-1]
+            if read.key in self._spans
+            and current.positions[read.row] + 1 == self._spans[read.key].stop
         }
-        inherited = path_keys[0].shape[1] if path_keys else 0
-        paths, last_path = _paths(current, inherited, set(rows.values()))
+        *paths, last_path = map(torch.from_numpy, current.paths_to([*rows.values(), last_row]))
         self._rows = torch.tensor(list(rows.values()), dtype=torch.long).to(self._device)
         self._last_path = last_path.to(self._device)
-        self._deepest = max(current.positions)
+        self._kept, self._deepest = current.positions[0], max(current.positions)
         self._outputs: list[Tensor] = []
         self._scores: list[Tensor] = []
         self._products: list[Tensor] = []
-        walk.observers.append(partial(self._keep_scores, path_keys))
+        walk.observers.append(partial(self._keep_scores, walk.carried[self]))
         with hooked(module.register_forward_hook(self._keep_output) for module in self._attentions):
             yield
-        self._collect({key: paths[row] for key, row in rows.items()})
+        self._collect(dict(zip(rows, paths, strict=True)))
 
     def _keep_scores(
         self, path_keys: dict[int, Tensor], query: Tensor, key: Tensor, more: Mapping[str, Any]
@@ -81,7 +80,7 @@ class Recorder:
             )
         index, keys = len(self._scores), key[0]
         if index in path_keys:
-            keys = torch.cat([path_keys[index], keys], dim=1)
+            keys = torch.cat([path_keys[index][:, : self._kept], keys], dim=1)
         path_keys[index] = keys[:, self._last_path.to(keys.device)]
         asking = query[0][:, self._rows.to(query.device)].float()  # heads, queries, head size
         with torch.autocast(query.device.type, enabled=False):
@@ -123,19 +122,6 @@ def observe(model: Any, tokens: Sequence[int], observer: Observer) -> None:
 
     whole = TokenSequence(0, [*tokens, tokens[-1]], 1)  # a sequence's last token is only a target
     list(score_tree(model, [whole], PassSize(len(tokens), 1), [keep]))
-
-
-def _paths(current: Pass, inherited: int, rows: set[int]) -> tuple[dict[int, Tensor], Tensor]:
-    """The paths from the root to each of `rows`, and to the pass's last token.
-
-    They index the `inherited` keys of the path on which the pass before ended, then this pass's.
-    """
-    path, paths = list(range(inherited)), {}
-    for row, position in enumerate(current.positions):
-        path[position:] = [inherited + row]
-        if row in rows:
-            paths[row] = torch.tensor(path)
-    return paths, torch.tensor(path)
 
 
 def _across_heads(vectors: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from transformers.utils.generic import maybe_autocast
 
 from model_adapters.engine.attention import TreeWalk
-from model_adapters.engine.prefix_tree import last_path, parents_of
+from model_adapters.engine.prefix_tree import parents_of
 
 _CHUNK = 32
 
@@ -87,23 +87,28 @@ class FixedForm:
         batched product then gives every total.
         """
         # The tree is found on the host, where sizes need no waiting for.
-        positions = np.array(walk.current.positions)
+        positions, open_until = np.array(walk.current.positions), np.array(walk.current.ends)
         chunk = 64 if self.device.type == "cpu" else 128
         count, parents, carried = len(positions), parents_of(positions), walk.carried[FixedForm]
         is_link = (parents >= 0) & (parents // chunk < np.arange(count) // chunk)
         plan = (
-            np.pad(positions, (0, -count % chunk)),
-            *map(np.flatnonzero, (parents < 0, is_link)),
-            last_path(positions),
+            *(np.pad(each, (0, -count % chunk)) for each in (positions, open_until)),
+            *map(np.flatnonzero, (parents < 0, is_link, open_until >= count)),
             *np.unique(parents[is_link], return_inverse=True),
         )
-        depths, roots, links, path, linked, parent_of_link = (
+        depths, ends, roots, links, path, linked, parent_of_link = (
             torch.from_numpy(indices).to(self.device, non_blocking=True) for indices in plan
         )
         root_depths, kept = depths[roots], walk.current.positions[-1] + 1 - len(path)
+
+        def weights(nodes: Tensor, sources: Tensor) -> Tensor:
+            """Of each source's value in each node's total."""
+            is_ancestor = (sources <= nodes) & (nodes < ends[sources])
+            return self.decay(depths[nodes] - depths[sources], is_ancestor)
+
         chunks = torch.arange(len(depths), device=self.device).view(-1, chunk)
-        within = self._of_ancestors(depths, chunks[:, :, None], chunks[:, None, :])
-        to_linked = self._of_ancestors(depths, linked[:, None], chunks.flatten())
+        within = weights(chunks[:, :, None], chunks[:, None, :])
+        to_linked = weights(linked[:, None], chunks.flatten())
 
         def sums(new: Tensor, _all: Tensor, layer: Any) -> Tensor:
             values = new[0].flatten(1).to(within)
@@ -118,15 +123,6 @@ class FixedForm:
             return totals[:count].sub_(values).to(new).view(new.shape)
 
         return sums
-
-    def _of_ancestors(self, depths: Tensor, nodes: Tensor, sources: Tensor) -> Tensor:
-        """The weight of each source's value in each node's total. Sources are consecutive rows.
-
-        Counting back from a node, an ancestor is where the greatest climb so far goes up.
-        """
-        steps = torch.where(sources <= nodes, depths[nodes] - depths[sources], -1)
-        greatest = steps.flip(-1).cummax(-1).values.flip(-1)
-        return self.decay(steps, steps > nn.functional.pad(greatest[..., 1:], (0, 1), value=-1))
 
 
 def _in_chunks(tokens: Tensor) -> Tensor:

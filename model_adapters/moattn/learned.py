@@ -22,7 +22,7 @@ from transformers import initialization
 from transformers.utils.generic import maybe_autocast
 
 from model_adapters.engine.attention import TreeWalk
-from model_adapters.engine.prefix_tree import Indices, last_path, parents_of
+from model_adapters.engine.prefix_tree import Indices, parents_of
 from model_adapters.moattn.fixed import Momentum, powers
 
 DECAYS = 8
@@ -79,7 +79,7 @@ class LearnedForm:
         kept, depths = positions[0], np.append(np.arange(positions[0]), positions)
         nodes = np.arange(len(depths))
         forest = _plan_forest(depths, nodes, nodes[None, kept:]).to(self.device)
-        path = torch.from_numpy(last_path(depths)).to(self.device)
+        path = torch.from_numpy(*walk.current.paths_to([len(positions) - 1])).to(self.device)
         carried = walk.carried[LearnedForm]
 
         def sums(new: Tensor, _all: Tensor, layer: Any) -> Tensor:
