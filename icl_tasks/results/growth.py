@@ -17,7 +17,14 @@ from icl_tasks.protocol import calibration
 from icl_tasks.protocol.scores import RARE
 from icl_tasks.protocol.variants import VARIANTS
 from icl_tasks.results.record import Record
-from icl_tasks.results.result import PROBABILITIES, Array, Predictions, TaskResult, scores_of
+from icl_tasks.results.result import (
+    LOG_LOSS,
+    PROBABILITIES,
+    Array,
+    Predictions,
+    TaskResult,
+    scores_of,
+)
 
 _Piece = tuple[Sequence[int], Predictions]
 """Some trials, and what each of their rows is called."""
@@ -69,6 +76,12 @@ def assembled(pieces: Sequence[TaskResult], wanted: TaskResult) -> TaskResult:
     if chances := predictions.arrays.get(PROBABILITIES):
         predicted = np.array([calibration.batch(row) for row in chances.values], np.int32)
         predictions = replace(predictions, predicted=predicted)
+    if losses := predictions.arrays.get(LOG_LOSS):
+        # Rounded as the float32 scores round it, it takes no room in a file.
+        rounded = predictions.log_losses()
+        values = np.where(abs(rounded - losses.values) < 1e-4, rounded, losses.values)
+        arrays = {**predictions.arrays, LOG_LOSS: Array(losses.axes, values)}
+        predictions = replace(predictions, arrays=arrays)
     result = replace(wanted, predictions=predictions)
     return replace(result, scores=scores_of(result))
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, FiniteFloat
+from scipy.special import log_softmax
 
 from icl_tasks.protocol.method import Method
 from icl_tasks.protocol.metrics import UNANSWERED, Labels
@@ -24,6 +25,8 @@ POOL_ROWS = "pool_rows"
 """The array of the places in the pool that a trial's demonstrations came from. -1 pads it."""
 PROBABILITIES = "probabilities"
 """The array that batch calibration starts from."""
+LOG_LOSS = "log_loss"
+"""The array that a file leaves out if the option scores give it."""
 
 _ROUNDING = 1e-6
 
@@ -64,6 +67,15 @@ class Predictions:
     """What else is known of each trial, by name."""
     fingerprints: NDArray[np.uint64] | None = None
     """For each example, a hash of its row in the data."""
+
+    def log_losses(self) -> NDArray[np.float64]:
+        """Each trial's log-loss by its option scores, as if no option repeated the answer."""
+        if self.option_scores is None:
+            return np.full(self.answers.shape, np.nan)
+        scores = np.fmax(self.option_scores.astype(float), -np.inf)
+        if scores.shape[2] > 1:  # else it is a free answer's log-probability
+            scores = log_softmax(scores, axis=2)
+        return -np.take_along_axis(scores, self.answers[..., None], axis=2)[..., 0]
 
 
 class Effort(BaseModel, frozen=True, strict=True):

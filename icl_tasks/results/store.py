@@ -27,7 +27,15 @@ from icl_tasks.results import legacy
 from icl_tasks.results.identity import computing_dtype, default_name, without_paths
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
-from icl_tasks.results.result import POOL_ROWS, Array, Effort, Predictions, TaskResult, check_whole
+from icl_tasks.results.result import (
+    LOG_LOSS,
+    POOL_ROWS,
+    Array,
+    Effort,
+    Predictions,
+    TaskResult,
+    check_whole,
+)
 
 VERSION: Final = 3
 SUFFIX = ".icl.json"
@@ -76,7 +84,7 @@ class _Predictions(BaseModel, strict=True, val_json_bytes="base64"):
     answer_words: list[str] | None = None
     written: list[list[str]] | None = None
     option_counts: list[int] | None = None
-    arrays: dict[str, _Array] = {}
+    arrays: dict[str, _Array | None] = {}
     blocks: Annotated[list[int] | None, Field(exclude=True)] = None  # of format 2
 
 
@@ -167,7 +175,7 @@ def read_file(path: Path, depth: Depth = "all") -> TaskResult:
         raise IclError(f"{path}: {error.strerror}") from None
     except ValidationError as error:
         raise IclError(f"{path}: {_fault(error)}") from None
-    except (ValueError, OverflowError, TypeError, zlib.error) as error:
+    except (ValueError, LookupError, OverflowError, TypeError, zlib.error) as error:
         raise IclError(f"{path}: {error}") from None
     return result
 
@@ -191,6 +199,10 @@ def _fault(error: ValidationError) -> str:
 
 def _packed(tables: Predictions) -> _Predictions:
     scores, prints = tables.option_scores, tables.fingerprints
+    arrays: dict[str, _Array | None] = {name: _Array.of(a) for name, a in tables.arrays.items()}
+    losses = tables.arrays.get(LOG_LOSS)
+    if losses and np.allclose(losses.values, tables.log_losses(), rtol=0, atol=1e-12):
+        arrays[LOG_LOSS] = None
     return _Predictions(
         axes=tables.axes,
         examples=list(map(int, tables.examples)),
@@ -199,7 +211,7 @@ def _packed(tables: Predictions) -> _Predictions:
         **{name: getattr(tables, name) for name in _OF_PREDICTIONS},
         option_scores=None if scores is None else scores.astype(_SCORE_TYPE).tobytes(),
         fingerprints=None if prints is None else prints.astype(_FINGERPRINT_TYPE).tobytes(),
-        arrays={name: _Array.of(array) for name, array in tables.arrays.items()},
+        arrays=arrays,
     )
 
 
@@ -207,19 +219,18 @@ def _unpacked(packed: _Predictions, result: TaskResult, depth: Depth) -> Predict
     answers, predicted, scores = _array(packed.answers), _array(packed.predicted), None
     if packed.option_scores is not None:
         scores = np.frombuffer(packed.option_scores, _SCORE_TYPE).reshape(*answers.shape, -1)
-    arrays = legacy.arrays_of(packed.blocks, answers) | {
-        name: array.unpacked()
-        for name, array in packed.arrays.items()
-        if depth == "all" or not (result.method.ranked or name == POOL_ROWS)
-    }
-    prints = packed.fingerprints
-    return Predictions(
+    prints, arrays = packed.fingerprints, legacy.arrays_of(packed.blocks, answers)
+    tables = Predictions(
         *(_shared(tuple(packed.examples)), answers, predicted, scores),
         **{name: getattr(packed, name) for name in _OF_PREDICTIONS},
         axes=packed.axes or result.method.axes,
         arrays=arrays,
         fingerprints=np.frombuffer(_shared(prints), _FINGERPRINT_TYPE) if prints else None,
     )
+    for name, array in packed.arrays.items():
+        if depth == "all" or not (result.method.ranked or name == POOL_ROWS):
+            arrays[name] = array.unpacked() if array else Array(tables.axes, tables.log_losses())
+    return tables
 
 
 def _array(table: _Table) -> NDArray[np.int32]:

@@ -317,3 +317,19 @@ def test_a_file_that_cannot_be_written_is_no_reason_to_compute_all_again(study, 
     with pytest.raises(IclError, match="Cannot write it"):
         study(OTHERS, **GOLD)
     assert len(attempts) == 1
+
+
+@pytest.mark.parametrize("options", ["a|b|c", "a|b|a"], ids=["distinct", "the answer twice"])
+def test_log_losses_are_stored_only_where_the_option_scores_do_not_give_them(study, tiny, options):
+    rows = [{"text": f"q {n}", "options": options.split("|"), "label": "a"} for n in range(40)]
+    rows[::2] = [row | {"options": ["d", "e"], "label": "e"} for row in rows[::2]]
+    Path("own.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    study([1], 4, datasets="own.jsonl", **GOLD), study([2], 8, datasets="own.jsonl", **GOLD)
+    (result,) = read_results(["runs"])
+    stored = json.loads(result.source.read_text())["predictions"]["arrays"]["log_loss"]
+    assert (stored is None) == (options == "a|b|c")
+    settings = {"pretrained": tiny, "icl_data": "own.jsonl", "icl_seeds": [1, 2]}
+    output = evaluate(StandIn(tiny), result.task, settings, limit=8, num_fewshot=2)
+    for name in ("log_loss", "log_loss_stderr"):
+        exact = output["results"][result.task][f"{name},none"]
+        assert result.scores[name] == pytest.approx(exact, abs=1e-6)
