@@ -13,13 +13,17 @@ from icl_tasks.results.result import Predictions, TaskResult
 OPTIONS = ["no", "yes"]
 
 
+def accuracy(answers, predicted):
+    return metrics.mean_of(metrics.correctness(answers, predicted))
+
+
 def made_up(right, dataset="sst2", model="mine", variant="gold_labels", **settings):
     """`right` is a table of seeds by examples that says which predictions are."""
     seeds, count = np.shape(right)
     answers = np.tile(np.arange(count) % 2, (seeds, 1))
     predicted = np.where(right, answers, 1 - answers)
     scores = {}
-    for name, metric in (("acc", metrics.accuracy), ("macro_f1", metrics.macro_f1)):
+    for name, metric in (("acc", accuracy), ("macro_f1", metrics.macro_f1)):
         found = metric(answers, predicted)
         scores |= {name: found.mean, f"{name}_stderr": found.stderr, f"{name}_sd": found.sd}
     record = {"version": 1, "dataset": dataset, "variant": variant, "icl_seeds": [*range(seeds)]}

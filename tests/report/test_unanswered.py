@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import icl_tasks
 from helpers.made_up import result, stored, unlogged, versions
 from helpers.reports import report_of
+from helpers.stored import accuracy
 from icl_tasks.cli.main import app
 from icl_tasks.protocol import metrics
 from icl_tasks.results.result import Predictions
@@ -37,7 +38,7 @@ def written(variant, lost=NONE, right=RIGHT, replies=(), **record):
     texts[0, N - len(replies) :] = replies
     scores = {"off_label": len(replies) / (~lost).sum()}
     scores |= {"unanswered": lost.mean()} if lost.any() else {}
-    for name, metric in (("acc", metrics.accuracy), ("macro_f1", metrics.macro_f1)):
+    for name, metric in (("acc", accuracy), ("macro_f1", metrics.macro_f1)):
         estimate = metric(answers, predicted)
         scores |= {name: estimate.mean, f"{name}_stderr": estimate.stderr}
     tables = (answers, predicted, None, [WORDS] * seeds, None, texts.tolist())

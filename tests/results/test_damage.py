@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers.stored import made_up
+from helpers.stored import accuracy, made_up
 from icl_tasks.errors import IclError
 from icl_tasks.protocol import metrics
 from icl_tasks.protocol.settings import Role, Settings
@@ -23,7 +23,7 @@ def with_option_scores(seeds=2, examples=20, classes=3):
     answers, predicted = np.tile(np.arange(examples) % classes, (seeds, 1)), scores.argmax(axis=2)
     losses = np.log(np.exp(scores).sum(axis=2)) - scores[:, range(examples), answers[0]]
     stated = {"log_loss": float(losses.mean())}
-    for name, metric in (("acc", metrics.accuracy), ("macro_f1", metrics.macro_f1)):
+    for name, metric in (("acc", accuracy), ("macro_f1", metrics.macro_f1)):
         found = metric(answers, predicted)
         stated |= {name: found.mean, f"{name}_stderr": found.stderr, f"{name}_sd": found.sd}
     words = [[f"class number {n}" for n in range(classes)]] * seeds
