@@ -167,7 +167,7 @@ class Curve(Experiment):
 
     def _rows(self, seed: int) -> Pool:
         pool = self.pool
-        return Pool(pool.name, [pool[i] for i in self.selector.select(pool, pool[0], self.k, seed)])
+        return Pool([pool[i] for i in self.selector.select(pool, pool[0], self.k, seed)])
 
 
 def shown_points(k: int) -> list[int]:

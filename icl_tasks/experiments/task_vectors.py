@@ -186,8 +186,8 @@ class TaskVector(Experiment):
             return False
         spare = self._spare_rows(seed)
         selected, demos = self.draw(spare[0], seed)
-        rows, shown = (Pool(self.dataset.name, r) for r in ([*selected, *spare], demos))
-        in_demos = shown.repeats_of([*spare, *self.queries])
+        rows = Pool([*selected, *spare])
+        in_demos = Pool(demos).repeats_of([*spare, *self.queries])
         return bool(in_demos) or len(rows.without(self.queries).distinct()) < len(rows)
 
     def _spare_rows(self, seed: int) -> list[Example]:

@@ -193,7 +193,7 @@ class Experiment:
         if self.selector.per_query or self._instruction_varies or key not in self._drawn:
             selected, demos = self._ordered(*self.draw(query, of_demos), seed)
             format = self.format_for(self.variant.relabel(query, of_demos), seed)
-            rows = Pool(self.dataset.name, [*selected, *demos])
+            rows = Pool([*selected, *demos])
             last_rows = cache(partial(self._pool_rows, selected, demos))
             self._drawn[key] = _Drawn(selected, Prompter(demos, format), rows, last_rows)
         return self._drawn[key]

@@ -5,7 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from typing import overload
+from typing import Self
 
 import numpy as np
 from numpy.random import RandomState
@@ -22,29 +22,22 @@ Similarity = Callable[[str], NDArray[np.float64]]
 _DECIMALS = 9  # scores that differ only by the order of a sum are ties
 
 
-class Pool(Sequence[Example]):
+class Pool(tuple[Example, ...]):
     """A dataset's pool: a sequence of examples that can also be searched."""
 
-    def __init__(self, name: str, rows: Sequence[Example], encoder: Encoder | None = None) -> None:
-        self.name, self._rows, self._encoder = name, rows, encoder
+    def __new__(cls, rows: Sequence[Example], *_: object) -> Self:
+        return super().__new__(cls, rows)
+
+    def __init__(self, _rows: object, name: str = "", encoder: Encoder | None = None) -> None:
+        self.name, self._encoder = name, encoder
         self._whole: Pool | None = None
         self._nearest: dict[tuple[Similarity, str, int], tuple[int, ...]] = {}
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    @overload
-    def __getitem__(self, place: int) -> Example: ...
-    @overload
-    def __getitem__(self, place: slice) -> Sequence[Example]: ...
-    def __getitem__(self, place: int | slice) -> Example | Sequence[Example]:
-        return self._rows[place]
 
     @cached_property
     def classes(self) -> dict[str, NDArray[np.intp]]:
         """The places of each class's rows, in the order of the options."""
         places = self._places_by(lambda row: row.answer)
-        return {label: np.array(places[label], np.intp) for label in self._rows[0].options}
+        return {label: np.array(places[label], np.intp) for label in self[0].options}
 
     def repeats_of(self, queries: Iterable[Example]) -> set[int]:
         """The places of the rows that ask the same as one of the queries."""
@@ -53,12 +46,12 @@ class Pool(Sequence[Example]):
     def without(self, queries: Iterable[Example]) -> "Pool":
         """The rows that repeat none of the queries."""
         left_out = self.repeats_of(queries)
-        rows = [row for place, row in enumerate(self._rows) if place not in left_out]
+        rows = [row for place, row in enumerate(self) if place not in left_out]
         return self._part(rows) if left_out else self
 
     def distinct(self) -> "Pool":
         """The rows that repeat no earlier row."""
-        rows = [row for place, row in enumerate(self._rows) if next(self._repeats(row)) == place]
+        rows = [row for place, row in enumerate(self) if next(self._repeats(row)) == place]
         return self._part(rows)
 
     def place_of(self, row: Example) -> int:
@@ -87,18 +80,18 @@ class Pool(Sequence[Example]):
         return self._embeddings.cosines(text)
 
     def _part(self, rows: Sequence[Example]) -> "Pool":
-        part = Pool(self.name, rows, self._encoder)
+        part = Pool(rows, self.name, self._encoder)
         part._whole = self._whole or self
         return part
 
     @cached_property
     def _places(self) -> dict[int, int]:
-        return {id(row): place for place, row in enumerate(self._rows)}
+        return {id(row): place for place, row in enumerate(self)}
 
     def _repeats(self, query: Example) -> Iterator[int]:
         """In multiple choice, one input such as "Which is true?" may lead many questions."""
         for place in self._copies.get(folded(query.input), ()):
-            row = self._rows[place]
+            row = self[place]
             if not row.options or row.answer in query.options or query.answer in row.options:
                 yield place
 
@@ -123,16 +116,16 @@ class Pool(Sequence[Example]):
 
     @cached_property
     def _bm25(self) -> Bm25Index:
-        return Bm25Index([folded(row.input) for row in self._rows])
+        return Bm25Index([folded(row.input) for row in self])
 
     @cached_property
     def _embeddings(self) -> EmbeddingIndex:
         assert self._encoder, "the selector's row must say uses_encoder=True"
-        return EmbeddingIndex([row.input for row in self._rows], self._encoder, self.name)
+        return EmbeddingIndex([row.input for row in self], self._encoder, self.name)
 
     def _places_by(self, key: Callable[[Example], str]) -> dict[str, list[int]]:
         places = defaultdict(list)
-        for place, row in enumerate(self._rows):
+        for place, row in enumerate(self):
             places[key(row)].append(place)
         return places
 
@@ -141,7 +134,7 @@ def pool_of(dataset: Dataset, encoder: Encoder | None = None) -> Pool:
     """Gives a dataset's pool. Tasks with the same rows and encoder share it, and its indexes."""
     if isinstance(dataset.pool, Pool):
         return dataset.pool
-    return _shared(dataset.name, tuple(dataset.pool), encoder)
+    return _shared(tuple(dataset.pool), dataset.name, encoder)
 
 
 _shared = lru_cache(maxsize=128)(Pool)

@@ -10,13 +10,14 @@ from typing import Literal, NamedTuple
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.calibration import CONTENT_FREE
 from icl_tasks.protocol.frames import Frame
 from icl_tasks.protocol.generation import Generation, Writing
 from icl_tasks.protocol.layout import Block, Layout
 from icl_tasks.protocol.tokens import NO_PREFIX, Request, Tokenizer, count_tokens, make_request
 
 Overflow = Literal["drop", "tokens", "error"]
+
+CONTENT_FREE = ("N/A", "", "[MASK]")
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,16 @@
 """Predicts an option from the log-likelihoods that a back end gave."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from scipy.special import log_softmax, logsumexp
 
 from icl_tasks.data.example import Example
-from icl_tasks.protocol import calibration
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.protocol.outcome import Outcome, check_finite, highest
-from icl_tasks.protocol.prompts import Prompt
+from icl_tasks.protocol.prompts import CONTENT_FREE, Prompt
 from icl_tasks.protocol.tokens import Request
 
 Reduction = Literal["mean", "sum"]
@@ -28,9 +29,7 @@ def most_likely(query: Example, prompt: Prompt, reduction: Reduction, replies: R
     counts = divisors(prompt.requests, reduction)
     scores = [total / count for total, count in zip(totals, counts, strict=True)]
     if prompt.content_free:
-        # A bias cancels only if it is divided by the same counts on both sides.
-        bias = _content_free(query, prompt, replies) / counts
-        scores = calibration.contextual(np.array(scores), bias).tolist()
+        scores = (np.array(scores) - _bias(query, prompt, replies, counts)).tolist()
     return highest(query, scores)
 
 
@@ -46,11 +45,15 @@ def divisors(requests: Sequence[Request], reduction: Reduction) -> list[int]:
     return [r.continuation_tokens if reduction == "mean" else 1 for r in requests]
 
 
-def _content_free(query: Example, prompt: Prompt, replies: Replies) -> Values:
-    """The options' log-likelihoods, in a row for each content-free query."""
+def _bias(query: Example, prompt: Prompt, replies: Replies, counts: Sequence[int]) -> Values:
+    """Zhao et al. 2021: the log of each option's mean probability over content-free queries."""
     totals = np.array([loglikelihoods(query, blank, replies) for blank in prompt.content_free])
     scored = [blank.requests[0].continuation for blank in prompt.content_free]
-    empty = calibration.CONTENT_FREE.index("")
     # The harness scores the whitespace before an empty query too. All options pay the same for
-    # it, but not once they are divided by different counts.
-    return totals if scored[empty] == scored[0] else calibration.levelled(totals, empty)
+    # it, but not once they are divided by different counts. So that row is shifted, until its
+    # options are as likely as the other rows'.
+    if scored[empty := CONTENT_FREE.index("")] != scored[0]:
+        masses = logsumexp(totals, axis=1)
+        totals[empty] += np.delete(masses, empty).mean() - masses[empty]
+    scores = totals / counts  # a bias cancels only if both sides are divided by the same counts
+    return np.asarray(logsumexp(log_softmax(scores, axis=1), axis=0) - math.log(len(scores)))

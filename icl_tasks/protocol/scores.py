@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from icl_tasks.protocol import calibration
 from icl_tasks.protocol.method import MEAN, WITH_SPREAD, Method, Metric
 from icl_tasks.protocol.metrics import UNANSWERED, Labels, Values, correctness, macro_f1, mean_of
 
@@ -25,7 +24,7 @@ def tables_of(
     rows = list(zip(*columns, strict=True))
     answers = [[place(outcome, outcome["answer"]) for outcome in row] for row in rows]
     if batch:
-        predicted = [calibration.batch(softmax([o["scores"] for o in row], 1)) for row in rows]
+        predicted = [batch_calibrated(softmax([o["scores"] for o in row], 1)) for row in rows]
     else:
         predicted = [
             [UNANSWERED if "unanswered" in o else place(o, o["prediction"]) for o in row]
@@ -36,6 +35,12 @@ def tables_of(
         for name in rows[0][0].get("values", ())
     }
     return np.array(answers, np.int32), np.array(predicted, np.int32), values
+
+
+def batch_calibrated(probabilities: Sequence[Sequence[float]] | Values) -> list[int]:
+    """Zhou et al. 2023: subtract each option's mean probability, and choose each example's best."""
+    table = np.array(probabilities)
+    return list((table - table.mean(axis=0)).argmax(axis=1).tolist())
 
 
 def place(outcome: Logged, text: str) -> int:

@@ -23,7 +23,6 @@ from pydantic import (
 )
 
 from icl_tasks.errors import IclError, did_you_mean
-from icl_tasks.protocol.calibration import Calibration
 from icl_tasks.protocol.embeddings import DEFAULT_ENCODER
 from icl_tasks.protocol.layout import Separator
 from icl_tasks.protocol.prompts import Overflow
@@ -161,7 +160,7 @@ class Settings(BaseModel):
     max_input_tokens: Annotated[Count | None, _none_as(None)] = Field(
         254, description="a positive whole number of tokens, or none"
     )
-    calibration: Annotated[Calibration, _none_as("none")] = Field(
+    calibration: Annotated[Literal["none", "contextual", "batch"], _none_as("none")] = Field(
         "none", description="none, contextual or batch"
     )
     ood_corpus: Annotated[_Path | None, Role.NOTE] = Field(

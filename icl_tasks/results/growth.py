@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from icl_tasks.protocol import calibration
-from icl_tasks.protocol.scores import RARE
+from icl_tasks.protocol.scores import RARE, batch_calibrated
 from icl_tasks.protocol.variants import VARIANTS
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import (
@@ -74,7 +73,7 @@ def assembled(pieces: Sequence[TaskResult], wanted: TaskResult) -> TaskResult:
         if len(pieces) > 1 and np.ptp(predictions.arrays[name].values, axis=1).any():
             raise ValueError(f"its trials differ in their {name}")
     if chances := predictions.arrays.get(PROBABILITIES):
-        predicted = np.array([calibration.batch(row) for row in chances.values], np.int32)
+        predicted = np.array([batch_calibrated(row) for row in chances.values], np.int32)
         predictions = replace(predictions, predicted=predicted)
     if losses := predictions.arrays.get(LOG_LOSS):
         # Rounded as the float32 scores round it, it takes no room in a file.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from icl_tasks.protocol import calibration
 from icl_tasks.protocol.metrics import Labels
+from icl_tasks.protocol.scores import batch_calibrated
 from icl_tasks.results.result import SEED_BY_EXAMPLE, Array, Predictions
 
 
@@ -29,7 +29,7 @@ def _classes(docs: Sequence[Mapping[str, Any]], pairs: Sequence[Any]) -> list[li
     """One seed's answers and predictions, as places among the options."""
     answers, predicted = zip(*pairs, strict=True)
     if not isinstance(predicted[0], str):  # batch calibration logs probabilities
-        return [list(answers), calibration.batch(predicted)]
+        return [list(answers), batch_calibrated(predicted)]
     options = [doc["options"] for doc in docs]
     if all(text in listed for listed, pair in zip(options, pairs, strict=True) for text in pair):
         return [

@@ -12,7 +12,7 @@ def row(text):
 
 
 def pool_with(texts, encoder=None):
-    return Pool("test", [row(text) for text in texts], encoder)
+    return Pool([row(text) for text in texts], "test", encoder)
 
 
 def retrieved(selector, pool, query, k, seed=0):

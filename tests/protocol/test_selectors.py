@@ -28,7 +28,7 @@ FILLER = [f"filler{n}" for n in range(40)]
 def sorted_pool(*sizes):
     options = tuple(f"class {n}" for n in range(len(sizes)))
     labels = [label for label, size in zip(options, sizes, strict=True) for _ in range(size)]
-    return Pool("test", [Example(f"text {n}", options, label) for n, label in enumerate(labels)])
+    return Pool([Example(f"text {n}", options, label) for n, label in enumerate(labels)], "test")
 
 
 def balanced(pool, k, seed, query=""):
