@@ -13,10 +13,6 @@ if TYPE_CHECKING:
 TOLERANCE, MAX_DROP = 0.01, 0.1
 
 
-def add_to(app: typer.Typer) -> None:
-    app.command()(check)
-
-
 def check(
     folders: Annotated[
         list[Path],

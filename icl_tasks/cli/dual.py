@@ -7,10 +7,6 @@ from typing import Annotated
 import typer
 
 
-def add_to(app: typer.Typer) -> None:
-    app.command()(dual)
-
-
 def dual(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The activations= of a run.")],
     as_json: Annotated[

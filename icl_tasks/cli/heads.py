@@ -7,10 +7,6 @@ from typing import Annotated, Literal
 import typer
 
 
-def add_to(app: typer.Typer) -> None:
-    app.command()(heads)
-
-
 def heads(
     model: Annotated[
         Literal["hf-icl", "metaicl", "moattn"], typer.Option(help="The back end.")

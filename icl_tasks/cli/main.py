@@ -88,8 +88,8 @@ def export(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     print(f"Wrote {export_yamls(folder)} files. Use them with: lm_eval --include_path {folder} ...")
 
 
-for command in (run, report, check, dual, heads, train):
-    command.add_to(app)
+for command in (run.run, report.report, check.check, dual.dual, heads.heads, train.train):
+    app.command()(command)
 
 
 def main() -> None:

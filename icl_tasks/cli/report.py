@@ -6,10 +6,6 @@ from typing import Annotated, Literal
 import typer
 
 
-def add_to(app: typer.Typer) -> None:
-    app.command()(report)
-
-
 def report(
     folders: Annotated[
         list[Path],

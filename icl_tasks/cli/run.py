@@ -10,10 +10,6 @@ from icl_tasks.cli.console import resumable
 Words = list[str] | None
 
 
-def add_to(app: typer.Typer) -> None:
-    app.command()(run)
-
-
 @resumable()
 def run(
     context: typer.Context,

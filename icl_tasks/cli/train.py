@@ -11,10 +11,6 @@ from icl_tasks.cli.console import resumable
 from icl_tasks.errors import IclError
 
 
-def add_to(app: typer.Typer) -> None:
-    app.command()(train)
-
-
 @resumable()
 def train(
     recipe: Annotated[str, typer.Argument(help="small, paper, or a YAML file.")],
