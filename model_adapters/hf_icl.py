@@ -15,7 +15,7 @@ from lm_eval.models.huggingface import HFLM
 
 import model_adapters.moattn  # noqa: F401 (lets transformers load a momentum checkpoint)
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.dual.method import DualRequest
+from icl_tasks.experiments.dual.experiment import DualRequest
 from icl_tasks.harness.chat import with_control_tokens
 from icl_tasks.harness.checkpoint import fits_in_float32, wants_float32
 from icl_tasks.progress import progress

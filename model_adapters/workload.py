@@ -8,7 +8,7 @@ from typing import Any
 from lm_eval.api.instance import Instance
 
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.dual.method import DualRequest
+from icl_tasks.experiments.dual.experiment import DualRequest
 from icl_tasks.experiments.task_vectors import Marked
 from icl_tasks.harness.instance import IclInstance
 from icl_tasks.harness.piecewise import Piecewise

@@ -1,8 +1,9 @@
 """One module for each family of experiments. Importing this registers their rows."""
 
 from icl_tasks.experiments.curves import CurveMethod
-from icl_tasks.experiments.dual import method as dual_method
 from icl_tasks.experiments.dual.activations import ActivationLogs
+from icl_tasks.experiments.dual.experiment import FinetunedSettings, InContextSettings
+from icl_tasks.experiments.dual.method import DualMethod, FinetunedMethod
 from icl_tasks.experiments.scoring import ChannelMethod, DirectMethod, GenerateMethod
 from icl_tasks.experiments.task_vectors import TaskVectorMethod
 from icl_tasks.protocol.artifact import ARTIFACTS, Artifact
@@ -14,9 +15,9 @@ METHODS.update(
     generate=GenerateMethod(),
     curve=CurveMethod(),
     task_vector=TaskVectorMethod(),
-    zsl=dual_method.DualMethod("zsl"),
-    icl=dual_method.DualMethod("icl", dual_method.InContextSettings),
-    ft=dual_method.FinetunedMethod("ft", dual_method.FinetunedSettings),
+    zsl=DualMethod("zsl"),
+    icl=DualMethod("icl", InContextSettings),
+    ft=FinetunedMethod("ft", FinetunedSettings),
 )
 ARTIFACTS["activations"] = ActivationLogs("log activations")
 ARTIFACTS["task_vectors"] = Artifact("save task vectors")

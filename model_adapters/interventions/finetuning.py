@@ -17,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.dual.method import Demonstrations, Descent
+from icl_tasks.experiments.dual.experiment import Demonstrations, Descent
 from icl_tasks.progress import progress
 from icl_tasks.protocol.tokens import Tokens
 from model_adapters.architectures import ModelParts, find_parts

@@ -21,7 +21,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from icl_tasks.errors import IclError, brief
-from icl_tasks.experiments.dual.method import DualSetting
+from icl_tasks.experiments.dual.experiment import DualSetting
 from icl_tasks.files import write_atomically
 from icl_tasks.versioned_json import read_versioned
 
