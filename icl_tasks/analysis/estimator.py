@@ -17,7 +17,7 @@ from icl_tasks.analysis.pairing import (
     paired_sum,
     shared_examples,
 )
-from icl_tasks.analysis.runs import BySubset, Run, Subset
+from icl_tasks.analysis.runs import BySubset, Run, Subset, outgrown
 from icl_tasks.analysis.series import Series
 
 Weights = Mapping[str, float]
@@ -41,9 +41,10 @@ class Estimate:
     """By default, that of the runs."""
 
     @classmethod
-    def of(cls, run: Run, metric: Metric | None = None) -> Self:
-        """Gives one run's score."""
-        return cls([(1, {run.subset: run})], [run.subset], metric=metric)
+    def of(cls, *runs: Run, metric: Metric | None = None) -> Self:
+        """Gives the mean score of runs on different datasets."""
+        by_subset = {run.subset: run for run in runs}
+        return cls([(1, by_subset)], list(by_subset), metric=metric)
 
     @classmethod
     def between(cls, subset: Subset, one: Run, other: Run, metric: Metric | None = None) -> Self:
@@ -144,7 +145,8 @@ def estimates(
 ) -> dict[Series, Estimate]:
     """Estimates one weighted sum in several series, all on the same subsets.
 
-    It keeps the series that have the best common data, and is empty if no such choice suffices.
+    It keeps the series that have the best common data, and is empty if no such choice suffices, or
+    if it would only repeat an estimate on more seeds.
     """
     variants = [variant for variant in weights if variant != CHANCE]
     arms = {series: series.at(k, variants) for series in members}
@@ -161,7 +163,7 @@ def estimates(
         kept[series] = Estimate(terms, common.chosen, weights.get(CHANCE, 0))
         if CHANCE in weights and chance_of(kept[series].runs) is None:
             return {}
-    return kept
+    return {} if outgrown(run for each in kept.values() for run in each.runs) else kept
 
 
 def estimate(series: Series, k: int, weights: Weights) -> Estimate | None:
@@ -181,7 +183,7 @@ def left_out(arms: Iterable[BySubset], chosen: Sequence[Subset]) -> list[str]:
     kept, names = {subset.dataset: subset for subset in chosen}, set()
     for runs in arms:
         used = {runs[subset] for subset in chosen if subset in runs}
-        unused = (run.subset for run in runs.values() if run not in used and not run.is_part)
+        unused = (run.subset for run in runs.values() if run not in used and not run.whole)
         names |= {_difference(subset, kept.get(subset.dataset)) for subset in unused}
     return sorted(names)
 

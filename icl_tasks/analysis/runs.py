@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -51,9 +51,8 @@ class Run:
     """The settings that must be equal between models."""
     model_settings: SettingPairs
     """The settings that may differ between models, but not between one model's variants."""
-    is_part: bool = False
-    """Whether it is a part of a result that has grown since."""
-    _scores: dict[Metric, ScoreTable] = field(default_factory=dict)
+    whole: "Run | None" = None
+    """The result that this one has grown into, if it is only a part."""
 
     @property
     def record(self) -> Record:
@@ -115,11 +114,11 @@ class Run:
 
     def score(self, metric: Metric | None = None) -> ScoreTable:
         """Gives its score in its own metric, which is computed once, or in another."""
-        if metric not in (None, self.metric):
-            return score_of(self.result, metric)
-        if not self._scores:
-            self._scores[self.metric] = score_of(self.result, self.metric)
-        return self._scores[self.metric]
+        return self._score if metric in (None, self.metric) else score_of(self.result, metric)
+
+    @cached_property
+    def _score(self) -> ScoreTable:
+        return score_of(self.result, self.metric)
 
 
 BySubset = Mapping[Subset, Run]
@@ -141,8 +140,14 @@ def parts_of(runs: Iterable[Run]) -> Iterator[Run]:
             drawn = {SEEDS: part.record.icl_seeds, "formats": part.record.formats}
             named = replace(part, model=run.model, model_identity=run.result.model_identity)
             named = replace(named, record=run.record.model_copy(update=drawn))
-            what = run.subset.dataset, run.variant, run.definition, run.metric
-            yield replace(_run(named, *what), is_part=True)
+            alike = _run(named, run.subset.dataset, run.variant, run.definition, run.metric)
+            yield replace(alike, whole=run)
+
+
+def outgrown(runs: Iterable[Run]) -> bool:
+    """Says whether runs only repeat, on fewer seeds, what their whole results show together."""
+    sizes = {(r.record.icl_seeds, (r.whole or r).record.icl_seeds) for r in runs if r.uses_demos}
+    return len(sizes) == 1 and all(seeds != of_whole for seeds, of_whole in sizes)
 
 
 def _run(result: TaskResult, dataset: str, variant: str, row: Variant, metric: Metric) -> Run:

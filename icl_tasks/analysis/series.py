@@ -118,7 +118,7 @@ def usual_settings(runs: Sequence[Run]) -> SettingPairs:
     A setting that some runs leave at its default is not among them, so the others name it.
     """
     runs = _comparable([run for run in runs if run.row_axis == "seed"] or runs)
-    runs = [run for run in runs if not run.is_part]
+    runs = [run for run in runs if not run.whole]
     counts = Counter(run.settings for run in [r for r in runs if r.uses_demos] or runs)
     commonest = max(counts, key=counts.__getitem__, default=())
     return tuple(p for p in commonest if p[0] == _CAP or all(p[0] in dict(s) for s in counts))

@@ -1,16 +1,32 @@
 """The table of runs, from which every section of a report and every frame of `load` is made."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from icl_tasks.analysis.labels import ConditionLabels
 from icl_tasks.analysis.lineages import Lineage, in_between, lineages_of
-from icl_tasks.analysis.runs import Run, parts_of
+from icl_tasks.analysis.runs import Run, outgrown, parts_of
 from icl_tasks.analysis.series import Series, condition_labels, series_of
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.method import method_of
+
+
+class _Size(NamedTuple):
+    examples: Hashable
+    seeds: tuple[int, ...] | None
+    """None for a run without demonstrations, which pairs with any seeds."""
+
+    @classmethod
+    def of(cls, run: Run) -> "_Size":
+        subset = run.subset._replace(corpus_or_template="")
+        return cls(subset, run.record.icl_seeds if run.uses_demos else None)
+
+    def pairs_with(self, other: "_Size") -> bool:
+        return self.examples == other.examples and len({self.seeds, other.seeds} - {None}) < 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +45,16 @@ class Runs:
 
     @cached_property
     def current(self) -> list[Run]:
-        """The runs that may enter a mean, with the parts that pair with a run of their size."""
+        """The runs that may enter a mean, with the parts that pair where their whole does not."""
         runs = [run for run in self.rows if not run.result.superseded]
-        sizes = {(run.subset[:3], seeds) for run in runs for seeds in (run.record.icl_seeds, None)}
-        parts = {p: p.record.icl_seeds if p.uses_demos else None for p in parts_of(runs)}
-        return runs + [part for part, seeds in parts.items() if (part.subset[:3], seeds) in sizes]
+        parts = list(parts_of(runs))
+        sizes = {(_Size.of(run), _Size.of(run.whole or run)) for run in runs + parts}
+        needed = {
+            (size, whole)
+            for (size, whole), (other, others_whole) in itertools.product(sizes, sizes)
+            if size.pairs_with(other) and not whole.pairs_with(others_whole)
+        }
+        return runs + [p for p in parts if (_Size.of(p), _Size.of(p.whole or p)) in needed]
 
     @cached_property
     def series(self) -> list[Series]:
@@ -58,12 +79,13 @@ class Runs:
 
     @cached_property
     def lineages(self) -> list[Lineage]:
-        return lineages_of(self.rows)
+        models = {run.model for run in self.current}  # a superseded result still dates its model
+        return lineages_of([run for run in self.rows if run.model in models])
 
     @cached_property
     def references(self) -> list[Series]:
         """The series that `--reference` names, by their own name or else by their model's."""
-        named = [series for series in self.ranked if series.name == self.reference]
+        named = [s for s in self.ranked if s.name == self.reference and not outgrown(s.runs)]
         named = named or [series for series in self.ranked if series.key.model == self.reference]
         if self.reference is not None and not named:
             names = list(dict.fromkeys(series.name for series in self.ranked))

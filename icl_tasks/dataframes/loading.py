@@ -20,6 +20,8 @@ from icl_tasks.results.reading import read_results
 
 Folder = str | os.PathLike[str]
 
+_BOUNDED = ("estimate", "low", "high")
+
 
 class Results:
     """Stored results as DataFrames. Each is made when it is first asked for.
@@ -60,6 +62,7 @@ class Results:
         """Gives the predictions with each example's `text`, which is read from its dataset.
 
         `settings`, such as `icl_data` or `icl_data_dir`, say where the data is if it has moved.
+        `demonstrations=True` adds the demonstrations that each seed showed.
         """
         from icl_tasks.dataframes.texts import Texts  # the readers of data are slow to import
 
@@ -102,5 +105,6 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
 
 def _frame(rows: Rows, columns: Sequence[str] = ()) -> pd.DataFrame:
     frame = pd.DataFrame(rows, columns=list(columns) or None)
-    empty = [name for name in frame if frame[name].isna().all()]
+    # A column with no value has no type. With no rows, those of text stay objects, to be searched.
+    empty = [name for name in frame if frame[name].isna().all() and (rows or name in _BOUNDED)]
     return frame.astype(dict.fromkeys(empty, float))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from icl_tasks.analysis.estimator import Estimate, estimates
-from icl_tasks.analysis.runs import SEEDS
+from icl_tasks.analysis.runs import SEEDS, outgrown
 from icl_tasks.analysis.series import Series, preferred_ks
 from icl_tasks.analysis.table import Runs
 from icl_tasks.experiments.contrasts import Contrast, contrasts_of
@@ -65,7 +65,7 @@ def gaps_at(pair: Pair, k: int, contrasts: Mapping[str, Contrast]) -> dict[str, 
 def comparisons(runs: Runs) -> Section:
     entries, rows, not_compared = [], [], []
     tables: dict[str, list[tuple[Series, list[Part]]]] = defaultdict(list)
-    for series, reference in _pairs(runs):
+    for series, reference in dict.fromkeys(_on_same_seeds(runs, *p) for p in _pairs(runs)):
         title, named = f"{series.name} against {reference.name}", {"reference": reference.name}
         by_k, obstacle = _compared(series, reference)
         for k, gaps in by_k.items():
@@ -97,13 +97,28 @@ def comparisons(runs: Runs) -> Section:
 
 def _pairs(runs: Runs) -> Iterator[Pair]:
     """Sets each series against one reference, and a condition against its own model without it."""
-    for _, group in itertools.groupby(runs.shown, lambda series: series.key[:2]):
+    shown = (series for series in runs.shown if not outgrown(series.runs))
+    for _, group in itertools.groupby(shown, lambda series: series.key[:2]):
         rivals = sorted(group, key=lambda s: (s not in runs.references, bool(s.condition)))
         identities = {series: series.runs[0].result.model_identity for series in rivals}
         for series in rivals[1:]:
             plain = [s for s in rivals if not s.condition and identities[s] == identities[series]]
             references = dict.fromkeys([rivals[0], *plain[:1] * bool(series.condition)])
             yield from ((series, reference) for reference in references)
+
+
+def _on_same_seeds(runs: Runs, series: Series, reference: Series) -> Pair:
+    """Where the seeds differ, takes the parts of a grown result that have those of the other."""
+    if series.settings.get(SEEDS) == reference.settings.get(SEEDS):
+        return series, reference
+
+    def with_parts(whole: Series) -> list[Series]:
+        alike = (s for s in runs.shown if s.key.without({SEEDS}) == whole.key.without({SEEDS}))
+        return [whole, *(s for s in alike if any(run.whole for run in s.runs))]
+
+    pairs = itertools.product(with_parts(series), with_parts(reference))
+    paired = ((a, b) for a, b in pairs if a != b and a.settings.get(SEEDS) == b.settings.get(SEEDS))
+    return next(paired, (series, reference))
 
 
 def _compared(series: Series, reference: Series) -> tuple[dict[int, dict[str, Gap]], str]:

@@ -8,6 +8,7 @@ from typing import Any
 from icl_tasks.analysis.estimator import COLUMNS
 from icl_tasks.analysis.labels import short_labels, with_condition
 from icl_tasks.analysis.lineages import Lineage
+from icl_tasks.analysis.runs import outgrown
 from icl_tasks.analysis.series import ABOUT, Series, preferred_ks
 from icl_tasks.analysis.table import Runs
 from icl_tasks.experiments.contrasts import BASELINES, Contrast, Sweep, contrasts_of
@@ -122,6 +123,8 @@ def _histories(runs: Runs) -> Iterator[History]:
             if series.key.model in lineage.places:
                 alike[*series.key[:2], series.key.settings, series.condition].append(series)
         for members in alike.values():
+            if outgrown(run for series in members for run in series.runs):
+                continue
             members.sort(key=lambda series: lineage.places[series.key.model])
             for k in preferred_ks(*members):
                 yield History(lineage, [series for series in members if k in series.ks], k)

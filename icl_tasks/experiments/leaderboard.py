@@ -12,7 +12,7 @@ from icl_tasks.analysis.common_data import CommonData, partition
 from icl_tasks.analysis.estimator import COLUMNS, Estimate, chance_of, left_out
 from icl_tasks.analysis.intervals import Interval, ends
 from icl_tasks.analysis.labels import SettingPairs, printable
-from icl_tasks.analysis.runs import VARY, BySubset, Run
+from icl_tasks.analysis.runs import SEEDS, VARY, BySubset, Run, outgrown
 from icl_tasks.analysis.series import ABOUT, OF_CHOICE, Arm, Series, preferred_ks
 from icl_tasks.analysis.table import Runs
 from icl_tasks.experiments.contrasts import GOLD
@@ -96,9 +96,11 @@ def leaderboard(runs: Runs) -> Section:
     for _, group in itertools.groupby(_entrants(runs), lambda series: series.key[:2]):
         rivals, ranked = list(group), list[Series]()
         for (_, k), common in partition(_measured_alike(rivals), at_least=2):
-            boards.append(Board(k, common))
-            ranked += common.members
-        reasons |= {s: _reason(s, ranked or rivals) for s in rivals if s not in ranked}
+            if not outgrown(run for series in common.members for run in _gold_runs(series)):
+                boards.append(Board(k, common))
+                ranked += common.members
+        others = (s for s in rivals if s not in ranked and not outgrown(_gold_runs(s)))
+        reasons |= {series: _reason(series, ranked or rivals) for series in others}
     tables = [board.table() for board in boards]
     if reasons:
         names = (Cell(s.name, words.heading(s.key, s.key.method)) for s in reasons)
@@ -119,7 +121,7 @@ def leaderboard(runs: Runs) -> Section:
 def _entrants(runs: Runs) -> list[Series]:
     """Gives the series of intact models, unless they are only one model's ways to prompt."""
     intact = [s for s in runs.ranked if not any(map(intervention_of, s.settings))]
-    models = {series.key.without(OF_CHOICE | {VARY})[2:5] for series in intact}
+    models = {series.key.without(OF_CHOICE | {VARY, SEEDS})[2:5] for series in intact}
     return intact if min(len(models), len({series.name for series in intact})) > 1 else []
 
 

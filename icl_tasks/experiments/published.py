@@ -103,8 +103,7 @@ def _replications(runs: Runs, table: PublishedTable) -> Iterator[tuple[Published
     for row in table.cells:
         for by_dataset in filed[row.model, row.method, row.k].values():
             if by_dataset.keys() >= {*(names := table.datasets_of(row))}:
-                by_subset = {by_dataset[name].subset: by_dataset[name] for name in names}
-                yield row, Estimate([(1, by_subset)], list(by_subset))
+                yield row, Estimate.of(*(by_dataset[name] for name in names))
 
 
 def _published_model(run: Run, table: PublishedTable) -> str | None:

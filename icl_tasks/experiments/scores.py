@@ -54,7 +54,7 @@ def score_row(run: Run) -> dict[str, Any]:
         "examples": result.example_count,
     }
     for metric in reversed([*words.METRICS]):
-        value = Estimate.of(run, metric).interval if metric in result.scores else None
+        value = Estimate.of(run, metric=metric).interval if metric in result.scores else None
         row |= ends(metric, value)
         row |= {metric + end: result.scores.get(metric + end) for end in ("", "_stderr", "_sd")}
         row[f"{metric}_chance"] = record.chance.get(metric)
@@ -181,6 +181,9 @@ def _share_cell(share: float | None) -> Cell:
 def _notes(runs: Runs, marks: set[str], usual: SettingPairs) -> Definitions:
     marks |= {"unequal_k_used"} if "fewer_demos" in marks else set()
     marks |= {"unpaired"} if {"unanswered", "no_predictions"} <= marks else set()
+    each = {run.subset.dataset: run for run in runs.current if run.row_axis == "seed"}
+    if "shared_examples" in Estimate.of(*each.values()).caveats:
+        marks.add("shared_examples")
     terms = [(c.label, f"{c.meaning}.") for key, c in CAVEATS.items() if key in marks]
     terms += _TERMS.items()
     if said := ", ".join(map("=".join, usual)):

@@ -54,7 +54,7 @@ def sections_of(runs: Runs) -> tuple[str, list[Section]]:
     sections = [section for analysis in analyses() for section in analysis.sections(runs)]
     counts = {
         "model": len({run.model for run in runs.rows}),
-        "dataset": len({run.subset.dataset for run in runs.rows}),
+        "dataset": len({run.subset.dataset for run in runs.current}),
         "result": len(runs.rows),
         **{noun: count for section in sections for noun, count in section.counts.items()},
     }

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from icl_tasks.analysis.caveats import Caveats, caveats_of
 from icl_tasks.analysis.estimator import Estimate
 from icl_tasks.analysis.intervals import Interval
-from icl_tasks.analysis.runs import SEEDS, VARY, Run, Subset
+from icl_tasks.analysis.runs import SEEDS, VARY, Run, Subset, outgrown
 from icl_tasks.analysis.series import ABOUT, Arm, Series, grouped, preferred_ks
 from icl_tasks.analysis.table import Runs
 from icl_tasks.experiments.contrasts import GOLD, RANDOM
@@ -60,8 +60,9 @@ def _studies(runs: Runs) -> Iterator[tuple[Series, int, dict[Subset, list[Spread
             by_subset = defaultdict(list)
             for series in members:
                 for subset, gold in series.arms.get(Arm(GOLD, k), {}).items():
-                    if gold.record.icl_vary != "demos" or not gold.is_retrieved:
-                        random = series.arms.get(Arm(RANDOM, k), {}).get(subset)
+                    random = series.arms.get(Arm(RANDOM, k), {}).get(subset)
+                    varies = gold.record.icl_vary != "demos" or not gold.is_retrieved
+                    if varies and not outgrown([gold, random or gold]):
                         by_subset[subset].append(_spread(subset, gold, random))
             if kept := {
                 subset: sorted(sources, key=lambda s: ([*_SOURCES].index(s.source), s.draws))

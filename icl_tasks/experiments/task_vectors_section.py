@@ -12,7 +12,7 @@ from typing import NamedTuple
 from icl_tasks.analysis.caveats import Caveats, caveats_of
 from icl_tasks.analysis.estimator import Estimate
 from icl_tasks.analysis.intervals import Interval
-from icl_tasks.analysis.runs import Run, Subset
+from icl_tasks.analysis.runs import Run, Subset, outgrown
 from icl_tasks.analysis.series import Arm, Series, preferred_ks
 from icl_tasks.analysis.table import Runs
 from icl_tasks.experiments.contrasts import GOLD, NO_DEMOS
@@ -59,6 +59,8 @@ def _studies(runs: Runs) -> Iterator[tuple[Series, int, list[OnDataset]]]:
     for series in (series for series in runs.series if series.key.method == "task_vector"):
         direct, alone = series.key._replace(method="direct"), dict[Subset, Run]()
         prompts = next((other.arms for other in runs.series if other.key == direct), {})
+        if outgrown([*series.runs, *(run for of in prompts.values() for run in of.values())]):
+            continue
         for other in (s for s in runs.series if s.key.zero_shot() == direct.zero_shot()):
             alone |= other.arms.get(Arm(NO_DEMOS, 0), {})
         for k in preferred_ks(series):
@@ -92,7 +94,7 @@ def _vector(
 
 
 def _accuracy(run: Run) -> Accuracy:
-    return Accuracy(Estimate.of(run, "acc").interval, caveats_of([run]))
+    return Accuracy(Estimate.of(run, metric="acc").interval, caveats_of([run]))
 
 
 def _entry(name: str, series: Series, k: int, datasets: Sequence[OnDataset]) -> Entry:

@@ -11,7 +11,7 @@ from icl_tasks.analysis.common_data import best_common_data, partition
 from icl_tasks.analysis.estimator import COLUMNS, Estimate, chance_of, estimate, left_out
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.labels import natural_key
-from icl_tasks.analysis.runs import BySubset, Subset
+from icl_tasks.analysis.runs import BySubset, Subset, outgrown
 from icl_tasks.analysis.series import ABOUT, Arm, Series, preferred_ks
 from icl_tasks.analysis.table import Runs
 from icl_tasks.experiments.contrasts import BASELINES, CONTRASTS, PERCENT_CORRECT, contrasts_of
@@ -237,7 +237,9 @@ def _panels(spec: FigureSpec, all_series: Sequence[Series]) -> Iterator[Panel]:
         return len({arm.k for arm in arms if arm.variant in spec.needs}) > bool(spec.effects_over_k)
 
     def drawable(series: Series, k: int | None) -> frozenset[Subset]:
-        common = k in (None, *series.ks) and best_common_data(_arms(spec, series, k), suffices)
+        arms = _arms(spec, series, k) if k in (None, *series.ks) else {}
+        runs = (run for by_subset in arms.values() for run in by_subset.values())
+        common = None if outgrown(runs) else best_common_data(arms, suffices)
         return common.subsets if common else frozenset()
 
     for kind in words.KINDS:

@@ -157,15 +157,20 @@ def _category_labels(plot: Plot, width: float) -> tuple[dict[int, str], bool]:
     slot, labels = width / max(len(plot.categories), 1), [*enumerate(plot.categories)]
     if slot >= _NARROWEST_LABEL:
         return {x: wrapped(label, int(19 * slot)) for x, label in labels}, False
-    kept = labels[:: -math.ceil(_LINE / slot)]
-    return {x: label.replace("\n", ", ")[:40] for x, label in kept}, True
+    kept, lines = labels[:: -math.ceil(_LINE / slot)], max(int(slot / _LINE), 1)
+    return {x: _in_lines(label.replace("\n", ", "), lines) for x, label in kept}, True
+
+
+def _in_lines(label: str, most: int) -> str:
+    """Wraps a long label. None is cut, since names often differ only at their ends."""
+    texts = (wrapped(label, width) for width in itertools.count(24, 2))
+    return next(text for text in texts if text.count("\n") < most)
 
 
 def _room_below(plot: Plot, width: float) -> float:
     labels, upright = _category_labels(plot, width)
-    sizes = (
-        len(text) * 0.052 if upright else (text.count("\n") + 1) * _LINE for text in labels.values()
-    )
+    texts = (label.split("\n") for label in labels.values())
+    sizes = (max(map(len, lines)) * 0.052 if upright else len(lines) * _LINE for lines in texts)
     return max(sizes, default=_LINE) + (0.3 if plot.x_label else 0.1)
 
 

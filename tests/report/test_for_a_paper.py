@@ -1,8 +1,11 @@
 """The page as a paper's reviewer reads it: verdicts, caveats, labels and single panels."""
 
+import copy
 import json
+import pickle
 import re
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,6 +18,8 @@ from helpers import golden_inputs
 from helpers.made_up import BASELINES, result, stored, study, versions
 from helpers.reports import report_of
 from icl_tasks.cli.main import app
+from icl_tasks.report.folder import figures_of
+from icl_tasks.report.plotter import draw
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 SETTINGS = {"icl_separator": "space", "icl_overflow": "tokens", "icl_score": "sum"}
@@ -101,6 +106,30 @@ def test_one_panel_has_a_columns_width_and_its_footnote_is_printed(tmp_path):
     assert not list(figures.glob("main.b.*"))
 
 
+def test_long_names_stay_distinct_and_inside_a_single_panel():
+    name = "deepseek-ai/DeepSeek-R1-Distill-Qwen-32B-Instruct-GPTQ-Int{}"
+    made = report_of([r for bits in range(10) for r in study(model=name.format(bits))])
+    drawn = draw(figures_of(made._sections)["main"], as_panel=True)
+    labels = drawn.axes[0].texts
+    assert {label.get_text()[-4:] for label in labels} == {f"Int{bits}" for bits in range(10)}
+    boxes = [label.get_window_extent() for label in labels]
+    assert min(box.y0 for box in boxes) >= 0
+    assert not any(one.overlaps(other) for one, other in pairwise(boxes))
+
+
+def test_empty_frames_have_their_columns_and_can_be_queried(tmp_path):
+    results = icl_tasks.load(stored(tmp_path, study()))
+    for frame in (results.comparisons, results.only(variant="gold_labels").effects):
+        assert frame[frame.marks.str.contains("one_class")].estimate.round(2).empty
+
+
+def test_results_can_be_pickled_and_copied(tmp_path):
+    results = icl_tasks.load(stored(tmp_path, study()))
+    expected = results.effects
+    for again in (pickle.loads(pickle.dumps(results)), copy.deepcopy(results)):
+        assert again.only(model="m").effects.equals(expected)
+
+
 def test_two_wordings_of_a_file_count_their_examples_once():
     def worded(name, wording):
         rows = {"fingerprints": np.arange(100, dtype=np.uint64)}
@@ -108,10 +137,9 @@ def test_two_wordings_of_a_file_count_their_examples_once():
         results = study(BASELINES, ["custom"], **named)
         return [replace(r, predictions=replace(r.predictions, **rows)) for r in results]
 
-    one, both = (
-        report_of(results).frames.effects.set_index("effect").loc["labels"]
-        for results in (worded("a", "1"), worded("a", "1") + worded("b", "2"))
-    )
+    reports = report_of(worded("a", "1")), report_of(worded("a", "1") + worded("b", "2"))
+    one, both = (made.frames.effects.set_index("effect").loc["labels"] for made in reports)
+    assert ["**shared examples**: " in made.markdown for made in reports] == [False, True]
     assert (both.datasets, both.examples, both.marks) == (2, 100, "shared_examples")
     assert (both.low, both.high) == pytest.approx((one.low, one.high))
 
