@@ -18,14 +18,14 @@ def with_confidence(result: TaskResult) -> TaskResult:
     They are not for free answers, which have no options, nor under batch calibration, whose
     predictions do not follow the probabilities.
     """
-    found, record = result.predictions, result.record
-    if found is None or found.option_scores is None:
+    tables, record = result.predictions, result.record
+    if tables is None or tables.option_scores is None:
         return result
     if record.free_answers or record.icl_calibration == "batch":
         return result
-    table = probabilities(found.option_scores)
-    error = calibration_error(table.max(axis=0), found.answers == found.predicted)
-    scores = {**result.scores, "calibration_error": error, "entropy": mean_entropy(table)}
+    chances = probabilities(tables.option_scores)
+    error = calibration_error(chances.max(axis=0), tables.answers == tables.predicted)
+    scores = {**result.scores, "calibration_error": error, "entropy": mean_entropy(chances)}
     return replace(result, scores=scores)
 
 

@@ -117,18 +117,17 @@ def interval(table: Values, confidence: float = CONFIDENCE, scale: Scale = UNBOU
 
 def uncertainty(table: Values, scale: Scale) -> Uncertainty:
     """Splits the variance of a table's mean between its seeds and its examples."""
-    found, table = spread(table), completed(table)
-    if found.from_examples is None:
+    parts, table = spread(table), completed(table)
+    if parts.from_examples is None:
         return Uncertainty.unknown(float(table.mean()))
     seeds, examples = table.shape
-    centred = (table.sum(axis=0) - found.scored_seeds.sum()) / seeds
+    centred = (table.sum(axis=0) - parts.scored_seeds.sum()) / seeds
     fixed = float(centred @ centred) / (examples * (examples - 1))
     # Kish's effective size: further seeds count as far as they disagree about examples. As if one
     # more example had split no seeds, so that a stray cell or two do not multiply it.
-    gain = (seeds - 1) * (fixed - found.from_examples) / (fixed + examples**-2)
-    return Uncertainty(
-        found.by_seed, found.from_examples, examples - 1, fixed, examples * (1 + gain), scale
-    )
+    gain = (seeds - 1) * (fixed - parts.from_examples) / (fixed + examples**-2)
+    trials = examples * (1 + gain)
+    return Uncertainty(parts.by_seed, parts.from_examples, examples - 1, fixed, trials, scale)
 
 
 def combined(terms: Sequence[Uncertainty], weights: Sequence[float] | None = None) -> Uncertainty:
@@ -170,33 +169,33 @@ def scale_of_sum(terms: Sequence[tuple[float, Scale]]) -> Scale:
     return Scale(kind, round(least, 12), round(most, 12))
 
 
-def interval_of(found: Uncertainty, confidence: float = CONFIDENCE) -> Interval:
+def interval_of(noise: Uncertainty, confidence: float = CONFIDENCE) -> Interval:
     """Gives Student's interval, mended where few seeds, few errors or the scale's ends spoil it."""
-    by_seed, parts = found.scored_seeds, found.variance_parts()
+    by_seed, parts = noise.scored_seeds, noise.variance_parts()
     mean = float(by_seed.sum()) / len(by_seed)
     if parts is None:
         return Interval(mean)
-    (kind, least, most), quantile = found.scale, (1 + confidence) / 2
-    freedom = _satterthwaite(parts, (len(by_seed) - 1, found.example_freedom))
+    (kind, least, most), quantile = noise.scale, (1 + confidence) / 2
+    freedom = _satterthwaite(parts, (len(by_seed) - 1, noise.example_freedom))
     half = max(
         float(stdtrit(freedom, quantile)) * math.sqrt(sum(parts)),
         # Seeds can agree by chance. One-sided, or 95% intervals would cover more than 98%.
-        float(stdtrit(found.example_freedom, confidence)) * math.sqrt(found.with_seeds_fixed),
+        float(stdtrit(noise.example_freedom, confidence)) * math.sqrt(noise.with_seeds_fixed),
     )
     low, high = mean - half, mean + half
     if kind == "score" and least < mean < most:
-        low, high = (least + end for end in _wilson(mean - least, half, found, quantile))
+        low, high = (least + end for end in _wilson(mean - least, half, noise, quantile))
     if kind != "measurement":
         # A kind of example this rare can be missing from the sample, and may score anything.
-        unseen = 1 - (1 - quantile) ** (1 / found.trials)
+        unseen = 1 - (1 - quantile) ** (1 / noise.trials)
         low = min(low, mean - unseen * (mean - least))
         high = max(high, mean + unseen * (most - mean))
     return Interval(*(float(min(max(value, least), most)) for value in (mean, low, high)))
 
 
-def _wilson(share: float, half: float, found: Uncertainty, quantile: float) -> tuple[float, float]:
+def _wilson(share: float, half: float, noise: Uncertainty, quantile: float) -> tuple[float, float]:
     """Leans `share` ± `half` towards the middle. For one seed's accuracy, this is Wilson's."""
-    normal, examples = float(ndtri(quantile)), found.example_freedom + 1
+    normal, examples = float(ndtri(quantile)), noise.example_freedom + 1
     to_normal = normal / float(stdtrit(examples - 1, quantile)) * math.sqrt(1 - 1 / examples)
     # Only as much leans as counting can explain. The rest comes from the seeds.
     counted = min(half * to_normal, normal * math.sqrt(share * (1 - share) / examples))
@@ -208,5 +207,5 @@ def _wilson(share: float, half: float, found: Uncertainty, quantile: float) -> t
 
 def _satterthwaite(variances: Sequence[float], freedoms: Sequence[float]) -> float:
     """Gives the degrees of freedom of a sum of variances."""
-    noise = sum(v**2 / freedom for v, freedom in zip(variances, freedoms, strict=True) if v)
-    return sum(variances) ** 2 / noise if noise else sum(freedoms)
+    total = sum(v**2 / freedom for v, freedom in zip(variances, freedoms, strict=True) if v)
+    return sum(variances) ** 2 / total if total else sum(freedoms)

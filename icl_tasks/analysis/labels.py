@@ -88,7 +88,7 @@ class ConditionLabels:
 
     def text(self, settings: SettingPairs, model: str = "") -> str:
         """Words some of the settings of one of `model`'s runs."""
-        unsaid = {(_TEMPLATE, UNSET), *[_MULTITURN] * (_CHAT in settings)}
+        unsaid = {(_TEMPLATE, UNSET), _MULTITURN if _CHAT in settings else None}
         words = (
             _WORDS.get((key, value))
             or self._words.get((key, model * (key == _TEMPLATE), value), f"{key}={value}")

@@ -4,7 +4,7 @@ Models fail to finish their replies mostly on hard examples. A score without tho
 high, so a trial that one term of a sum left unanswered is left out of all its terms.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial, reduce
 from typing import NamedTuple
@@ -129,16 +129,16 @@ def over_datasets(sums: Sequence[PairedSum], weights: Sequence[float] | None = N
         return sums[0].uncertainty
     weights = weights or [1 / len(sums)] * len(sums)
     is_known = all(term.uncertainty.from_examples is not None for term in sums)
-    groups = _sharing(tuple(term.examples if is_known else None for term in sums))
-    totals = [sum(abs(weights[place]) for place in group) for group in groups]
-    terms = [
-        _merged([(weights[place] / total, sums[place], group[place]) for place in group])
-        if len(group) > 1
-        else sums[min(group)].uncertainty
-        for group, total in zip(groups, totals, strict=True)
-    ]
-    pairs = zip(groups, totals, strict=True)
-    return combined(terms, [total if len(g) > 1 else weights[min(g)] for g, total in pairs])
+    parts, totals = [], []
+    for group in _sharing(tuple(term.examples if is_known else None for term in sums)):
+        if len(group) > 1:
+            totals.append(total := sum(abs(weights[place]) for place in group))
+            parts.append(_merged([(weights[p] / total, sums[p], group[p]) for p in group]))
+        else:
+            (place,) = group
+            totals.append(weights[place])
+            parts.append(sums[place].uncertainty)
+    return combined(parts, totals)
 
 
 def departures(sums: Sequence[PairedSum]) -> dict[int, Interval]:
@@ -170,27 +170,26 @@ def _without(missing: Mask, score: ScoreTable) -> ScoreTable:
 
 @lru_cache(maxsize=64)
 def _sharing(datasets: tuple[Examples | None, ...]) -> list[dict[int, Labels]]:
-    """Groups the datasets that share examples. Each gets the columns of its own in its group's."""
+    """Groups the places of the datasets that share examples, each with its columns in the group."""
     hashes = {known.key: known.fingerprints for known in datasets if known and known.fingerprints}
-    groups: list[dict[int, list[Hashable]]] = []
+    ids: list[Sequence[Hashable]] = []
+    groups: list[list[int]] = []
     for place, examples in enumerate(datasets):
-        ids: list[Hashable] = [place]
-        if examples and examples.key in hashes:
-            ids = [(hashed,) for hashed in np.frombuffer(hashes[examples.key], np.uint64).tolist()]
-        elif examples:
-            ids = [(examples.key, column) for column in range(examples.size)]
-        distinct = set(ids)
-        joined = [group for group in groups if not all(map(distinct.isdisjoint, group.values()))]
-        groups = [group for group in groups if group not in joined]
-        groups.append({p: others for group in joined for p, others in group.items()} | {place: ids})
+        if examples is None:
+            ids.append([object()])
+        elif fingerprints := examples.fingerprints or hashes.get(examples.key):
+            ids.append(np.frombuffer(fingerprints, np.uint64).tolist())
+        else:
+            ids.append([(examples.key, column) for column in range(examples.size)])
+        distinct = set(ids[place])
+        apart = [group for group in groups if all(distinct.isdisjoint(ids[p]) for p in group)]
+        groups = [*apart, [*(p for group in groups if group not in apart for p in group), place]]
+    return [_numbered({place: ids[place] for place in group}) for group in groups]
+
+
+def _numbered(ids: Mapping[int, Sequence[Hashable]]) -> dict[int, Labels]:
     columns: dict[Hashable, int] = {}
-    numbered = []
-    for group in groups:
-        columns.clear()
-        numbered.append(
-            {p: np.array([columns.setdefault(i, len(columns)) for i in group[p]]) for p in group}
-        )
-    return numbered
+    return {p: np.array([columns.setdefault(i, len(columns)) for i in ids[p]]) for p in ids}
 
 
 def _merged(terms: Sequence[tuple[float, PairedSum, Labels]]) -> Uncertainty:

@@ -103,8 +103,9 @@ def _pairs(runs: Runs) -> Iterator[Pair]:
         identities = {series: series.runs[0].result.model_identity for series in rivals}
         for series in rivals[1:]:
             plain = [s for s in rivals if not s.condition and identities[s] == identities[series]]
-            references = dict.fromkeys([rivals[0], *plain[:1] * bool(series.condition)])
-            yield from ((series, reference) for reference in references)
+            yield series, rivals[0]
+            if series.condition and plain:
+                yield series, plain[0]
 
 
 def _on_same_seeds(runs: Runs, series: Series, reference: Series) -> Pair:

@@ -9,7 +9,7 @@ import numpy as np
 
 from icl_tasks.analysis.caveats import CAVEATS, caveats_of
 from icl_tasks.analysis.estimator import Estimate
-from icl_tasks.analysis.intervals import Interval, ends
+from icl_tasks.analysis.intervals import SCORE, Interval, ends, interval
 from icl_tasks.analysis.labels import SettingPairs, printable, with_condition
 from icl_tasks.analysis.runs import SEEDS, VARY, Run
 from icl_tasks.analysis.series import condition_labels, usual_settings
@@ -54,8 +54,8 @@ def score_row(run: Run) -> dict[str, Any]:
         "examples": result.example_count,
     }
     for metric in reversed([*words.METRICS]):
-        value = Estimate.of(run, metric=metric).interval if metric in result.scores else None
-        row |= ends(metric, value)
+        table = run.score(metric).table if metric in result.scores else None
+        row |= ends(metric, None if table is None else interval(table, scale=SCORE))
         row |= {metric + end: result.scores.get(metric + end) for end in ("", "_stderr", "_sd")}
         row[f"{metric}_chance"] = record.chance.get(metric)
     hashes = ("pool_sha256", "evaluation_sha256", "samples_sha256")
@@ -179,8 +179,11 @@ def _share_cell(share: float | None) -> Cell:
 
 
 def _notes(runs: Runs, marks: set[str], usual: SettingPairs) -> Definitions:
-    marks |= {"unequal_k_used"} if "fewer_demos" in marks else set()
-    marks |= {"unpaired"} if {"unanswered", "no_predictions"} <= marks else set()
+    """Explains the caveats of single results, and those that they may get together."""
+    if "fewer_demos" in marks:
+        marks.add("unequal_k_used")
+    if {"unanswered", "no_predictions"} <= marks:
+        marks.add("unpaired")
     each = {run.subset.dataset: run for run in runs.current if run.row_axis == "seed"}
     if "shared_examples" in Estimate.of(*each.values()).caveats:
         marks.add("shared_examples")

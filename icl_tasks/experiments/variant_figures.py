@@ -124,7 +124,7 @@ class Panel:
         self.chance = chance_of([of[subset] for of in every for subset in subsets if subset in of])
         self.left_out = left_out(every, subsets)
         self.labels = {v: s.labels[v] for s in members for v in spec.variants if v in s.labels}
-        self.title = words.heading(self.key, *[f"k = {k}"] * bool(k))
+        self.title = words.heading(self.key, f"k = {k}") if k else words.heading(self.key)
 
     def as_json(self) -> dict[str, Any]:
         clusters = [

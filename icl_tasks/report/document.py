@@ -15,6 +15,7 @@ from icl_tasks.report.figure import Figure
 
 T = TypeVar("T")
 
+CREATOR = "icl-eval report"
 _MOST_OPENED = 4
 
 
@@ -127,6 +128,14 @@ def section(
         return build
 
     return register
+
+
+def signature(name: str) -> str:
+    """Signs a file with its name, by which a later report tells it from a renamed copy.
+
+    Each file of a report says that it is one, so that no list of files can be lost or go stale.
+    """
+    return f"{CREATOR} [{name}]"
 
 
 def walk(parts: Sequence[Part], *above: str) -> Iterator[tuple[tuple[str, ...], Part]]:

@@ -7,12 +7,11 @@ from pathlib import Path
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.files import write_atomically
 from icl_tasks.report.data_files import FORMAT, as_csv, as_json
-from icl_tasks.report.document import SECTIONS, Section, walk
+from icl_tasks.report.document import CREATOR, SECTIONS, Section, signature, walk
 from icl_tasks.report.figure import Figure
 from icl_tasks.report.latex import as_latex, named_tables
 from icl_tasks.report.pages import as_html, as_markdown
 from icl_tasks.report.plotter import figure_files, lettered
-from icl_tasks.report.signature import CREATOR, signature
 
 PAGE = "index.html"
 NO_PART = "by_layer"

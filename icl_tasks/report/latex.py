@@ -1,15 +1,16 @@
-"""Writes a table as LaTeX with booktabs, for `\\input` in a paper."""
+"""Writes a table as LaTeX with booktabs, for `\\input` in a paper, with any engine."""
 
 import re
 import textwrap
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import zip_longest
 
 from icl_tasks.analysis.caveats import CAVEATS
-from icl_tasks.report.document import Cell, Section, Table, in_even_parts, walk
-from icl_tasks.report.latex_text import CHARACTER_MACRO, escaped
-from icl_tasks.report.signature import signature
+from icl_tasks.analysis.labels import printable
+from icl_tasks.report.document import Cell, Section, Table, in_even_parts, signature, walk
 from icl_tasks.report.wording import MOST_COLUMNS
 from icl_tasks.results.redaction import digest
 
@@ -25,6 +26,43 @@ _NOT_IN_NAMES = {"The numbers", "Other values of k"}
 _SHRUNK_TO_FIT = (
     r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
 )
+CHARACTER_MACRO = r"""% Takes a character, its font encoding, its code, and a stand-in for it.
+\providecommand{\iclchar}[4]{\ifdefined\Umathchar\iffontchar\font"#3 #1\else#4\fi\else
+  \ifcsname u8:\detokenize{#1}\endcsname\ifcsname T@#2\endcsname
+  {\fontencoding{#2}\selectfont#1}\else#4\fi\else#4\fi\fi}%"""
+
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+_GREEK_SPELLING = {"lamda": "lambda", "epsilon": "varepsilon", "phi": "varphi", "Lamda": "Lambda"}
+_WRITTEN_AS = {
+    **{character: f"\\{character}" for character in "#$%&_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # or \\ would take it as its own
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",  # the default text font has no straight quotation mark
+    "`": r"\`{}",
+    "\N{MINUS SIGN}": "$-$",
+    "\N{MULTIPLICATION SIGN}": r"$\times$",
+    "±": r"$\pm$",
+    "≠": r"$\neq$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
+    "◊": r"$\diamond$",
+    "○": r"$\circ$",
+    "△": r"$\triangle$",
+    "∩": r"$\cap$",
+    "⊖": r"$\ominus$",
+    "…": r"\dots{}",
+}
+_IN_EVERY_FONT = re.compile("(?![ÐÞðþ])[ -~À-ÖØ-öø-ÿ]")
+_FONT_ENCODINGS = {"CYRILLIC": "T2A", "GREEK": "LGR"}
+_MINUS = re.compile(r"(?<![^\s(])-(?=\d)|(?<= )-(?= )")
+_LIGATURE = re.compile(r"([-,'])(?=\1)")
 
 
 def named_tables(sections: Sequence[Section]) -> list[Table]:
@@ -105,12 +143,15 @@ def _side_by_side(columns: Iterable[Iterable[str]]) -> list[str]:
     return [f"{'{}' * line.startswith('(')}{line} \\\\" for line in lines]
 
 
-def _cell_lines(cell: Cell) -> Iterator[str]:
-    *first, last = map(escaped, textwrap.wrap(cell.text, _TEXT_WIDTH) or [""])
-    yield from first
-    yield last + _raised(cell.caveats.symbols)
-    for line in textwrap.wrap(cell.detail, _DETAIL_WIDTH):
-        yield rf"{{\scriptsize {escaped(line)}}}"
+def _cell_lines(cell: Cell) -> list[str]:
+    *first, last = _wrapped(cell.text, _TEXT_WIDTH) or [""]
+    details = (rf"{{\scriptsize {line}}}" for line in _wrapped(cell.detail, _DETAIL_WIDTH))
+    return [*first, last + _raised(cell.caveats.symbols), *details]
+
+
+@lru_cache(maxsize=4096)  # most cells recur, and escaping them takes a tenth of a report's time
+def _wrapped(text: str, width: int) -> tuple[str, ...]:
+    return tuple(map(escaped, textwrap.wrap(text, width)))
 
 
 def _raised(symbols: str) -> str:
@@ -130,15 +171,31 @@ def _notes(table: Table) -> Iterator[str]:
             for where in dict.fromkeys(c.caveats.where(key) for c in row if key in c.caveats):
                 rows[where].append(row[0].text)
         if rows:
-            named = {
-                where: f" ({'; '.join(names)})" * (len(rows) > 1) for where, names in rows.items()
-            }
-            places = ";".join(where + names for where, names in named.items() if where)
-            said = [caveat.meaning, *[f"That is so{places}"] * bool(places)]
-            yield _raised(caveat.symbol) + _breakable(". ".join(said) + ".")
+            named = (f"{on} ({'; '.join(rows[on])})" if len(rows) > 1 else on for on in rows if on)
+            scope = (places := ";".join(named)) and f" That is so{places}."
+            yield _raised(caveat.symbol) + _breakable(f"{caveat.meaning}.{scope}")
 
 
 def _breakable(text: str) -> str:
     """Escapes running text, and lets a line break inside a name that is too long for one."""
     words = (textwrap.wrap(word, _TEXT_WIDTH, break_on_hyphens=False) for word in text.split(" "))
     return " ".join(r"\allowbreak{}".join(map(escaped, pieces)) for pieces in words)
+
+
+def escaped(text: str) -> str:
+    """Escapes text. Where the result has `\\iclchar`, it needs `CHARACTER_MACRO` before it."""
+    text = _MINUS.sub("\N{MINUS SIGN}", unicodedata.normalize("NFC", printable(text)))
+    return _LIGATURE.sub(r"\1{}", "".join(map(_character, text)))
+
+
+def _character(character: str) -> str:
+    if character in _WRITTEN_AS or _IN_EVERY_FONT.match(character):
+        return _WRITTEN_AS.get(character, character)
+    script, *words = unicodedata.name(character, "").split(" ")
+    code = f"{ord(character):04X}"
+    stand_in = f"[U+{code}]"
+    if character in _GREEK:
+        letter = words[-1].title() if character.isupper() else words[-1].lower()
+        stand_in = f"$\\{_GREEK_SPELLING.get(letter, letter)}$"
+    arguments = (character, _FONT_ENCODINGS.get(script, "T1"), code, stand_in)
+    return r"\iclchar" + "".join(f"{{{argument}}}" for argument in arguments)

@@ -10,8 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from icl_tasks.analysis.caveats import CAVEATS
 from icl_tasks.analysis.labels import code_span
-from icl_tasks.report.document import Section, Table
-from icl_tasks.report.signature import CREATOR
+from icl_tasks.report.document import CREATOR, Section, Table
 
 # An underscore inside a word is not markup, and task names are full of them. GitHub makes links of
 # bare addresses and mentions of @names.

@@ -27,8 +27,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
 from icl_tasks.analysis.caveats import CAVEATS, merged
+from icl_tasks.report.document import CREATOR, signature
 from icl_tasks.report.figure import Figure, Line, Look, Plot
-from icl_tasks.report.signature import CREATOR, signature
 
 _TEXT_WIDTH, _COLUMN_WIDTH = 6.75, 3.25
 _LEFT, _RIGHT, _PLOT, _LINE, _COLOUR_BAR = 0.47, 0.1, 1.15, 0.115, 0.6

@@ -50,7 +50,8 @@ def _print_cells(table: Table, room: int) -> None:
         least.append(max(map(cell_len, " ".join(lines).split() + numbers), default=0))
     gaps = _GAP * (len(widths) - 1)
     while sum(widths) + gaps > room and widths != least:  # the widest that can shrink gives way
-        widths[max(range(len(widths)), key=lambda i: widths[i] * (widths[i] > least[i]))] -= 1
+        shrinkable = (column for column, width in enumerate(widths) if width > least[column])
+        widths[max(shrinkable, key=widths.__getitem__)] -= 1
     grid = RichTable(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False, show_edge=False)
     for header, first, width in zip(table.headers, table.rows[0], widths, strict=True):
         grid.add_column(header, justify="right" if first.style == "number" else "left", width=width)

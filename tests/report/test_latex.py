@@ -12,8 +12,7 @@ from helpers.reports import read_report, report_of
 from icl_tasks.analysis.caveats import CAVEATS, Caveats
 from icl_tasks.errors import IclError
 from icl_tasks.report.document import Cell, Fold, Section, Table
-from icl_tasks.report.latex import as_latex, named_tables
-from icl_tasks.report.latex_text import escaped
+from icl_tasks.report.latex import as_latex, escaped, named_tables
 from icl_tasks.report.wording import number
 
 NAMES = [

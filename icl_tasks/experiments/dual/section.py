@@ -1,20 +1,25 @@
 """Lays out the dual metrics as Dai et al.'s tables, as a figure by layer, and as JSON."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.labels import printable
 from icl_tasks.analysis.table import Runs
 from icl_tasks.experiments.dual.log import UnfinishedError, find_logs
-from icl_tasks.experiments.dual.summary import DualResult, analyse
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Fold, Part, Section, Table, section
 from icl_tasks.report.figure import Figure, Line, Look, Plot, Point
+
+if TYPE_CHECKING:
+    from icl_tasks.experiments.dual.summary import DualResult
 
 VERSION = 1
 
@@ -136,6 +141,8 @@ def describe_model(results: Sequence[DualResult]) -> str:
 
 def _analysed(root: Path, *, skips: bool) -> tuple[list[DualResult], list[Path]]:
     """Gives the metrics of a folder of logs, and the unfinished datasets that it skipped."""
+    from icl_tasks.experiments.dual.summary import analyse  # SciPy's statistics load slowly
+
     skipped: list[Path] = []
     while True:
         try:
