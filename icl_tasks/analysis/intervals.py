@@ -7,14 +7,13 @@ turns one into bounds. docs/intervals.md has the method and the measured coverag
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from icl_tasks.protocol.metrics import (
     UNANSWERED,
-    Labels,
     Mask,
     Spread,
     Values,
@@ -24,6 +23,7 @@ from icl_tasks.protocol.metrics import (
     row_means,
     spread,
 )
+from icl_tasks.results.result import Predictions
 
 Metric = Literal["acc", "macro_f1"]
 
@@ -85,17 +85,7 @@ class Uncertainty(Spread):
         return replace(self, by_seed=self.by_seed + constant, scale=scale)
 
 
-class PredictionTables(Protocol):
-    """Two tables of seeds by examples, whose cells are equal where the prediction is right."""
-
-    @property
-    def answers(self) -> Labels: ...
-
-    @property
-    def predicted(self) -> Labels: ...
-
-
-def score_table(tables: PredictionTables, metric: Metric, left_out: Mask | None = None) -> Values:
+def score_table(tables: Predictions, metric: Metric, left_out: Mask | None = None) -> Values:
     """Gives each example's part in the metric. The mean of a row is that seed's score.
 
     A trial that is unanswered or `left_out` is NaN, and has no say in the others.

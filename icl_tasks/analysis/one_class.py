@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from icl_tasks.analysis.intervals import PredictionTables, interval
+from icl_tasks.analysis.intervals import interval
 from icl_tasks.protocol.metrics import (
     UNANSWERED,
     Labels,
@@ -11,6 +11,7 @@ from icl_tasks.protocol.metrics import (
     row_means,
     without_missing,
 )
+from icl_tasks.results.result import Predictions
 
 ONE_CLASS_SHARE = 0.95
 
@@ -18,16 +19,14 @@ _HOVERING_SHARE = 0.85
 _BEYOND_DOUBT = 0.9999  # hundreds of hovering tasks then raise an alarm in 1% of reruns
 
 
-def answers_one_class(tables: PredictionTables, classes: int | None = None) -> bool:
+def answers_one_class(tables: Predictions, classes: int | None = None) -> bool:
     """Says whether nearly all of a seed's predictions are one class, while the answers are not."""
     both = tables.predicted, np.where(tables.predicted == UNANSWERED, UNANSWERED, tables.answers)
     predicted, actual = (top_class_share(table, classes) for table in both)
     return actual < ONE_CLASS_SHARE <= predicted or actual < predicted == 1
 
 
-def became_one_class(
-    new: PredictionTables, old: PredictionTables, classes: int | None = None
-) -> bool:
+def became_one_class(new: Predictions, old: Predictions, classes: int | None = None) -> bool:
     """Says whether `new` answers one class and `old`, on the same seeds and examples, did not.
 
     A model that hovers about the threshold crosses it by chance, so its rise must be beyond noise.

@@ -1,20 +1,27 @@
-"""Tests whether an effect differs between two models or conditions, by seed and example."""
+"""Tests whether scores and effects differ between models, conditions or ways to select."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
-from icl_tasks.analysis.estimator import Estimate, estimates
+from icl_tasks.analysis.estimator import COLUMNS, Estimate, estimates
+from icl_tasks.analysis.labels import SettingPairs
 from icl_tasks.analysis.runs import SEEDS, outgrown
-from icl_tasks.analysis.series import Series, preferred_ks
+from icl_tasks.analysis.series import ABOUT, OF_CHOICE, Series, grouped, preferred_ks
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.contrasts import Contrast, contrasts_of
+from icl_tasks.experiments.contrasts import GOLD, LABELS, RANDOM, Contrast, contrasts_of
 from icl_tasks.experiments.effects import EFFECT_COLUMNS, effect_columns, folded_by_k
 from icl_tasks.report import wording as words
-from icl_tasks.report.document import Cell, Fold, Part, Section, Table, section
+from icl_tasks.report.document import Cell, Fold, Part, Section, Table, if_few, section
 
-MOST_OPENED = 3
+_MOST_OPENED = 3
+_UNDER_CHOICE = {
+    GOLD: Contrast("Gold labels", first=GOLD),
+    RANDOM: Contrast("Random labels", first=RANDOM),
+    "labels": LABELS,
+}
 
 Pair = tuple[Series, Series]
 """A series and its reference."""
@@ -48,7 +55,7 @@ class Gap(NamedTuple):
         ]
 
 
-def gaps_at(pair: Pair, k: int, contrasts: Mapping[str, Contrast]) -> dict[str, Gap]:
+def _gaps_at(pair: Pair, k: int, contrasts: Mapping[str, Contrast]) -> dict[str, Gap]:
     """Measures the contrasts that two series with the same seeds both have at k."""
     gaps = {}
     for name, contrast in contrasts.items() if k in pair[1].ks else ():
@@ -79,7 +86,7 @@ def comparisons(runs: Runs) -> Section:
             entries.append(series.about(None) | named | {"effects": {}, "obstacle": obstacle})
             kind = words.heading(series.key, series.key.method)
             not_compared.append([Cell(title, kind), Cell(obstacle)])
-    parts, printed, is_few = list[Part](), list[Part](), len(tables) <= MOST_OPENED
+    parts, printed, is_few = list[Part](), list[Part](), len(tables) <= _MOST_OPENED
     for title, at_k in tables.items():
         parts.append(Fold(title, shown := folded_by_k(at_k), opened=is_few))
         for table in (part for part in shown if is_few and isinstance(part, Table)):
@@ -129,7 +136,7 @@ def _compared(series: Series, reference: Series) -> tuple[dict[int, dict[str, Ga
     if {*series.ks}.isdisjoint(reference.ks):
         return {}, "their k differs"
     pair = series, reference
-    by_k = {k: gaps_at(pair, k, contrasts_of(pair, k)) for k in preferred_ks(series)}
+    by_k = {k: _gaps_at(pair, k, contrasts_of(pair, k)) for k in preferred_ks(series)}
     return {k: gaps for k, gaps in by_k.items() if gaps}, "they have no effect on the same examples"
 
 
@@ -139,3 +146,73 @@ def _table(series: Series, reference: Series, k: int, gaps: Sequence[Gap]) -> Ta
     notes += words.coverage_notes((gap.contrast.title, gap.difference) for gap in gaps)
     headers = ("Effect", "Model", "Reference", "Difference", "Reading")
     return Table(words.heading_at(series.key, k), headers, rows, notes, drawn=3)
+
+
+@section("selection", selections=(*ABOUT, "choice", "reference", "statistic", *COLUMNS))
+def selection(runs: Runs) -> Section:
+    """Pairs a way to select or order demonstrations with the same model's results without it."""
+    entries, rows, tables, labels = [], [], defaultdict(list), runs.labels
+    for model, pair in _choices(runs):
+        choice, reference = (labels.text(_choice(series)) or "the plain draw" for series in pair)
+        for k in preferred_ks(pair[0]):
+            if not (gaps := _gaps_at(pair, k, _UNDER_CHOICE)):
+                continue
+            about = model.about(k) | {"choice": choice, "reference": reference}
+            rates = {name: both for name, gap in gaps.items() if (both := _copy_rates(gap))}
+            as_json = {name: gap.as_json() for name, gap in gaps.items()}
+            entries.append(about | {"gaps": as_json, "copy_rates": rates})
+            rows += [about | {"statistic": name} | gaps[name].difference.row() for name in gaps]
+            title = f"{choice} against {reference}: {words.heading_at(model.key, k)}"
+            tables[model.name].append(_choice_table(title, model.name, gaps, rates))
+    parts = [Fold(name, shown, len(tables) <= _MOST_OPENED) for name, shown in tables.items()]
+    printed = if_few([table for shown in tables.values() for table in shown])
+    lead = (
+        "Each way to select or order demonstrations, against the same model without it. The "
+        "difference is paired by seed and example, and its 95% interval is not corrected for the "
+        "number of comparisons. The copy rate is the share of predictions that equal the label "
+        "shown last."
+    )
+    data, frames = {"selections": entries}, {"selections": rows}
+    return Section("selection", "Selection and order", lead, parts, printed, data, frames)
+
+
+def _choice(series: Series) -> SettingPairs:
+    return tuple(pair for pair in series.key.settings if pair[0] in OF_CHOICE)
+
+
+def _choices(runs: Runs) -> Iterator[tuple[Series, Pair]]:
+    """Sets each against the nearest ones that leave some of its settings out, or else the first."""
+    compared = runs.shown if any(map(_choice, runs.shown)) else []
+    for model, members in grouped(compared, runs.current, OF_CHOICE).items():
+        choices = {series: {*_choice(series)} for series in members}
+        first, *others = sorted(members, key=lambda series: len(choices[series]))
+        for series in others:
+            plainer = [other for other in members if choices[other] < choices[series]]
+            nearest = [s for s in plainer if not any(choices[s] < choices[p] for p in plainer)]
+            yield from ((model, (series, reference)) for reference in nearest or [first])
+
+
+def _copy_rates(gap: Gap) -> list[float]:
+    """Gives the copy rate under the choice and under its reference, if all runs state one."""
+    sides = [[run.result.scores for run in side.runs] for side in (gap.model, gap.reference)]
+    if gap.contrast.second or not all("copy_rate" in scores for side in sides for scores in side):
+        return []
+    return [fmean(scores["copy_rate"] for scores in side) for side in sides]
+
+
+def _choice_table(
+    title: str, model: str, gaps: dict[str, Gap], rates: dict[str, list[float]]
+) -> Table:
+    headers = ["Score", "This", "Reference", "Difference", "Reading"]
+    titles = {
+        name: "Label effect" if name == "labels" else _UNDER_CHOICE[name].title for name in gaps
+    }
+    rows = {name: gap.row(titles[name]) for name, gap in gaps.items()}
+    if rates:
+        headers.insert(3, "Copy rate")
+        for name, row in rows.items():
+            this, other = map(words.points, rates[name]) if name in rates else ("", "")
+            row.insert(3, words.number(this, other and f"against {other}"))
+    titled = ((titles[name], gap.difference) for name, gap in gaps.items())
+    note = words.caption(f"The model is {model}", titled)
+    return Table(title, headers, [*rows.values()], [note], drawn=-2)

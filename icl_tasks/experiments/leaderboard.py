@@ -99,8 +99,10 @@ def leaderboard(runs: Runs) -> Section:
             if not outgrown(run for series in common.members for run in _gold_runs(series)):
                 boards.append(Board(k, common))
                 ranked += common.members
-        others = (s for s in rivals if s not in ranked and not outgrown(_gold_runs(s)))
-        reasons |= {series: _reason(series, ranked or rivals) for series in others}
+        ranked_in_part = {run.whole for series in ranked for run in _gold_runs(series)}
+        for series in (series for series in rivals if series not in ranked):
+            if ranked_in_part.isdisjoint(gold := _gold_runs(series)) and not outgrown(gold):
+                reasons[series] = _reason(series, ranked or rivals)
     tables = [board.table() for board in boards]
     if reasons:
         names = (Cell(s.name, words.heading(s.key, s.key.method)) for s in reasons)

@@ -16,7 +16,7 @@ from icl_tasks.results.reading import read_results
 
 _MODULES = (
     *("effects", "published", "leaderboard", "history", "variant_figures", "curves_section"),
-    *("selection", "spreads", "comparisons", "ablation_section", "task_vectors_section"),
+    *("comparisons", "spreads", "ablation_section", "task_vectors_section"),
     *("dual.section", "momentum_section", "scores"),
 )
 # Anchors. `None` stands for all others, which keep the order of the modules.

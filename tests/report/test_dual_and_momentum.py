@@ -7,7 +7,7 @@ import pytest
 from helpers.activation_logs import MODEL, write
 from helpers.reports import read_report
 from icl_tasks.analysis.dual import analyse
-from icl_tasks.experiments.dual import reading
+from icl_tasks.experiments.dual import log as logs
 from icl_tasks.experiments.dual.section import by_layer_figure, dual_tables
 from icl_tasks.experiments.momentum import MomentumResults
 from icl_tasks.experiments.momentum_section import momentum_tables
@@ -64,8 +64,8 @@ def test_a_narrow_terminal_cuts_no_number_and_no_name(width, tmp_path, monkeypat
 def test_a_report_opens_each_log_once(tmp_path, monkeypatch):
     for setting in ("zsl", "icl", "ft"):
         write(tmp_path, setting)
-    opened, open_log = [], reading.open_log
-    monkeypatch.setattr(reading, "open_log", lambda path: opened.append(path) or open_log(path))
+    opened, open_log = [], logs.open_log
+    monkeypatch.setattr(logs, "open_log", lambda path: opened.append(path) or open_log(path))
     assert len(read_report([tmp_path]).dual) == 1
     assert [path.name for path in opened] == ["zsl", "icl", "ft"]
 

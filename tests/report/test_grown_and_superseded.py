@@ -23,6 +23,7 @@ def test_a_grown_model_is_shown_once_and_compared_on_the_seeds_that_the_other_ha
     (comparison,) = made.comparisons
     assert comparison.effects == small.comparisons[0].effects
     (board,) = made.leaderboard.boards
+    assert made.leaderboard.unranked == []
     assert [place.score for place in board.places] == [
         place.score for place in small.leaderboard.boards[0].places
     ]
