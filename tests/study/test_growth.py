@@ -333,3 +333,15 @@ def test_log_losses_are_stored_only_where_the_option_scores_do_not_give_them(stu
     for name in ("log_loss", "log_loss_stderr"):
         exact = output["results"][result.task][f"{name},none"]
         assert result.scores[name] == pytest.approx(exact, abs=1e-6)
+
+
+def test_one_seed_and_then_another_are_one_model_in_the_effects(study):
+    study([1]), study([2]), study([1, 2], 4, "at_once")
+    pd.testing.assert_frame_equal(*(icl_tasks.load(f).effects for f in ("runs", "at_once")))
+
+
+def test_a_result_that_grew_alone_is_still_paired_with_no_demonstrations(study):
+    study([1, 2], 4, variants="no_demos,gold_labels")
+    before = icl_tasks.load("runs").effects
+    study([1, 2], 6, **GOLD)
+    assert icl_tasks.load("runs").effects.estimate.tolist() == before.estimate.tolist()
