@@ -63,7 +63,7 @@ class Growth:
         return results
 
 
-def plan_growth(study: Study, asked: Step, processes: int = 1, *, afresh: bool = False) -> Growth:
+def plan_growth(study: Study, asked: Step, processes: int = 1, afresh: bool = False) -> Growth:
     """Compares a step with the folder. `afresh` uses no stored trial."""
     valid, stale, damage = _stored_of_run(study, asked)
     whole, size = _whole(study, asked, valid), size_of(asked.result)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from icl_tasks.errors import IclError
@@ -61,17 +62,21 @@ class Processes:
             raise
         self._check()
 
+    def in_first(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Has the first process do `work`, since only it uses the folder, and tells the others."""
+        with self.together():
+            value: Any = work(*arguments) if self.is_first else None
+        return self.gather(value)[0]  # type: ignore[no-any-return]
+
     def guard(self, lm: Any) -> None:
         """Makes `lm`'s collective operations raise if a process has failed, and not hang."""
-        for name in _COLLECTIVES if self.count > 1 else ():
-            setattr(lm, name, self._checked(getattr(lm, name)))
 
-    def _checked(self, collective: Callable[..., T]) -> Callable[..., T]:
-        def checked(*args: Any, **kwargs: Any) -> T:
+        def checked(collective: Callable[..., T], *args: Any, **kwargs: Any) -> T:
             self._check()
             return collective(*args, **kwargs)
 
-        return checked
+        for name in _COLLECTIVES if self.count > 1 else ():
+            setattr(lm, name, partial(checked, getattr(lm, name)))
 
     def _check(self) -> None:
         faults: list[str | None] = self.gather(None)

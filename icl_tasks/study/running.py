@@ -85,7 +85,7 @@ class Runner:
         self.plans: list[Growth] = []
         for step in steps:
             try:
-                self.plans.append(replace(self._plan(step), sources=()))
+                self.plans.append(replace(self._plan(step), sources=()))  # they take much memory
             except IclError as error:
                 self.failures.append(Failure(step.label, study.explain(error)))
         self.missing = [plan for plan in self.plans if plan.pieces]
@@ -121,7 +121,7 @@ class Runner:
             title = "Sizing the tasks" if self.processes.is_first else None
             say(messages.cost_table(study, self.plans, title))
         elif self.plans or not self.failures:
-            self._reuse_stored()
+            self.processes.in_first(self._ready_folder)
             if self.missing or self._artifacts:
                 gc.freeze()  # so that collecting after each task need not walk through torch
                 try:
@@ -137,26 +137,19 @@ class Runner:
             )
 
     def _plan(self, step: Step, *, afresh: bool = False) -> Growth:
-        """Asks the first process, since only it writes and the others may not see its folder."""
-        processes, plan = self.processes, None
-        with processes.together():
-            if processes.is_first:
-                plan = plan_growth(self.study, step, processes.count, afresh=afresh)
-        shared: Any = processes.gather(plan and replace(plan, sources=()))[0]
-        return plan or shared
+        return self.processes.in_first(plan_growth, self.study, step, self.processes.count, afresh)
 
-    def _reuse_stored(self) -> None:
-        with self.processes.together():
-            if self.processes.is_first:
-                self._names.amend_stored()
-                for plan in (plan for plan in self.plans if plan.to_store and not plan.pieces):
-                    self._store(plan, plan_growth(self.study, plan.asked).results([]), None)
+    def _ready_folder(self) -> None:
+        """Does all that needs no model."""
+        self._names.amend_stored()
+        for plan in self.plans:
+            if plan.to_store and not plan.pieces:
+                self._store(plan_growth(self.study, plan.asked), [], None)
+        if self.missing or self._artifacts:  # a folder that takes no files should cost no work
+            write_atomically(self.study.folder / ".writable", b"")
+            (self.study.folder / ".writable").unlink(missing_ok=True)
 
     def _load_model(self) -> Any:
-        with self.processes.together():
-            if self.processes.is_first:  # a folder that takes no files should cost no task's work
-                write_atomically(self.study.folder / ".writable", b"")
-                (self.study.folder / ".writable").unlink(missing_ok=True)
         try:
             with self._together():
                 lm = self.study.model.load()
@@ -207,28 +200,20 @@ class Runner:
 
     def _grow(self, lm: Any, plan: Growth) -> TaskResult | None:
         start, model, usage = time.perf_counter(), self.study.model, Usage()
-        results, must_repeat = [], False
         with self._together():
             computed = [self._compute(lm, piece, usage) for piece in plan.pieces]
-            seconds = time.perf_counter() - start
-            effort = Effort(
-                back_end=model.back_end,
-                device=model.device,
-                seconds=seconds,
-                tokens=usage.tokens or round(sum(piece.tokens for piece in plan.pieces)),
-                host_seconds=seconds - usage.seconds,
-            )
-            try:
-                results = plan.results(computed) if self.processes.is_first else []
-            except ValueError as error:
-                if not (must_repeat := bool(plan.sources)):
-                    raise
-                _log.warning("%s is computed whole, since %s.", plan.asked.label, error)
-            if self.processes.is_first and not must_repeat:
-                self._store(plan, results, effort if computed else None)
-        if self.processes.gather(must_repeat)[0]:
+        seconds = time.perf_counter() - start
+        effort = Effort(
+            back_end=model.back_end,
+            device=model.device,
+            seconds=seconds,
+            tokens=usage.tokens or round(sum(piece.tokens for piece in plan.pieces)),
+            host_seconds=seconds - usage.seconds,
+        )
+        results = self.processes.in_first(self._store, plan, computed, effort)
+        if results is None:
             return self._grow(lm, self._plan(plan.asked, afresh=True))
-        return results[0] if computed and results else None
+        return results[0] if computed else None
 
     def _compute(self, lm: Any, piece: Piece, usage: Usage) -> Any:
         """Gives the piece's trials as a result, in the first process."""
@@ -259,14 +244,25 @@ class Runner:
         result = replace(result, float32_logits=getattr(lm, "in_half_precision", False))
         return result.with_record(icl_seeds=piece.seeds) if piece.seeds else result
 
-    def _store(self, plan: Growth, results: Sequence[TaskResult], effort: Effort | None) -> None:
-        for result in map(self._names.named, results):
-            write_file(result.source, replace(result, effort=effort), time.time())
-            effort = None
+    def _store(
+        self, plan: Growth, computed: Sequence[TaskResult], effort: Effort | None
+    ) -> list[TaskResult] | None:
+        """Writes a plan's results. Gives None if the new trials do not fit the stored ones."""
+        try:
+            results = [self._names.named(result) for result in plan.results(computed)]
+        except ValueError as error:
+            if not plan.sources:
+                raise
+            _log.warning("%s is computed whole, since %s.", plan.asked.label, error)
+            return None
+        for place, result in enumerate(results):
+            spent = effort if computed and place == 0 else None
+            write_file(result.source, replace(result, effort=spent), time.time())
         if any(piece.writes_artifacts for piece in plan.pieces):
             for folder in plan.asked.artifacts.values():
                 write_atomically(folder / OWNER, plan.asked.path.name)
         self._note(plan, [*plan.stored, *results])
+        return results
 
     def _note(self, plan: Growth, results: Sequence[TaskResult]) -> None:
         sha256 = plan.asked.result.record.variant_sha256

@@ -14,20 +14,8 @@ from icl_tasks.harness.catalogue import with_data_name
 from icl_tasks.results import comparable
 from icl_tasks.results.growth import in_seed_order
 from icl_tasks.results.result import TaskResult
-from icl_tasks.study.gate.releases import (
-    by_model,
-    paired_releases,
-    releases_by_name,
-    under_new_names,
-)
-from icl_tasks.study.gate.score_changes import (
-    Pair,
-    change,
-    compared_scores,
-    margin,
-    mean_change,
-    newly_one_class,
-)
+from icl_tasks.study.gate import releases, score_changes
+from icl_tasks.study.gate.score_changes import Pair, compared_scores
 
 Status = Literal["dropped", "one class", "missing", "not comparable", "within noise", "new", "ok"]
 """What became of a check, worst first."""
@@ -90,8 +78,8 @@ def against_baseline(
     results: Sequence[TaskResult], baseline: Sequence[TaskResult], metric: Metric
 ) -> Iterator[Check]:
     """Pairs models by name, unless each side has one. One that is left over fails."""
-    new, old = (releases_by_name(side) for side in (results, baseline))
-    old = under_new_names(new, old)
+    new, old = (releases.releases_by_name(side) for side in (results, baseline))
+    old = releases.under_new_names(new, old)
     fix = "choose one of each with --name and --baseline_name"
     for name in sorted({*new, *old}):
         row = Check(name, None, None, "baseline")
@@ -100,7 +88,7 @@ def against_baseline(
         elif name not in old:  # it may be the very checkpoint that was to be checked
             yield replace(row, notes=[f"the baseline has {[*old]}; {fix}"])
         else:
-            for release, before in paired_releases(new[name], old[name]):
+            for release, before in releases.paired_releases(new[name], old[name]):
                 yield from _against_model(release, before, metric)
 
 
@@ -108,7 +96,7 @@ def against_thresholds(
     results: Sequence[TaskResult], thresholds: Sequence[Threshold], metric: Metric
 ) -> Iterator[Check]:
     """Sets every model against every threshold."""
-    for name, release in by_model(results).items():
+    for name, release in releases.by_model(results).items():
         release = _current(release)
         for threshold in thresholds:
             named = list(filter(threshold.applies_to, release))
@@ -149,7 +137,7 @@ def _against_model(
         check, pair = _compared(replace(whole, task=_task_name(old), k=old.k), like, old, metric)
         pairs += [pair] if pair else []
         yield replace(check, condition=_apart(old, baseline))
-    if len(pairs) > 1 and (mean := mean_change(pairs)):
+    if len(pairs) > 1 and (mean := score_changes.mean_change(pairs)):
         score = sum(compared_scores(*pair)[0].mean for pair in pairs) / len(pairs)
         yield replace(whole, metric="mean", score=score, noise=mean)
 
@@ -172,17 +160,17 @@ def _compared(
         return replace(row, notes=["the result and its baseline are one file"]), None
     if obstacles := comparable.differences(new, old) or _lacking(new, metric):
         return replace(row, notes=obstacles), None
-    notes = comparable.caveats(new, old) + _reply_notes(new, old)
+    row = _with_cautions(replace(row, metric=metric), new, old)
+    notes = [*comparable.caveats(new, old), *row.notes]
     if old is not whole:
         seeds = max(len(old.record.icl_seeds), 1)
         notes.append(f"on a part of the baseline: {seeds} seeds, {old.example_count} examples")
     notes += ["on an earlier version of the file or the variant"] * new.superseded
     notes += [] if new.predictions and old.predictions else ["not paired: no --log_samples"]
-    if one_class := newly_one_class(new, old):
+    if one_class := score_changes.newly_one_class(new, old):
         notes.insert(0, "answers one class, and the baseline did not")
-    pair, unanswered = (new, old, metric), max(new.unanswered, old.unanswered)
-    row = replace(row, metric=metric, score=compared_scores(*pair)[0].mean, noise=change(*pair))
-    row = replace(row, unanswered=unanswered, one_seed=_has_one_seed(new))
+    pair = new, old, metric
+    row = replace(row, score=compared_scores(*pair)[0].mean, noise=score_changes.change(*pair))
     return replace(row, newly_one_class=one_class, notes=notes), pair
 
 
@@ -195,26 +183,25 @@ def _held_to(threshold: Threshold, result: TaskResult, wish: Metric) -> Check:
     row = Check(result.model, _task_name(result), result.k, "threshold", metric)
     if lacking := _lacking(result, metric):
         return replace(row, notes=lacking)
-    row = replace(
-        row, score=result.scores[metric], noise=margin(result, metric, threshold.at_least)
-    )
-    row = replace(row, unanswered=result.unanswered, one_seed=_has_one_seed(result))
-    return replace(row, notes=_reply_notes(result), exact=threshold.exact)
+    noise = score_changes.margin(result, metric, threshold.at_least)
+    row = replace(row, score=result.scores[metric], noise=noise, exact=threshold.exact)
+    return _with_cautions(row, result)
 
 
-def _has_one_seed(result: TaskResult) -> bool:
-    return result.k > 0 and len(result.record.icl_seeds) == 1
-
-
-def _reply_notes(*results: TaskResult) -> list[str]:
-    """Notes unanswered calls and sampled replies, of a result and of its baseline if it has one."""
+def _with_cautions(row: Check, *results: TaskResult) -> Check:
+    """Notes unanswered calls, sampled replies and a single seed, of a result and any baseline."""
     shares = " against ".join(f"{result.unanswered:.3g}" for result in results)
     notes = {
         f"unanswered is {shares}": any(result.unanswered for result in results),
         "the unanswered calls alone may explain the change": comparable.unpaired(*results),
         "sampled": any(result.record.sampled for result in results),
     }
-    return [note for note, applies in notes.items() if applies]
+    return replace(
+        row,
+        notes=[note for note, applies in notes.items() if applies],
+        unanswered=max(result.unanswered for result in results),
+        one_seed=results[0].k > 0 and len(results[0].record.icl_seeds) == 1,
+    )
 
 
 def _task_name(result: TaskResult) -> str:

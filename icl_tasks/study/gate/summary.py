@@ -1,7 +1,7 @@
 """Writes the gate's summary, in Markdown."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from icl_tasks.analysis.intervals import CONFIDENCE
@@ -25,10 +25,7 @@ def summarise(checks: Sequence[Check], allowance: Allowance) -> str:
     paragraphs = [
         f"## icl-eval check: {'passed' if passed(checks) else 'FAILED'}",
         "; ".join(f"{counts[status]} {status}" for status in order if counts[status]) + ".",
-        *_pairings(checks),
-        _excused(checks),
-        _unanswered(checks),
-        _one_seed(checks),
+        *_remarks(checks),
         _weakness(checks, allowance.max_drop),
         "\n".join([_HEADER, *map(_row, shown)]),
         f"{len(ranked) - len(shown)} more rows passed." if len(shown) < len(ranked) else "",
@@ -39,37 +36,23 @@ def summarise(checks: Sequence[Check], allowance: Allowance) -> str:
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def _pairings(checks: Sequence[Check]) -> list[str]:
-    names = dict.fromkeys((c.model, c.baseline) for c in checks)
-    return [
-        f"{code_span(new)} is set against {code_span(old)}."
-        for new, old in names
-        if old and old != new
-    ]
-
-
-def _excused(checks: Sequence[Check]) -> str:
-    drops = [-c.change.mean for c in checks if c.change and c.status == "within noise"]
-    return f"The largest drop that passed as noise is {max(drops):.3f}." if drops else ""
-
-
-def _unanswered(checks: Sequence[Check]) -> str:
-    if not (shares := [c.unanswered for c in checks if c.unanswered]):
-        return ""
-    return (
-        f"In {len(shares)} of {len(checks)} rows, up to {100 * max(shares):.3g}% of the calls "
-        "gave no finished reply. They are in no score, and a paired change leaves them out on both "
-        "sides."
-    )
-
-
-def _one_seed(checks: Sequence[Check]) -> str:
-    if not (count := sum(check.one_seed for check in checks)):
-        return ""
-    return (
-        f"In {count} of {len(checks)} rows there is **one seed**. Their intervals hold for its "
-        "demonstrations alone, so other seeds may give another verdict. Give icl_seeds several."
-    )
+def _remarks(checks: Sequence[Check]) -> Iterator[str]:
+    for new, old in dict.fromkeys((check.model, check.baseline) for check in checks):
+        if old and old != new:
+            yield f"{code_span(new)} is set against {code_span(old)}."
+    if drops := [-c.change.mean for c in checks if c.change and c.status == "within noise"]:
+        yield f"The largest drop that passed as noise is {max(drops):.3f}."
+    if shares := [check.unanswered for check in checks if check.unanswered]:
+        yield (
+            f"In {len(shares)} of {len(checks)} rows, up to {100 * max(shares):.3g}% of the calls "
+            "gave no finished reply. They are in no score, and a paired change leaves them out on "
+            "both sides."
+        )
+    if count := sum(check.one_seed for check in checks):
+        yield (
+            f"In {count} of {len(checks)} rows there is **one seed**. Their intervals hold for its "
+            "demonstrations alone, so other seeds may give another verdict. Give icl_seeds several."
+        )
 
 
 def _weakness(checks: Sequence[Check], drop: float) -> str:
