@@ -26,8 +26,13 @@ def heads(
     name: Annotated[str | None, typer.Option(help="The model's name in reports.")] = None,
 ) -> None:
     """Find a model's induction heads."""
-    from icl_tasks.experiments.ablation import heads_path, store_heads
-    from icl_tasks.experiments.ablation_section import heads_figure, heads_text, top_heads_table
+    from icl_tasks.experiments.ablation import (
+        heads_figure,
+        heads_path,
+        heads_text,
+        store_heads,
+        top_heads_table,
+    )
     from icl_tasks.files import write_atomically
     from icl_tasks.harness.registration import register
     from icl_tasks.report.plotter import figure_files

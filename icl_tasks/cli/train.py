@@ -51,7 +51,7 @@ def train(
 
     from transformers.utils.logging import disable_progress_bar
 
-    from icl_tasks.experiments.momentum_section import momentum_tables
+    from icl_tasks.experiments.momentum import momentum_tables
     from icl_tasks.protocol.settings import parse_settings
     from icl_tasks.report.terminal import print_parts
     from icl_tasks.study.arguments import parse_pairs

@@ -1,5 +1,6 @@
 """One module for each family of experiments. Importing this registers their rows."""
 
+from icl_tasks.experiments.ablation import Ablation, InductionScores
 from icl_tasks.experiments.curves import CurveMethod
 from icl_tasks.experiments.dual.activations import ActivationLogs
 from icl_tasks.experiments.dual.experiment import FinetunedSettings, InContextSettings
@@ -7,6 +8,7 @@ from icl_tasks.experiments.dual.method import DualMethod, FinetunedMethod
 from icl_tasks.experiments.scoring import ChannelMethod, DirectMethod, GenerateMethod
 from icl_tasks.experiments.task_vectors import TaskVectorMethod
 from icl_tasks.protocol.artifact import ARTIFACTS, Artifact
+from icl_tasks.protocol.intervention import INTERVENTIONS
 from icl_tasks.protocol.method import METHODS
 
 METHODS.update(
@@ -19,5 +21,7 @@ METHODS.update(
     icl=DualMethod("icl", InContextSettings),
     ft=FinetunedMethod("ft", FinetunedSettings),
 )
+INTERVENTIONS["ablation"] = Ablation
+ARTIFACTS["heads"] = InductionScores("score attention heads")
 ARTIFACTS["activations"] = ActivationLogs("log activations")
 ARTIFACTS["task_vectors"] = Artifact("save task vectors")

@@ -15,9 +15,9 @@ from icl_tasks.report.wording import counted
 from icl_tasks.results.reading import read_results
 
 _MODULES = (
-    *("effects", "published", "leaderboard", "history", "variant_figures", "curves_section"),
-    *("comparisons", "spreads", "ablation_section", "task_vectors_section"),
-    *("dual.section", "momentum_section", "scores"),
+    *("effects", "published", "leaderboard", "history", "variant_figures", "curves"),
+    *("comparisons", "spreads", "ablation", "task_vectors"),
+    *("dual.section", "momentum", "scores"),
 )
 # Anchors. `None` stands for all others, which keep the order of the modules.
 _ON_THE_PAGE = (

@@ -61,5 +61,5 @@ ARTIFACTS: dict[str, Artifact] = {}
 
 def artifacts(kind: type) -> dict[str, Any]:
     """The rows of this kind, with the built-in ones loaded."""
-    import_module("icl_tasks.experiments.ablation")
+    import_module("icl_tasks.experiments")
     return {name: row for name, row in ARTIFACTS.items() if isinstance(row, kind)}

@@ -53,7 +53,7 @@ INTERVENTIONS: dict[str, type[Intervention]] = {}
 
 def interventions() -> list[type[Intervention]]:
     """Every kind, with the built-in ones loaded."""
-    import_module("icl_tasks.experiments.ablation")
+    import_module("icl_tasks.experiments")
     return list(INTERVENTIONS.values())
 
 

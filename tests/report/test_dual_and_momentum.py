@@ -9,8 +9,7 @@ from helpers.reports import read_report
 from icl_tasks.analysis.dual import analyse
 from icl_tasks.experiments.dual import log as logs
 from icl_tasks.experiments.dual.section import by_layer_figure, dual_tables
-from icl_tasks.experiments.momentum import MomentumResults
-from icl_tasks.experiments.momentum_section import momentum_tables
+from icl_tasks.experiments.momentum import MomentumResults, momentum_tables
 from icl_tasks.report.plotter import draw
 from icl_tasks.report.terminal import print_parts
 

@@ -20,9 +20,9 @@ from icl_tasks.data.spec import BUNDLE
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.momentum import (
     find_momentum,
+    momentum_tables,
     read_momentum,
 )
-from icl_tasks.experiments.momentum_section import momentum_tables
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.training import loop, scoring
 from model_adapters.moattn.training.loop import Machine
