@@ -269,7 +269,8 @@ def _variables(function: object, module: Mapping[str, Any]) -> list[object]:
 
     @cache
     def is_users_class(kind: type) -> bool:
-        return kind.__module__ not in sys.modules or is_users(vars(sys.modules[kind.__module__]))
+        home = sys.modules.get(kind.__module__)
+        return not home or kind.__module__ == module.get("__name__") or is_users(vars(home))
 
     reached, opened = [function], set()
     for value in reached:  # the list grows

@@ -20,8 +20,9 @@ PUBLIC_NAME = "analysis/dual/"
 SCRIPT = """
 import importlib, pkgutil, sys
 package = importlib.import_module(sys.argv[1])
-for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
-    importlib.import_module(module.name)
+for module in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
+    if module.name != "icl_tasks.analysis.dual":  # the public path of a family
+        importlib.import_module(module.name)
 print(*sys.modules)
 """
 
