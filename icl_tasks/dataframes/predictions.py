@@ -41,6 +41,8 @@ def predictions_frame(
         if not parts:
             raise IclError(message)
         warn_once(message)
+    if any(run.result.superseded for run in runs):
+        warn_once("Some of these predictions are of superseded results. See `marks` in `scores`.")
     if not parts:
         return pd.DataFrame(columns=[*_OF_TASK, *_OF_TRIAL, "settings"])
     return pd.concat(parts, ignore_index=True)

@@ -67,6 +67,7 @@ class Texts:
         name = record.dataset_name or record.dataset
         moved = "icl_data=FILE" if record.dataset == CUSTOM else "icl_data_dir=FOLDER"
         fix = f"Say where the data of the run is, as in with_texts({moved})."
+        fix += " Or leave out its earlier versions, with only(dataset=NAME)." * result.superseded
         settings = parse_settings(_data_settings(result) | dict(self._settings))
         try:
             dataset = dataset_for(TaskId("gold_labels", record.dataset), settings)

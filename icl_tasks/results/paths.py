@@ -23,6 +23,7 @@ def without_user_paths(record: Record, output: Path) -> Record:
     changes |= {key: _relative(path, output) or hidden(path) for key, path in files.items()}
     if local := {key: path for key, path in files.items() if Path(path).expanduser().exists()}:
         changes["locations"] = {key: location_of(path, output) for key, path in local.items()}
+        changes["path_hashes"] = {key: path_hash(path) for key, path in local.items()}
     if "icl_data_dir" in fields:
         changes["icl_data_dir"] = _relative(fields["icl_data_dir"], output)
     if record.dataset_source:
@@ -35,6 +36,10 @@ def location_of(path: str, output: Path) -> str:
     """A hash of the way from a study's folder to a file, which is the same in every clone."""
     ends = (end.expanduser().resolve().parts for end in (Path(path), output))
     return digest(os.path.relpath(*("/".join(["", *parts[1:]]) for parts in ends)))[:12]
+
+
+def path_hash(path: str) -> str:
+    return digest(str(Path(path).expanduser().resolve()))[:12]
 
 
 def find_again(path: str, result_file: Path) -> Path | None:

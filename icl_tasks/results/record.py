@@ -34,6 +34,8 @@ class Record(BaseModel):
     """What an earlier release had as `variant_sha256`, and keyed the result by."""
     prompt_version: Annotated[int, Role.NOTE] = 0
     """Tells apart the runs whose records agree and whose prompts do not."""
+    unconfirmed: Annotated[bool, Role.NOTE] = False
+    """Whether its variant was edited, unseen by the probe, since a command last asked for it."""
     grown_from: Annotated[list[str], Role.NOTE] = []
     """The files of the smaller results that `run` found to have the same prompts."""
     setting: Annotated[str | None, Role.TASK] = None
@@ -76,6 +78,8 @@ class Record(BaseModel):
     dataset_source: Annotated[str | None, Role.PATH] = None
     locations: Annotated[dict[str, str], Role.PATH] = {}
     """For each setting that names a user's file, a hash of where that lay."""
+    path_hashes: Annotated[dict[str, str], Role.PATH] = {}
+    """The same for their full paths, which stay as they are when the results move."""
     dataset_columns: Annotated[list[str] | None, Role.READING] = None
     evaluation_columns: Annotated[list[str] | None, Role.READING] = None
     dataset_description: Annotated[str | None, Role.NOTE] = None

@@ -1,5 +1,6 @@
 """Tells which version of a user's file, variant or model is current: the one last asked for."""
 
+import os
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -7,7 +8,7 @@ from pathlib import Path, PurePath
 from icl_tasks.data.names import default_name
 from icl_tasks.protocol.settings import Role, is_setting
 from icl_tasks.results.comparable import run_key
-from icl_tasks.results.paths import DATA_FILES, location_of
+from icl_tasks.results.paths import DATA_FILES, location_of, path_hash
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 
@@ -19,7 +20,10 @@ def with_superseded_marked(results: Sequence[TaskResult]) -> list[TaskResult]:
     """Marks the results on an earlier version of a user's file, or of a variant's output."""
     measured = _with_versions(results)
     current = _current(measured)
-    return [result if used.items() <= current else _superseded(result) for result, used in measured]
+    return [
+        result if used.items() <= current and not result.record.unconfirmed else _superseded(result)
+        for result, used in measured
+    ]
 
 
 def not_current(results: Sequence[TaskResult], asked: Collection[Path]) -> list[Path]:
@@ -54,11 +58,12 @@ def _superseded(result: TaskResult) -> TaskResult:
 
 
 def _with_versions(results: Sequence[TaskResult]) -> list[tuple[TaskResult, Versions]]:
-    locations = {
-        getattr(result.record, key): location
-        for result in sorted(results, key=lambda result: result.last_asked)
-        for key, location in result.record.locations.items()
-    }
+    locations: dict[str, str] = {}  # the first location of the file that a path or a hash names
+    for record in (result.record for result in sorted(results, key=lambda r: r.last_asked)):
+        for key, location in record.locations.items():
+            full_path = record.path_hashes.get(key, location)
+            first = locations.setdefault(location, locations.get(full_path, location))
+            locations[full_path] = locations[os.path.normpath(getattr(record, key))] = first
     return [(result, _input_versions(result, locations)) for result in results]
 
 
@@ -82,8 +87,9 @@ def _input_versions(result: TaskResult, locations: Mapping[str, str]) -> Version
 
 def _location(result: TaskResult, key: str, locations: Mapping[str, str]) -> str | None:
     """Where a file lay. `lm_eval` and earlier releases record only its path as it was given."""
-    if not (path := getattr(result.record, key, None)) or key in result.record.locations:
-        return result.record.locations.get(key)
-    if PurePath(path).is_absolute():
-        return location_of(path, result.source.parent.parent)
-    return str(locations.get(path, path))
+    if not (path := result.record.locations.get(key) or getattr(result.record, key, None)):
+        return None
+    if PurePath(path := os.path.normpath(path)).is_absolute():
+        beside_results = location_of(path, result.source.parent.parent)
+        path = locations.get(path_hash(path), beside_results)
+    return locations.get(path, path)

@@ -5,13 +5,14 @@ A step belongs to the model under every condition. A file is rewritten only if i
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from icl_tasks.data.names import CUSTOM, default_name
 from icl_tasks.protocol.settings import Settings
-from icl_tasks.results.comparable import name_scope
+from icl_tasks.results.comparable import name_scope, run_key
+from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 from icl_tasks.results.store import amend_file, read_records
 from icl_tasks.results.versions import not_current
@@ -46,17 +47,17 @@ class Names:
     def amend_stored(self) -> None:
         """Gives the model's stored results their name, their step and their data's whereabouts."""
         reused = {result.source: plan for plan in self._plans for result in plan.stored}
-        of_rows = {_rows(plan.asked.result): plan for plan in reversed(self._plans)}
         for old in self._stored:
             plan, new = reused.get(old.source), replace(old, step=self._step)
             if plan or self._study.model.name:
                 new = self.named(old)
             if plan and plan.prompt_version != old.record.prompt_version:
                 new = new.with_record(prompt_version=plan.prompt_version)
-            if old.record.dataset == CUSTOM and (plan := plan or of_rows.get(_rows(old))):
-                new = _on_file_of(new, plan.asked.result)
             if new != old:
                 amend_file(new)
+        if own := [plan for plan in self._plans if plan.asked.result.record.dataset == CUSTOM]:
+            stored = read_records(self._study.output, f"*/*{CUSTOM}*")
+            _follow_files([result for result in stored if result.record.dataset == CUSTOM], own)
 
 
 def make_current(output: Path, variant_hashes: Mapping[Path, str]) -> None:
@@ -72,9 +73,45 @@ def make_current(output: Path, variant_hashes: Mapping[Path, str]) -> None:
         if now != code and now in in_use:
             results[path] = results[path].with_record(variant_sha256=now, variant_code_sha256=code)
             amend_file(results[path])
+    _mark_unconfirmed(results, variant_hashes)
     overtaken = not_current(list(results.values()), variant_hashes)
     for path in filter(overtaken.__contains__, variant_hashes):
         amend_file(replace(results[path], asked=time.time()))
+
+
+def _mark_unconfirmed(results: dict[Path, TaskResult], asked: Collection[Path]) -> None:
+    """If a command shows that a variant was edited, its results in other runs may be stale too."""
+    own = {path: result for path, result in results.items() if result.record.variant_sha256}
+    now = {run_key(own[path]): own[path].record.prompt_version for path in own.keys() & asked}
+    edited = {
+        (result.record.variant, result.record.variant_sha256)
+        for result in own.values()
+        if not result.record.unconfirmed
+        and now.get(run_key(result)) not in (None, result.record.prompt_version)
+    }
+    for path, result in own.items():
+        was, variant = (
+            result.record.unconfirmed,
+            (result.record.variant, result.record.variant_sha256),
+        )
+        if was != (path not in asked and (was or variant in edited)):
+            results[path] = result.with_record(unconfirmed=not was)
+            amend_file(results[path])
+
+
+def _follow_files(stored: Sequence[TaskResult], plans: Sequence[Growth]) -> None:
+    """Moves each model's results with a file's rows, and those on its earlier versions too."""
+    reused = {result.source: plan for plan in plans for result in plan.stored}
+    of_rows = {_rows(plan.asked.result): plan for plan in reversed(plans)}
+    of_later_version: dict[str, Growth] = {}
+    for old in sorted(stored, key=lambda result: -result.last_asked):
+        record = old.record
+        places = (record.locations.get(key, getattr(record, key, None)) for key in _TABLES)
+        file = digest([record.dataset_name, *places])
+        plan = reused.get(old.source) or of_rows.get(_rows(old)) or of_later_version.get(file)
+        if plan and (new := _on_file_of(old, plan.asked.result)) != old:
+            of_later_version.setdefault(file, plan)
+            amend_file(new)
 
 
 def _on_file_of(old: TaskResult, planned: TaskResult) -> TaskResult:
@@ -87,7 +124,8 @@ def _on_file_of(old: TaskResult, planned: TaskResult) -> TaskResult:
     if name == now.dataset_name and not has_moved:
         return old
     fields = {key: getattr(now, key) for key in (*_TABLES, "dataset_name", "dataset_source")}
-    return old.with_record(**fields, locations=before.locations | places)
+    hashes = before.path_hashes | {key: now.path_hashes[key] for key in places}
+    return old.with_record(**fields, locations=before.locations | places, path_hashes=hashes)
 
 
 def _condition(result: TaskResult) -> str:

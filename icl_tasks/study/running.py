@@ -61,7 +61,8 @@ def run_in_turn(
                 _free_memory()  # until here, an error may have held on to its model
     finally:
         files = {path: sha256 for runner in runners for path, sha256 in runner.files.items()}
-        if not dry_run and any(runner.reuses and runner.processes.is_first for runner in runners):
+        may_amend = any(files.values()) or any(runner.reuses for runner in runners)
+        if may_amend and not dry_run and runners[0].processes.is_first:
             make_current(output, files)
     if failures:
         raise IclError(f"{len(failures)} of {len(work)} models failed:\n{listed(failures)}")

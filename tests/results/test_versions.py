@@ -36,6 +36,7 @@ def at(location):
         {},
         {"icl_encoding": "cp1250"},
         {"dataset_name": "a"},  # format 1 has no name
+        {"icl_data": "./a.csv"},
         {"model": "another"},
         {"variant": "random_labels"},
         {"icl_seeds": [7, 8]},

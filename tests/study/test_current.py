@@ -76,6 +76,36 @@ def test_a_file_that_moves_and_is_then_edited_is_one_dataset(study):
     assert superseded() == [True, False]
 
 
+def test_a_file_that_is_edited_and_then_renamed_is_one_dataset_for_every_model(study, tiny):
+    study(table("draft.csv"), model=shutil.copytree(tiny, "other"), name="a")
+    study("draft.csv", name="b"), study(table("draft.csv", "end."), name="b")
+    assert study(table("tickets.csv", "end."), name="b") == 0
+    assert superseded() == [True, True, False]
+
+
+def test_a_copy_of_an_earlier_version_takes_no_later_one_with_it(study):
+    study(table("tickets.csv")), study(table("tickets.csv", "end.")), study(table("old.csv"))
+    assert superseded() == [False, False]
+
+
+def test_a_file_is_still_known_after_its_results_have_moved(study):
+    study(table("tickets.csv"))
+    shutil.move("runs", "archive/2025/runs")
+    study(table("tickets.csv", "end."), output_path="archive/2025/runs")
+    assert [result.superseded for result in read_results(["archive"])] == [True, False]
+
+
+def test_the_predictions_on_an_earlier_version_say_so(study, caplog):
+    study(table("tickets.csv"))
+    study(write_csv(Path("tickets.csv"), [("text", "label"), *ROWS[:50]]))
+    assert len(icl_tasks.load("runs").only(dataset="tickets").with_texts())
+    assert "superseded" not in caplog.text
+    assert len(icl_tasks.load("runs").predictions)
+    assert "superseded" in caplog.text
+    with pytest.raises(icl_tasks.IclError, match="leave out its earlier versions"):
+        icl_tasks.load("runs").with_texts()
+
+
 def test_bad_good_bad_under_one_name_fails_the_check(study, tiny):
     def run(quality):
         right = {"good": 1, "bad": -1}[quality]
@@ -147,6 +177,21 @@ def test_a_variant_that_goes_back_to_its_first_version_is_current_in_it(edited, 
     scores = icl_tasks.load("runs").only(variant="mine").scores
     current = scores[["superseded" not in str(marks) for marks in scores.marks]]
     assert current.log_loss.tolist() == pytest.approx([first.scores["log_loss"]])
+
+
+def test_an_edit_that_the_probe_misses_keeps_the_runs_before_it_out_of_means(edited, tiny):
+    def current():
+        return [result.model for result in read_results(["runs"]) if not result.superseded]
+
+    a, b, c = ({"model": shutil.copytree(tiny, name), "name": name} for name in "abc")
+    edited("note", "A", **a), edited("note", "A", **b)
+    edited("note", "B", **c), edited("note", "B", **a)
+    assert current() == ["a"]
+    assert edited("note", "B", **c) == 0
+    assert edited("note", "B", **b) > 0
+    assert current() == ["a", "b", "c"]
+    assert edited("note", "A", **b) == 0
+    assert current() == ["b"]
 
 
 def test_another_version_of_a_variant_is_not_grown(edited):
