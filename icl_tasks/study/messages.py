@@ -18,16 +18,20 @@ def growth_lines(plans: Sequence[Growth]) -> Iterator[str]:
     labels: dict[str, list[str]] = {}
     for plan in (plan for plan in plans if plan.stored and plan.pieces):
         seeds, count = size_of(plan.to_store[0])
-        size = f"{len(seeds)} seeds by " * (len(seeds) > 1) + f"{count} examples"
+        size = f"{len(seeds)} seeds by " * (len(seeds) > 1) + f"{count} {_columns(plan)}"
         pieces = "; ".join(_piece_words(piece, plan) for piece in plan.pieces)
         labels.setdefault(f"to {size}. To compute: {pieces}.", []).append(plan.asked.label)
     for text, tasks in labels.items():
         yield f"{tasks[0]} grows {text}" if len(tasks) == 1 else f"{len(tasks)} tasks grow {text}"
 
 
+def _columns(plan: Growth) -> str:
+    return f"{plan.asked.result.method.axes[1]}s"
+
+
 def _piece_words(piece: Piece, plan: Growth) -> str:
     seeds, count = size_of(plan.asked.result)
-    words = f"examples {piece.examples.start + 1} to {piece.examples.stop}"
+    words = f"{_columns(plan)} {piece.examples.start + 1} to {piece.examples.stop}"
     words += f" of seeds {','.join(map(str, piece.seeds))}" if piece.seeds else ""
     is_asked = {*piece.seeds} <= seeds and piece.examples.stop <= count
     return words if is_asked else f"{words} (filled in, so that all seeds have the same examples)"

@@ -106,6 +106,11 @@ def test_the_predictions_on_an_earlier_version_say_so(study, caplog):
         icl_tasks.load("runs").with_texts()
 
 
+def test_a_curve_is_said_to_grow_by_repeats(study, capsys):
+    study(methods="curve", limit=2), study(methods="curve", limit=4)
+    assert "grows to 4 repeats. To compute: repeats 3 to 4." in capsys.readouterr().out
+
+
 def test_bad_good_bad_under_one_name_fails_the_check(study, tiny):
     def run(quality):
         right = {"good": 1, "bad": -1}[quality]
