@@ -84,13 +84,13 @@ def default_name(identity: Mapping[str, Any]) -> str:
     """Names a model, as in `EleutherAI/pythia-160m@step1000+me/lora (dtype=float32)`."""
     rest = dict(without_paths(identity).get("arguments", {}))
     back_end = identity.get("back_end", "hf")
-    named = [_short(rest.pop(key)) for key in ("pretrained", "model") if key in rest]
+    named = [short_name(rest.pop(key)) for key in ("pretrained", "model") if key in rest]
     if "revision" in rest:
         named[:1] = [f"{''.join(named[:1])}@{rest.pop('revision')}"]
-    named += [_short(rest.pop(key)) for key in ("checkpoint", "delta", "peft") if key in rest]
+    named += [short_name(rest.pop(key)) for key in ("checkpoint", "delta", "peft") if key in rest]
     details = [] if back_end in ("hf", "metaicl") or not named else [back_end]
     details += [
-        f"{key}={_short(value) if key in WEIGHT_ARGUMENTS else value}"
+        f"{key}={short_name(value) if key in WEIGHT_ARGUMENTS else value}"
         for key, value in rest.items()
         if key not in _NOT_IN_NAME
     ]
@@ -129,7 +129,7 @@ def hidden(value: Any) -> Any:
     return "/".join([f"#{digest(parts[:start])[:12]}", *parts[start:]])
 
 
-def _short(name: Any) -> str:
+def short_name(name: Any) -> str:
     """Shortens a path to its last two parts, which leaves a Hub id whole."""
     path = PurePath(HIDDEN_START.sub("", str(name)))
     return "/".join([part for part in path.parts if part != path.anchor][-2:]) or str(name)

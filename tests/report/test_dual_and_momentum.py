@@ -8,7 +8,7 @@ from helpers.activation_logs import MODEL, write
 from helpers.reports import read_report
 from icl_tasks.analysis.dual import analyse
 from icl_tasks.experiments.dual import log as logs
-from icl_tasks.experiments.dual.section import by_layer_figure, dual_tables
+from icl_tasks.experiments.dual.section import by_layer_figure, dual_json, dual_tables
 from icl_tasks.experiments.momentum import MomentumResults, momentum_tables
 from icl_tasks.report.plotter import draw
 from icl_tasks.report.terminal import print_parts
@@ -58,6 +58,13 @@ def test_a_narrow_terminal_cuts_no_number_and_no_name(width, tmp_path, monkeypat
         print_parts([table])
         printed = capsys.readouterr().out
         assert all(c.text in printed and c.detail in printed for c in table.rows[0])
+
+
+def test_what_gets_published_has_no_folder_of_the_user(tmp_path):
+    for setting in ("zsl", "icl", "ft"):
+        write(tmp_path, setting, model=MODEL | {"name": "/home/someone/models/out/best"})
+    assert [log["model"] for log in read_report([tmp_path]).dual] == ["out/best"]
+    assert "someone" not in dual_json(analyse(tmp_path))
 
 
 def test_a_report_opens_each_log_once(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from icl_tasks.experiments.dual.log import UnfinishedError, find_logs
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Fold, Part, Section, Table, section
 from icl_tasks.report.figure import Figure, Line, Look, Plot, Point
+from icl_tasks.results.identity import hidden, short_name
 
 if TYPE_CHECKING:
     from icl_tasks.experiments.dual.summary import DualResult
@@ -113,7 +114,8 @@ def dual_json(results: Sequence[DualResult]) -> str:
     """Gives the content of `dual.json`: every interval and layer, and the settings."""
     datasets = {
         result.dataset: {
-            "run": result.manifest.model_dump(exclude={"format", "version", "setting"}),
+            "run": result.manifest.model_dump(exclude={"format", "version", "setting"})
+            | {"model": {key: hidden(value) for key, value in result.manifest.model.items()}},
             "overall": result.overall,
             "rec2ftp_denominator": result.rec2ftp_denominator,
             "finetuning_lowered_accuracy": result.finetuning_lowered_accuracy,
@@ -135,7 +137,7 @@ def describe_model(results: Sequence[DualResult]) -> str:
         "layer-causal descent": manifest.settings["icl_ft_method"] == "layer_causal",
         "random labels": manifest.settings["icl_dual_labels"] == "random",
     }
-    name = manifest.model["name"] or "Unnamed model"
+    name = short_name(manifest.model["name"]) or "Unnamed model"
     return printable(", ".join([name, *(control for control, on in controls.items() if on)]))
 
 
