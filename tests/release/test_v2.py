@@ -108,7 +108,7 @@ def test_what_is_reused_is_what_a_fresh_run_gives(shell):
         *((s, "examples 7 to 8 of seeds 1,2;") for s in ("direct_and_channel", "chat")),
         ("free_answers", "To compute: examples 1 to 6 of seeds 3."),  # the file has no more
         *((s, "examples 7 to 8 of seeds 1,2;") for s in ("generate", "dual", "own_variant")),
-        ("curve", "examples 7 to 8."),
+        ("curve", "repeats 7 to 8."),
         ("task_vector", "examples 1 to 8 of seeds 1,2,3."),  # it kept too little
     ],
 )
