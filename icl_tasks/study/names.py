@@ -90,12 +90,11 @@ def _mark_unconfirmed(results: dict[Path, TaskResult], asked: Collection[Path]) 
         and now.get(run_key(result)) not in (None, result.record.prompt_version)
     }
     for path, result in own.items():
-        was, variant = (
-            result.record.unconfirmed,
-            (result.record.variant, result.record.variant_sha256),
-        )
-        if was != (path not in asked and (was or variant in edited)):
-            results[path] = result.with_record(unconfirmed=not was)
+        record = result.record
+        is_edited = (record.variant, record.variant_sha256) in edited
+        unconfirmed = path not in asked and (record.unconfirmed or is_edited)
+        if unconfirmed != record.unconfirmed:
+            results[path] = result.with_record(unconfirmed=unconfirmed)
             amend_file(results[path])
 
 
