@@ -17,8 +17,9 @@ from icl_tasks.harness.greedy import beyond_greedy
 from icl_tasks.harness.piecewise import Piecewise
 from model_adapters.architectures import length_limit, why_own_generation
 from model_adapters.engine.generation import Completion, TokenPrompt, generate
-from model_adapters.engine.routing import TRIAL_TEXT, listed_route, tried_route
+from model_adapters.engine.routing import TRIAL_TEXT, listed_route
 from model_adapters.engine.sizing import shrinking
+from model_adapters.scoring import route_after_trial
 
 
 class _Rules:
@@ -140,8 +141,8 @@ def _completions(lm: Any, greedy: Sequence[_GreedyRequest]) -> Iterator[Completi
     if not (route := listed_route(lm.model)):  # the trial is as long as the prompt may get
         text = lm.tok_encode(TRIAL_TEXT, add_special_tokens=False)
         tokens = islice(chain(longest.tokens, cycle(text)), min(length, lm.max_length))
-        route = tried_route(lm.model, list(tokens), text)
-    if route.path != "tree":
+        route = route_after_trial(lm, list(tokens))
+    if not route.walks:
         _say_unshared(lm, route.reason)
         return
     size = lm.pass_size(length, copies_cache=False)

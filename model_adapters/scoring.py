@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -12,17 +13,13 @@ from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError
 from model_adapters.architectures import length_limit
 from model_adapters.engine.logits import float32_logits
-from model_adapters.engine.routing import (
-    SHARING_PATHS,
-    TRIAL_TEXT,
-    Route,
-    listed_route,
-    tried_route,
-)
+from model_adapters.engine.routing import TRIAL_TEXT, Route, listed_route, tried_route
 from model_adapters.engine.sequences import Likelihood, TokenSequence
 from model_adapters.engine.sizing import shrinking
-from model_adapters.engine.tree_scorer import PassHook, score_tree
+from model_adapters.engine.tree_scorer import PassHook
 from model_adapters.workload import Workload
+
+_TRIED: WeakKeyDictionary[Any, Route] = WeakKeyDictionary()  # each back end's latest trial
 
 
 def score(
@@ -60,12 +57,12 @@ def _results(lm: Any, work: Workload, hooks: Sequence[PassHook], bar: Any) -> It
     elif route.path == "prefix":
         lm.say(f"reuses prefixes but runs no tree for this model: {route.reason}")
     needs_tree = bool(hooks) or work.has_patches
-    if needs_tree and route.path != "tree":
+    if needs_tree and not route.walks:
         raise _no_tree(route.reason)
     if route.path != "plain":
         longest = max(work.keys, key=lambda key: sum(map(len, work.request(key).args)))
-        size = lm.pass_size(work.sequence(longest).length, copies_cache=route.path == "prefix")
-        scorer = partial(score_tree, hooks=hooks) if hooks else SHARING_PATHS[route.path]
+        size = lm.pass_size(work.sequence(longest).length, copies_cache=not route.walks)
+        scorer = partial(route.scorer, hooks=hooks) if hooks else route.scorer
         for result in shrinking(lambda now: scorer(lm.model, shareable(), now), size):
             left.remove(result.key)
             yield result
@@ -97,18 +94,22 @@ def _plain_results(lm: Any, work: Workload, keys: list[int], bar: Any) -> Iterat
 
 
 def _route(lm: Any, sequences: Iterator[TokenSequence]) -> Route:
-    """Runs a trial for an unlisted model, unless an earlier one had a request that was as long."""
     if lm.backend != "causal":
         return Route("plain", "it is an encoder-decoder")
     if route := listed_route(lm.model):
         return route
     longest = max((sequence.tokens for sequence in sequences), key=len, default=None)
     if longest is None:
-        return Route("plain", "every request is too long to share", tried_length=0)
-    earlier: Route | None = lm.route
-    if earlier and len(longest) <= earlier.tried_length:
-        return earlier
-    return tried_route(lm.model, longest, lm.tok_encode(TRIAL_TEXT, add_special_tokens=False))
+        return Route("plain", "every request is too long to share")
+    return route_after_trial(lm, longest)
+
+
+def route_after_trial(lm: Any, longest: Sequence[int]) -> Route:
+    """Runs a trial for an unlisted model, unless an earlier one had a request that was as long."""
+    if lm not in _TRIED or len(longest) > _TRIED[lm].tried_length:
+        text = lm.tok_encode(TRIAL_TEXT, add_special_tokens=False)
+        _TRIED[lm] = tried_route(lm.model, longest, text)
+    return _TRIED[lm]
 
 
 def _no_tree(reason: str) -> IclError:

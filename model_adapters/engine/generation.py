@@ -1,4 +1,4 @@
-"""Greedy generation on the `tree` path: a shared prefix is computed once, and nothing is padding.
+"""Greedy generation over a prefix tree: a shared prefix is computed once.
 
 A pass takes the next token of each running sequence, and is filled up with new prompts. A sequence
 that ends leaves at once, and its slots go to others.
@@ -14,6 +14,7 @@ from torch import Tensor
 from icl_tasks.errors import IclError
 from model_adapters.architectures import key_shapes
 from model_adapters.engine.prefix_tree import Pass
+from model_adapters.engine.recurrent import Recurrence
 from model_adapters.engine.sequences import Read, common_length
 from model_adapters.engine.sizing import PassSize, free_memory
 from model_adapters.engine.slots import SlotTable, SlotWalk
@@ -43,8 +44,10 @@ def generate(
 ) -> Iterator[Completion]:
     """Yields each completion as it ends. Any order gives the same ones; sorting makes it fast."""
     batch = _Batch(prompts, size.tokens, _slots_allowed(model, size))
+    recurrence = Recurrence(model, size, generating=True)
+    hooks = [recurrence, *hooks] if recurrence.mixers else hooks
     runner = PassRunner(model, SlotWalk(model, batch.table, size.pack), hooks)
-    while (current := batch.next_pass()).tokens:
+    while (current := batch.next_pass(recurrence.most_sequences())).tokens:
         with torch.no_grad():
             chosen = _likeliest(runner.logits(current))
         yield from batch.extend(chosen)
@@ -71,8 +74,8 @@ class _Batch:
         self._running: list[_Running] = []
         self._next = self._after(())
 
-    def next_pass(self) -> Pass:
-        """The next call of the model, which has no tokens once all is done."""
+    def next_pass(self, most: int) -> Pass:
+        """The next call of the model, on at most `most` sequences. At the end it has no tokens."""
         current = Pass()
         self.table.start_pass([sequence.number for sequence in self._running])
         for sequence in self._running:
@@ -80,7 +83,8 @@ class _Batch:
         promised = sum(each.prompt.limit - len(each.written) for each in self._running)
         while (new := self._next) and len(current.tokens) < self._pass_tokens:
             promised += new.prompt.limit
-            if self._running and self.table.used - new.position + promised > self._slots:
+            is_full = self.table.used - new.position + promised > self._slots
+            if self._running and (is_full or len(self._running) >= most):
                 break
             self.table.branch(new.number, shared=new.position)
             self._running.append(new)

@@ -7,7 +7,7 @@ of that cache, in batches that are padded on the right, where no earlier token s
 import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -74,7 +74,7 @@ def _prefill(model: Any, tokens: Sequence[int], size: PassSize) -> dict[str, Any
     for start in range(0, len(tokens), size.tokens):
         part = list(tokens[start : start + size.tokens])
         output = call_on_rows(model, [part], keep=1, use_cache=True, **cache)
-        if not (name := next((name for name in CACHE_NAMES if name in output), None)):
+        if not (name := cache_name(output)):
             raise NotImplementedError("the model returns no cache")
         cache = {name: output[name]}
     return cache
@@ -102,6 +102,29 @@ def _score_batch(
     tally = Tally()
     tally.add(reads, *read_logits([logits.flatten(0, 1)[scored_rows(reads)]], reads).tolist())
     return tally.close(sequence.key for sequence in sequences)
+
+
+@torch.no_grad()
+def forgets_state(model: Any, tokens: Sequence[int]) -> bool:
+    """Whether a call on several tokens ignores the cached recurrent states, as Mamba 1 does.
+
+    Such a state fades, so that rounding could hide its loss from a trial. NaN does not fade.
+    """
+    output = call_on_rows(model, [list(tokens[:2])], keep=1, use_cache=True)
+    cache = {name: output[name]} if (name := cache_name(output)) else {}
+    layers = [layer for each in cache.values() for layer in getattr(each, "layers", ())]
+    states = [
+        state for layer in layers for state in getattr(layer, "recurrent_states", {}).values()
+    ]
+    if not [state.fill_(torch.nan) for state in states if state is not None]:
+        return False
+    output = call_on_rows(model, [list(tokens[2:4])], keep=1, use_cache=True, **cache)
+    return not output.logits.isnan().any()
+
+
+def cache_name(names: Container[str]) -> str | None:
+    """The name for the cache among those of a model's outputs or of a module's arguments."""
+    return next((name for name in CACHE_NAMES if name in names), None)
 
 
 def call_on_rows(model: Any, rows: list[list[int]], keep: int, **arguments: Any) -> Any:

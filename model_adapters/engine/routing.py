@@ -10,15 +10,11 @@ import torch
 
 from icl_tasks.errors import brief
 from model_adapters import architectures
-from model_adapters.engine.prefix_scorer import call_on_rows, score_after_prefixes
+from model_adapters.engine.prefix_scorer import call_on_rows, forgets_state, score_after_prefixes
+from model_adapters.engine.recurrent import find_mixers, score_hybrid
 from model_adapters.engine.sequences import Likelihood, TokenSequence
 from model_adapters.engine.sizing import PassSize, is_out_of_memory, shrinking
 from model_adapters.engine.tree_scorer import score_tree
-
-SHARING_PATHS: dict[str, Callable[..., Iterator[Likelihood]]] = {
-    "tree": score_tree,
-    "prefix": score_after_prefixes,
-}
 
 TRIAL_TEXT = (
     "Rivers carry gravel down from the hills in spring, and by late summer seven new banks stand "
@@ -26,6 +22,8 @@ TRIAL_TEXT = (
 )
 
 _TRIAL_SIZE = PassSize(pack=32, batch=4)
+# In these a hybrid goes on from saved states, by several tokens and by one, as in generation.
+_TINY_SIZES = (PassSize(pack=1, batch=8), PassSize(pack=1, batch=1))
 
 _log = logging.getLogger(__name__)
 
@@ -34,11 +32,24 @@ class Route(NamedTuple):
     """The path that a model's requests take."""
 
     path: str
-    """One of `SHARING_PATHS`, or `plain`."""
+    """`tree`, `prefix` or `plain`."""
     reason: str = ""
     """Why it is no faster path."""
     tried_length: float = math.inf
     """The length up to which the choice is known to hold."""
+    hybrid: bool = False
+    """Whether attention runs a tree, while recurrent layers share a prefix."""
+
+    @property
+    def walks(self) -> bool:
+        """Whether passes follow the prefix tree, as hooks, patches and shared generation need."""
+        return self.path == "tree" or self.hybrid
+
+    @property
+    def scorer(self) -> Callable[..., Iterator[Likelihood]]:
+        if self.hybrid:
+            return score_hybrid
+        return score_tree if self.walks else score_after_prefixes
 
 
 def listed_route(model: Any) -> Route | None:
@@ -59,17 +70,26 @@ def tried_route(model: Any, longest: Sequence[int], text: Sequence[int]) -> Rout
     """
     trunk = [*longest, *text][: max(len(longest) - 8, 4)]
     trials = [_branches(trunk, text, 8), _branches(trunk[:1], text, max(min(len(trunk), 32), 8))]
+    reason = architectures.why_no_tree(model)
+    first = Route("prefix", "it has recurrent layers", hybrid=True) if find_mixers(model) else None
+    trials += [_branches(trunk[:3], text, 6)] * len(_TINY_SIZES) if first else []
 
     def fastest(size: PassSize) -> Route:
+        if first and forgets_state(model, text):
+            return Route("plain", "given several tokens, its recurrent layers ignore their cache")
         expected = [[_plain_score(model, sequence) for sequence in trial] for trial in trials]
-        reason = architectures.why_no_tree(model) or ""
-        for path in ["prefix"] if reason else SHARING_PATHS:
-            faults = map(partial(_fault, path, model, size), trials, expected)
+        route = Route("prefix", reason) if reason else first or Route("tree")
+        while route.path != "plain":
+            sizes = (size, size, *_TINY_SIZES) if route.hybrid else (size, size)
+            faults = map(partial(_fault, route, model), sizes, trials, expected)
             if not (fault := next(filter(None, faults), None)):
-                _log.info("hf-icl checked its %s path against plain calls of the model.", path)
-                return Route(path, reason, tried_length=len(longest))
-            reason = f"in a trial, the {path} path {fault}"
-        return Route("plain", reason)
+                _log.info(
+                    "hf-icl checked its %s path against plain calls of the model.", route.path
+                )
+                return route._replace(tried_length=len(longest))
+            tried, slower = ("tree", "prefix") if route.walks else ("prefix", "plain")
+            route = Route(slower, f"in a trial, the {tried} path {fault}")
+        return route
 
     return next(shrinking(lambda size: [fastest(size)], _TRIAL_SIZE))
 
@@ -88,10 +108,10 @@ def _plain_score(model: Any, sequence: TokenSequence) -> float:
 
 
 def _fault(
-    path: str, model: Any, size: PassSize, trial: list[TokenSequence], expected: list[float]
+    route: Route, model: Any, size: PassSize, trial: list[TokenSequence], expected: list[float]
 ) -> str | None:
     try:
-        results = list(SHARING_PATHS[path](model, trial, size))
+        results = list(route.scorer(model, trial, size))
     except Exception as error:  # unknown code may fail in any way
         if is_out_of_memory(error):
             raise

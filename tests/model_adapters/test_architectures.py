@@ -52,7 +52,6 @@ SPECIAL = {
     "granite": {"logits_scaling": 2.0, "attention_multiplier": 0.2},
     "qwen2": {"use_sliding_window": True, "max_window_layers": 1},
     "llama4_text": {"attention_chunk_size": 7, "intermediate_size_mlp": 32, "floor_scale": 20},
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
 
 
@@ -115,6 +114,10 @@ def t5():
         vocab_size=VOCABULARY, d_model=16, d_kv=4, d_ff=16, num_layers=1, decoder_start_token_id=0
     )
     return T5ForConditionalGeneration(config)
+
+
+def mamba_2():
+    return tiny_model("mamba2", num_heads=8, state_size=8, chunk_size=16)
 
 
 def adapted(config):
@@ -190,8 +193,8 @@ OTHERS = {
     "Llama 4": (lambda: awkward("llama4_text", num_hidden_layers=4), "prefix", "scales queries"),
     "router logits": (lambda: tiny_model("mixtral", output_router_logits=True), "tree", None),
     "longrope": (lambda: tiny_model("llama", rope_parameters=LONGROPE), "tree", "beyond 20 tokens"),
-    "Mamba": (lambda: tiny_model("mamba"), "plain", "in a trial, the prefix path changed"),
-    "hybrid": (lambda: awkward("lfm2"), "prefix", "in a trial, the tree path"),
+    "Mamba": (lambda: tiny_model("mamba"), "plain", "ignore their cache"),
+    "Mamba 2": (mamba_2, "prefix", "in a trial, the tree path failed"),
     "no positions": (lambda: recast(DeafToPositions), "prefix", "tree path changed a log-lik"),
     "no cache": (lambda: recast(Forgetful), "plain", "in a trial, the prefix path"),
     "T5": (t5, "plain", "it is an encoder-decoder"),
