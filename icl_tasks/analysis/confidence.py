@@ -34,7 +34,7 @@ def probabilities(option_scores: Floats) -> Floats:
 
     The table is of options by seeds by examples, in which NumPy sums many times as fast.
     """
-    scores = np.moveaxis(option_scores, 2, 0).copy()
+    scores = option_scores.transpose(2, 0, 1).copy()
     weights = np.fmax(np.exp(scores - np.fmax.reduce(scores)), 0)
     return np.asarray(weights / weights.sum(axis=0))
 

@@ -3,14 +3,7 @@
 import numpy as np
 
 from icl_tasks.analysis.intervals import interval
-from icl_tasks.protocol.metrics import (
-    UNANSWERED,
-    Labels,
-    Values,
-    correctness,
-    row_means,
-    without_missing,
-)
+from icl_tasks.protocol.metrics import UNANSWERED, Labels, Values, correctness, row_means
 from icl_tasks.results.result import Predictions
 
 ONE_CLASS_SHARE = 0.95
@@ -50,13 +43,15 @@ def f1_beyond_one_class(accuracy: float, macro_f1: float, classes: int) -> float
 
 def top_class_share(table: Labels, classes: int | None = None) -> float:
     """Gives the share of the answered trials that hold their seed's most frequent class."""
-    return float(without_missing(_in_top_class(table, classes)).mean())
+    return float(_counts(table, classes).max(axis=1).sum() / np.count_nonzero(table != UNANSWERED))
 
 
 def _in_top_class(table: Labels, classes: int | None) -> Values:
-    """Marks with 1 the cells that hold their seed's most frequent class.
+    """Marks with 1 the cells that hold their seed's most frequent class."""
+    return correctness(_counts(table, classes).argmax(axis=1, keepdims=True), table)
 
-    A reply that is no option has the place after the last of the `classes`, and is not one.
-    """
-    counts = (np.bincount(row[row != UNANSWERED], minlength=1) for row in table)
-    return correctness(np.array([[count[:classes].argmax()] for count in counts]), table)
+
+def _counts(table: Labels, classes: int | None) -> Labels:
+    """Counts each seed's classes. A reply that is no option comes after the last, and is none."""
+    width = max(table.max(), 0) + 1 - UNANSWERED
+    return np.array([np.bincount(row, minlength=width)[1:][:classes] for row in table - UNANSWERED])

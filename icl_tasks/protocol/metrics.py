@@ -49,7 +49,7 @@ class Spread:
         if self.from_examples is None:
             return None
         seeds = self.scored_seeds
-        from_seeds = float(seeds.var(ddof=1)) / len(seeds) if len(seeds) > 1 else 0.0
+        from_seeds = _variance(seeds) / len(seeds) if len(seeds) > 1 else 0.0
         return from_seeds, max(self.from_examples, 0)
 
 
@@ -74,25 +74,27 @@ def jackknifed_f1(answers: Labels, predictions: Labels) -> tuple[Values, Values]
     codes = np.array([answers, np.where(answered, predictions, answers)])
     if codes.dtype.kind != "i" or not 0 <= codes.min() <= codes.max() < n:
         codes = np.unique(codes, return_inverse=True)[1].reshape(codes.shape)
-    # Each seed gets classes of its own, so that one count serves all.
+    # Trials are counted by whether they are wrong, right or unanswered, by seed, and by class.
     classes = int(codes.max()) + 1
-    true, guessed = codes + classes * np.arange(seeds)[:, None]
-    right = true == guessed
-    hits, actual, predicted = (
-        np.bincount(table.ravel(), counted.ravel(), minlength=seeds * classes)
-        for table, counted in ((true, right & answered), (true, answered), (guessed, answered))
+    state = (codes[0] == codes[1]).astype(np.intp) + ~answered
+    true, guessed = codes + classes * (seeds * state + np.arange(seeds)[:, None])
+    (misses, hits, _), (wrongly, _, _) = (
+        np.bincount(cells.ravel(), minlength=3 * seeds * classes).reshape(3, seeds, classes)
+        for cells in (true, guessed)
     )
-    sizes = actual + predicted
+    actual = hits + misses
+    sizes, count = actual + hits + wrongly, actual.sum(axis=1, keepdims=True)
     f1 = _f1(hits, sizes)
-    total, occurring = (a.reshape(seeds, -1).sum(axis=1, keepdims=True) for a in (f1, actual > 0))
+    total, occurring = f1.sum(axis=1, keepdims=True), (actual > 0).sum(axis=1, keepdims=True)
     macro = total / occurring
     # Leaving an example out changes only its true class and, if it is wrong, the guessed one.
     if_right, if_wrong = _f1(hits - 1, sizes - 2) - f1, _f1(hits, sizes - 1) - f1
-    change = np.where(right, if_right[true], if_wrong[true] + if_wrong[guessed])
-    without = (total + change) / (occurring - (actual == 1)[true])
-    count = answered.sum(axis=1, keepdims=True)
-    pseudo = np.where(count > 1, count * macro - (count - 1) * without, macro)
-    return macro[:, 0], np.where(answered, pseudo, np.nan)
+    change = np.take([if_wrong, if_right, np.nan * f1], true)
+    change += np.take([if_wrong, 0 * f1, 0 * f1], guessed)
+    # A seed's only answered trial has that seed's score, whatever `without` is.
+    left = np.maximum(occurring - (actual == 1), 1.0)
+    without = (total + change) / np.take([left] * 3, true)
+    return macro[:, 0], count * macro - (count - 1) * without
 
 
 def standard_error(table: Values) -> float | None:
@@ -106,10 +108,11 @@ def spread(table: Values) -> Spread:
     seeds, examples = table.shape
     if examples < 2:
         return Spread(by_seed, None, 0)
-    by_example = table.mean(axis=0)
-    from_examples = by_example.var(ddof=1) / examples
+    by_example = table.sum(axis=0) / seeds
+    from_examples = _variance(by_example) / examples
     if seeds > 1:
-        residuals = table - without_missing(by_seed)[:, None] - by_example + table.mean()
+        mean = table.sum() / table.size
+        residuals = table - without_missing(by_seed)[:, None] - by_example + mean
         residual_variance = (residuals**2).sum() / ((seeds - 1) * (examples - 1))
         # The seed means already carry the residual noise, so it is not counted a second time.
         from_examples -= residual_variance / (seeds * examples)
@@ -123,7 +126,7 @@ def table_mean(table: Values) -> float:
 
 def row_means(table: Values) -> Values:
     """The mean of each row's values. NaN for a row that has none."""
-    if not math.isnan((means := table.mean(axis=1)).sum()):
+    if not math.isnan((means := table.sum(axis=1) / table.shape[1]).sum()):
         return np.asarray(means)
     counts = (~np.isnan(table)).sum(axis=1)
     return np.asarray(np.nansum(table, axis=1) / np.where(counts, counts, np.nan))
@@ -158,8 +161,14 @@ def filled(table: Values) -> Values:
 
 def _estimate(by_seed: Values, table: Values) -> Estimate:
     seeds = without_missing(by_seed)
-    sd = float(seeds.std(ddof=1)) if len(seeds) > 1 else None
-    return Estimate(float(seeds.mean()) if len(seeds) else math.nan, standard_error(table), sd)
+    mean = float(seeds.sum()) / len(seeds) if len(seeds) else math.nan
+    sd = math.sqrt(_variance(seeds)) if len(seeds) > 1 else None
+    return Estimate(mean, standard_error(table), sd)
+
+
+def _variance(values: Values) -> float:
+    """As `values.var(ddof=1)`, most of whose time goes to reading its arguments."""
+    return float(((values - values.sum() / len(values)) ** 2).sum()) / (len(values) - 1)
 
 
 def _f1(hits: Labels, actual_plus_predicted: Labels) -> Values:

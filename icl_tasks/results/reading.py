@@ -42,11 +42,11 @@ def read_results(
         tables = replace(result.predictions, option_scores=None, arrays={})
         return replace(result, predictions=tables)
 
-    paths = sorted({p.resolve(): p for folder in folders for p in _files(Path(folder))}.values())
+    paths = {os.path.realpath(p): p for folder in folders for p in _files(Path(folder))}
     stored: list[TaskResult] = []
     logged: list[TaskResult] = []
     faults = []
-    for path in paths:
+    for path in sorted(paths.values()):
         try:
             if path.name.endswith(SUFFIX):
                 stored.append(lean(read_file(path, "all" if option_scores else "scores")))

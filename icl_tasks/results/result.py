@@ -185,7 +185,8 @@ def _faults(result: TaskResult) -> Iterator[str]:
     yield from _shape_faults(tables, result)
     if tables.answers.min() < 0 or tables.predicted.min() < UNANSWERED * bool(result.unanswered):
         yield "it has a negative class"
-    if abs((share := np.mean(tables.predicted == UNANSWERED)) - result.unanswered) > _ROUNDING:
+    share = np.count_nonzero(tables.predicted == UNANSWERED) / tables.predicted.size
+    if abs(share - result.unanswered) > _ROUNDING:
         yield f"its predictions give unanswered {share:.4f}, not {result.unanswered:.4f}"
     for name, value in scores_of(result).items():
         if abs(value - result.scores.get(name, value)) > _ROUNDING:
@@ -233,16 +234,16 @@ def _score_faults(
         yield "its label words do not fit its option scores"
     starts = np.arange(0, scores.size, width).reshape(tables.answers.shape)
     of_answer, of_predicted = (scores.take(starts + t) for t in (tables.answers, tables.predicted))
-    by_option = np.moveaxis(scores, 2, 0).copy()  # NumPy is slow along a short last axis
+    by_option = scores.transpose(2, 0, 1).copy()  # NumPy is slow along a short last axis
     top = np.fmax.reduce(by_option)
-    if not np.isfinite([of_answer, of_predicted]).all():
+    if not (np.isfinite(of_answer) & np.isfinite(of_predicted)).all():
         yield "an option score is not a number"
-    slack = 1e-4 * (1 + float(np.nanmax(np.abs(scores))))
+    slack = 1e-4 * (1 + float(np.fmax.reduce(np.abs(scores), axis=None)))
     batch = result.record.icl_calibration == "batch"  # then the other examples have a say
-    if not batch and np.any(top - of_predicted > slack):
+    if not batch and (top - of_predicted > slack).any():
         yield "a prediction is not the option with the highest score"
     if words is not None and "log_loss" in result.scores:
         log_total = top + np.log(np.exp(by_option - top).sum(axis=0))
-        loss = float(np.mean(log_total - of_answer, dtype=float))
+        loss = float((log_total - of_answer).sum(dtype=float)) / top.size
         if not abs(loss - result.scores["log_loss"]) <= slack:
             yield f"its option scores give log_loss {loss:.4f}, not {result.scores['log_loss']:.4f}"

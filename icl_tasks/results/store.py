@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, Field, FiniteFloat, PlainSerializer, ValidationError
 
 from icl_tasks.errors import IclError
 from icl_tasks.files import write_atomically
+from icl_tasks.protocol.metrics import Labels
 from icl_tasks.results import legacy
 from icl_tasks.results.identity import computing_dtype, default_name, without_paths
 from icl_tasks.results.record import Record
@@ -47,6 +47,9 @@ _KEY_VERSION = 1  # not the format's, so that a result in an older format is sti
 _SCORE_TYPE, _FINGERPRINT_TYPE = "<f4", "<u8"
 _OF_RESULT = ("model", "float32_logits", "step", "task", "k", "example_count", "effort")
 _OF_PREDICTIONS = ("label_words", "answer_words", "written", "option_counts")
+
+_TABLES = b'"answers":[%b],"predicted":[%b]'
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 _Table = list[list[int]]
 # pydantic reads base64 faster than Python does, but would write it in the alphabet for URLs.
@@ -155,7 +158,8 @@ def amend_file(result: TaskResult) -> None:
 def read_file(path: Path, depth: Depth = "all") -> TaskResult:
     """Reads a result in any version of the format, and refuses a damaged one."""
     try:
-        file = _File.model_validate_json(path.read_bytes())
+        text, digits = _digits_apart(path.read_bytes())
+        file = _File.model_validate_json(text)
         result = TaskResult(
             **{name: getattr(file, name) for name in _OF_RESULT},
             model_identity=without_paths(file.model_identity),
@@ -169,7 +173,7 @@ def read_file(path: Path, depth: Depth = "all") -> TaskResult:
             predates_corrections=file.version < 3,
         )
         if file.predictions and depth != "record":
-            result = replace(result, predictions=_unpacked(file.predictions, result, depth))
+            result = replace(result, predictions=_unpacked(file.predictions, digits, result, depth))
         check_whole(result)
     except OSError as error:
         raise IclError(f"{path}: {error.strerror}") from None
@@ -215,8 +219,28 @@ def _packed(tables: Predictions) -> _Predictions:
     )
 
 
-def _unpacked(packed: _Predictions, result: TaskResult, depth: Depth) -> Predictions:
-    answers, predicted, scores = _array(packed.answers), _array(packed.predicted), None
+def _digits_apart(text: bytes) -> tuple[bytes, Labels | None]:
+    """Takes the answers and the predictions out of a file's text, if each class is one digit.
+
+    Parsing them as JSON would be a third of the work of reading the file.
+    """
+    start = text.find(b'"answers":[[', text.find(b'"predictions":{'))
+    tables = text[start : text.find(b',"label_words":', start)]
+    seeds, commas = tables.count(b"]") // 2 - 1, tables.count(b",", 0, tables.find(b"]"))
+    zeros = b",".join([b"[" + b"0," * commas + b"0]"] * seeds)
+    if tables.translate(_DIGITS_AS_ZERO) != _TABLES % (zeros, zeros):
+        return text, None
+    digits = np.frombuffer(tables.translate(None, _TABLES), np.uint8).reshape(2, seeds, -1)
+    rest = text[:start], text[start + len(tables) :]
+    return (_TABLES % (b"", b"")).join(rest), digits.astype(np.int32) - ord("0")
+
+
+def _unpacked(
+    packed: _Predictions, digits: Labels | None, result: TaskResult, depth: Depth
+) -> Predictions:
+    listed = map(_array, (packed.answers, packed.predicted))
+    answers, predicted = listed if digits is None else digits
+    scores = None
     if packed.option_scores is not None:
         scores = np.frombuffer(packed.option_scores, _SCORE_TYPE).reshape(*answers.shape, -1)
     prints, arrays = packed.fingerprints, legacy.arrays_of(packed.blocks, answers)
@@ -233,10 +257,7 @@ def _unpacked(packed: _Predictions, result: TaskResult, depth: Depth) -> Predict
     return tables
 
 
-def _array(table: _Table) -> NDArray[np.int32]:
-    """Converts a table. Seeds mostly share their answers, and such a row is converted once."""
-    if table and table.count(table[0]) == len(table):
-        return np.fromiter(table[0], np.int32)[None].repeat(len(table), axis=0)
+def _array(table: _Table) -> Labels:
     if len({*map(len, table)}) != 1:
         raise ValueError("its predictions are not a table")
     return np.fromiter(chain(*table), np.int32).reshape(len(table), -1)

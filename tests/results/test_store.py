@@ -1,6 +1,7 @@
 """Stored results, plain folders, and the identity of a model."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -13,9 +14,9 @@ from icl_tasks.errors import IclError
 from icl_tasks.results.identity import default_name, model_identity
 from icl_tasks.results.reading import read_results
 from icl_tasks.results.redaction import scrub
-from icl_tasks.results.result import Array
+from icl_tasks.results.result import Array, Predictions
 from icl_tasks.results.samples import predictions_of
-from icl_tasks.results.store import store_result
+from icl_tasks.results.store import read_file, store_result
 from icl_tasks.study.weights import identify_weights
 
 RESULT = made_up(np.random.default_rng(0).random((3, 10)) < 0.7)
@@ -34,6 +35,33 @@ def test_a_result_comes_back_as_it_was(tmp_path, write):
     write(tmp_path / "deep" / "down", RESULT)
     (found,) = read_results([tmp_path, tmp_path / "deep"])
     assert_same(found, RESULT)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 7), (4, 1), (3, 50)])
+@pytest.mark.parametrize("classes", [2, 10, 11, 200])
+@pytest.mark.parametrize("indent", [False, True])
+def test_tables_come_back_whatever_their_digits_and_spacing(tmp_path, shape, classes, indent):
+    answers, predicted = np.random.default_rng(0).integers(classes, size=(2, *shape))
+    decoy = {"answers": [[1]], "predicted": [[1]], "label_words": None}
+    result = replace(
+        made_up(answers == predicted).with_record(decoy=decoy, classes=None),
+        predictions=Predictions(tuple(range(shape[1])), answers, predicted),
+        scores={"acc": np.mean(answers == predicted)},
+    )
+    path = store_result(tmp_path, result)
+    if indent:
+        path.write_text(json.dumps(json.loads(path.read_text()), indent=1))
+    assert_same(found := read_file(path), result)
+    assert found.predictions.answers.dtype == found.predictions.predicted.dtype == np.int32
+
+
+@pytest.mark.parametrize("rows", ["[1,1],[1,1,1,1]", "[1,1,1],[1,1,1],", "[1,1,1],[1,,11]"])
+def test_rows_with_as_many_digits_as_a_table_are_no_table(tmp_path, rows):
+    path = store_result(tmp_path, made_up(np.ones((2, 3), bool)))
+    tables = f'"answers":[{rows}],"predicted":[{rows}],'
+    path.write_text(re.sub(r'"answers":.*?(?="label_words")', tables, path.read_text()))
+    with pytest.raises(IclError, match=r"not a table|Invalid JSON"):
+        read_file(path)
 
 
 def test_the_arrays_of_a_method_that_is_not_installed_come_back(tmp_path):
