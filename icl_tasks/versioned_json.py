@@ -13,10 +13,10 @@ _Parsed = TypeVar("_Parsed")
 
 
 def read_versioned(path: Path, version: int, parse: Callable[[Any], _Parsed], fix: str) -> _Parsed:
-    """Parses the file's object. `fix` tells the user what to do about a damaged one."""
+    """Parses a file of any version up to `version`. `fix` says what to do about a damaged one."""
     try:
         content = dict(json.loads(path.read_bytes()))
-        if content.get("version") == version:
+        if content.get("version") in range(1, version + 1):
             return parse(content)
     except ValidationError as error:
         raise IclError(f"{path} is damaged ({list_faults(error)}). {fix}") from None

@@ -1,4 +1,4 @@
-"""All that is known of each architecture: how it can share a prefix, and where its parts are.
+"""All that is known of each architecture: how it can share a prefix, and what can be left out.
 
 The tests hold each architecture that is listed here to stock `hf`.
 """
@@ -9,14 +9,11 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 from transformers import GenerationMixin
 from transformers.activations import NewGELUActivation
-from transformers.pytorch_utils import Conv1D
 
 from icl_tasks.attributes import replaced
-from icl_tasks.errors import IclError
 
 CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 """What a model may call its cache."""
@@ -26,70 +23,32 @@ BEYOND_SDPA = ("softcap", "s_aux", "position_bias")
 
 _SCALED_LOGITS = ("cohere", "granite")
 
-Outputs = Callable[[Tensor, Any], Tensor]
-"""From the indices of a projection's outputs, and its attention module, to those that may move."""
-
-
-def _all(index: Tensor, _: Any) -> Tensor:
-    return index >= 0
-
-
-def _after_queries(index: Tensor, attention: Any) -> Tensor:
-    return index >= int(attention.config.num_attention_heads * attention.head_dim)
-
-
-def _interleaved(index: Tensor, attention: Any) -> Tensor:
-    """Each head has its query, key and value side by side."""
-    return index // int(attention.head_size) % 3 > 0
-
-
-class Anatomy(NamedTuple):
-    """Where an architecture keeps the parts that interventions act on.
-
-    `attention` names a child of a block, `projections` and `output` children of that, and
-    `before_head` modules of the whole model.
-    """
-
-    attention: str = "self_attn"
-    projections: tuple[str, ...] = ("k_proj", "v_proj")
-    keys_and_values: Outputs = _all
-    before_head: tuple[str, ...] = ("model.norm",)
-    """What comes between the last block and the output layer. A model may lack some."""
-    output: str = "o_proj"
-    """The projection that takes the heads' outputs, side by side."""
-
-
-_LIKE_LLAMA = ("llama", "gemma", "mistral", "olmo2", "qwen2", "qwen3", "smollm3")
-
-ANATOMIES = dict.fromkeys(_LIKE_LLAMA, Anatomy()) | {
-    "gpt2": Anatomy("attn", ("c_attn",), _after_queries, ("transformer.ln_f",), "c_proj"),
-    "gpt_neox": Anatomy(
-        "attention", ("query_key_value",), _interleaved, ("gpt_neox.final_layer_norm",), "dense"
-    ),
-    "gptj": Anatomy("attn", before_head=("transformer.ln_f",), output="out_proj"),
-    "opt": Anatomy(
-        before_head=("model.decoder.final_layer_norm", "model.decoder.project_out"),
-        output="out_proj",
-    ),
-    "phi3": Anatomy(projections=("qkv_proj",), keys_and_values=_after_queries),
-    "xglm": Anatomy(before_head=("model.layer_norm",), output="out_proj"),
-}
-
-
 TREE = frozenset(
     {
-        *ANATOMIES,
         "cohere",
+        "gemma",
         "gemma2",
         "gemma3_text",
         "gemma4_text",
+        "gpt2",
+        "gpt_neox",
+        "gptj",
         "granite",
+        "llama",
+        "mistral",
         "mixtral",
         "olmo",
+        "olmo2",
+        "opt",
         "phi",
+        "phi3",
+        "qwen2",
+        "qwen3",
         "qwen3_moe",
+        "smollm3",
         "stablelm",
         "starcoder2",
+        "xglm",
     }
 )
 """Those that run a prefix tree: tokens meet only in attention, at their `position_ids`."""
@@ -222,64 +181,13 @@ def last_feed_forward(model: Any) -> list[nn.Module]:
     """Modules of the last block that take each token alone, after its attention."""
     if not listed_type(model) or getattr(model.config, "output_router_logits", False):
         return []
-    return _feed_forward(_blocks(model)[-1])
-
-
-def _feed_forward(block: nn.Module) -> list[nn.Module]:
-    return [part for name, part in block.named_children() if name in ("mlp", "fc1", "fc2")]
+    blocks = next(module for module in model.modules() if isinstance(module, nn.ModuleList))
+    return [part for name, part in blocks[-1].named_children() if name in ("mlp", "fc1", "fc2")]
 
 
 def slow_gelus(model: Any) -> list[nn.Module]:
     """The modules of GPT-2's activation, which transformers spells out in eight operations."""
     return [module for module in model.modules() if type(module) is NewGELUActivation]
-
-
-class ModelParts:
-    """One model's modules, first layer first."""
-
-    def __init__(self, model: Any, anatomy: Anatomy) -> None:
-        self.blocks = _blocks(model)
-        self.attentions = [block.get_submodule(anatomy.attention) for block in self.blocks]
-        self.heads: int = model.config.num_attention_heads
-        """The number of query heads in a layer."""
-        self.projections = {
-            layer: anatomy.keys_and_values(torch.arange(_width(layer)), attention)
-            for attention in self.attentions
-            for layer in map(attention.get_submodule, anatomy.projections)
-        }
-        """Those that make keys or values, and for each of their outputs whether it is one."""
-        self.output_projections = [each.get_submodule(anatomy.output) for each in self.attentions]
-        self.tokenwise = [
-            [part for part in attention.children() if isinstance(part, nn.Linear | Conv1D)]
-            + _feed_forward(block)
-            for block, attention in zip(self.blocks, self.attentions, strict=True)
-        ]
-        """Each block's projections and feed-forward modules, which take each token alone."""
-        modules = dict(model.named_modules())
-        last = [modules[name] for name in anatomy.before_head if name in modules]
-        self.read_out = nn.Sequential(*last, model.get_output_embeddings())
-        """From a block's output to logits."""
-
-
-def find_parts(model: Any) -> ModelParts:
-    """Finds the modules that interventions act on, or refuses an unknown architecture."""
-    anatomy = ANATOMIES.get(listed_type(model) or "")
-    if anatomy is None:
-        raise IclError(
-            "Finetuning, activation logs, induction scores, ablation and task vectors do not know "
-            f"the architecture {model.config.model_type!r} ({type(model).__name__}). They know the "
-            f"stock classes of {', '.join(sorted(ANATOMIES))}. Merge a PEFT adapter into its model "
-            "first."
-        )
-    return ModelParts(model, anatomy)
-
-
-def _width(layer: Any) -> int:
-    return int(getattr(layer, "out_features", None) or layer.nf)  # nf is that of GPT-2's Conv1D
-
-
-def _blocks(model: Any) -> list[nn.Module]:
-    return list(next(module for module in model.modules() if isinstance(module, nn.ModuleList)))
 
 
 @contextmanager

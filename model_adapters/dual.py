@@ -20,12 +20,13 @@ from icl_tasks.protocol.experiment import Trial
 from icl_tasks.protocol.outcome import Outcome, log_loss
 from icl_tasks.protocol.scorers import divisors
 from icl_tasks.protocol.tokens import Tokens
-from model_adapters.architectures import find_parts, length_limit, why_never_shared
+from model_adapters.architectures import length_limit, why_never_shared
 from model_adapters.cache_guard import fingerprint
 from model_adapters.engine.sequences import Likelihood
 from model_adapters.interventions.finetuning import DivergedError, finetuned
 from model_adapters.interventions.recording import Recorder, query_vectors
 from model_adapters.moattn.config import MomentumConfig
+from model_adapters.parts import check_scores, find_attention, find_blocks
 from model_adapters.scoring import score
 from model_adapters.workload import Answer, Workload
 
@@ -126,6 +127,9 @@ def _manifests(lm: Any, runs: Iterable[DualRun]) -> dict[DualRun, Manifest]:
         "dtype": str(lm.precision).removeprefix("torch."),
         "sha256": fingerprint(lm),
     }
+    check_scores(lm.model)
+    if len(layers := list(find_attention(lm.model))) < len(find_blocks(lm.model)):
+        model["attention_layers"] = layers
     if isinstance(lm.model.config, MomentumConfig):
         model["eta"] = lm.model.config.eta
     if lm.in_half_precision:
@@ -187,7 +191,6 @@ def _outcomes(lm: Any, run: DualRun, rate: float, trials: Sequence[Trial]) -> li
 
 
 def _check_model(lm: Any, longest: int) -> None:
-    find_parts(lm.model)
     if reason := why_never_shared(lm.model):
         raise IclError(f"This model cannot be finetuned or logged: {reason}. Choose another.")
     if lm.model.training:

@@ -30,6 +30,7 @@ from model_adapters.generation import greedy_texts
 from model_adapters.interventions import hooked
 from model_adapters.interventions.heads import induction_scores
 from model_adapters.loading import (
+    auto_class,
     join_cpu_processes,
     reinitialise,
     with_adapter,
@@ -56,6 +57,7 @@ class SharedPrefixLM(HFLM):
 
     tokenizer: Any
     _model: Any
+    AUTO_MODEL_CLASS: Any
     route: Route | None = None
     """The path that the latest requests for scores took."""
 
@@ -121,6 +123,7 @@ class SharedPrefixLM(HFLM):
         adapter, delta = kwargs.pop("peft"), kwargs.pop("delta")
         if adapter and delta:
             raise IclError("peft= and delta= cannot be combined. Leave one of them out.")
+        self.AUTO_MODEL_CLASS = auto_class(self.config, self.AUTO_MODEL_CLASS)
         super()._create_model(pretrained, *args, **kwargs)
         if delta:
             base, kwargs["subfolder"] = self._model, ""
@@ -223,10 +226,10 @@ class SharedPrefixLM(HFLM):
 
     def induction_scores(self) -> Any:
         """Each head's induction score under the interventions, as a list for each layer."""
-        vocabulary = min(len(self.tokenizer), self.model.config.vocab_size)
+        vocabulary = min(len(self.tokenizer), self.model.config.get_text_config().vocab_size)
         measure = partial(induction_scores, self.model, vocabulary, self.max_length)
         request = Instance("loglikelihood", {}, ("", ""), 0, ("the induction score", None, None))
-        return self._intervened(lambda _: [measure().tolist()], [request])[0]
+        return self._intervened(lambda _: [measure()], [request])[0]
 
     def _intervened(
         self, answer: Callable[[list[Any]], list[Any]], requests: list[Instance]

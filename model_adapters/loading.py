@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 import torch
+import transformers
 from accelerate import PartialState
 
 from icl_tasks.attributes import replaced
@@ -23,6 +24,15 @@ def join_cpu_processes(device: object) -> None:
     on_cpu = device == "cpu" or not torch.accelerator.is_available()
     if on_cpu and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         PartialState(cpu=True, timeout=PATIENCE)
+
+
+def auto_class(config: Any, chosen: Any) -> Any:
+    """The class that loads the model. `AutoModelForCausalLM` lacks wrappers such as `mistral3`."""
+    is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    is_wrapper = not is_causal and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if chosen is transformers.AutoModelForCausalLM and is_wrapper and not config.is_encoder_decoder:
+        return chosen if hasattr(config, "auto_map") else transformers.AutoModelForImageTextToText
+    return chosen
 
 
 def without_tying(model: Any) -> AbstractContextManager[None]:

@@ -15,21 +15,21 @@ from torch import Tensor, nn
 
 from icl_tasks.attributes import replaced
 from icl_tasks.files import write_atomically
-from model_adapters.architectures import ModelParts, find_parts
 from model_adapters.engine.attention import TreeWalk
 from model_adapters.engine.prefix_tree import Pass
 from model_adapters.interventions import hidden_states, hooked
+from model_adapters.parts import residual_blocks, tokenwise_modules
 from model_adapters.scoring import score
 from model_adapters.workload import Answer, Workload
 
 
 def score_by_block(lm: Any, requests: Sequence[Any]) -> list[list[Answer]]:
     """Answers each request once for each block, and saves the vectors if `lm` has a folder."""
-    parts = find_parts(lm.model)
-    count, users = len(parts.blocks), {r.request.source: r for r in requests}
+    blocks, tokenwise = residual_blocks(lm.model), tokenwise_modules(lm.model)
+    count, users = len(blocks), {r.request.source: r for r in requests}
     vectors: dict[Any, dict[int, Tensor]] = {source: {} for source in users}
     sources = [replace(user, arguments=s.arguments, request=s) for s, user in users.items()]
-    readers = [partial(_read_outputs, parts.blocks, by_layer) for by_layer in vectors.values()]
+    readers = [partial(_read_outputs, blocks, by_layer) for by_layer in vectors.values()]
     list(score(lm, Workload(lm, sources, readers), "Reading task vectors"))
     if lm.task_vectors:
         about = {"model": str(lm.model.name_or_path)} | lm.describe_interventions()
@@ -39,7 +39,7 @@ def score_by_block(lm: Any, requests: Sequence[Any]) -> list[list[Answer]]:
             content = save(tensors, about | {"prompt": source.context + source.gap})
             write_atomically(lm.task_vectors / f"{name}.safetensors", content)
     patches = {
-        source: [OutputPatch(parts.blocks[layer], layer, vector) for layer, vector in read.items()]
+        source: [OutputPatch(blocks[layer], layer, vector) for layer, vector in read.items()]
         for source, read in vectors.items()
     }
     work = Workload(
@@ -47,7 +47,7 @@ def score_by_block(lm: Any, requests: Sequence[Any]) -> list[list[Answer]]:
         [request for request in requests for _ in range(count)],
         [patch for r in requests for patch in patches[r.request.source]],
     )
-    answers = work.answers(score(lm, work, "Patching", [partial(once_below_patches, parts)]))
+    answers = work.answers(score(lm, work, "Patching", [partial(once_below_patches, tokenwise)]))
     return [answers[start : start + count] for start in range(0, len(answers), count)]
 
 
@@ -78,17 +78,17 @@ class OutputPatch:
 
 
 @contextmanager
-def once_below_patches(parts: ModelParts, walk: TreeWalk) -> Iterator[None]:
-    """Computes duplicated tokens once in the layers below their patch. A `PassHook`, given `parts`.
+def once_below_patches(tokenwise: Sequence[Sequence[nn.Module]], walk: TreeWalk) -> Iterator[None]:
+    """Computes duplicated tokens once in the layers below their patch.
 
-    The tree has a copy of the patched token, and of those after it, for each `OutputPatch`. The
-    last block is left to the engine's own shortcut.
+    A `PassHook`, given `tokenwise`. The tree has a copy of the patched token, and of those after
+    it, for each `OutputPatch`. The last block is left to the engine's own shortcut.
     """
     texts, patches = _texts_and_patches(walk.current)
-    patched_at = torch.tensor([patch.layer if patch else len(parts.blocks) for patch in patches])
+    patched_at = torch.tensor([patch.layer if patch else len(tokenwise) for patch in patches])
     rows = torch.arange(len(texts))
     with ExitStack() as stack:
-        for layer, modules in enumerate(parts.tokenwise[:-1]):
+        for layer, modules in enumerate(tokenwise[:-1]):
             kinds = torch.where(patched_at < layer, len(rows) + rows, torch.tensor(texts))
             distinct, copies = torch.unique(kinds, return_inverse=True)
             chosen = torch.full_like(distinct, len(rows)).scatter_reduce(0, copies, rows, "amin")

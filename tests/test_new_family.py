@@ -25,7 +25,7 @@ from icl_tasks.report import document, wording
 from icl_tasks.report.document import Cell, Section, Table, section
 from icl_tasks.report.figure import Figure, Line, Look, Plot, Point
 from icl_tasks.results.reading import read_results
-from model_adapters.architectures import find_parts
+from model_adapters.parts import find_blocks
 
 TASK = "icl_gold_labels_sample_recency"
 
@@ -83,7 +83,7 @@ class Gain(Intervention):
     arguments: ClassVar = {"gain": None}
 
     def applied(self, lm, group):
-        module = find_parts(lm.model).blocks[0].mlp
+        module = find_blocks(lm.model)[0].mlp
         return module.register_forward_hook(lambda _, __, output: self.values["gain"] * output)
 
 

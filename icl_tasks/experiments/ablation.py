@@ -181,18 +181,19 @@ class HeadScores(BaseModel, frozen=True, strict=True):
     """A model's induction scores, as layers by heads, with the model as its results give it."""
 
     format: Literal["icl-tasks heads"] = "icl-tasks heads"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     model: str
     model_identity: Annotated[dict[str, Any], AfterValidator(without_paths)]
     dtype: str | None = None
     """The type that the model computed in. None in the files of earlier releases."""
     induction: list[list[Annotated[float, Field(ge=0, le=1)]]]
+    """A layer without attention has an empty list."""
 
     @field_validator("induction")
     @classmethod
-    def _is_grid(cls, layers: list[list[float]]) -> list[list[float]]:
-        if len({len(layer) for layer in layers}) != 1 or not layers[0]:
-            raise ValueError("every layer needs a score for each head")
+    def _has_heads(cls, layers: list[list[float]]) -> list[list[float]]:
+        if not any(layers):
+            raise ValueError("no layer has a head")
         return layers
 
 
@@ -219,7 +220,7 @@ def read_heads(folders: Iterable[Path | str]) -> list[HeadScores]:
 
 def _read(path: Path) -> HeadScores:
     fix = "Run icl-eval heads again, or remove the file."
-    return read_versioned(path, 1, HeadScores.model_validate, fix)
+    return read_versioned(path, 2, HeadScores.model_validate, fix)
 
 
 class InductionScores(ModelArtifact):
@@ -337,17 +338,22 @@ def ablation_section(runs: Runs) -> Section:
 
 def heads_figure(models: Mapping[str, Scores]) -> Figure:
     plots = [
-        Plot(printable(name), "Head", "Layer", heat_map=("Induction score", scores))
+        Plot(printable(name), "Head", "Layer", heat_map=("Induction score", _grid(scores)))
         for name, scores in models.items()
     ]
     return Figure("induction", "The induction score of each head, by layer", plots, columns=2)
 
 
+def _grid(scores: Scores) -> Scores:
+    return [[*layer, *[math.nan] * (max(map(len, scores)) - len(layer))] for layer in scores]
+
+
 def heads_text(scores: Scores) -> str:
     """Writes the heat map for a terminal: a line for each layer, and a digit for each head."""
-    rows = {"Head": list(map(str, range(len(scores[0]))))} | {
+    rows = {"Head": list(map(str, range(max(map(len, scores)))))} | {
         f"L{layer}": [".1234567899"[int(10 * score)] for score in heads]
         for layer, heads in enumerate(scores)
+        if heads
     }
     width = len(rows["Head"][-1]) + 1
     lines = [f"{name:5}" + "".join(cell.rjust(width) for cell in row) for name, row in rows.items()]

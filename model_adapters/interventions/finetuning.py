@@ -5,6 +5,7 @@ for them, which also keeps updates that half precision would round away.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -20,9 +21,9 @@ from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.experiment import Demonstrations, Descent
 from icl_tasks.progress import progress
 from icl_tasks.protocol.tokens import Tokens
-from model_adapters.architectures import ModelParts, find_parts
 from model_adapters.engine.attention import safe_kernels
-from model_adapters.interventions import hidden_states, hooked
+from model_adapters.parts import key_value_projections, read_out, residual_blocks
+from model_adapters.tracing import call_on, calls_of
 
 _LOSS_SCALE = 64  # keeps float16 gradients from underflowing, and rounds nothing
 _CHECKED_DEMOS = 8
@@ -49,27 +50,33 @@ def finetuned(
     title: str | None = None,
 ) -> Iterator[None]:
     """Trains `model` on the demonstrations, for the length of the block. `title` is its bar's."""
-    parts = find_parts(model)
+    projections = key_value_projections(model)
+    blocks = residual_blocks(model) if descent == "layer_causal" else []
+    _check_adapters(model, [linear for layer in projections.values() for linear in layer])
     sequences = [drawn.bos.tokens + demo.answered for demo in drawn.demos]
 
-    def loss(tokens: Tokens) -> Tensor:
-        row = torch.tensor([tokens], device=model.device)
+    def losses(tokens: Tokens) -> list[Tensor]:
+        """The model's loss, or for Deutch et al.'s descent that of each block's output."""
         with safe_kernels():
-            if descent == "layer_causal":
-                return _layer_causal_loss(model, parts, row)
-            return _cross_entropy(model(input_ids=row, use_cache=False).logits, row)
+            if not blocks:
+                return [_cross_entropy(call_on(model, tokens, logits=True), tokens)]
+            with calls_of(blocks) as calls:
+                call_on(model, tokens)
+            return [
+                _cross_entropy(read_out(model, blocks, tokens, c.output), tokens) for c in calls
+            ]
 
     @torch.no_grad()
     def mean_loss() -> float:
-        return fmean([loss(tokens).item() for tokens in sequences[:_CHECKED_DEMOS]] or [0])
+        return fmean([sum(map(float, losses(each))) for each in sequences[:_CHECKED_DEMOS]] or [0])
 
     with ExitStack() as stack:
+        learners: defaultdict[int, list[nn.Parameter]] = defaultdict(list)  # by their loss
         with torch.inference_mode(False):  # a caller's validation loop may have it on
-            weights = [
-                weight
-                for layer, moving in parts.projections.items()
-                for weight in stack.enter_context(_standing_in(layer, moving, rate))
-            ]
+            for layer, linears in projections.items():
+                for linear, moving in linears.items():
+                    copies = stack.enter_context(_standing_in(linear, moving, rate))
+                    learners[layer if blocks else 0] += copies
         if not math.isfinite(start := mean_loss()):
             raise IclError(
                 f"The model's loss on the demonstrations is {start} before any finetuning. Half "
@@ -78,15 +85,27 @@ def finetuned(
         for step, tokens in enumerate(progress(title, sequences), start=1):
             before_step(tokens)
             with torch.inference_mode(False), torch.enable_grad():
-                value = loss(tokens)
-                torch.autograd.backward(value * _LOSS_SCALE, inputs=weights)
-            if not value.isfinite():
-                raise DivergedError(rate, f"the loss of step {step} is {value.item()}")
+                values = losses(tokens)
+                for place, weights in learners.items():
+                    torch.autograd.backward(values[place] * _LOSS_SCALE, inputs=weights)
+            if not math.isfinite(total := sum(value.item() for value in values)):
+                raise DivergedError(rate, f"the loss of step {step} is {total}")
+            del values  # with the graphs of the blocks that learn nothing
         if not (end := mean_loss()) <= _DIVERGED * start:
             raise DivergedError(rate, f"its loss rose from {start:.3g} to {end:.3g}")
         if not rate or not sequences:
             stack.close()  # the copies round otherwise than half precision, which is no update
         yield
+
+
+def _check_adapters(model: Any, linears: list[nn.Module]) -> None:
+    """A plain LoRA only adds to a weight, so a step on that is a step on the merged weight."""
+    for layer in (module for module in model.modules() if hasattr(module, "get_base_layer")):
+        if layer.get_base_layer() in linears and getattr(layer, "lora_variant", None) != {}:
+            raise IclError(
+                "The adapter of this model's keys or values is no plain LoRA, so finetuning would "
+                "not be that of the merged model. Merge it first, with merge_and_unload()."
+            )
 
 
 @contextmanager
@@ -96,7 +115,7 @@ def _standing_in(layer: Any, moving: Tensor, rate: float) -> Iterator[list[nn.Pa
     if type(layer) not in (nn.Linear, Conv1D) or type(weight) is not nn.Parameter or weight.is_meta:
         raise IclError(
             "Finetuning needs plain key and value weights in memory, and this model's are "
-            f"quantised, adapted, sharded or offloaded ({type(layer).__name__}). Load it without "
+            f"quantised, sharded or offloaded ({type(layer).__name__}). Load it without "
             "that; parallelize=True can spread it over several GPUs."
         )
     copies = {
@@ -129,18 +148,6 @@ def _in_float32(forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
         return forward(states.float()).to(dtype)
 
 
-def _layer_causal_loss(model: Any, parts: ModelParts, tokens: Tensor) -> Tensor:
-    """Deutch et al.'s loss: each block learns from its own output, and from no later block's."""
-    outputs: list[Tensor] = []
-
-    def hooks(block: nn.Module) -> Iterator[Any]:
-        yield block.register_forward_pre_hook(lambda _, x: (x[0].detach(), *x[1:]))
-        yield block.register_forward_hook(lambda _, __, out: outputs.append(hidden_states(out)))
-
-    with hooked(hook for block in parts.blocks for hook in hooks(block)):
-        model.base_model(input_ids=tokens, use_cache=False)
-    return torch.stack([_cross_entropy(parts.read_out(out), tokens) for out in outputs]).sum()
-
-
-def _cross_entropy(logits: Tensor, tokens: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(logits[0, :-1].float(), tokens[0, 1:].to(logits.device))
+def _cross_entropy(logits: Tensor, tokens: Tokens) -> Tensor:
+    targets = torch.tensor(tokens[1:], device=logits.device)
+    return nn.functional.cross_entropy(logits[0, :-1].float(), targets)

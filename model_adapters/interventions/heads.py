@@ -1,5 +1,6 @@
 """Scores attention heads for induction, and ablates them at the input of the output projection."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -11,10 +12,11 @@ from torch import Tensor, nn
 
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.ablation import Head, HeadShare, heads_of_share, spelled
-from model_adapters.architectures import find_parts, why_never_shared
+from model_adapters.architectures import why_never_shared, without_adapter
 from model_adapters.engine.attention import safe_kernels
 from model_adapters.interventions import hooked
-from model_adapters.interventions.recording import attention_scores, observe
+from model_adapters.parts import check_weights, find_attention, find_blocks, output_projections
+from model_adapters.tracing import Attended, watch_attention
 
 _BATCH_TOKENS = 768
 _SEQUENCES = 10
@@ -30,9 +32,9 @@ def repeated_sequences(vocabulary: int) -> list[list[int]]:
     return [2 * tokens for tokens in drawn.tolist()]
 
 
-def induction_scores(model: Any, vocabulary: int, window: int) -> Tensor:
-    """Olsson et al.'s score, as layers by heads. One layer's attention is held at a time."""
-    layers = len(find_parts(model).blocks)
+@torch.no_grad()
+def induction_scores(model: Any, vocabulary: int, window: int) -> list[list[float]]:
+    """Olsson et al.'s score for each head of each layer. A layer without attention has none."""
     if reason := why_never_shared(model):
         raise IclError(f"This model has no induction scores: {reason}. Choose another.")
     if window < 2 * _PERIOD:
@@ -40,36 +42,35 @@ def induction_scores(model: Any, vocabulary: int, window: int) -> Tensor:
             f"Induction scores need a window of {2 * _PERIOD} tokens, and this model's is "
             f"{window}. Raise max_length, or choose another model."
         )
-    by_layer: list[Tensor] = []
+    check_weights(model)
+    totals: dict[nn.Module, Any] = defaultdict(int)
+
+    def add(layer: Attended) -> None:
+        """Adds the mean attention from the second half to the token after the earlier copy."""
+        totals[layer.module] += layer.weights[0].diagonal(1 - _PERIOD, 1, 2)[:, 1:].mean(1).cpu()
+
     for tokens in repeated_sequences(vocabulary):
-        observe(model, tokens, lambda *layer: by_layer.append(_of_layer(*layer).cpu()))
-    scores = torch.stack(by_layer).view(_SEQUENCES, layers, -1).mean(0)
-    if scores.isnan().any():
+        watch_attention(model, tokens, add)
+    if any(total.isnan().any() for total in totals.values()):
         raise IclError(
             "The model's attention is NaN. Half precision can overflow: add dtype=float32 to "
             "--model_args, and check the weights."
         )
-    return scores
+    scores = {n: (totals[a.module] / _SEQUENCES).tolist() for n, a in find_attention(model).items()}
+    return [scores.get(layer, []) for layer in range(len(find_blocks(model)))]
 
 
-def _of_layer(query: Tensor, key: Tensor, more: Mapping[str, Any]) -> Tensor:
-    """Each head's mean attention from the second half to the token after the earlier copy."""
-    positions = torch.arange(2 * _PERIOD, device=query.device)
-    back = positions[_PERIOD:, None] - positions
-    unseen = (back < 0) | (back >= (more.get("sliding_window") or len(positions)))
-    scores = attention_scores(query[0, :, _PERIOD:], key[0], more["scaling"])
-    return scores.masked_fill(unseen, -torch.inf).softmax(-1)[:, back == _PERIOD - 1].mean(-1)
-
-
-def ablated(model: Any, heads: Sequence[Head], means: Tensor | None) -> AbstractContextManager[Any]:
+def ablated(
+    model: Any, heads: Sequence[Head], means: Mapping[int, Tensor] | None
+) -> AbstractContextManager[Any]:
     """Replaces the heads' outputs at every position, by zero or by those of `mean_outputs`."""
-    parts = find_parts(model)
+    attentions, projections = find_attention(model), output_projections(model)
 
     def hook(layer: int) -> Any:
-        chosen = torch.tensor([[Head(layer, n) in heads] for n in range(parts.heads)])
-        values = torch.zeros(()) if means is None else means[layer].view(parts.heads, -1)
+        chosen = torch.tensor([[Head(layer, n) in heads] for n in range(attentions[layer].heads)])
+        values = torch.zeros(()) if means is None else means[layer].view(len(chosen), -1)
         replace = partial(_replace, chosen.to(model.device), values.to(model.device))
-        return parts.output_projections[layer].register_forward_pre_hook(replace)
+        return projections[layer].register_forward_pre_hook(replace)
 
     return hooked(map(hook, {head.layer for head in heads}))
 
@@ -80,10 +81,12 @@ def _replace(chosen: Tensor, values: Tensor, _: nn.Module, inputs: tuple[Tensor]
 
 
 @torch.no_grad()
-def mean_outputs(model: Any, texts: Sequence[Sequence[int]]) -> Tensor:
+def mean_outputs(model: Any, texts: Sequence[Sequence[int]]) -> dict[int, Tensor]:
     """Averages the heads' outputs over all tokens of the texts. A layer's heads share a row."""
-    projections = find_parts(model).output_projections
-    totals: list[Any] = [0] * len(projections)
+    if reason := why_never_shared(model):
+        raise IclError(f"This model's heads have no mean here: {reason}. Use ablation=zero.")
+    projections, body = output_projections(model), without_adapter(model).base_model
+    totals: dict[int, Any] = defaultdict(int)
 
     def add(layer: int, real: Tensor, _: nn.Module, inputs: tuple[Tensor]) -> None:
         totals[layer] += inputs[0][real.to(inputs[0].device)].float().sum(0).cpu()
@@ -93,25 +96,27 @@ def mean_outputs(model: Any, texts: Sequence[Sequence[int]]) -> Tensor:
         count = max(_BATCH_TOKENS // len(left[0]), 1)
         tokens = nn.utils.rnn.pad_sequence(left[:count], batch_first=True, padding_value=-1)
         tokens, left = tokens.to(model.device), left[count:]
-        hooks = [partial(add, layer, tokens >= 0) for layer in range(len(projections))]
-        with safe_kernels(), hooked(map(nn.Module.register_forward_pre_hook, projections, hooks)):
+        adders = {each: partial(add, layer, tokens >= 0) for layer, each in projections.items()}
+        with safe_kernels(), hooked(p.register_forward_pre_hook(f) for p, f in adders.items()):
             # No real token attends to the padding, which follows it.
             mask = torch.ones_like(tokens)
-            model.base_model(input_ids=tokens.clamp(min=0), attention_mask=mask, use_cache=False)
-    return torch.stack(totals) / sum(map(len, texts))
+            body(input_ids=tokens.clamp(min=0), attention_mask=mask, use_cache=False)
+    return {layer: total / sum(map(len, texts)) for layer, total in totals.items()}
 
 
 def choose_heads(
     model: Any, asked: tuple[Head, ...] | HeadShare, scores: Callable[[], list[list[float]]]
 ) -> tuple[Head, ...]:
     """Finds the heads that `ablate` names. `scores` gives the induction scores, if needed."""
+    counts = {layer: find_attention(model)[layer].heads for layer in output_projections(model)}
     if isinstance(asked, HeadShare):
         return heads_of_share(asked, scores())
-    parts = find_parts(model)
-    layers, each = len(parts.blocks), parts.heads
-    if unknown := [head for head in asked if head.layer >= layers or head.number >= each]:
+    if unknown := [head for head in asked if head.number >= counts.get(head.layer, 0)]:
+        ends = [f"{Head(layer, 0)} to {Head(layer, count - 1)}" for layer, count in counts.items()]
+        if len(set(counts.values())) == 1 and len(counts) == len(find_blocks(model)):
+            ends = [f"L0H0 to {Head(len(counts) - 1, counts[0] - 1)}"]
         raise IclError(
-            f"This model has no head {spelled(unknown)}. Its heads are L0H0 to "
-            f"{Head(layers - 1, each - 1)}: both numbers count from 0."
+            f"This model has no head {spelled(unknown)}. Its heads are {', '.join(ends)}: both "
+            "numbers count from 0."
         )
     return asked

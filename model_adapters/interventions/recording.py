@@ -4,21 +4,18 @@ Only those tokens' rows of the attention matrix are formed, and no score is chan
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from icl_tasks.errors import IclError
 from icl_tasks.protocol.tokens import Tokens
-from model_adapters.architectures import find_parts
-from model_adapters.engine.attention import Observer, TreeWalk
-from model_adapters.engine.sequences import TokenSequence
-from model_adapters.engine.sizing import PassSize
-from model_adapters.engine.tree_scorer import score_tree
-from model_adapters.interventions import hooked
+from model_adapters.engine.attention import TreeWalk
+from model_adapters.interventions import hidden_states, hooked
+from model_adapters.parts import check_scores, find_attention
+from model_adapters.tracing import additive_mask, attention_scores, watch_attention
 
 
 class Recorded(NamedTuple):
@@ -44,8 +41,8 @@ class Recorder:
         trained: Sequence[Tensor] = (),
     ) -> None:
         self.recorded: dict[int, Recorded] = {}
-        self._attentions = find_parts(model).attentions
-        self._device = next(self._attentions[0].parameters()).device
+        check_scores(model)
+        self._attentions, self._device = [*find_attention(model).values()], model.device
         self._spans, self._trained = spans, trained
         self._demos = torch.tensor(demos, dtype=torch.long)
 
@@ -61,67 +58,50 @@ class Recorder:
         *paths, last_path = map(torch.from_numpy, current.paths_to([*rows.values(), last_row]))
         self._rows = torch.tensor(list(rows.values()), dtype=torch.long).to(self._device)
         self._last_path = last_path.to(self._device)
-        self._kept, self._deepest = current.positions[0], max(current.positions)
+        self._kept = current.positions[0]
+        self._positions = torch.tensor([*range(self._kept), *current.positions]).to(self._device)
         self._outputs: list[Tensor] = []
         self._scores: list[Tensor] = []
         self._products: list[Tensor] = []
         walk.observers.append(partial(self._keep_scores, walk.carried[self]))
-        with hooked(module.register_forward_hook(self._keep_output) for module in self._attentions):
+        with hooked(a.module.register_forward_hook(self._keep_output) for a in self._attentions):
             yield
         self._collect(dict(zip(rows, paths, strict=True)))
 
     def _keep_scores(
         self, path_keys: dict[int, Tensor], query: Tensor, key: Tensor, more: Mapping[str, Any]
     ) -> None:
-        if (window := more.get("sliding_window")) and self._deepest >= window:
-            raise IclError(
-                f"This model's attention reaches back {window} tokens, so a query would not see "
-                f"all that is recorded. Set icl_max_length={window}."
-            )
         index, keys = len(self._scores), key[0]
         if index in path_keys:
             keys = torch.cat([path_keys[index][:, : self._kept], keys], dim=1)
         path_keys[index] = keys[:, self._last_path.to(keys.device)]
         asking = query[0][:, self._rows.to(query.device)].float()  # heads, queries, head size
+        rule, positions = self._attentions[index].rule, self._positions
+        mask = additive_mask(rule, positions[self._kept + self._rows], positions)
         with torch.autocast(query.device.type, enabled=False):
-            self._scores.append(attention_scores(asking, keys, more["scaling"]))
+            self._scores.append(attention_scores(asking, keys, more) + mask.to(query.device))
             if self._trained:
                 self._products.append(_across_heads(asking) @ self._trained[index].T)
 
-    def _keep_output(self, _module: nn.Module, _inputs: Any, output: Sequence[Tensor]) -> None:
-        self._outputs.append(output[0][0, self._rows.to(output[0].device)].float())
+    def _keep_output(self, _module: nn.Module, _inputs: Any, output: Any) -> None:
+        states = hidden_states(output)
+        self._outputs.append(states[0, self._rows.to(states.device)].float())
 
     def _collect(self, paths: Mapping[int, Tensor]) -> None:
         outputs, scores = _on_cpu(self._outputs), _on_cpu(self._scores)
         products = _on_cpu(self._products) if self._trained else None
         for i, (key, path) in enumerate(paths.items()):
             query, demos = path[self._spans[key].start :], path[self._demos]
-            to_demos = scores[:, :, i, demos].sum(1) if products is None else products[:, i]
+            to_demos = scores[:, :, i, demos].nansum(1) if products is None else products[:, i]
             self.recorded[key] = Recorded(outputs[:, i], scores[:, :, i, query], to_demos)
 
 
-def attention_scores(queries: Tensor, keys: Tensor, scaling: float) -> Tensor:
-    """Multiplies queries and keys, both (head, row, size), in float32. Heads may share keys."""
-    grouped = torch.unflatten(queries.float(), 0, (len(keys), -1))
-    return (grouped @ keys.float().mT[:, None]).flatten(0, 1) * scaling
-
-
+@torch.no_grad()
 def query_vectors(model: Any, tokens: Tokens) -> list[Tensor]:
     """Each layer's query vectors as they enter the attention product, with a row for each token."""
     by_layer: list[Tensor] = []
-    observe(model, tokens, lambda query, *_: by_layer.append(_across_heads(query[0].float())))
+    watch_attention(model, tokens, lambda a: by_layer.append(_across_heads(a.query[0].float())))
     return by_layer
-
-
-def observe(model: Any, tokens: Sequence[int], observer: Observer) -> None:
-    """Runs the tokens in one pass, and shows `observer` each layer's queries and keys."""
-
-    def keep(walk: TreeWalk) -> AbstractContextManager[None]:
-        walk.observers.append(observer)
-        return nullcontext()
-
-    whole = TokenSequence(0, [*tokens, tokens[-1]], 1)  # a sequence's last token is only a target
-    list(score_tree(model, [whole], PassSize(len(tokens), 1), [keep]))
 
 
 def _across_heads(vectors: Tensor) -> Tensor:
@@ -129,4 +109,6 @@ def _across_heads(vectors: Tensor) -> Tensor:
 
 
 def _on_cpu(layers: Sequence[Tensor]) -> Tensor:
-    return torch.stack([layer.to(layers[0].device) for layer in layers]).cpu()
+    """Stacks the layers. One with fewer heads than another is filled with NaN."""
+    together = [layer.to(layers[0].device) for layer in layers]
+    return nn.utils.rnn.pad_sequence(together, batch_first=True, padding_value=torch.nan).cpu()

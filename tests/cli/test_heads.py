@@ -56,9 +56,16 @@ def test_the_heat_map_has_a_row_for_each_layer():
     assert (cells.get_array().tolist(), cells.get_clim()) == (grid, (0, 1))
 
 
+def test_layers_keep_their_numbers_where_some_have_fewer_heads_or_none():
+    scores = [[], [0.5], [], [0.1, 0.9]]
+    assert heads_text(scores).splitlines()[1:] == ["Head  0 1", "L1    5", "L3    1 9"]
+    (cells,) = draw(heads_figure({"m": scores})).axes[0].collections
+    assert cells.get_array().tolist() == [[None, None], [0.5, None], [None, None], [0.1, 0.9]]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "Upgrade"), ({"induction": [[0.1], []]}, "every layer needs")],
+    [({"version": 3}, "Upgrade"), ({"induction": [[], []]}, "no layer has")],
 )
 def test_a_file_that_cannot_be_read_is_named(tmp_path, change, message):
     content = {"version": 1, "model": "m", "model_identity": {}, "induction": [[0.1]]} | change

@@ -16,7 +16,7 @@ from icl_tasks.analysis.dual import analyse, find_logs
 from icl_tasks.analysis.dual.form import after_descent, linear_attention, split_head
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.dual.log import Activations, open_log
+from icl_tasks.experiments.dual.log import Activations, open_log, write_log
 from icl_tasks.experiments.dual.summary import by_layer
 
 KEYS = [
@@ -81,6 +81,29 @@ def test_a_head_that_barely_moves_counts_with_its_layer():
     assert metrics["simam_delta"] == pytest.approx([0], abs=1e-6)  # the mean of 1 and -1
 
 
+def test_tokens_outside_a_window_and_heads_that_a_layer_lacks_do_not_count():
+    rng = np.random.default_rng(0)
+    whole = [noise(rng) for _ in range(3)]
+    cut = [noise(rng, h=a.h, m=a.m[:, :2, 1:], to_demos=a.to_demos[:, 4:]) for a in whole]
+    first = by_layer(*whole, rng)
+    for each in whole:
+        each.m[1, :, 0], each.m[1, 2] = -np.inf, np.nan
+    whole[1].to_demos[1, :4] = -np.inf
+    found, second = by_layer(*whole, rng), by_layer(*cut, rng)
+    for key in ("simam_before", "simam_after", "simam_delta", "kendall"):
+        assert found[key] == pytest.approx([first[key][0], second[key][1]])
+        assert first[key][1] != pytest.approx(second[key][1])
+
+
+def test_a_log_of_version_1_goes_with_later_ones_and_can_be_written_again(logs):
+    expected = analyse(logs)[0].means
+    write(logs, "icl", "10011" * 20, version=1)
+    assert analyse(logs)[0].means == expected
+    manifest = open_log(logs / "sst2/icl").manifest
+    write_log(logs, manifest.model_copy(update={"version": 2}), 2, [])
+    assert analyse(logs)[0].means == expected
+
+
 def test_accuracies_and_recall_with_their_intervals(logs):
     (result,) = analyse(logs)
     assert [result.means[key] for key in KEYS[:4]] == pytest.approx([0.2, 0.8, 0.6, 1 / 3])
@@ -132,8 +155,8 @@ FAULTS = {
     "does not match its checksum": lambda root: edit(root / SHARD, lambda b: b[:-999] + bytes(999)),
     "Run icl_dual_ft_sst2": lambda root: shutil.rmtree(root / "sst2/ft"),
     "manifest.json is damaged": lambda root: edit(root / "sst2/ft/manifest.json", lambda b: b[:50]),
-    "format version 2": lambda root: edit(
-        root / "sst2/ft/manifest.json", lambda b: b.replace(b'"version": 1', b'"version": 2')
+    "format version 3": lambda root: edit(
+        root / "sst2/ft/manifest.json", lambda b: b.replace(b'"version": 2', b'"version": 3')
     ),
     "not of the run that its manifest": lambda root: shutil.copy(root / SHARD, root / "sst2/ft"),
     "has the wrong types": lambda root: edit(root / SHARD, lambda b: b.replace(b"F32", b"I32", 1)),

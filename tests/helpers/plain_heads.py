@@ -1,16 +1,10 @@
 """Ablation and patching written the slow way: plain hooks, and one text in each call."""
 
-import re
 from contextlib import ExitStack, contextmanager
 
 import torch
 
-_OUTPUT = re.compile(r".*(attn|attention)\.(c_proj|o_proj|out_proj|dense)")
-_BLOCK = re.compile(r".*\.(h|layers)\.\d+")
-
-
-def _modules(model, pattern):
-    return [module for name, module in model.named_modules() if pattern.fullmatch(name)]
+from helpers import families
 
 
 @contextmanager
@@ -20,12 +14,12 @@ def ablated(model, heads, means=None):
     def hook_for(layer, number):
         def hook(_, inputs):
             states = inputs[0].clone()
-            size = states.shape[-1] // model.config.num_attention_heads
+            size = states.shape[-1] // families.head_count(model, layer)
             own = slice(number * size, (number + 1) * size)
             states[..., own] = 0 if means is None else means[layer][own]
             return states
 
-        return _modules(model, _OUTPUT)[layer].register_forward_pre_hook(hook)
+        return families.output_projection(model, layer).register_forward_pre_hook(hook)
 
     with ExitStack() as stack:
         for head in heads:
@@ -36,13 +30,13 @@ def ablated(model, heads, means=None):
 @torch.no_grad()
 def means(model, texts):
     """Each layer's mean input of the output projection, over all the texts' tokens."""
-    found = []
-    for projection in _modules(model, _OUTPUT):
-        rows = []
+    found = {}
+    for layer in families.attentions(model):
+        projection, rows = families.output_projection(model, layer), []
         with projection.register_forward_pre_hook(lambda _, x, rows=rows: rows.append(x[0][0])):
             for tokens in texts:
                 model(torch.tensor([tokens], device=model.device))
-        found.append(torch.cat(rows).mean(0))
+        found[layer] = torch.cat(rows).mean(0)
     return found
 
 
@@ -64,7 +58,7 @@ def block_outputs(model, tokens):
     """Each block's output at the last token."""
     found = []
     with ExitStack() as stack:
-        for block in _modules(model, _BLOCK):
+        for block in families.blocks(model):
             hook = block.register_forward_hook(lambda _, __, y: found.append(_states(y)[0, -1]))
             stack.enter_context(hook)
         model(torch.tensor([tokens], device=model.device))
@@ -75,7 +69,7 @@ def patched(model, layer, position, vector):
     def hook(_block, _inputs, output):
         _states(output)[0, position] = vector
 
-    return _modules(model, _BLOCK)[layer].register_forward_hook(hook)
+    return families.blocks(model)[layer].register_forward_hook(hook)
 
 
 def assert_no_hooks(model):

@@ -25,7 +25,7 @@ from icl_tasks.experiments.dual.experiment import DualSetting
 from icl_tasks.files import write_atomically
 from icl_tasks.versioned_json import read_versioned
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 
 _SHARD_BYTES = 2**24
@@ -40,7 +40,10 @@ Array = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Activations:
-    """What is recorded at one query's last token."""
+    """What is recorded at one query's last token, in the layers that have attention.
+
+    A score is minus infinity outside a layer's window, and NaN for a head that the layer lacks.
+    """
 
     h: Array
     """Layers by width: the attention block's output, before the residual."""
@@ -70,7 +73,7 @@ class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: Literal["icl-tasks activations"] = "icl-tasks activations"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     model: dict[str, Any]
     dataset: str
     setting: DualSetting
@@ -84,12 +87,13 @@ class Manifest(BaseModel):
     """The rate that `ft` used."""
 
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.model_dump(), sort_keys=True).encode()).hexdigest()
+        content = self.model_dump() | {"version": 1}  # a later release may finish an earlier log
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def _facts(self) -> dict[str, Any]:
         """Flattens the manifest, under the names by which an error calls its fields."""
         model = {f"the model's {key}": value for key, value in self.model.items()}
-        return model | self.settings | self.model_dump(exclude={"model", "settings"})
+        return model | self.settings | self.model_dump(exclude={"model", "settings", "version"})
 
     def difference(self, other: Self, counts: Callable[[str], bool]) -> str | None:
         """Names the first fact in which two runs differ, among those whose name `counts`."""

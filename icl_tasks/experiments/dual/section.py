@@ -157,8 +157,9 @@ def _analysed(root: Path, *, skips: bool) -> tuple[list[DualResult], list[Path]]
 
 def _lines(result: DualResult, looks: Mapping[str, Look]) -> Iterator[Line]:
     for key, look in looks.items():  # an undefined value leaves a gap
-        layers = enumerate(result.by_layer[key], start=1)
-        yield Line(look, [Point(layer, value or Interval(math.nan)) for layer, value in layers])
+        values = result.by_layer[key]
+        layers = result.manifest.model.get("attention_layers") or range(len(values))
+        yield Line(look, [Point(n + 1, values[n] or Interval(math.nan)) for n in layers])
 
 
 def _with_denominators(rows: Sequence[list[Cell]], results: Sequence[DualResult]) -> list[str]:

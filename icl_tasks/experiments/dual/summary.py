@@ -34,7 +34,7 @@ class DualResult:
     """The manifest of the `ft` log, which has all of the run's settings."""
     overall: Mapping[str, Interval | None]
     by_layer: Mapping[str, list[Interval | None]]
-    """Each metric in every layer, first to last. The accuracies and `rec2ftp` have no layers."""
+    """Each metric by the number of its layer. The accuracies and `rec2ftp` have no layers."""
     rec2ftp_denominator: int
     """How many examples `ft` gets right and `zsl` wrong, summed over the seeds."""
 
@@ -77,7 +77,11 @@ def _summarise(logs: Logs) -> DualResult:
         "rec2ftp": _recall(right["icl"], corrected),
         **{key: _mean(_defined_mean(table, axis=2)) for key, table in tables.items()},
     }
-    layers = {key: list(map(_mean, np.moveaxis(table, 2, 0))) for key, table in tables.items()}
+    rows = manifest.model.get("attention_layers") or range(len(icl.h))
+    layers = {
+        key: [_mean(table[..., rows.index(n)]) if n in rows else None for n in range(rows[-1] + 1)]
+        for key, table in tables.items()
+    }
     return DualResult(manifest, overall, layers, int(corrected.sum()))
 
 
@@ -103,7 +107,8 @@ def by_layer(
 ) -> dict[str, Values]:
     """One example's metrics in each layer."""
     h_zsl, h_icl, h_ft = (each.h.astype(np.float64) for each in (zsl, icl, ft))
-    m_zsl, m_icl, m_ft = (each.m.astype(np.float64) for each in (zsl, icl, ft))
+    maps = np.array([zsl.m, icl.m, ft.m], np.float64)
+    m_zsl, m_icl, m_ft = np.where(np.isneginf(maps).any(0), 0, maps)  # 0 adds nothing to a cosine
     by_icl, by_ft = _update(_unit(h_zsl), _unit(h_icl)), _update(_unit(h_zsl), _unit(h_ft))
     m_by_icl = _update(m_zsl, m_icl, _ROUNDING_OF_ANGLES)
     return {
@@ -146,7 +151,9 @@ def _divide(a: Values, b: Any) -> Values:
 
 
 def _kendall(a: NDArray[Any], b: NDArray[Any]) -> Values:
-    """Gives each layer's tau-b. It allows for ties, of which the first layer has many."""
-    if a.shape[1] < 2:
-        return np.full(len(a), np.nan)
-    return np.array([kendalltau(x, y).statistic for x, y in zip(a, b, strict=True)])
+    """Gives each layer's tau-b, over the tokens that it sees in `a`.
+
+    That allows for ties, of which the first layer has many.
+    """
+    pairs = ((x[seen], y[seen]) for x, y, seen in zip(a, b, ~np.isneginf(a), strict=True))
+    return np.array([kendalltau(x, y).statistic if len(x) > 1 else np.nan for x, y in pairs])

@@ -8,26 +8,26 @@ import torch
 from lm_eval.evaluator import evaluate
 from lm_eval.tasks import TaskManager
 
-from helpers import plain_dual
+from helpers import families, plain_dual
 from helpers.dual_runs import LIMIT, RATE, assert_untouched, demonstrations_of, run, scores, weights
 from helpers.support import tiny_model
 from icl_tasks.analysis.dual import analyse
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.log import open_logs
 from icl_tasks.experiments.dual.section import describe_model
-from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.interventions import recording
 from model_adapters.moattn.model import with_momentum
 
 
-@pytest.mark.parametrize("architecture", sorted(ANATOMIES))
-def test_the_log_and_the_scores_are_the_model_s_own(architecture, tokenizer, tmp_path):
-    model = tiny_model(architecture, attention="eager")
+@pytest.mark.parametrize("family", families.WITH_SEPARATE_KEYS)
+def test_the_log_and_the_scores_are_the_model_s_own(family, tokenizer, tmp_path):
+    model = families.FAMILIES[family]().requires_grad_()
     before = weights(model)
     results, tasks = run(model, tokenizer, tmp_path)
     assert_untouched(model, before)
     drawn, sequences, questions = demonstrations_of(tasks)
+    model = families.merged(model)
     tuned = plain_dual.finetune(model, sequences, RATE)
     assert np.abs(scores(results, "ft") - scores(results, "zsl")).mean() > 0.02
 
@@ -38,18 +38,25 @@ def test_the_log_and_the_scores_are_the_model_s_own(architecture, tokenizer, tmp
         for example, question in enumerate(questions):
             found, tokens = log.read(log.manifest.seeds[0], example), prefix + question.input
             h, attention = plain_dual.at_last_token(own, tokens)
-            to_query = attention[..., len(prefix) :]
-            softmax = torch.tensor(found.m).softmax(-1)
-            assert torch.allclose(softmax, to_query / to_query.sum(-1, keepdim=True), atol=2e-3)
             assert np.allclose(found.h, h, atol=2e-3 * float(h.abs().max()))
             expected = [
                 plain_dual.loglikelihood(own, tokens, option) for option in question.options
             ]
             assert scores(results, setting)[example] == pytest.approx(expected, abs=2e-3)
-            if setting == "icl":  # a head's scores are its log-weights, less one number
-                offsets = torch.tensor(found.m[..., -1:]) - attention[..., -1:].log()
-                to_demos = (attention[..., drawn.positions].log() + offsets).sum(1)
-                assert np.allclose(found.to_demos, to_demos, atol=1e-2)
+            demos = drawn.positions if setting == "icl" else []
+            for layer, of_heads in enumerate(attention):
+                assert_scores(found.m[layer], found.to_demos[layer], of_heads, demos)
+
+
+def assert_scores(m, to_demos, attention, demos):
+    """Holds a layer's logged scores to its attention weights, which are by head and token."""
+    m, lacking = torch.tensor(m).tensor_split([len(attention)])
+    assert lacking.isnan().all()
+    to_query = attention[:, -m.shape[1] :]
+    assert torch.allclose(m.softmax(-1), to_query / to_query.sum(-1, keepdim=True), atol=2e-3)
+    if len(demos):  # a head's scores are its log-weights, less one number
+        offsets = m[:, -1:] - attention[:, -1:].log()
+        assert np.allclose(to_demos, (attention[:, demos].log() + offsets).sum(0), atol=1e-2)
 
 
 def test_ft_logs_products_with_the_query_vectors_before_each_step(tokenizer, tmp_path):
@@ -152,14 +159,9 @@ def test_the_log_is_whole_after_running_out_of_memory(tokenizer, tmp_path, monke
     assert rough == pytest.approx(smooth, abs=1e-3)
 
 
-def test_an_unknown_architecture_is_refused_by_name(tokenizer, tmp_path):
+def test_a_model_with_alibi_is_neither_finetuned_nor_logged(tokenizer, tmp_path):
     model = tiny_model("bloom")
     for folder, task in ((None, "icl_dual_ft_sample"), (tmp_path, "icl_dual_icl_sample")):
-        with pytest.raises(IclError, match="architecture 'bloom'"):
+        with pytest.raises(IclError, match="attention interface"):
             run(model, tokenizer, folder, task)
     assert scores(run(model, tokenizer, None, "icl_dual_icl_sample")[0], "icl").shape == (LIMIT, 2)
-
-
-def test_a_sliding_window_that_hides_recorded_tokens_is_refused(tokenizer, tmp_path):
-    with pytest.raises(IclError, match="icl_max_length=64"):
-        run(tiny_model("mistral", sliding_window=64), tokenizer, tmp_path)

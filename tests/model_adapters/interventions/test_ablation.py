@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -9,14 +10,13 @@ import torch
 from lm_eval.api.model import CachingLM
 from lm_eval.models.huggingface import HFLM
 
-from helpers import dual_runs, plain_dual, plain_heads
+from helpers import dual_runs, families, plain_dual, plain_heads
 from helpers.against_hf import random_pairs, random_prompts
 from helpers.support import DEVICE, as_requests, load_task, tiny_model
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.ablation import parse_ablate
 from icl_tasks.experiments.dual.log import open_logs
 from icl_tasks.results.identity import model_identity
-from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.interventions.heads import choose_heads
 from model_adapters.metaicl import MetaIclLM
@@ -31,33 +31,43 @@ def scores(lm, requests=PAIRS):
     return np.array([score for score, _ in lm.loglikelihood(requests)])
 
 
-def assert_ablates(ours, model, tokenizer, requests=PAIRS, means=None):
+def assert_ablates(ours, model, tokenizer, requests=PAIRS, means=None, heads=HEADS):
     stock = HFLM(model, tokenizer=tokenizer, max_length=ours.max_length, logits_cache=False)
     found, whole = scores(ours, requests), scores(stock, requests)
-    with plain_heads.ablated(model, HEADS, means):
+    with plain_heads.ablated(model, heads, means):
         assert found == pytest.approx(scores(stock, requests), abs=1e-3)
     assert np.abs(found - whole).mean() > 0.02
 
 
 def task_requests(tiny, *pools):
     """The same requests under each pool, in turn."""
+    return [replace(own, pool_texts=pool) for own in instances(tiny) for pool in pools]
+
+
+@cache
+def instances(tiny):
     task = load_task("icl_no_demos_sample", pretrained=tiny)
     task.build_all_requests(limit=2)
-    return [replace(own, pool_texts=pool) for own in task.instances for pool in pools]
+    return task.instances
 
 
-@pytest.mark.parametrize("architecture", sorted(ANATOMIES))
-def test_zero_and_mean_equal_plain_hooks(architecture, tokenizer, tiny):
-    model = tiny_model(architecture).to(DEVICE)
-    arguments = {"tokenizer": tokenizer, "ablate": ABLATE, "pack_size": 8, "batch_size": 3}
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_zero_and_mean_equal_plain_hooks(family, tokenizer, tiny, monkeypatch):
+    monkeypatch.setattr("model_adapters.interventions.heads._BATCH_TOKENS", 64)  # two batches
+    model = families.FAMILIES[family]().to(DEVICE)
+    plain = families.merged(model)
+    first, *_, last = families.attentions(plain)
+    heads = [(first, 1), (last, 0), (last, families.head_count(plain, last) - 1)]
+    ablate = "+".join(f"L{layer}H{number}" for layer, number in heads)
+    arguments = {"tokenizer": tokenizer, "ablate": ablate, "pack_size": 16, "batch_size": 3}
     zero = SharedPrefixLM(model, **arguments)
-    assert_ablates(zero, model, tokenizer)
-    assert zero.route.path == "tree"
+    assert_ablates(zero, plain, tokenizer, PAIRS[:5], heads=heads)
+    assert zero.route.path == "tree" or family in families.HYBRIDS
 
-    texts = ["the film was good", "bad", "the film was unheard of, and bad. " * 60]
-    means = plain_heads.means(model, [zero.tok_encode(text) for text in texts])
+    texts = ["the film was good", "bad", "the film was unheard of, and bad. " * 6]
+    means = plain_heads.means(plain, [zero.tok_encode(text) for text in texts])
     mean = SharedPrefixLM(model, ablation="mean", **arguments)
-    assert_ablates(mean, model, tokenizer, task_requests(tiny, texts.copy), means)
+    assert_ablates(mean, plain, tokenizer, task_requests(tiny, texts.copy), means, heads)
     plain_heads.assert_no_hooks(model)
 
 
@@ -171,7 +181,7 @@ def test_the_chosen_heads_are_logged_and_in_the_model_info(tiny, caplog):
         ("gpt2", {"ablate": "induction:0"}, "above 0"),
         ("gpt2", {"ablate": "L0H0", "ablation": "noise"}, "zero or mean"),
         ("gpt2", {"ablation": "mean"}, "needs heads"),
-        ("bloom", {"ablate": "L0H0"}, "architecture 'bloom'"),
+        ("bloom", {"ablate": "L0H0"}, "attention interface"),
     ],
 )
 def test_refusals(tokenizer, architecture, arguments, message):

@@ -2,12 +2,13 @@
 
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from helpers import plain_dual
+from helpers import families, plain_dual
 from helpers.dual_runs import RATE, assert_untouched, demonstrations_of, run, scores, weights
 from helpers.support import tiny_model
 from icl_tasks.errors import IclError
@@ -49,6 +50,20 @@ def test_layer_causal_descent_trains_each_block_as_if_it_were_the_last(architect
         for question in questions
     ]
     assert scores(results, "ft") == pytest.approx(np.array(expected), abs=2e-3)
+
+
+@pytest.mark.parametrize("family", families.WITH_SEPARATE_KEYS)
+def test_layer_causal_descent_equals_a_plain_loop(family, tokenizer):
+    model = families.FAMILIES[family]()
+    sequences = [tokenizer.encode(text) for text in ("the film was good", "a dull and bad plot")]
+    demos = [SimpleNamespace(answered=tuple(tokens)) for tokens in sequences]
+    drawn = SimpleNamespace(bos=SimpleNamespace(tokens=()), demos=demos)
+    plain, query = families.merged(model), torch.tensor([tokenizer.encode("the plot was good")])
+    with finetuned(model, drawn, RATE, "layer_causal"):
+        found = model(query).logits
+    tuned = plain_dual.finetune(plain, sequences, RATE, plain_dual.layer_causal_loss)
+    assert torch.allclose(found, tuned(query).logits, atol=1e-3)
+    assert not torch.allclose(found, plain(query).logits, atol=1e-2)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -5,37 +5,48 @@ import weakref
 
 import numpy as np
 import pytest
-import torch
 
-from helpers import plain_heads
+from helpers import families, plain_dual, plain_heads
 from helpers.support import DEVICE, VOCABULARY, tiny_model
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.ablation import read_heads
 from icl_tasks.protocol.intervention import intervention_arguments
 from icl_tasks.study.run import run_study
-from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.interventions.heads import repeated_sequences
-from model_adapters.interventions.recording import attention_scores
+from model_adapters.tracing import watch_attention
 
 
-@torch.no_grad()
 def plain_scores(model, vocabulary):
-    tokens = torch.tensor(repeated_sequences(vocabulary), device=model.device)
-    weights = torch.stack(model(tokens, output_attentions=True).attentions).cpu()
-    return np.mean([weights[..., t, t - 49].mean(1).numpy() for t in range(50, 100)], axis=0)
+    """For each layer that has attention."""
+    layers = plain_dual.attention_of(model, repeated_sequences(vocabulary))
+    return [
+        np.mean([weights[..., t, t - 49].mean(0).cpu().numpy() for t in range(50, 100)], axis=0)
+        for _, weights in layers
+    ]
+
+
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_scores_are_the_model_s_own_attention_under_its_own_layer_numbers(family, tokenizer):
+    model = families.FAMILIES[family]().to(DEVICE)
+    found = SharedPrefixLM(model, tokenizer=tokenizer).induction_scores()
+    plain = families.merged(model)
+    scores = plain_scores(plain, min(len(tokenizer), VOCABULARY))
+    expected = dict(zip(families.attentions(plain), scores, strict=True))
+    assert len(found) == len(families.blocks(plain))
+    for layer, heads in enumerate(found):
+        assert heads == pytest.approx(expected.get(layer, []), abs=1e-5)
 
 
 @pytest.mark.parametrize(
     ("architecture", "settings"),
     [
-        *((name, {}) for name in sorted(ANATOMIES)),
         ("mistral", {"sliding_window": 50}),
         ("mistral", {"sliding_window": 49}),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "vocab_size": 20}),
     ],
 )
-def test_scores_are_the_model_s_own_attention(architecture, settings, tokenizer):
+def test_scores_follow_the_window_and_the_scaling(architecture, settings, tokenizer):
     model = tiny_model(architecture, attention="eager", **settings).to(DEVICE)
     found = SharedPrefixLM(model, tokenizer=tokenizer).induction_scores()
     vocabulary = min(len(tokenizer), model.config.vocab_size)
@@ -52,24 +63,21 @@ def test_scores_under_ablation(tokenizer):
 
 def test_one_layer_s_attention_is_held_at_a_time(tokenizer, monkeypatch):
     model, earlier, held = tiny_model(attention="eager"), [], []
-    compute = attention_scores
 
-    def watched(*arguments):
-        held.append(sum(scores() is not None for scores in earlier))
-        earlier.append(weakref.ref(scores := compute(*arguments)))
-        return scores
+    def watch(model, tokens, watcher):
+        def count(layer):
+            held.append(sum(weights() is not None for weights in earlier))
+            earlier.append(weakref.ref(layer.weights))
+            watcher(layer)
 
-    monkeypatch.setattr("model_adapters.interventions.heads.attention_scores", watched)
+        watch_attention(model, tokens, count)
+
+    monkeypatch.setattr("model_adapters.interventions.heads.watch_attention", watch)
     lm, returned = SharedPrefixLM(model, tokenizer=tokenizer), []
     model.transformer.register_forward_hook(lambda *call: returned.append(call[2].attentions))
     lm.induction_scores()
     assert held == [0] * 10 * 2
     assert set(returned) == {None}
-
-
-def test_an_unknown_architecture_is_refused_by_name(tokenizer):
-    with pytest.raises(IclError, match="architecture 'bloom'"):
-        SharedPrefixLM(tiny_model("bloom"), tokenizer=tokenizer).induction_scores()
 
 
 def test_a_short_window_is_refused(tokenizer):

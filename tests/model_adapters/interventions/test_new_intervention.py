@@ -17,8 +17,8 @@ from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.intervention import INTERVENTIONS, Intervention, intervention_arguments
 from icl_tasks.results.reading import read_results
-from model_adapters.architectures import find_parts
 from model_adapters.hf_icl import SharedPrefixLM
+from model_adapters.parts import find_blocks
 
 TASKS = ["icl_gold_labels_sample", "icl_gold_labels_sample_generate"]
 STUDY = "--datasets sample --variants gold_labels --methods direct,generate"
@@ -35,7 +35,7 @@ class Gain(Intervention):
         return float(str(value).removesuffix("x")) if name == "gain" else value
 
     def applied(self, lm, group):
-        module = find_parts(lm.model).blocks[self.values["gain_layer"]].mlp
+        module = find_blocks(lm.model)[self.values["gain_layer"]].mlp
         return module.register_forward_hook(lambda _, __, output: self.values["gain"] * output)
 
 

@@ -8,13 +8,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from helpers import plain_heads
+from helpers import families, plain_heads
 from helpers.support import DEVICE, as_requests, evaluate, load_task, tiny_model
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.task_vectors import BY_BLOCK, Marked
 from icl_tasks.harness.instance import IclInstance
 from icl_tasks.protocol.tokens import NO_PREFIX
-from model_adapters.architectures import ANATOMIES
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn import with_momentum
 
@@ -55,25 +54,37 @@ def plain_replies(model, tokenizer, query, source):
         yield found
 
 
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_patching_equals_plain_hooks(tokenizer, family):
+    assert_patches(tokenizer, families.FAMILIES[family]().to(DEVICE), queries=QUERIES[1::2])
+
+
 @pytest.mark.parametrize(
     ("architecture", "eta", "ablate", "pack"),
     [
-        *((name, None, None, 8) for name in sorted(ANATOMIES)),
         ("gpt2", None, None, 1),
+        ("opt", None, None, 8),
         ("llama", None, "L0H1+L2H3", 64),
         ("llama", 0.5, None, 8),
     ],
 )
-def test_patching_equals_plain_hooks(tokenizer, architecture, eta, ablate, pack):
+def test_patching_four_blocks_in_any_packs_and_with_other_changes(
+    tokenizer, architecture, eta, ablate, pack
+):
     model = tiny_model(architecture, num_hidden_layers=4)
     model = (with_momentum(model, eta) if eta else model).to(DEVICE)
+    assert_patches(tokenizer, model, eta, ablate, pack)
+
+
+def assert_patches(tokenizer, model, eta=None, ablate=None, pack=8, queries=QUERIES):
     lm = SharedPrefixLM(model, tokenizer=tokenizer, pack_size=pack, batch_size=3, ablate=ablate)
-    pairs = [(query, source) for source in SOURCES for query in QUERIES]
+    pairs = [(query, source) for source in SOURCES for query in queries]
     requests = [instance(tokenizer, *pair) for pair in pairs]
     *found, padding = lm.loglikelihood_by_block([*requests, requests[-1]])
     assert padding == found[-1]
     if not eta:  # which is a hook itself
         plain_heads.assert_no_hooks(model)
+    model = families.merged(model)
     with plain_heads.ablated(model, [(0, 1), (2, 3)]) if ablate else nullcontext():
         expected = np.array([list(plain_replies(model, tokenizer, *pair)) for pair in pairs])
     assert np.allclose(found, expected, atol=1e-3)
@@ -99,6 +110,7 @@ def test_blocks_below_the_patch_and_the_tokens_before_it_are_computed_once(token
     model, query = tiny_model("llama", num_hidden_layers=4), QUERIES[1]
     lm, rows = SharedPrefixLM(model, tokenizer=tokenizer), []
     tokens, count, _ = tokens_of(tokenizer, query)
+    lm.loglikelihood_by_block([instance(tokenizer, query, SOURCES[0])])  # with the trial's passes
     for block in model.model.layers[:-1]:
         block.mlp.up_proj.register_forward_hook(lambda _, x, __: rows.append(x[0].shape[1]))
     lm.loglikelihood_by_block([instance(tokenizer, query, SOURCES[0])] * 2)
@@ -120,9 +132,9 @@ def test_an_error_while_patching_leaves_the_model_as_it_was(tokenizer):
     plain_heads.assert_no_hooks(model)
 
 
-def test_an_unknown_architecture_is_refused_by_name(tokenizer):
+def test_a_model_that_runs_no_tree_is_refused_with_the_reason(tokenizer):
     lm = SharedPrefixLM(tiny_model("bloom"), tokenizer=tokenizer)
-    with pytest.raises(IclError, match="architecture 'bloom'"):
+    with pytest.raises(IclError, match="ALiBi"):
         lm.loglikelihood_by_block([instance(tokenizer, QUERIES[0], SOURCES[0])])
 
 

@@ -11,10 +11,10 @@ from helpers import plain_dual, plain_heads
 from helpers.against_hf import random_pairs
 from helpers.support import DEVICE, as_requests, tiny_model
 from icl_tasks.errors import IclError
-from model_adapters.architectures import find_parts
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.interventions.recording import Recorder
 from model_adapters.moattn import with_momentum
+from model_adapters.parts import find_attention, find_blocks
 from model_adapters.scoring import score
 from model_adapters.workload import Workload
 
@@ -22,7 +22,7 @@ from model_adapters.workload import Workload
 def tilted(model, positions):
     """For a pass: the first attention's output grows with each token's position."""
     scale = 1 + torch.tensor(positions, device=model.device)[:, None] / 20
-    attention = find_parts(model).attentions[0]
+    attention = find_attention(model)[0].module
     return attention.register_forward_hook(lambda _, __, out: (out[0] * scale, *out[1:]))
 
 
@@ -40,7 +40,7 @@ class Vector:
             draws = torch.Generator().manual_seed(self.seed)
             states[0, rows] = torch.randn(32, generator=draws).to(states)
 
-        with find_parts(self.model).blocks[0].register_forward_hook(patch):
+        with find_blocks(self.model)[0].register_forward_hook(patch):
             yield
 
 
