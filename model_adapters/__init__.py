@@ -14,7 +14,7 @@ SUPPORTED_TRANSFORMERS = ">=5.25,<6"
 
 if not SpecifierSet(SUPPORTED_TRANSFORMERS).contains(transformers.__version__, prereleases=True):
     raise IclError(
-        "hf-icl, metaicl and moattn could give wrong scores on transformers "
+        "The back ends of icl-tasks could give wrong scores on transformers "
         f"{transformers.__version__}. Install 'transformers{SUPPORTED_TRANSFORMERS}'. If another "
         "package needs this release, as SGLang does, run that as a server in an environment of its "
         "own (docs/back-ends.md)."

@@ -29,15 +29,21 @@ def claim_cache(database: Any, lm: Any) -> None:
     for intervention in lm.interventions:
         if intervention.why_no_cache:
             raise IclError(intervention.why_no_cache)
-    ours = {"name": str(lm.model.name_or_path), "sha256": fingerprint(lm)}
+    hint = ", or with logits in half precision" * lm.in_half_precision
+    claim_for(database, str(lm.model.name_or_path), fingerprint(lm), hint)
+    if _GENERATION_KEY in database:
+        claim_generation(database, lm)
+
+
+def claim_for(database: Any, name: str, sha256: str, hint: str = "") -> None:
+    """Marks an empty cache with a model's name and fingerprint, and refuses one with another."""
     if not database:
-        database[_KEY] = ours
+        database[_KEY] = {"name": name, "sha256": sha256}
         database.commit()
     owner = database.get(_KEY)
-    if owner is None or owner["sha256"] != ours["sha256"]:
+    if owner is None or owner["sha256"] != sha256:
         whose = (
-            f"{owner['name']!r} with other weights or arguments"
-            + ", or with logits in half precision" * lm.in_half_precision
+            f"{owner['name']!r} with other weights or arguments{hint}"
             if owner
             else "a back end that did not record its model"
         )
@@ -45,8 +51,6 @@ def claim_cache(database: Any, lm: Any) -> None:
             f"The cache {database.filename} holds scores of {whose}, and the harness would "
             "report them as this model's. Give --use_cache a new path."
         )
-    if _GENERATION_KEY in database:
-        claim_generation(database, lm)
 
 
 def claim_generation(database: Any, lm: Any) -> None:

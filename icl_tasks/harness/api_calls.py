@@ -2,11 +2,14 @@
 
 import re
 import threading
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
 import requests
 import tenacity
+from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
@@ -14,6 +17,7 @@ from icl_tasks.errors import IclError, brief, warn_once
 from icl_tasks.protocol.replies import CUT_OFF
 
 Body = dict[str, Any]
+T = TypeVar("T")
 
 BUSY_ATTEMPTS = 8
 LONGEST_WAIT = 900  # seconds
@@ -21,10 +25,13 @@ LONGEST_WAIT = 900  # seconds
 _BACKOFF = tenacity.wait_exponential_jitter(multiplier=0.5, max=60, jitter=0.5)
 _FILTER = re.compile(r"content.?(filter|policy|management)|invalid_prompt|was flagged", re.I)
 _TOO_LONG = re.compile(r"context.(length|size|window)|too long", re.I)
+_MOST_CONNECTIONS = 1024  # that are kept open
 _QUOTED = 300  # characters of a server's error
 
 ABORTED = "aborted by the server"
 FILTERED = "refused or filtered"
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
+"""What reading an answer raises if that holds no reply."""
 
 _CAUSES = {
     **dict.fromkeys(("", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete"), ""),
@@ -81,6 +88,22 @@ class Caller:
     def __init__(self, lm: Any) -> None:
         self.lm, self.stopped = lm, threading.Event()
         self._takes_temperature = True
+        self._session = requests.Session()
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(pool_maxsize=_MOST_CONNECTIONS))
+        # Prompt tokens by URL, since a server may count the cached ones on only some routes.
+        self._read, self._cached = Counter[str](), Counter[str]()
+        self._counting = threading.Lock()
+
+    def send(self, url: str, body: Body | None, read: Callable[[Any], T]) -> T:
+        """Gives what `read` finds in the answer to any call. One with no body is a GET."""
+        return self._retrying()(lambda: _found(read, self._post(url, body)))
+
+    def take_cached_share(self) -> float | None:
+        """The share of prompt tokens that were cached since last time, if the server has said."""
+        read, cached = sum(self._read[url] for url in self._cached), self._cached.total()
+        self._read, self._cached = Counter(), Counter()
+        return cached / read if read else None
 
     def call(self, body: Body, own_temperature: bool) -> Response:
         """Unless the user chose the temperature, it is left out for a server that rejects it."""
@@ -112,9 +135,14 @@ class Caller:
                 warn_once("The server is busy or limits the rate of calls. Waiting for it.")
             self.stopped.wait(seconds)
 
+        def check_wanted(_state: tenacity.RetryCallState) -> None:
+            if self.stopped.is_set():
+                raise InterruptedError
+
         return tenacity.Retrying(
+            before=check_wanted,
             retry=tenacity.retry_if_exception(lambda e: getattr(e, "is_transient", False))
-            | tenacity.retry_if_result(lambda response: response.unfinished == ABORTED),
+            | tenacity.retry_if_result(lambda result: getattr(result, "unfinished", "") == ABORTED),
             wait=lambda state: max(_BACKOFF(state), failure(state).retry_after),
             stop=gives_up,
             sleep=sleep,
@@ -122,25 +150,24 @@ class Caller:
         )
 
     def _attempt(self, body: Body) -> Response:
-        if self.stopped.is_set():
-            raise InterruptedError
+        lm = self.lm
         try:
-            answer = self._litellm(body) if hasattr(self.lm, "_litellm") else self._post(body)
+            answer = (
+                self._litellm(body) if hasattr(lm, "_litellm") else self._post(lm.base_url, body)
+            )
         except CallError as error:
             if error.status in (400, 403, 422) and _FILTER.search(error.cause):
                 return Response("", FILTERED)
             raise
-        try:
-            return _read_response(answer)
-        except (LookupError, TypeError, AttributeError, ValueError):
-            raise CallError(f"it answered {str(answer)[:_QUOTED]}, which holds no reply") from None
+        return _found(read_response, answer)
 
-    def _post(self, body: Body) -> Any:
+    def _post(self, url: str, body: Body | None) -> Any:
         lm = self.lm
         headers = lm.header | (lm._header or {})  # anthropic-chat would drop the user's
         try:
-            answer = requests.post(
-                lm.base_url,
+            answer = self._session.request(
+                "GET" if body is None else "POST",
+                url,
                 json=body,
                 headers=headers,
                 verify=lm.verify_certificate and (lm.ca_cert_path or True),
@@ -148,9 +175,14 @@ class Caller:
             )
             if not answer.ok:
                 raise _http_error(answer.status_code, answer.text, answer.headers)
-            return answer.json()
+            content = answer.json()
         except requests.RequestException as error:
             raise CallError(brief(error)) from None
+        with suppress(*MALFORMED), self._counting:
+            usage = content.get("usage") or content["meta_info"]  # the second is SGLang's
+            self._read[url] += usage["prompt_tokens"]
+            self._cached[url] += (usage.get("prompt_tokens_details") or usage)["cached_tokens"]
+        return content
 
     def _litellm(self, body: Body) -> Any:
         lm = self.lm
@@ -173,8 +205,17 @@ def _http_error(status: int, text: str, headers: Mapping[str, str]) -> CallError
     return CallError(f"status {status}, {' '.join(text.split())[:_QUOTED]}", status, seconds)
 
 
-def _read_response(body: Mapping[str, Any]) -> Response:
-    """Raises a `LookupError`, `TypeError` or `AttributeError` if the body holds no reply."""
+def _found(read: Callable[[Any], T], answer: Any) -> T:
+    try:
+        return read(answer)
+    except IclError:
+        raise
+    except MALFORMED:
+        raise CallError(f"it answered {str(answer)[:_QUOTED]}, which holds no reply") from None
+
+
+def read_response(body: Mapping[str, Any]) -> Response:
+    """Raises one of `MALFORMED` if the body holds no reply."""
     if "choices" in body:
         choice = body["choices"][0]
         message = choice.get("message") or {"content": choice.get("text")}

@@ -63,7 +63,7 @@ def _request_body(lm: Any, request: Generation, room: int) -> Body:
     """The back end's body for a request, with `icl_request` merged in."""
     context, settings = request.arguments
     if lm.tokenized_requests and not hasattr(context, "prompt"):
-        context = lm.tok_encode(context, add_special_tokens=lm.add_bos_token)
+        context = lm.tok_encode(context)
     settings = {"until": list(settings["until"]), "max_gen_toks": room, "temperature": 0.0}
     body = lm._create_payload(
         lm.create_message([context]),

@@ -72,7 +72,8 @@ def adapt(lm: Any, replies_folder: Path | None = None) -> None:
         from icl_tasks.harness.api_calls import Caller
         from icl_tasks.harness.api_client import api_replies
 
-        answer = partial(api_replies, Caller(inner), replies_folder)
+        caller = getattr(inner, "caller", None) or Caller(inner)
+        answer = partial(api_replies, caller, replies_folder)
         inner.parse_logprobs = partial(_checking_echo, inner.parse_logprobs)
         inner._loglikelihood_tokens = partial(_first_alone, inner._loglikelihood_tokens)
     else:

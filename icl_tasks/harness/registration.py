@@ -22,6 +22,7 @@ MODELS = {
     "hf-icl": "model_adapters.hf_icl:SharedPrefixLM",
     "metaicl": "model_adapters.metaicl:MetaIclLM",
     "moattn": "model_adapters.moattn.lm:MoAttnLM",
+    "server-icl": "model_adapters.server.lm:ServerLM",
 }
 
 _log = logging.getLogger(__name__)

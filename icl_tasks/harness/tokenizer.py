@@ -20,6 +20,7 @@ from lm_eval.models.utils import resolve_max_length
 
 from icl_tasks.errors import IclError, brief, warn_once
 from icl_tasks.files import last_changes
+from icl_tasks.harness.back_end import running_back_end
 from icl_tasks.harness.chat import as_messages, with_control_tokens
 from icl_tasks.harness.piecewise import Piecewise, bare_backend
 from icl_tasks.protocol.frames import Messages
@@ -194,6 +195,7 @@ def view_model(metadata: Mapping[str, Any]) -> ModelView:
     """Finds the tokenizer and the window in the model's arguments, overlaid with `--metadata`."""
     from transformers.models.auto import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING as SEQ2SEQ
 
+    metadata = as_told_by(running_back_end(), metadata)
     model = metadata.get("pretrained")
     named = metadata.get("tokenizer") or metadata.get("tokenizer_path")
     named = named or getattr(model, "name_or_path", model) or metadata.get("model")
@@ -221,6 +223,7 @@ def view_model(metadata: Mapping[str, Any]) -> ModelView:
 
 def view_writer(metadata: Mapping[str, Any]) -> ModelView:
     """Finds the tokenizer and the window of a model that only has to write, if it has them."""
+    metadata = as_told_by(running_back_end(), metadata)
     if runs_here(metadata) or metadata.get("tokenizer") or metadata.get("tokenizer_path"):
         return view_model(metadata)
     path = urlsplit(str(metadata.get("base_url", ""))).path
@@ -235,6 +238,15 @@ def view_writer(metadata: Mapping[str, Any]) -> ModelView:
         "cut no input. To have that, add --metadata tokenizer=NAME_OR_FOLDER."
     )
     return ModelView(NoTokenizer(), NO_WINDOW, window_is_certain=False, config=None)
+
+
+def as_told_by(lm: Any, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Puts what a back end has learnt from its server in the place of the server's address."""
+    if not getattr(lm, "asks_its_server", False):
+        return metadata
+    told: dict[str, Any] = lm.task_arguments
+    window = min(told["max_length"], int(metadata.get("max_length") or NO_WINDOW))
+    return told | {k: v for k, v in metadata.items() if k != "base_url"} | {"max_length": window}
 
 
 def runs_here(metadata: Mapping[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, FiniteFloat
+from pydantic import BaseModel, Field, FiniteFloat
 from scipy.special import log_softmax
 
 from icl_tasks.protocol.method import Method
@@ -87,6 +87,8 @@ class Effort(BaseModel, frozen=True, strict=True):
     tokens: int
     host_seconds: FiniteFloat = 0
     """The part of `seconds` outside the back end."""
+    server: dict[str, str | float] = Field(default={}, exclude_if=lambda told: not told)
+    """A server's `engine`, `version` and `cached_share`, as far as it has told them."""
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,7 @@ def _identity(config: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(arguments, str):  # as `simple_evaluate` was given them
         pairs = (pair.partition("=") for pair in arguments.split(",") if pair)
         arguments = {key.strip(): yaml.safe_load(value) for key, _, value in pairs}
+    arguments = arguments | config.get("icl_model_args", {})  # what a server said that it serves
     weights = {key: config[field] for key, field in _HASHES.items() if config.get(field)}
     if config.get("metaicl_sha256") and Path(config["metaicl_checkpoint"]).suffix:
         weights["checkpoint"] = config["metaicl_sha256"]

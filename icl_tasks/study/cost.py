@@ -9,8 +9,9 @@ from itertools import chain, pairwise
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+from icl_tasks.harness.registration import MODELS
 from icl_tasks.results.result import Effort
-from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec
+from icl_tasks.study.model import ModelSpec
 
 _SHARE_OF_PEAK = 0.6  # of a large matrix product's rate; see docs/performance.md
 
@@ -55,7 +56,7 @@ def cost_of(first: PromptTokens, examples: int, back_end: str, seconds: float = 
     half, distinct = len(first) // 2, _tree_size(first)
     each = (distinct - _tree_size(first[:half])) / (len(first) - half)
     computed = round(distinct + each * (examples - len(first)))
-    return Cost(sent, computed if back_end in OUR_BACK_ENDS else sent, seconds)
+    return Cost(sent, computed if back_end in MODELS else sent, seconds)
 
 
 @contextmanager

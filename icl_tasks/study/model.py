@@ -18,15 +18,15 @@ from icl_tasks.harness.checkpoint import (
 )
 from icl_tasks.harness.metaicl import find_checkpoint, with_base_model
 from icl_tasks.harness.registration import MODELS
-from icl_tasks.harness.tokenizer import find_config
+from icl_tasks.harness.tokenizer import as_told_by, find_config, runs_here
 from icl_tasks.protocol.artifact import TaskArtifact, artifacts
 from icl_tasks.protocol.settings import is_setting
 from icl_tasks.results.identity import HALF_PRECISION, computing_dtype, default_name, model_identity
 from icl_tasks.study.arguments import CHAT_ONLY, our_arguments
 from icl_tasks.study.weights import identify_weights
 
-OUR_BACK_ENDS = frozenset(MODELS)
-"""The back ends that compute a shared prefix once, and take interventions."""
+OUR_BACK_ENDS = frozenset(MODELS) - {"server-icl"}
+"""Those that load the model themselves, and so take interventions."""
 
 _HARNESS_SEED = 1234
 _HARNESS_DEFAULTS = {"device": "cuda:0", "batch_size": 1}  # hf falls back to the CPU
@@ -97,7 +97,18 @@ class ModelSpec:
         """
         told = {} if self.has_known_weights else {"name": self.name, "step": self.step}
         named = {key: str(value) for key, value in told.items() if value is not None}
-        return model_identity(self.back_end, self.arguments, self._weights | named)
+        arguments = {**self.arguments, **getattr(self._connected, "model_arguments", {})}
+        return model_identity(self.back_end, arguments, self._weights | named)
+
+    def task_metadata(self, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What a task is told: the model's arguments, overlaid with its job's `metadata`."""
+        return as_told_by(self._connected, {**self.arguments, **metadata})
+
+    @cached_property
+    def _connected(self) -> Any:
+        """The back end, if it is one that learns of the model from its server. Else None."""
+        kind = None if runs_here(self.arguments) else get_model(self.back_end)
+        return self._made() if getattr(kind, "asks_its_server", False) else None
 
     @cached_property
     def _weights(self) -> dict[str, str]:
@@ -146,7 +157,7 @@ class ModelSpec:
         """The config of transformers, or None. A served model has that of its tokenizer."""
         if self.back_end in OUR_BACK_ENDS:
             get_model(self.back_end)  # which tells transformers of the momentum architectures
-        arguments = with_base_model(self.arguments)
+        arguments = with_base_model(self.task_metadata({}))
         name = arguments.get("pretrained") or arguments.get("tokenizer")
         if not name and self.back_end in CHAT_ONLY:
             return None
@@ -174,6 +185,9 @@ class ModelSpec:
 
     def load(self) -> Any:
         """Makes the back end, with the seed and the defaults that `lm_eval` would give it."""
+        return self._connected or self._made()
+
+    def _made(self) -> Any:
         from transformers import set_seed
 
         batching = {"batch_size": "auto"} if self.back_end in _BATCH_THEMSELVES else {}

@@ -132,7 +132,7 @@ class Study:
 
         With the hash of a variant's code, the step's file is named as earlier releases named it.
         """
-        metadata = json.dumps({**self.model.arguments, **job.metadata}, default=str)
+        metadata = json.dumps(self.model.task_metadata(job.metadata), default=str)
         task: Any = self._manager(metadata).load(job.task)["tasks"][job.task]
         if job.k is not None and task.get_config("num_fewshot") != 0:
             task.set_config("num_fewshot", job.k)
@@ -194,7 +194,7 @@ class Study:
 
     def _tokenizer(self, job: Job) -> HarnessTokenizer:
         view = view_writer if find_task(job.task).scorer.writes else view_model
-        return view(with_base_model({**self.model.arguments, **job.metadata})).tokenizer
+        return view(with_base_model(self.model.task_metadata(job.metadata))).tokenizer
 
     def _build(self, task: Any, job: Job, examples: range) -> None:
         """Builds these examples' requests. This also tells the task how to frame them."""

@@ -201,6 +201,8 @@ class Runner:
 
     def _grow(self, lm: Any, plan: Growth) -> TaskResult | None:
         start, model, usage = time.perf_counter(), self.study.model, Usage()
+        take_server_usage = getattr(lm, "take_usage", dict)
+        take_server_usage()  # that of a task which failed
         with self._together():
             computed = [self._compute(lm, piece, usage) for piece in plan.pieces]
         seconds = time.perf_counter() - start
@@ -210,6 +212,7 @@ class Runner:
             seconds=seconds,
             tokens=usage.tokens or round(sum(piece.tokens for piece in plan.pieces)),
             host_seconds=seconds - usage.seconds,
+            server=take_server_usage(),
         )
         results = self.processes.in_first(self._store, plan, computed, effort)
         if results is None:

@@ -1,0 +1,1 @@
+"""`--model server-icl`: scoring and generation on a vLLM or SGLang server."""
