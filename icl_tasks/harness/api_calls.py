@@ -72,7 +72,9 @@ class CallError(IclError):
         if self.is_bad_request and _TOO_LONG.search(self.cause):
             return "Lower --num_fewshot or icl_max_gen_toks, or give the server a larger window."
         if self.is_bad_request:
-            return 'icl_request can change a field of the call, or remove it: {"seed": null}.'
+            return (
+                'icl_request can change a field of a call for text, or remove it: {"seed": null}.'
+            )
         if self.status in (401, 403):
             return "Check the API key in the environment."
         if self.retry_after:

@@ -76,7 +76,7 @@ class ModelSpec:
                     f"preset {artifact.preset} or `{name}: true` in your own."
                 )
         if not self.arguments.keys() & {"pretrained", "model", "checkpoint", "base_url"}:
-            raise IclError("Name the model, as in --model_args pretrained=gpt2.")
+            raise IclError("Name the model, as in --model_args pretrained=gpt2, or base_url=.")
         path = str(self.arguments.get("pretrained"))
         is_local = path.startswith((".", "/", "~")) and "base_url" not in self.arguments
         if is_local and not Path(path).exists():

@@ -85,7 +85,5 @@ def _if_served(caller: Caller, url: str, body: Body | None = None) -> Body:
     """The answer of a route, which is empty if the server has no such route or bars it."""
     try:
         return caller.send(url, body, dict)
-    except CallError as error:
-        if error.is_transient:
-            raise
+    except CallError:
         return {}

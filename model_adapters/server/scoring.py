@@ -3,14 +3,14 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property, partial
 from itertools import groupby, islice, pairwise
 from statistics import fmean
 from typing import Any
 
 from icl_tasks.errors import IclError, warn_once
-from icl_tasks.harness.api_calls import MALFORMED, Caller, CallError
+from icl_tasks.harness.api_calls import MALFORMED, Caller
 from icl_tasks.harness.back_end import NO_ECHO
 from model_adapters.engine.sequences import Likelihood, TokenSequence
 from model_adapters.server import calls
@@ -76,13 +76,10 @@ class Scorer:
             raise IclError(NO_ECHO)
         kinds: list[calls.Kind] = []
         for kind in (calls.next_token, calls.vllm_continuation, calls.sglang_continuation):
-            try:
+            with suppress(IclError):  # it rejects such a call, or answers it with no score
                 errors = [abs(a - b) for a, b in zip(self._probe(kind), expected, strict=False)]
-            except CallError as error:
-                if error.is_transient:
-                    raise
-                continue
-            kinds += [kind] if errors and fmean(errors) < _PROBE_TOLERANCE else []
+                if errors and fmean(errors) < _PROBE_TOLERANCE:
+                    kinds.append(kind)
         return [*kinds, calls.echo]
 
     def _probe(self, kind: calls.Kind) -> list[float]:

@@ -54,8 +54,8 @@ def with_bos(tmp_path_factory):
     return save(tmp_path_factory.mktemp("bos"), tiny_model(), tokenizer)
 
 
-def stock(engine, lm, model=None):
-    arguments = {"max_length": lm.max_length, "add_bos_token": lm.add_bos_token}
+def stock(engine, lm, model=None, **arguments):
+    arguments |= {"max_length": lm.max_length, "add_bos_token": lm.add_bos_token}
     return HFLM(model or engine.model, tokenizer=engine.folder, logits_cache=False, **arguments)
 
 
@@ -162,7 +162,7 @@ def test_many_options_are_split_over_calls(start):
     options = {word for word in words if word.isascii() and len(lm.tok_encode(f"5{word}")) == 2}
     assert len(options) > 128
     requests = as_requests(("5", option) for option in sorted(options))
-    assert_same_scores(lm, stock(engine, lm), requests)
+    assert_same_scores(lm, stock(engine, lm, batch_size=256), requests)
     assert len(engine.seen) == -(-len(options) // 128)
 
 

@@ -66,7 +66,7 @@ def waits(monkeypatch):
         def wait(self, timeout=None):
             waits.append(timeout)
 
-    monkeypatch.setattr(api_calls, "threading", SimpleNamespace(Event=Event))
+    monkeypatch.setattr(api_calls, "threading", SimpleNamespace(Lock=threading.Lock, Event=Event))
     return waits
 
 
