@@ -1,7 +1,8 @@
 """The host's work for a request, which limits a run on a GPU, and the memory of a large task.
 
 Host time is all of the harness's `evaluate` that is not spent inside a call of torch, on a model
-of one small layer and with five seeds. Loading the model and the data is left out.
+of one small layer and with five seeds. Loading the model and the data is left out. Each
+time is the best of some rounds, in which the measures take turns.
 """
 
 import argparse
@@ -12,7 +13,6 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from statistics import median
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -106,7 +106,7 @@ def apart(function: Callable[..., T], *arguments: Any) -> T:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1, help="The median of these counts.")
+    parser.add_argument("--repeats", type=int, default=3, help="The best of these counts.")
     parser.add_argument("--banking_examples", type=int, default=100)
     options, missed = parser.parse_args(), []
 
@@ -114,18 +114,18 @@ def main() -> None:
         print(f"| {measure} | {value:.2f} | {target:g} | {detail} |", flush=True)
         missed.extend([measure] if value > target else [])
 
-    def timed(name: str, k: int, limit: int | None) -> Host:
-        runs = [apart(host_time, name, k, limit) for _ in range(options.repeats)]
-        return Host(*map(median, zip(*runs, strict=True)))
+    def timed(name: str, ks: tuple[int, int], limit: int | None) -> list[Host]:
+        rounds = [[apart(host_time, name, k, limit) for k in ks] for _ in range(options.repeats)]
+        return [Host(*map(min, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]
 
     def ratio(measure: str, first: float, second: float, target: float) -> None:
         row(measure, first / second, target, f"{1e6 * first:.0f} over {1e6 * second:.0f} µs")
 
     print("| Measure | Result | Target | From |")
-    few, many = (timed(SST2, k, None) for k in (16, 200))
-    ratio("SST-2: host over tokenising once", few.working, few.tokenising, 0.3)
+    few, many = timed(SST2, (16, 200), None)
+    ratio("SST-2: host over tokenising once", few.working, few.tokenising, 0.25)
     ratio("SST-2: k = 200 over k = 16", many.working, few.working, 1.5)
-    few, many = (timed(BANKING, k, options.banking_examples) for k in (16, 128))
+    few, many = timed(BANKING, (16, 128), options.banking_examples)
     ratio("BANKING77: k = 128 over k = 16", many.working, few.working, 1.5)
     requests, peak = apart(building_memory)
     row("BANKING77, channel, k = 500: GB to build", peak / 1e9, 3, f"{requests:,} requests")

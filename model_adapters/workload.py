@@ -3,6 +3,8 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from lm_eval.api.instance import Instance
@@ -49,6 +51,7 @@ class Workload:
     ) -> None:
         self._lm, self._requests = lm, requests
         self._encode = Piecewise(lm.tokenizer, lm.tok_encode)
+        self._has_our_rules = cache(lambda used: used.encodes_as(lm.tokenizer))
         self._trusted: dict[int, bool] = {}  # by id, since equal prefixes may have other tokenizers
         self._window: int = lm.max_length
         self._patches = patches or [None] * len(requests)
@@ -71,13 +74,10 @@ class Workload:
 
     def sequence(self, key: int) -> TokenSequence:
         """Tokenises a request for the engine."""
-        tokens, count = self._checked_tokens(key)
-        if len(tokens) > self._window + 1:
-            tokens = tokens[-(self._window + 1) :]  # hf's own cut
-        patch = self._patches[self.copies[key][0]]
-        request = getattr(self.request(key), "request", None)
-        answer = request.answer_tokens if isinstance(request, Marked) else None
-        return TokenSequence(key, tokens, count, patch, answer)
+        whole = self._uncut(key)
+        if whole.length <= self._window:
+            return whole
+        return replace(whole, tokens=whole.tokens[-(self._window + 1) :])  # hf's own cut
 
     def plainly(self, keys: Sequence[int]) -> Iterator[Likelihood]:
         """Scores these requests on `hf`'s own path."""
@@ -85,40 +85,43 @@ class Workload:
             # hf misplaces a continuation that shares its logits with a longer one.
             by_length: defaultdict[int, dict[int, Any]] = defaultdict(dict)
             for key in keys[start : start + _PLAIN_CHUNK]:
-                tokens, count = self._checked_tokens(key)
+                whole = self._uncut(key)
+                tokens, count = whole.tokens, whole.count
                 by_length[count][key] = (None, list(tokens[:-count]), list(tokens[-count:]))
             for chunk in by_length.values():
                 answers = self._lm._loglikelihood_tokens(list(chunk.values()), disable_tqdm=True)
                 for key, answer in zip(chunk, answers, strict=True):
                     yield Likelihood(key, *answer)
 
-    def _checked_tokens(self, key: int) -> tuple[Sequence[int], int]:
-        """A request's tokens, and how many of the last are the continuation's.
-
-        It refuses a task that was told of another tokenizer or window than the model's.
-        """
-        tokens, scored = self._tokens(self.request(key))
-        for instance in self.instances(key):
-            if not isinstance(instance, IclInstance):
+    def _uncut(self, key: int) -> TokenSequence:
+        """Refuses a task that was told of another tokenizer or window than the model's."""
+        places = self.copies[key]
+        first = self._requests[places[0]]
+        request = first.request if isinstance(first, IclInstance) else None
+        if request and (isinstance(request, DualRequest) or self._has_our_tokens(request)):
+            tokens: Sequence[int] = Prefixed(request.prefix.tokens, request.tail)
+            count = request.continuation_tokens
+        else:
+            tokens, count = self._tokens(*first.args)
+        answer = request.answer_tokens if isinstance(request, Marked) else None
+        sequence = TokenSequence(key, tokens, count, self._patches[places[0]], answer)
+        for place in places:
+            if not isinstance(instance := self._requests[place], IclInstance):
                 continue
-            if difference := self._difference(instance.request, scored):
+            if difference := self._difference(instance.request, count):
                 raise IclError(
                     f"{instance.task_name} {difference}. Give the task the model's own tokenizer: "
                     f"--metadata tokenizer={self._lm.tokenizer.name_or_path}."
                 )
-            if len(tokens) > self._window + 1:
+            if sequence.length > self._window:
                 raise IclError(
                     f"{instance.task_name} made a prompt of {len(tokens)} tokens, and the model "
                     f"would cut it to its window. Set --metadata icl_max_length={self._window}."
                 )
-        return tokens, scored
+        return sequence
 
-    def _tokens(self, instance: Instance) -> tuple[Sequence[int], int]:
-        if isinstance(instance, IclInstance):
-            request = instance.request
-            if isinstance(request, DualRequest) or self._has_our_tokens(request):
-                return Prefixed(request.prefix.tokens, request.tail), request.continuation_tokens
-        context, continuation = instance.args
+    def _tokens(self, context: str, continuation: str) -> tuple[Sequence[int], int]:
+        """A request's tokens, and how many of the last are the continuation's."""
         before, scored = self._pair(context, continuation)
         if not before or not 0 < len(scored) <= self._window:
             raise IclError(
@@ -137,7 +140,7 @@ class Workload:
         prefix = request.prefix
         if (trusted := self._trusted.get(id(prefix))) is None:
             used = prefix.tokenizer
-            trusted = isinstance(used, HarnessTokenizer) and used.encodes_as(self._lm.tokenizer)
+            trusted = isinstance(used, HarnessTokenizer) and self._has_our_rules(used)
             if trusted:
                 before, scored = self._pair(request.context, request.continuation)
                 trusted = (*before, *scored) == prefix.tokens + request.tail

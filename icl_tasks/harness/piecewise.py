@@ -1,9 +1,10 @@
 """Tokenises texts that begin alike, without tokenising their common part again.
 
 A text is cut into pieces before a word's space, and each piece is encoded once, after the last
-words before it. This gives the whole text's tokens for a tokenizer that splits at such spaces
+word before it. This gives the whole text's tokens for a tokenizer that splits at such spaces
 first. It does for BPE in any case, where a list of tokens is right if each adjacent pair is, so
-BPE is also cut between a letter and a newline. A text with a token across a cut is encoded whole.
+BPE is also cut between a letter and a newline, and after punctuation too if it splits there.
+A text with a token across a cut is encoded whole.
 """
 
 import re
@@ -15,7 +16,8 @@ from icl_tasks.protocol.tokens import Tokens
 
 _BEFORE_A_WORD = r"(?<=[\w!-~])(?= [^\W\d_])"  # not after the sign that stands for a space
 _BEFORE_A_NEWLINE = r"(?<=[^\W\d_])(?=\n)"
-_OVERLAP = 24  # characters
+_BEFORE_A_WORD_OR_NEWLINE = r"(?<=[\w!-~])(?= [^\W\d_]|\n)"
+_LONGEST_OVERLAP = 24  # characters
 _LONGEST_KEPT = 2048  # a script without spaces makes pieces as long as the text
 
 
@@ -57,25 +59,31 @@ class Piecewise:
         """What `text` adds to the `tokens` of `before`, which ends at a cut. None if they change.
 
         Its first two words go apart, so that the rest is known again after another `before`.
+        So does its last line, so that the input is known again before another label.
         """
-        words, rest = self._split(text)
-        if (start := self._recent(before[-_OVERLAP:], tokens[-1:], words)) is None or not rest:
-            return start
-        more = self._recent(words[-1], start[-1:], rest)
-        return None if more is None else start + more
+        words, follows, rest = self._split(text)
+        start = self._recent(before[-_LONGEST_OVERLAP:], tokens[-1:], words)
+        if start is None or rest is None or (follows and start[-1:] != follows):
+            return None
+        return start + rest
 
-    def _split_words(self, text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def _split_words(self, text: str) -> tuple[tuple[str, ...], Tokens, Tokens | None]:
+        """The first words, the token that they must end in, and the tokens of the rest."""
         match = self._two_words(text)
         assert match is not None
-        words, rest = tuple(filter(None, match.groups())), tuple(self._pieces(text, match.end()))
-        return (words, rest) if words else (rest, ())
+        if not (words := tuple(filter(None, match.groups()))):
+            return tuple(self._pieces(text)), (), ()
+        line = max(self.last_cut(text[: text.rfind("\n") + 1]), match.end())
+        rest = self._pieces(text, match.end(), line) + self._pieces(text, line)
+        follows = self._inner(_overlap(words[-1]))[-1:]
+        return words, follows, self._extend(words[-1], follows, rest)
 
     def _extend(self, before: str, tokens: Tokens, pieces: Sequence[str]) -> Tokens | None:
         added: list[int] = []
         last = tokens[-1:]
         for piece in pieces:
             step = self._step if len(piece) <= _LONGEST_KEPT else self._encode_step
-            follows, new = step(before[-_OVERLAP:], piece)
+            follows, new = step(_overlap(before), piece)
             if not follows or follows != last:
                 return None
             added += new
@@ -95,6 +103,11 @@ class Piecewise:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
 
+def _overlap(text: str) -> str:
+    """The last word, from the character before its space, since a text may not open with one."""
+    return text[max(text.rfind(" ") - 1, len(text) - _LONGEST_OVERLAP, 0) :]
+
+
 def bare_backend(tokenizer: Any) -> Any:
     """The `tokenizers` object that does all of this one's encoding, or None if there is none."""
     from transformers import PreTrainedTokenizerFast as Stock
@@ -108,10 +121,15 @@ def _safe_cuts(tokenizer: Any) -> str | None:
     """The places at which what follows is known to leave the tokens before it alone, if any."""
     if (backend := getattr(tokenizer, "backend_tokenizer", None)) is None:
         return None
-    splitter = backend.pre_tokenizer
+
+    def splits(text: str) -> bool:
+        splitter = backend.pre_tokenizer
+        return splitter is not None and len(splitter.pre_tokenize_str(text)) > 1
+
     if type(backend.model).__name__ == "BPE":
         cut = f"(?:{_BEFORE_A_WORD}|{_BEFORE_A_NEWLINE})"
-    elif splitter is not None and len(splitter.pre_tokenize_str("a b")) > 1:
+        cut = _BEFORE_A_WORD_OR_NEWLINE if splits(".\n") else cut
+    elif splits("a b"):
         cut = _BEFORE_A_WORD
     else:
         return None

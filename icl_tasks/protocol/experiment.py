@@ -35,7 +35,7 @@ OPTIONS_FIELD = "{options}"
 _SECOND_STREAM = 1  # beside a seed, it gives numbers that are unrelated to those of the variant
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Trial:
     """One evaluation example under one seed, ready to be put to a model."""
 

@@ -125,13 +125,15 @@ class Layout:
         return self.style.joint
 
     def _capped(self, separator: str, text: str, labels: Sequence[str]) -> str:
-        if self.max_input_tokens is None:
+        cap, whole = self.max_input_tokens, separator + text
+        if cap is None:
+            return text
+        # An ASCII character is at most one token, and a tokenizer may open a text with one more.
+        if all(map(str.isascii, (whole, *labels))) and len(whole) + max(map(len, labels)) + 1 < cap:
             return text
         longest = max(count_tokens(label, self.tokenizer) for label in labels)
-        room = max(self.max_input_tokens - longest, min(_MIN_INPUT_TOKENS, self.max_input_tokens))
-        whole = separator + text
-        short = whole.isascii() and len(whole) < room  # such a character is at most one token
-        if short or count_tokens(whole, self.tokenizer) <= room:
+        room = max(cap - longest, min(_MIN_INPUT_TOKENS, cap))
+        if count_tokens(whole, self.tokenizer) <= room:
             return text
         return whole[len(separator) : self.tokenizer.offset(whole, room)]
 

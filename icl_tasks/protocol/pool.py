@@ -33,6 +33,9 @@ class Pool(tuple[Example, ...]):
         self._whole: Pool | None = None
         self._nearest: dict[tuple[Similarity, str, int], tuple[int, ...]] = {}
 
+    def __hash__(self) -> int:
+        return hash(self[:: len(self) // 64 + 1])  # a sample, since a pool may have a million rows
+
     @cached_property
     def classes(self) -> dict[str, NDArray[np.intp]]:
         """The places of each class's rows, in the order of the options."""
@@ -86,7 +89,7 @@ class Pool(tuple[Example, ...]):
 
     @cached_property
     def _places(self) -> dict[int, int]:
-        return {id(row): place for place, row in enumerate(self)}
+        return dict(zip(map(id, self), range(len(self)), strict=True))
 
     def _repeats(self, query: Example) -> Iterator[int]:
         """In multiple choice, one input such as "Which is true?" may lead many questions."""
@@ -134,7 +137,7 @@ def pool_of(dataset: Dataset, encoder: Encoder | None = None) -> Pool:
     """Gives a dataset's pool. Tasks with the same rows and encoder share it, and its indexes."""
     if isinstance(dataset.pool, Pool):
         return dataset.pool
-    return _shared(tuple(dataset.pool), dataset.name, encoder)
+    return _shared(Pool(dataset.pool), dataset.name, encoder)
 
 
 _shared = lru_cache(maxsize=128)(Pool)

@@ -32,7 +32,7 @@ class Format:
     """If it is set, a prompt is one request for text, and not one request for each option."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Prompt:
     """A query's requests, in the order of its options, and the blocks that they were made of."""
 
@@ -81,6 +81,10 @@ class Prompter:
         k = len(self.demos) if at_most is None else at_most
         window, overflow = self._format.window, self._format.overflow
         tried: dict[int, Prompt] = {}
+        if self._last_fit == k:  # as a rule they all fit again, and nothing is searched
+            tried[k] = self._with_last(k, query)
+            if tried[k].length <= window:
+                return tried[k]
 
         def with_last(count: int) -> Prompt:
             if count not in tried:

@@ -68,7 +68,7 @@ class Tokenizer(Protocol):
         """The number of characters that lie wholly within the first `count` tokens."""
 
 
-@dataclass(slots=True, unsafe_hash=True)  # not frozen, which would double the cost of making one
+@dataclass(slots=True)  # not frozen, which would double the cost of making one
 class Request:
     """A context and a continuation for a back end to score."""
 
@@ -81,6 +81,9 @@ class Request:
     """In tokens, with the prefix."""
     tail: Tokens = field(default=(), compare=False)
     """The tokens after the prefix, if there is one."""
+
+    def __hash__(self) -> int:
+        return hash((self.prefix.text, self.rest, self.continuation))
 
     @property
     def context(self) -> str:

@@ -53,15 +53,17 @@ def cut_into_passes(sequences: Iterable[TokenSequence], size: int) -> Iterator[P
             # The logits of earlier passes are gone, so a node that is scored again runs again.
             depth = min(depth, sequence.first_read)
         computed, latest = min(computed, depth), sequence
+        filled = len(current.tokens)
         for row in rows[depth - computed :]:
-            current.ends[row] = len(current.tokens)
+            current.ends[row] = filled
         del rows[depth - computed :]
         while True:
-            stop = min(sequence.length, depth + size - len(current.tokens))
-            rows += range(len(current.tokens), len(current.tokens) + stop - depth)
-            current.tokens += sequence.tokens[depth:stop]
-            current.positions += range(depth, stop)
-            current.ends += [size] * (stop - depth)
+            stop = min(sequence.length, depth + size - filled)
+            if depth < stop:
+                rows += range(filled, filled + stop - depth)
+                current.tokens += sequence.tokens[depth:stop]
+                current.positions += range(depth, stop)
+                current.ends += [size] * (stop - depth)
             if sequence.patch is not None and depth <= sequence.patched < stop:
                 row = rows[sequence.patched - computed]
                 current.patched.setdefault(sequence.patch, []).append(row)
@@ -71,7 +73,7 @@ def cut_into_passes(sequences: Iterable[TokenSequence], size: int) -> Iterator[P
             if stop == sequence.length:
                 break
             yield current
-            current, rows = Pass(), []
+            current, rows, filled = Pass(), [], 0
             computed = depth = stop
         current.finished.append(sequence.key)
     if current.tokens:
@@ -85,9 +87,10 @@ def _shared_nodes(one: TokenSequence, other: TokenSequence) -> int:
         common = len(a.prefix) + common_length(a.tail, b.tail)
     else:
         common = common_length(a, b)
-    places = [sequence.patched for sequence in (one, other) if sequence.patch is not None]
-    if one.patch != other.patch or len(set(places)) > 1:
-        common = min(common, *places)
+    if one.patch is not None or other.patch is not None:
+        places = [sequence.patched for sequence in (one, other) if sequence.patch is not None]
+        if one.patch != other.patch or len(set(places)) > 1:
+            common = min(common, *places)
     return min(common, one.length, other.length)
 
 

@@ -30,13 +30,13 @@ class Prefixed(Sequence[int]):
 
     def __getitem__(self, place: Any) -> Any:
         known = len(self.prefix)
-        places = range(known + len(self.tail))[place]
-        if isinstance(places, int):
-            return self.prefix[places] if places < known else self.tail[places - known]
-        start, stop = places.start - known, places.stop - known
-        if 0 <= start <= stop:
-            return self.tail[start:stop]
-        return self.prefix[places.start : places.stop] + self.tail[max(start, 0) : max(stop, 0)]
+        if not isinstance(place, slice):
+            place = range(len(self))[place]
+            return self.prefix[place] if place < known else self.tail[place - known]
+        start, stop, _ = place.indices(known + len(self.tail))
+        if known <= start <= stop:
+            return self.tail[start - known : stop - known]
+        return self.prefix[start:stop] + self.tail[max(start - known, 0) : max(stop - known, 0)]
 
 
 @dataclass(slots=True)

@@ -19,6 +19,7 @@ from icl_tasks.protocol.tokens import make_request
 PROSE = (BUNDLE / "sample/pool.tsv").read_text()
 ODDITIES = ["  ", "\n", ".\n\n\n", " \n ", "'s", "1234567", "é", "e\u0301", "日本語", "🙂", "\t"]
 ODDITIES += ["<|end|>", "<|endoftext|>", "<|im_", "start|>", "a" * 150, " " * 40, "▁ a"]
+ODDITIES += [" .\n", "?!\n", "12\n", "_\n", "<|end|>\n", "'\n\n", "." * 30 + "\n", "\r\n"]
 
 
 def sentencepiece_like(model, trainer, pre_tokenizer, lines):
@@ -103,6 +104,20 @@ def test_a_tokenizer_that_was_left_padding_and_truncating_gives_whole_tokens():
     tokenizer.pad_token = tokenizer.eos_token
     tokenizer(["a"], padding="max_length", truncation=True, max_length=3)
     assert list(encode(PROSE[:500])) == expected
+
+
+@pytest.mark.parametrize(("name", "times"), [("gpt2", 1), ("unigram", 2), ("merges newlines", 3)])
+def test_labels_after_punctuation_keep_the_prefix_and_share_the_input(tokenised, name, times):
+    tokenizer = HarnessTokenizer(MAKERS[name](), None, False)
+    opening = "A fine film.\npositive\n\n\n"
+    prefix, query = tokenizer.prefix_of(opening), "The plot " + "goes on and " * 6 + "ends."
+    context, labels = (
+        opening[len(prefix.text) :] + query,
+        ["\nbad", "\ngood", "\nnot bad", "\nnot good"],
+    )
+    tokenised.clear()
+    assert all(make_request(context, label, tokenizer, prefix).tail for label in labels)
+    assert sum(length > len(query) / 2 for length in tokenised) == times
 
 
 def test_a_common_start_is_tokenised_once(tokenised):
