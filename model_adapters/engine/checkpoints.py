@@ -108,7 +108,7 @@ class Planner:
             groups[level, run.start is None, about].append(run)
         for _, runs in sorted(groups.items()):
             longest = max(len(run.nodes) for run in runs)
-            rows = self._size.tokens // (max(longest, _LEAST_ROW) if longest > 1 else 16) or 1
+            rows = self._size.tokens // max(longest, _LEAST_ROW) or 1
             yield from (runs[start : start + rows] for start in range(0, len(runs), rows))
 
 

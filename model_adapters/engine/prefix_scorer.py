@@ -1,4 +1,4 @@
-"""The `prefix` path, for models that cannot run a tree, as with ALiBi or recurrent layers.
+"""The `prefix` path, for models that cannot run a tree: with ALiBi, say, or with no attention.
 
 A group's common prefix goes once into the model's own cache. The remainders then run on copies
 of that cache, in batches that are padded on the right, where no earlier token sees the padding.
@@ -62,7 +62,7 @@ def _batches(
     waiting: list[BatchRow] = list(rows.values())
     while waiting:
         fit = size.tokens // (waiting[0][0].length - shared)
-        count = max(min(fit, size.batch), 1)
+        count = max(min(fit, size.batch * size.rows_per_pack), 1)
         yield waiting[:count]
         del waiting[:count]
 

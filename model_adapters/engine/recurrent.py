@@ -21,6 +21,7 @@ from icl_tasks.attributes import replaced
 from model_adapters.architectures import forward_name
 from model_adapters.engine.attention import TreeWalk
 from model_adapters.engine.checkpoints import Planner, Run
+from model_adapters.engine.cpu_kernels import call_mixer
 from model_adapters.engine.prefix_scorer import cache_name
 from model_adapters.engine.sequences import Likelihood, TokenSequence
 from model_adapters.engine.sizing import PassSize, free_memory
@@ -86,7 +87,8 @@ class _Mixer:
     """A mixer, with its inputs along the current path and its saved states."""
 
     def __init__(self, model: Any, module: Any, name: str) -> None:
-        self.module, self._forward = module, getattr(module, forward_name(module))
+        self.module = module
+        self._call = partial(call_mixer, module, getattr(module, forward_name(module)))
         self._cache, self._cache_name = DynamicCache(config=model.config), name
         self._empty = self._begun = self._cache.layers[module.layer_idx]
         self._stores: defaultdict[tuple[str, int], Store] = defaultdict(Store)
@@ -101,7 +103,7 @@ class _Mixer:
         for (kind, index), store in self._stores.items() if len(starts) else ():
             getattr(layer, kind)[index] = store.read(starts)[0].transpose(0, 1)
         self._cache.layers[self.module.layer_idx] = layer
-        output: Tensor = self._forward(inputs[nodes], **{self._cache_name: self._cache})
+        output = self._call(inputs[nodes], **{self._cache_name: self._cache})
         states = {(k, i): s for k in _STATES for i, s in getattr(layer, k).items() if s is not None}
         if len(ends):
             self._begun, self.state_bytes = layer, sum(s[0].nbytes for s in states.values())

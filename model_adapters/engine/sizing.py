@@ -10,6 +10,7 @@ import torch
 from icl_tasks.errors import IclError, brief
 
 _SHARE_OF_FREE_MEMORY = 0.5
+_DEFAULT_MOST = 64  # the harness's, and so no wish of the user's
 
 _log = logging.getLogger(__name__)
 
@@ -17,10 +18,12 @@ _Item = TypeVar("_Item")
 
 
 class PassSize(NamedTuple):
-    """The size of a pass: `batch` packs of `pack` tokens, or up to `batch` rows of as many."""
+    """The size of a pass: `batch` packs of `pack` tokens."""
 
     pack: int
     batch: int
+    rows_per_pack: int = 1
+    """Bounds the rows of a pass in which each has a copy of the cache."""
 
     @property
     def tokens(self) -> int:
@@ -28,8 +31,8 @@ class PassSize(NamedTuple):
 
     def halved(self) -> "PassSize":
         if self.batch > 1:
-            return PassSize(self.pack, self.batch // 2)
-        return PassSize(self.pack // 2, 1)
+            return self._replace(batch=self.batch // 2)
+        return PassSize(self.pack // 2, 1, self.rows_per_pack // 2 or 1)
 
 
 def choose_size(
@@ -38,7 +41,7 @@ def choose_size(
     """Completes the user's sizes: the device's fastest, halved until a pass should fit in memory.
 
     `most` bounds the batch, and `longest` is a request's length in tokens. With `copies_cache`,
-    each row holds keys and values.
+    each row holds keys and values, and there are as many as fit in half of what is left.
     """
     fastest = PassSize(64, 12) if model.device.type == "cpu" else PassSize(512, 16)
     size = PassSize(pack or fastest.pack, batch or min(fastest.batch, most))
@@ -52,7 +55,9 @@ def choose_size(
     room = _SHARE_OF_FREE_MEMORY * free_memory(model.device) / torch.float32.itemsize
     while size.tokens * per_token + size.batch * per_row > room and size.tokens > (pack or 16):
         size = size.halved()
-    return size
+    rows = (room - size.tokens * per_token) / 2 / per_row if per_row else 0
+    rows = rows if most == _DEFAULT_MOST else min(rows, most)
+    return size._replace(rows_per_pack=max(int(rows / size.batch), 1))
 
 
 def free_memory(device: torch.device) -> int:

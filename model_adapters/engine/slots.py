@@ -156,7 +156,7 @@ class Store:
             if len(self._slots):
                 larger[: len(self._slots)] = self._slots
             self._slots = larger
-        self._slots[slots] = new
+        self._slots.index_copy_(0, slots, new)
 
     def read(self, slots: Tensor) -> Tensor:
         return self._slots.index_select(0, slots).transpose(0, 1)[None]

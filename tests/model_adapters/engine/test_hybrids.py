@@ -3,8 +3,10 @@
 import random
 from contextlib import contextmanager
 
+import peft
 import pytest
 import torch
+from accelerate import dispatch_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,7 +38,7 @@ DELTA = LAYERS | {
     "linear_key_head_dim": 8,
     "linear_value_head_dim": 8,
 }
-MAMBA_2 = {"mamba_n_heads": 8, "mamba_d_head": 8, "mamba_d_state": 8, "mamba_chunk_size": 16}
+MAMBA_2 = {"mamba_n_heads": 8, "mamba_d_head": 8, "mamba_d_state": 8, "mamba_chunk_size": 32}
 HYBRIDS = {
     "qwen3_5_text": DELTA,
     "qwen3_5_moe_text": DELTA | {"shared_expert_intermediate_size": 16},
@@ -51,7 +53,7 @@ HYBRIDS = {
         "mamba_num_heads": 8,
         "mamba_head_dim": 8,
         "ssm_state_size": 8,
-        "chunk_size": 16,
+        "chunk_size": 32,
     },
 }
 
@@ -92,6 +94,34 @@ def test_scores_and_texts_are_those_of_hf(tokenizer, model_type, caplog):
     model = hybrid(model_type)
     assert_same_as_hf(model, tokenizer, REQUESTS, pack_size=8, batch_size=4)
     assert_same_texts(model, tokenizer, PROMPTS, pack_size=8, batch_size=4)
+    assert notices(caplog) == [SHARES]
+
+
+def test_an_adapter_inside_a_mixer(tokenizer, caplog):
+    config = peft.LoraConfig(target_modules=["in_proj_qkv"], init_lora_weights=False)
+    assert_same_as_hf(peft.get_peft_model(hybrid(), config).eval(), tokenizer, REQUESTS)
+    assert notices(caplog) == [SHARES]
+
+
+def test_a_mixer_whose_weights_are_offloaded(tokenizer, tmp_path, caplog):
+    places = {"": "cpu", "model.layers.0.linear_attn": "disk"}
+    model = dispatch_model(hybrid(), places, offload_dir=tmp_path)
+    found, expected = (
+        SharedPrefixLM(each, tokenizer=tokenizer).loglikelihood(REQUESTS)
+        for each in (model, hybrid())
+    )
+    assert [s for s, _ in found] == pytest.approx([s for s, _ in expected], abs=1e-3)
+    assert notices(caplog) == [SHARES] * 2
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_hybrid_passes_its_trial_in_bfloat16(tokenizer, mixed, caplog):
+    model, precision = hybrid().to(torch.float32 if mixed else torch.bfloat16), "bfloat16"
+    lm = SharedPrefixLM(
+        model, tokenizer=tokenizer, mixed_precision_dtype=precision if mixed else None
+    )
+    lm.loglikelihood(REQUESTS)
+    lm.generate_until(PROMPTS)
     assert notices(caplog) == [SHARES]
 
 
@@ -156,7 +186,7 @@ def test_in_generation_a_prefix_runs_once_and_sequences_step_together():
         list(generate(model, prompts, PassSize(64, 12)))
     # The first sequence goes ahead to show the size of a state, so the fork is found later.
     assert sum(shape.numel() for shape in shapes) == 2 * 300 + 30 * (6 + 3)
-    assert (30, 1) in shapes
+    assert (12, 1) in shapes
 
 
 def test_less_free_memory_holds_fewer_states(monkeypatch):

@@ -38,6 +38,16 @@ def test_on_the_prefix_path_batch_size_counts_rows(tokenizer):
     assert max(input_shapes(tiny_model("bloom"), tokenizer, batch_size=5))[0] == 5
 
 
+def test_copies_of_the_cache_fill_a_pass_if_they_fit(tokenizer, monkeypatch):
+    def most_rows(free, **arguments):
+        monkeypatch.setattr(sizing, "free_memory", lambda _: free)
+        return max(input_shapes(tiny_model("bloom"), tokenizer, **arguments))[0]
+
+    assert most_rows(10**10) > 64
+    assert most_rows(10**10, max_batch_size=24) == 24
+    assert 12 <= most_rows(22 * 10**6) < 64
+
+
 def test_less_free_memory_makes_smaller_passes(tokenizer, monkeypatch):
     def largest(free):
         monkeypatch.setattr(sizing, "free_memory", lambda _: free)
