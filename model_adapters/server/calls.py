@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from icl_tasks.errors import IclError
 from icl_tasks.harness.api_calls import ABORTED, Body, CallError
+from icl_tasks.protocol.tokens import Tokens
 from model_adapters.engine.sequences import Likelihood, TokenSequence
 from model_adapters.server.discovery import Served
 
@@ -61,68 +62,61 @@ def next_token(served: Served, group: Sequence[TokenSequence]) -> Iterator[Call]
         yield Call(COMPLETIONS, body, prompt, partial(read, targets, len(prompt)))
 
 
-def vllm_continuation(served: Served, group: Sequence[TokenSequence]) -> Iterator[Call]:
-    """vLLM's `prompt_logprob_start`: a call for each sequence, whose context may be cached."""
+def _for_each(make: Callable[[Served, int, Tokens, int], Call]) -> Kind:
+    """Makes a call for each sequence, from its key, its tokens and the length of its context."""
+    return lambda served, group: (
+        make(served, each.key, tuple(each.tokens), len(each.tokens) - each.count) for each in group
+    )
 
-    def read(sequence: TokenSequence, answer: Any) -> list[Likelihood]:
-        _choice(answer, len(sequence.tokens))
-        rows, start = answer["prompt_logprobs"], -sequence.count
+
+@_for_each
+def vllm_continuation(served: Served, key: int, prompt: Tokens, start: int) -> Call:
+    """vLLM's `prompt_logprob_start`, with which the context may come from the cache."""
+
+    def read(answer: Any) -> list[Likelihood]:
+        _choice(answer, len(prompt))
+        rows = answer["prompt_logprobs"]
         if any(rows[:start]):  # such a server leaves the rows of cached tokens uncomputed
             raise ValueError
         tops = ({int(token): entry["logprob"] for token, entry in r.items()} for r in rows[start:])
-        pairs = zip(sequence.tokens[start:], tops, strict=True)
-        return [_likelihood(sequence.key, top[token], top.values()) for token, top in pairs]
+        pairs = zip(prompt[start:], tops, strict=True)
+        return [_likelihood(key, top[token], top.values()) for token, top in pairs]
 
-    for sequence in group:
-        prompt = tuple(sequence.tokens)
-        sampling = GREEDY | {"max_tokens": 1, "prompt_logprobs": 1, "detokenize": False}
-        sampling |= {
-            "prompt_logprob_start": sequence.first_read,
-            "skip_reading_prefix_cache": False,
-        }
-        body = {"model": served.name, "token_ids": prompt, "sampling_params": sampling}
-        yield Call("/inference/v1/generate", body, prompt, partial(read, sequence))
+    sampling = GREEDY | {"max_tokens": 1, "prompt_logprobs": 1, "detokenize": False}
+    sampling |= {"prompt_logprob_start": start - 1, "skip_reading_prefix_cache": False}
+    body = {"model": served.name, "token_ids": prompt, "sampling_params": sampling}
+    return Call("/inference/v1/generate", body, prompt, read)
 
 
-def sglang_continuation(served: Served, group: Sequence[TokenSequence]) -> Iterator[Call]:
-    """SGLang's `logprob_start_len`: a call for each sequence, whose context may be cached."""
+@_for_each
+def sglang_continuation(served: Served, key: int, prompt: Tokens, start: int) -> Call:
+    """SGLang's `logprob_start_len`, with which the context may come from the cache."""
 
-    def read(sequence: TokenSequence, answer: Any) -> list[Likelihood]:
+    def read(answer: Any) -> list[Likelihood]:
         info = answer["meta_info"]
         _check_finished((info["finish_reason"] or {}).get("type"))
         rows, tops = info["input_token_logprobs"][1:], info["input_top_logprobs"][1:]
-        if [row[1] for row in rows] != list(sequence.tokens[-sequence.count :]):
+        # It reports the last token of the vocabulary as 0.
+        if any(row[1] not in (token, 0) for row, token in zip(rows, prompt[start:], strict=True)):
             raise ValueError
-        pairs = zip(rows, tops, strict=True)
-        return [_likelihood(sequence.key, row[0], [top[0][0]]) for row, top in pairs]
+        return [_likelihood(key, row[0], [top[0][0]]) for row, top in zip(rows, tops, strict=True)]
 
-    for sequence in group:
-        prompt = tuple(sequence.tokens)
-        body = {
-            "input_ids": prompt,
-            "lora_path": served.adapter,
-            "sampling_params": {"max_new_tokens": 1, "temperature": 0.0},
-            "return_logprob": True,
-            "logprob_start_len": sequence.first_read,
-            "top_logprobs_num": 1,
-        }
-        yield Call("/generate", body, prompt, partial(read, sequence))
+    sampling = {"max_new_tokens": 1, "temperature": 0.0}
+    body: Body = {"input_ids": prompt, "lora_path": served.adapter, "sampling_params": sampling}
+    body |= {"return_logprob": True, "logprob_start_len": start - 1, "top_logprobs_num": 1}
+    return Call("/generate", body, prompt, read)
 
 
-def echo(served: Served, group: Sequence[TokenSequence]) -> Iterator[Call]:
-    """OpenAI's `echo`: a call for each sequence, all of which is computed."""
+@_for_each
+def echo(served: Served, key: int, prompt: Tokens, start: int) -> Call:
+    """OpenAI's `echo`, for which the whole prompt is computed."""
 
-    def read(sequence: TokenSequence, answer: Any) -> list[Likelihood]:
-        length = len(sequence.tokens)
-        logprobs = _choice(answer, length)["logprobs"]
+    def read(answer: Any) -> list[Likelihood]:
+        logprobs = _choice(answer, len(prompt))["logprobs"]
         values, tops = logprobs["token_logprobs"], logprobs["top_logprobs"]
-        places = range(length - sequence.count, length)
-        return [_likelihood(sequence.key, values[i], tops[i].values()) for i in places]
+        return [_likelihood(key, values[i], tops[i].values()) for i in range(start, len(prompt))]
 
-    for sequence in group:
-        prompt = tuple(sequence.tokens)
-        body = _completion(served, prompt) | {"echo": True}
-        yield Call(COMPLETIONS, body, prompt, partial(read, sequence))
+    return Call(COMPLETIONS, _completion(served, prompt) | {"echo": True}, prompt, read)
 
 
 def _completion(served: Served, prompt: Sequence[int]) -> Body:

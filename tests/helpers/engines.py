@@ -152,7 +152,10 @@ class Vllm(Engine):
 
 
 class OlderVllm(Vllm):
-    release, ignores = "0.32.0", ("prompt_logprob_start",)
+    release = "0.32.0"
+
+    def inference_v1_generate(self, body):
+        raise RejectedError(400, "prompt_logprob_start requires prompt_logprob_token_ids.")
 
 
 class Sglang(Engine):
@@ -175,7 +178,8 @@ class Sglang(Engine):
         cached = self.prefill(body, prompt, body["sampling_params"]["max_new_tokens"], start)
         rows = self.rows(self.adapters.get(body.get("lora_path"), self.model), prompt)[start:-1]
         scored = zip(rows, prompt[start + 1 :], strict=True)
-        values = [[row[token].item(), token, None] for row, token in scored]
+        last = self.model.config.vocab_size - 1  # its id is sent as 0
+        values = [[row[token].item(), token % last, None] for row, token in scored]
         tops = [[[row.max().item(), int(row.argmax()), None]] for row in rows]
         info = {
             "finish_reason": {"type": "length", "length": 1},

@@ -84,6 +84,7 @@ def test_scores_are_those_of_hf(start, with_bos, kind, add_bos_token):
     asked = as_requests([(c, {"max_gen_toks": 2}) for c in contexts], "generate_until")
     greedy = zip(contexts, reference.generate_until(asked, True), strict=True)
     edges = [("", "Dull"), ("It was ", "dull"), (f"{END}It", " was"), (DEMOS * 2, " a mess")]
+    edges += [("5", lm.tokenizer.decode([len(lm.tokenizer) - 1]))]
     requests = as_requests([*random_pairs(random.Random(0), 8), *greedy, *edges])
     answers = assert_same_scores(lm, reference, requests)
     assert {is_greedy for _, is_greedy in answers} == {False, True}
@@ -131,6 +132,7 @@ def test_the_prefix_is_computed_once_by_the_fewest_calls(
     [
         (OlderVllm, (), LONG, "channel's"),
         (Vllm, ("/inference/v1/generate",), LONG, "channel's"),
+        (Vllm, ("prompt_logprob_start",), LONG, "channel's"),
         (OlderVllm, ("logprob_token_ids",), OPTIONS, "any task"),
         (Sglang, ("logprob_start_len",), OPTIONS, "any task"),
     ],
