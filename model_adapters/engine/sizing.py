@@ -11,6 +11,7 @@ from icl_tasks.errors import IclError, brief
 
 _SHARE_OF_FREE_MEMORY = 0.5
 _DEFAULT_MOST = 64  # the harness's, and so no wish of the user's
+_MOST_ROWS = {"cpu": 24}  # more copies of the cache take longer than the calls that they save
 
 _log = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ def choose_size(
         size = size.halved()
     rows = (room - size.tokens * per_token) / 2 / per_row if per_row else 0
     rows = rows if most == _DEFAULT_MOST else min(rows, most)
+    rows = min(rows, _MOST_ROWS.get(model.device.type, rows))
     return size._replace(rows_per_pack=max(int(rows / size.batch), 1))
 
 
