@@ -195,7 +195,7 @@ def _plain_activations(model: Any, tokens: list[int], count: int) -> Tensor:
     """What a log has of the last token, and of its attention to the last `count`."""
     model, outputs = copy.deepcopy(model), []
     model.set_attn_implementation("eager")  # which alone returns the weights
-    for attention, *_ in find_attention(model).values():
+    for attention, _ in find_attention(model).values():
         attention.register_forward_hook(lambda _, __, output: outputs.append(output))
     model(torch.tensor([tokens], device=model.device))
     h = torch.stack([output[0, -1] for output, _ in outputs])

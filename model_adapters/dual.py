@@ -26,7 +26,7 @@ from model_adapters.engine.sequences import Likelihood
 from model_adapters.interventions.finetuning import DivergedError, finetuned
 from model_adapters.interventions.recording import Recorder, query_vectors
 from model_adapters.moattn.config import MomentumConfig
-from model_adapters.parts import check_scores, find_attention, find_blocks
+from model_adapters.parts import find_attention, find_blocks, mask_rules
 from model_adapters.scoring import score
 from model_adapters.workload import Answer, Workload
 
@@ -127,7 +127,7 @@ def _manifests(lm: Any, runs: Iterable[DualRun]) -> dict[DualRun, Manifest]:
         "dtype": str(lm.precision).removeprefix("torch."),
         "sha256": fingerprint(lm),
     }
-    check_scores(lm.model)
+    mask_rules(lm.model)  # refuses a model before it is finetuned
     if len(layers := list(find_attention(lm.model))) < len(find_blocks(lm.model)):
         model["attention_layers"] = layers
     if isinstance(lm.model.config, MomentumConfig):

@@ -29,21 +29,20 @@ from model_adapters.tracing import (
     attention_scores,
     call_on,
     calls_of,
-    eager_kernel,
     watch_attention,
 )
 
 _TOKENS = 7  # no other axis is likely to be so long
+_NO_SOFTMAX = "its attention is not a softmax over the products of queries and keys"
 
 _Part = TypeVar("_Part")
 
 
 class Attention(NamedTuple):
-    """A block's attention: its module, its number of query heads, and which positions it sees."""
+    """A block's attention: its module, and its number of query heads."""
 
     module: nn.Module
     heads: int
-    rule: MaskRule
 
 
 class _TrialError(Exception):
@@ -103,49 +102,53 @@ def find_attention(model: Any) -> dict[int, Attention]:
     """The attention of each layer that has any."""
     layers = {part: n for n, block in enumerate(find_blocks(model)) for part in block.modules()}
     seen: list[Attended] = []
-    try:
-        watch_attention(model, _tokens(model), seen.append)
-    finally:  # attention of another kind may fail on the trial's mask
-        _require(
-            seen,
-            "it has no attention, or computes it outside transformers' attention interface, as "
-            "most models with ALiBi do",
-        )
-    each = {layers[a.module]: Attention(a.module, a.query.shape[1], a.rule) for a in seen}
+    watch_attention(model, _tokens(model), seen.append)
+    _require(
+        seen,
+        "it has no attention, or computes it outside transformers' attention interface, as most "
+        "models with ALiBi do",
+    )
+    each = {layers[a.module]: Attention(a.module, a.query.shape[1]) for a in seen}
     _require(len(each) == len(seen), "one of its layers attends more than once")
     return each
 
 
 @_part("induction scores or activation logs")
 def check_weights(model: Any) -> None:
-    """Proves that `watch_attention` has the model's own weights, where its kernel is ours."""
+    """Proves that each layer's attention gives the same under `watch_attention` as without."""
     modules = [attention.module for attention in find_attention(model).values()]
-    if listed_type(model) or all(map(eager_kernel, modules)):
+    if listed_type(model):  # the tests hold it, and half precision could fail a large one
         return
     with calls_of(modules) as calls:
-        call_on(model, _tokens(model))
         watch_attention(model, _tokens(model), lambda _: None)
-    states = [call.states for call in calls]
-    _require(all(map(_same, states, states[len(modules) :])), _UNUSUAL_SCORES)
-
-
-_UNUSUAL_SCORES = "its attention is not a softmax over the products of queries and keys"
+        watched = {call.module: call for call in calls}
+        # Each layer goes on from the first pass's output, so that rounding does not add up.
+        with hooked(m.register_forward_hook(lambda m, *_: watched[m].output) for m in modules):
+            call_on(model, _tokens(model))
+    _require(all(_same(call.states, watched[call.module].states) for call in calls), _NO_SOFTMAX)
 
 
 @_part("activation logs")
-def check_scores(model: Any) -> None:
-    """Proves that `attention_scores` go into the softmax, and that a projection ends attention."""
+def mask_rules(model: Any) -> list[MaskRule]:
+    """Which positions each attention sees, if a log would hold what it computes.
+
+    For that, `attention_scores` must go into its softmax, and a projection must end it.
+    """
+    rules = []
 
     def compare(layer: Attended) -> None:
+        _require(callable(layer.mask), "its attention chooses tokens by their content")
         positions = torch.arange(_TOKENS, device=layer.key.device)
         scores = attention_scores(layer.query[0], layer.key[0], layer.more)
-        expected = (scores + additive_mask(layer.rule, positions, positions)).softmax(-1)
+        expected = (scores + additive_mask(layer.mask, positions, positions)).softmax(-1)
         total = layer.weights[0].sum(-1, keepdim=True)  # less than 1 beside a sink
-        _require(_same(layer.weights[0], total * expected), _UNUSUAL_SCORES)
+        _require(_same(layer.weights[0], total * expected), _NO_SOFTMAX)
+        rules.append(layer.mask)
 
     check_weights(model)
     _last_projections(model)
-    watch_attention(model, _tokens(model), compare)
+    watch_attention(model, _tokens(model), compare, by_rule=True)
+    return rules
 
 
 def _last_projections(model: Any) -> dict[int, nn.Module]:
@@ -154,7 +157,7 @@ def _last_projections(model: Any) -> dict[int, nn.Module]:
     with calls_of([*model.modules()]) as calls:
         call_on(model, _tokens(model))
     outputs = {call.module: call.states for call in calls}
-    for layer, (attention, *_) in attentions.items():
+    for layer, (attention, _) in attentions.items():
         _, *inside = filter(_has_matrix, attention.modules())
         last = [module for module in inside if _same(outputs.get(module), outputs[attention])]
         _require(last, f"the attention of layer {layer} does not end in a projection")
@@ -318,6 +321,6 @@ def _same(one: Any, other: Tensor) -> bool:
     """Whether they differ only by rounding. A NaN is left to the error that names it."""
     if not isinstance(one, Tensor) or one.shape != other.shape:
         return False
-    rounding = max(1e-3, 8 * torch.finfo(other.dtype).eps)
+    rounding = max(1e-3, torch.finfo(other.dtype).eps ** 0.5)
     one, other = (x.to(other.device, torch.float32).nan_to_num(0, 0, 0) for x in (one, other))
     return bool((one - other).norm() <= rounding * other.norm())

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import eager_mask
 
 from icl_tasks.attributes import replaced
 from model_adapters.architectures import attention_routed, without_adapter
@@ -34,14 +35,14 @@ class Attended(NamedTuple):
     key: Tensor
     value: Tensor
     weights: Tensor
-    rule: MaskRule
+    mask: Any
     more: Mapping[str, Any]
 
 
 Watcher = Callable[[Attended], Tensor | None]
 """Is shown each layer's attention, and may give it another output: (1, row, head, size)."""
 
-_NAME = "icl_watched"
+_NAME, _BY_RULE = "icl_watched", "icl_watched_by_rule"
 _WATCHER: ContextVar[Watcher] = ContextVar(_NAME)
 
 
@@ -66,13 +67,18 @@ def calls_of(modules: Sequence[nn.Module]) -> Iterator[list[Call]]:
         yield calls
 
 
-def watch_attention(model: Any, tokens: Sequence[int], watcher: Watcher) -> None:
-    """Calls the model with eager attention in float32, one layer's weights at a time."""
+def watch_attention(
+    model: Any, tokens: Sequence[int], watcher: Watcher, *, by_rule: bool = False
+) -> None:
+    """Calls the model with eager attention in float32, and holds one layer's weights at a time.
+
+    With `by_rule` the masks are `MaskRule`s, as in a walk, which not every model can take.
+    """
     model, token = without_adapter(model), _WATCHER.set(watcher)
     config = model.config.get_text_config(decoder=True)
     try:
         with (
-            replaced(config, "_attn_implementation_internal", _NAME),
+            replaced(config, "_attn_implementation_internal", _BY_RULE if by_rule else _NAME),
             attention_routed(model, _attend),
         ):
             call_on(model, tokens)
@@ -83,24 +89,22 @@ def watch_attention(model: Any, tokens: Sequence[int], watcher: Watcher) -> None
 def _attend(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **more: Any
 ) -> tuple[Tensor, None]:
-    positions = torch.arange(key.shape[2], device=key.device)
-    mask = additive_mask(attention_mask, positions, positions)[None, None]
-    kernel = eager_kernel(module) or _plain_attention
+    mask, positions = attention_mask, torch.arange(key.shape[2], device=key.device)
+    mask = additive_mask(mask, positions, positions)[None, None] if callable(mask) else mask
+    # A family's own kernel knows its sinks and biases.
+    kernel = getattr(sys.modules[type(module).__module__], "eager_attention_forward", _eager)
     output, weights = kernel(module, query.float(), key.float(), value.float(), mask, **more)
     other = _WATCHER.get()(Attended(module, query, key, value, weights, attention_mask, more))
     return (output if other is None else other).to(query.dtype), None
 
 
 AttentionInterface.register(_NAME, _attend)
-AttentionMaskInterface.register(_NAME, lambda *, mask_function, **_: mask_function)
+AttentionInterface.register(_BY_RULE, _attend)
+AttentionMaskInterface.register(_NAME, eager_mask)
+AttentionMaskInterface.register(_BY_RULE, lambda *, mask_function, **_: mask_function)
 
 
-def eager_kernel(module: nn.Module) -> Any:
-    """The family's own attention function, which knows its sinks and biases, if it has one."""
-    return getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
-
-
-def _plain_attention(
+def _eager(
     _: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **more: Any
 ) -> tuple[Tensor, Tensor]:
     weights = (attention_scores(query[0], key[0], more) + mask).softmax(-1)

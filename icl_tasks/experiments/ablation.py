@@ -338,14 +338,10 @@ def ablation_section(runs: Runs) -> Section:
 
 def heads_figure(models: Mapping[str, Scores]) -> Figure:
     plots = [
-        Plot(printable(name), "Head", "Layer", heat_map=("Induction score", _grid(scores)))
+        Plot(printable(name), "Head", "Layer", heat_map=("Induction score", scores))
         for name, scores in models.items()
     ]
     return Figure("induction", "The induction score of each head, by layer", plots, columns=2)
-
-
-def _grid(scores: Scores) -> Scores:
-    return [[*layer, *[math.nan] * (max(map(len, scores)) - len(layer))] for layer in scores]
 
 
 def heads_text(scores: Scores) -> str:

@@ -272,7 +272,8 @@ def _draw_bars(axes: Axes, plot: Plot, width: float) -> list[Line]:
 
 
 def _draw_heat_map(axes: Axes, label: str, rows: Sequence[Sequence[float]]) -> None:
-    """Draws on a scale from 0 to 1, so that the maps of two models compare."""
+    """Draws on a scale from 0 to 1, so that the maps of two models compare. Rows may be short."""
+    rows = [[*row, *[math.nan] * (max(map(len, rows)) - len(row))] for row in rows]
     xs, ys = (np.arange(len(cells) + 1) - 0.5 for cells in (rows[0], rows))
     cells = axes.pcolormesh(xs, ys, rows, cmap="Blues", clim=(0, 1))
     for axis in (axes.xaxis, axes.yaxis):

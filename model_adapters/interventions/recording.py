@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from icl_tasks.protocol.tokens import Tokens
 from model_adapters.engine.attention import TreeWalk
 from model_adapters.interventions import hidden_states, hooked
-from model_adapters.parts import check_scores, find_attention
+from model_adapters.parts import find_attention, mask_rules
 from model_adapters.tracing import additive_mask, attention_scores, watch_attention
 
 
@@ -41,8 +41,8 @@ class Recorder:
         trained: Sequence[Tensor] = (),
     ) -> None:
         self.recorded: dict[int, Recorded] = {}
-        check_scores(model)
-        self._attentions, self._device = [*find_attention(model).values()], model.device
+        self._rules, self._device = mask_rules(model), model.device
+        self._attentions = [attention.module for attention in find_attention(model).values()]
         self._spans, self._trained = spans, trained
         self._demos = torch.tensor(demos, dtype=torch.long)
 
@@ -64,7 +64,7 @@ class Recorder:
         self._scores: list[Tensor] = []
         self._products: list[Tensor] = []
         walk.observers.append(partial(self._keep_scores, walk.carried[self]))
-        with hooked(a.module.register_forward_hook(self._keep_output) for a in self._attentions):
+        with hooked(module.register_forward_hook(self._keep_output) for module in self._attentions):
             yield
         self._collect(dict(zip(rows, paths, strict=True)))
 
@@ -76,8 +76,8 @@ class Recorder:
             keys = torch.cat([path_keys[index][:, : self._kept], keys], dim=1)
         path_keys[index] = keys[:, self._last_path.to(keys.device)]
         asking = query[0][:, self._rows.to(query.device)].float()  # heads, queries, head size
-        rule, positions = self._attentions[index].rule, self._positions
-        mask = additive_mask(rule, positions[self._kept + self._rows], positions)
+        positions = self._positions
+        mask = additive_mask(self._rules[index], positions[self._kept + self._rows], positions)
         with torch.autocast(query.device.type, enabled=False):
             self._scores.append(attention_scores(asking, keys, more) + mask.to(query.device))
             if self._trained:

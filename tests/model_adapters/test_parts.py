@@ -16,11 +16,12 @@ from icl_tasks.analysis.dual import analyse
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.section import by_layer_figure, dual_json
 from model_adapters import parts
+from model_adapters.architectures import TREE
 from model_adapters.hf_icl import SharedPrefixLM
 
 SEARCHES = {
     "induction": parts.check_weights,
-    "logs": parts.check_scores,
+    "logs": parts.mask_rules,
     "ablation": parts.output_projections,
     "finetuning": parts.key_value_projections,
     "patching": parts.residual_blocks,
@@ -65,6 +66,13 @@ def test_scores_that_the_family_s_own_kernel_changes_are_not_logged(monkeypatch)
         "helpers.made_up_family.eager_attention_forward", made_up_family._weigh, raising=False
     )
     assert set(refusals(tower("other scores"))) == {"logs"}
+
+
+@pytest.mark.parametrize("model_type", [*sorted(TREE - families.FAMILIES.keys()), "falcon"])
+def test_a_listed_architecture_would_pass_the_trial_that_it_skips(model_type, monkeypatch):
+    monkeypatch.setattr(parts, "listed_type", lambda _: None)
+    model = tiny_model(model_type, **{"alibi": True} if model_type == "falcon" else {})
+    assert "induction" not in refusals(model)
 
 
 def test_latent_attention_is_refused_only_for_finetuning(tokenizer):

@@ -15,6 +15,7 @@ from icl_tasks.analysis.dual import analyse
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.log import open_logs
 from icl_tasks.experiments.dual.section import describe_model
+from model_adapters.architectures import listed_type
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.interventions import recording
 from model_adapters.moattn.model import with_momentum
@@ -24,7 +25,8 @@ from model_adapters.moattn.model import with_momentum
 def test_the_log_and_the_scores_are_the_model_s_own(family, tokenizer, tmp_path):
     model = families.FAMILIES[family]().requires_grad_()
     before = weights(model)
-    results, tasks = run(model, tokenizer, tmp_path)
+    sizes = {} if listed_type(model) else {"pack_size": 32}  # the others are slower
+    results, tasks = run(model, tokenizer, tmp_path, arguments=sizes)
     assert_untouched(model, before)
     drawn, sequences, questions = demonstrations_of(tasks)
     model = families.merged(model)
