@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import peft
 import pytest
 import torch
 from lm_eval.api.model import CachingLM
@@ -80,6 +81,14 @@ def test_each_task_of_a_call_has_the_mean_of_its_own_pool(tiny):
     assert np.abs(first - second).mean() > 0.02
     with pytest.raises(IclError, match="pool of an icl_"):
         lm.loglikelihood(PAIRS)
+
+
+def test_a_mean_that_would_leave_out_an_adapter_s_tokens_is_refused(tokenizer, tiny):
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+    model = peft.get_peft_model(tiny_model("llama"), config).eval().to(DEVICE)
+    lm = SharedPrefixLM(model, tokenizer=tokenizer, ablate=ABLATE, ablation="mean")
+    with pytest.raises(IclError, match=r"adds tokens.*ablation=zero"):
+        lm.loglikelihood(task_requests(tiny, ["bad."].copy))
 
 
 def test_generation_rolling_and_unshared_requests_are_ablated(tokenizer):
