@@ -156,6 +156,7 @@ def _finetuning(twins: Twins) -> Errors:
 
 CHECKS = {
     "tree, GPT-2": Check(_scoring, "gpt2"),
+    "tree, long prefix": Check(_scoring, "qwen3", _LLAMA | {"head_dim": 32}, pack_size=16),
     "tree, sliding window": Check(_scoring, "mistral", _LLAMA | {"sliding_window": 48}),
     "tree, grouped queries, packs of 33": Check(_scoring, "llama", _LLAMA, pack_size=33),
     "tree, grouped queries, packs of 65": Check(_scoring, "llama", _LLAMA, pack_size=65),

@@ -17,6 +17,7 @@ from agreement import CHECKS, TOLERANCE, run_check
 from in_memory import load_task, option_scores, random_model, samples_of, tokenizer
 from lm_eval.models.huggingface import HFLM
 
+from model_adapters.engine.kernels import can_split
 from model_adapters.engine.sizing import free_memory, is_out_of_memory
 from model_adapters.hf_icl import SharedPrefixLM
 
@@ -127,6 +128,10 @@ def main(arguments: list[str]) -> None:
     print(f"{name}, torch {torch.__version__}, transformers {transformers.__version__}")
     if on_cpu:
         print("This run is on the CPU, so it says nothing about any GPU.")
+    states = torch.zeros(1, 8, 1, 128, device=device, dtype=torch.bfloat16)
+    print(
+        f"Attends to a prefix apart in bfloat16: {can_split(states, states[:, :2], states[:, :2])}"
+    )
     shapes, load = (SMALL_SHAPES, SMALL_LOAD) if on_cpu else (LARGE_SHAPES, LARGE_LOAD)
     failures = _failures("| Check | Precision | Error | Limit |", agreement_rows(device))
     failures += _failures(

@@ -20,18 +20,25 @@ import gpu_check
 CPU = torch.device("cpu")
 
 
-def wrong_mask_row(sdpa):
+def wrong_mask_row(masked):
     """As in the memory-efficient kernel of torch 2.13, the last query gets the first one's mask."""
 
-    def faulty(module, query, key, value, mask, **more):
-        mask = torch.cat([mask[:, :, :-1], mask[:, :, :1]], dim=2)
-        return sdpa(module, query, key, value, mask, **more)
+    def faulty(*arguments):
+        mask = masked(*arguments)
+        return torch.cat([mask[:, :, :-1], mask[:, :, :1]], dim=2)
 
     return faulty
 
 
-def swapped_keys(sdpa):
-    return lambda module, query, key, *rest, **more: sdpa(module, query, key.flip(1), *rest, **more)
+def swapped_keys(attend):
+    return lambda query, key, *rest: attend(query, key.flip(1), *rest)
+
+
+def short_prefix(attend):
+    def faulty(query, key, value, mask, prefix, scale):
+        return attend(query, key, value, mask, prefix and [s[:, :, :1] for s in prefix], scale)
+
+    return faulty
 
 
 def reversed_prefix(prefill):
@@ -57,13 +64,14 @@ def no_update_in_half_precision(finetuned):
 
 
 FAULTS = {
-    "tree": (attention, "_sdpa", wrong_mask_row),
+    "tree": (attention, "masked", wrong_mask_row),
+    "tree, long prefix": (attention, "split_attention", short_prefix),
     "prefix": (prefix_scorer, "_prefill", reversed_prefix),
     "plain": (Workload, "plainly", swapped_answers),
     "momentum": (FixedForm, "over_tree", no_momentum),
     "learned momentum": (LearnedForm, "over_tree", no_momentum),
-    "generation": (attention, "_sdpa", swapped_keys),
-    "activation log": (attention, "_sdpa", swapped_keys),
+    "generation": (attention, "grouped_attention", swapped_keys),
+    "activation log": (attention, "split_attention", swapped_keys),
     "finetuning": (dual, "finetuned", no_update_in_half_precision),
 }
 
@@ -71,7 +79,7 @@ FAULTS = {
 @pytest.fixture
 def plant(monkeypatch):
     def plant(name):
-        owner, attribute, fault = FAULTS[name.partition(",")[0]]
+        owner, attribute, fault = FAULTS.get(name) or FAULTS[name.partition(",")[0]]
         monkeypatch.setattr(owner, attribute, fault(getattr(owner, attribute)))
 
     return plant

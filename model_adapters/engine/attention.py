@@ -4,8 +4,9 @@ The model keeps no cache and builds no mask. It hands each layer's queries, keys
 `attend`, with its own rule for which positions see which, such as a sliding window.
 
 Attention takes a pass in short *packs*, since the tokens of other branches in a pack are wasted
-work. Only the keys and values of the current path outlive a pack. A *slot* is a place in a pack's
-keys and values: first the path that leads to it, then its own nodes.
+work. Packs that follow each other under one prefix are a *stretch*, and go into a kernel together.
+A *slot* is a place in a pass's keys and values: first the path that leads to the pass, then its
+rows. Only the path to the last row outlives the pass.
 """
 
 import sys
@@ -25,6 +26,12 @@ from transformers.masking_utils import causal_mask_function
 
 from icl_tasks.attributes import replaced
 from model_adapters.architectures import BEYOND_SDPA
+from model_adapters.engine.kernels import (
+    KEY_MULTIPLE,
+    can_split,
+    grouped_attention,
+    split_attention,
+)
 from model_adapters.engine.prefix_tree import Pass
 
 MaskRule = Callable[[Any, Any, Tensor, Tensor], Tensor]
@@ -40,38 +47,15 @@ _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH, SDPBackend.OVERRIDEABLE
 _ACTIVE: ContextVar["TreeWalk"] = ContextVar(_NAME)
 
 
-class _Step(NamedTuple):
-    """A pack, as tensors on one layer's device."""
+class _Stretch(NamedTuple):
+    """Packs of one size, as tensors on one layer's device."""
 
     rows: slice
-    """Its tokens among those of the pass."""
-    slots: slice
-    """Their slots, which follow those that it keeps."""
+    prefix: Tensor
+    """The slots that all its rows see whole, if they are attended to apart."""
+    slots: Tensor
+    """The other slots of each pack."""
     mask: Tensor
-    moved: tuple[slice, Tensor] | None
-    """If it branches, where the path to its last token belongs afterwards, and where that is."""
-
-
-class _Stack:
-    """One layer's keys or values along the current path. The shared prefix is never copied."""
-
-    def __init__(self) -> None:
-        self._slots, self._room = torch.empty(0), 0
-        self._moved: tuple[slice, Tensor] | None = None
-
-    def push(self, step: _Step, states: Tensor) -> Tensor:
-        """All that the pack attends to: its kept path, then its own part of `states`."""
-        if self._moved:  # attention is done with the pack before
-            places, sources = self._moved
-            self._slots[:, :, places] = self._slots.index_select(2, sources)
-        self._moved, size = step.moved, step.slots.stop
-        if self._room < size:
-            larger = states.new_empty(1, states.shape[1], size + size // 4, states.shape[3])
-            if self._room:
-                larger[:, :, : self._room] = self._slots
-            self._slots, self._room = larger, larger.shape[2]
-        self._slots[:, :, step.slots] = states[:, :, step.rows]
-        return self._slots[:, :, :size]
 
 
 class TreeWalk:
@@ -81,7 +65,7 @@ class TreeWalk:
         self._pack_size = pack_size
         self._config = model.config.get_text_config(decoder=True)
         self._eager = self._config._attn_implementation == "eager"
-        self._stacks: defaultdict[object, _Stack] = defaultdict(_Stack)
+        self._paths: dict[int, list[Tensor]] = {}  # each layer's keys and values, by slot
         self.carried: defaultdict[object, dict[int, Tensor]] = defaultdict(dict)
         """What else outlives a pass: by its owner, such as momentum or a recorder, and by layer."""
 
@@ -90,7 +74,9 @@ class TreeWalk:
         """Routes attention to this walk for one call of the model, on the tokens of `current`."""
         self.current = current
         self.observers: list[Observer] = []
-        self._steps = cache(partial(_steps, current, self._pack_size))
+        self._plan = cache(partial(_plan, current, self._pack_size))
+        self._hides = cache(partial(_hides_ancestors, current))
+        self._grouped = cache(lambda mask, groups: mask.repeat(1, 1, groups, 1))
         self._layer = 0
         token = _ACTIVE.set(self)
         try:
@@ -110,24 +96,52 @@ class TreeWalk:
         rule: MaskRule,
         **more: Any,
     ) -> Tensor:
-        """The next layer's attention, pack by pack."""
+        """The next layer's attention."""
         for observe in self.observers:
             observe(query, key, more)
-        kernel = _sdpa
+        scale, groups = more.get("scaling"), query.shape[1] // key.shape[1]
+        packs, eager = self._packs(query, key, value, rule), None
         if self._eager or any(more.get(name) is not None for name in BEYOND_SDPA):
-            kernel = getattr(sys.modules[type(module).__module__], "eager_attention_forward", _sdpa)
-        packs = self._packs(query, key, value, rule)
-        outputs = [kernel(module, *pack, **more)[0] for pack in packs]
+            eager = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
+        if eager:
+            outputs = [eager(module, *pack, **more)[0] for pack in packs]
+        elif self._splits(query, key, value, rule):
+            stretches = self._stretches(query, key, value, _CAUSAL, split=True)
+            outputs = [split_attention(*stretch, scale) for stretch in stretches]
+        else:
+            outputs = [
+                grouped_attention(*states, self._grouped(mask, groups), scale)
+                for *states, mask in packs
+            ]
         self._layer += 1
-        return torch.cat(outputs, dim=1)
+        return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0].contiguous()
+
+    def _splits(self, query: Tensor, key: Tensor, value: Tensor, rule: MaskRule) -> bool:
+        """Whether the layer can attend to a prefix apart."""
+        if not self.current.ends:
+            return False
+        return can_split(query, key, value) and not self._hides(rule, query.device)
 
     def _packs(
         self, query: Tensor, key: Tensor, value: Tensor, rule: MaskRule
     ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
         """Stores a layer's keys and values. Yields each pack's queries, keys, values and mask."""
-        keys, values = self._stacks[self._layer, "keys"], self._stacks[self._layer, "values"]
-        for step in self._steps(rule, query.device, query.dtype):
-            yield query[:, :, step.rows], keys.push(step, key), values.push(step, value), step.mask
+        return (stretch[:4] for stretch in self._stretches(query, key, value, rule, split=False))
+
+    def _stretches(
+        self, query: Tensor, key: Tensor, value: Tensor, rule: Any, *, split: bool
+    ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor, Any]]:
+        """Does the same for stretches, and adds the keys and values of each one's prefix."""
+        stretches, path = self._plan(rule, query.device, query.dtype, split)
+        states, kept = [s[0].transpose(0, 1) for s in (key, value)], self.current.positions[0]
+        if kept:
+            pairs = zip(self._paths[self._layer], states, strict=True)
+            states = [torch.cat([earlier[:kept], new]) for earlier, new in pairs]
+        self._paths[self._layer] = [each.index_select(0, path) for each in states]
+        for rows, prefix, slots, mask in stretches:
+            keys, values = (_gathered(each, slots) for each in states)
+            shared = [_gathered(each, prefix) for each in states] if prefix.numel() else None
+            yield query[:, :, rows], keys, values, mask, shared
 
 
 def safe_kernels(*, expanded_keys: bool = False) -> AbstractContextManager[object]:
@@ -156,26 +170,73 @@ AttentionInterface.register(_NAME, attend)
 AttentionMaskInterface.register(_NAME, lambda *, mask_function, **_: mask_function)
 
 
-def _steps(
-    current: Pass, pack_size: int, rule: MaskRule, device: torch.device, dtype: torch.dtype
-) -> list[_Step]:
-    """Cuts a pass into packs and makes their masks, after one copy to the device."""
-    positions, count, open_until = current.positions, len(current.tokens), np.array(current.ends)
-    packs = [slice(start, min(start + pack_size, count)) for start in range(0, count, pack_size)]
-    paths = [positions[p.start] + np.flatnonzero(open_until[p] >= p.stop) for p in packs]
-    lists = [np.array(positions), open_until, *paths]
+def _gathered(states: Tensor, slots: Tensor) -> Tensor:
+    """From (slot, head, size) to (pack, head, slot, size)."""
+    return (
+        states.index_select(0, slots.flatten())
+        .view(*slots.shape, *states.shape[1:])
+        .transpose(1, 2)
+    )
+
+
+def _hides_ancestors(current: Pass, rule: MaskRule, device: torch.device) -> bool:
+    """Whether the rule hides anything from a row of this pass, as a window that is full does."""
+    if rule is _CAUSAL:
+        return False
+    keys = torch.arange(max(current.positions) + 1, device=device)
+    queries, zero = keys[min(current.positions) :, None], keys.new_zeros(1)
+    return not (rule(zero, zero, queries, keys) | (keys > queries)).all()
+
+
+def _plan(
+    current: Pass, size: int, rule: MaskRule, device: torch.device, dtype: torch.dtype, split: bool
+) -> tuple[list[_Stretch], Tensor]:
+    """A pass's stretches, and the slots of its last row's path, after one copy to the device."""
+    positions, kept = np.array(current.positions), current.positions[0]
+    # A slot is seen from the rows between its own and its end. The last one is padding.
+    shallowest = np.minimum.accumulate(positions)
+    ends = np.concatenate([(-shallowest).searchsorted(-np.arange(kept)), current.ends, [0]])
+    depths, rows = np.concatenate([np.arange(kept), positions, [0]]), np.arange(len(ends)) - kept
+    lists = [ends, depths, np.flatnonzero(ends >= len(positions))]
+    cuts = list(_cuts(current.positions, size, split))
+    for packs, shared in cuts:
+        starts = np.array(packs)[:, None]
+        needed = (rows < np.minimum(starts + size, packs.stop)) & (ends > starts)
+        prefix = np.flatnonzero(needed[0])[:shared]
+        needed[:, prefix] = False
+        counts = needed.sum(1, keepdims=True)
+        slots = np.full((len(packs), counts.max() + -counts.max() % KEY_MULTIPLE), len(ends) - 1)
+        slots[np.arange(slots.shape[1]) < counts] = needed.nonzero()[1]
+        lists += [prefix, slots.ravel()]
     joined = torch.from_numpy(np.concatenate(lists)).to(device, non_blocking=True)
-    depths, ends, *on_last_path = torch.split(joined, list(map(len, lists)))
-    numbers, steps = torch.arange(positions[0] + count, device=device), []
-    for rows, path in zip(packs, on_last_path, strict=True):
-        kept, new, end = positions[rows.start], depths[rows, None], positions[rows.stop - 1] + 1
-        # A kept node's slot is its depth. It stays an ancestor until a row is no deeper than it.
-        of_kept = numbers[:kept] < new.cummin(0).values
-        visible = torch.cat([of_kept, (numbers[rows, None] < ends[rows]).tril_()], dim=1)
-        mask = masked(visible, rule, new, torch.cat([numbers[:kept], depths[rows]]), dtype)
-        moved = (slice(end - len(path), end), path) if len(path) < len(new) else None
-        steps.append(_Step(rows, slice(kept, kept + len(new)), mask, moved))
-    return steps
+    end_of, depth_of, path, *rest = torch.split(joined, list(map(len, lists)))
+    stretches = []
+    for (packs, _), of_prefix, flat in zip(cuts, rest[::2], rest[1::2], strict=True):
+        own = torch.arange(packs.start, packs.stop, device=device).view(len(packs), 1, -1, 1)
+        seen = flat.view(len(packs), 1, 1, -1)
+        ancestors = (seen - kept <= own) & (own < end_of[seen])
+        mask = masked(ancestors, rule, depth_of[own + kept], depth_of[seen], dtype)
+        filled = flat.clamp(max=len(ends) - 2).view(len(packs), -1)
+        stretches.append(_Stretch(slice(packs.start, packs.stop), of_prefix[None], filled, mask))
+    return stretches, path
+
+
+def _cuts(positions: list[int], size: int, split: bool) -> Iterator[tuple[range, int]]:
+    """The first rows of each stretch's packs, and the length of its prefix.
+
+    A stretch ends before a pack would need more than two packs' worth of ancestors of its own.
+    """
+    first = shared = deepest = 0
+    for start in range(0, len(positions), size):
+        pack = positions[start : start + size]
+        joined, reach = min(shared, *pack), max(deepest, pack[0])
+        if start and split and len(pack) == size and reach - joined <= 2 * size:
+            shared, deepest = joined, reach
+            continue
+        if start:
+            yield range(first, start, size), shared
+        first, shared, deepest = start, min(pack) if split else 0, pack[0]
+    yield range(first, len(positions), size), shared
 
 
 def masked(
@@ -185,20 +246,3 @@ def masked(
     if rule is not _CAUSAL:
         ancestors = ancestors & rule(keys.new_zeros(1), keys.new_zeros(1), queries, keys)
     return torch.where(ancestors, keys.new_zeros(1, 1, 1, 1, dtype=dtype), -torch.inf)
-
-
-def _sdpa(
-    _: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **more: Any
-) -> tuple[Tensor, None]:
-    """PyTorch's attention, with the queries of a group of heads as rows of their one key head.
-
-    So no key is repeated, nor expanded with a stride of 0, which `safe_kernels` warns of.
-    """
-    _batch, heads, rows, size = query.shape
-    groups = heads // key.shape[1]
-    if groups > 1:
-        query, mask = query.reshape(1, -1, groups * rows, size), torch.cat([mask] * groups, dim=2)
-    output = nn.functional.scaled_dot_product_attention(
-        query, key, value, mask, scale=more.get("scaling")
-    )
-    return (output.reshape(1, heads, rows, -1) if groups > 1 else output).transpose(1, 2), None

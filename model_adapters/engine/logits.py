@@ -1,15 +1,16 @@
 """The output layer, and from its logits the few log-probabilities that a pass was run for.
 
 The layer works in float32 even in a half-precision model: logits near 800, as Pythia's are, lie 0.5
-apart in float16, so that options tie. Only a block of its weights is ever held in float32.
+apart in float16, so that options tie. Two half-precision numbers have an exact product in float32,
+so matrix units that sum in float32 lose nothing. Only a block of weights is ever held in float32.
 """
 
-import bisect
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -43,18 +44,48 @@ def float32_logits(model: Any) -> Iterator[None]:
 
 
 def _logits(head: nn.Linear, hidden: Tensor, logits: Tensor | None = None) -> Tensor:
-    """The layer's output in float32 or finer, a block at a time, written into `logits` if given."""
+    """The layer's output in float32 or finer. `logits` is a buffer that it may be written into."""
     dtype, kind = torch.promote_types(head.weight.dtype, torch.float32), hidden.device.type
-    if logits is None:
-        logits = hidden.new_empty(*hidden.shape[:-1], len(head.weight), dtype=dtype)
-    hidden, block = hidden.to(dtype), _VOCABULARY_BLOCK.get(kind, 8192)
-    weights, parts = torch.split(head.weight, block), torch.split(logits, block, dim=-1)
-    biases = [None] * len(parts) if head.bias is None else torch.split(head.bias.to(dtype), block)
-    converts = head.weight.dtype != dtype
+    is_half = hidden.dtype == head.weight.dtype != dtype
     with torch.autocast(kind, enabled=False):
-        for part, weight, bias in zip(parts, weights, biases, strict=True):
-            part.copy_(nn.functional.linear(hidden, weight.to(dtype) if converts else weight, bias))
+        if is_half and _sums_in_float32(hidden.device, hidden.dtype):
+            logits = torch.mm(hidden.flatten(0, -2), head.weight.T, out_dtype=dtype)
+            logits = logits.view(*hidden.shape[:-1], len(head.weight))
+            return logits if head.bias is None else logits.add_(head.bias)
+        if logits is None:
+            logits = hidden.new_empty(*hidden.shape[:-1], len(head.weight), dtype=dtype)
+        with (
+            _products_in_bfloat16() if is_half and hidden.dtype == torch.bfloat16 else nullcontext()
+        ):
+            hidden, block = hidden.to(dtype), _VOCABULARY_BLOCK.get(kind, 8192)
+            for start in range(0, len(head.weight), block):
+                words = slice(start, start + block)
+                bias = None if head.bias is None else head.bias[words].to(dtype)
+                logits[..., words] = nn.functional.linear(
+                    hidden, head.weight[words].to(dtype), bias
+                )
     return logits
+
+
+@cache
+def _sums_in_float32(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether the device has a float32 product of half-precision matrices, as recent GPUs do."""
+    ones = torch.ones(8, 2049, device=device, dtype=dtype)  # a sum that neither half type holds
+    try:
+        return bool((torch.mm(ones, ones.T, out_dtype=torch.float32) == len(ones.T)).all())
+    except RuntimeError:
+        return False
+
+
+@contextmanager
+def _products_in_bfloat16() -> Iterator[None]:
+    """Lets a CPU's matrix units take float32 matrices. They round the factors, but not the sums."""
+    settings: Any = torch.backends.mkldnn.matmul
+    before, settings.fp32_precision = settings.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
 
 
 class OutputLayer:
@@ -84,23 +115,27 @@ def read_logits(parts: Iterable[Tensor], reads: Sequence[Read]) -> Tensor:
     """
     if not reads:
         return torch.empty(2, 0)
-    place = {row: index for index, row in enumerate(scored_rows(reads))}
-    ordered = sorted((place[read.row], read.target, index) for index, read in enumerate(reads))
-    wanted, start, values = torch.tensor(ordered), 0, []
+    _, rows, targets = zip(*reads, strict=True)
+    places = np.unique(rows, return_inverse=True)[1]
+    order = places.argsort()
+    places, start, values = places[order], 0, []
+    wanted = torch.from_numpy(np.stack([places, np.take(targets, order), order.argsort()]))
     for part in parts:
         wanted = wanted.to(part.device, non_blocking=True)
-        rows, targets, _ = wanted.unbind(1)
         for logits in torch.split(part, _SOFTMAX_ROWS.get(part.device.type, 1024)):
             stop = start + logits.shape[0]
-            these = slice(*(bisect.bisect_left(ordered, (row,)) for row in (start, stop)))
-            values.append(_read(logits, rows[these] - start, targets[these]))
+            these, tokens, _ = wanted[:, slice(*places.searchsorted((start, stop)))]
+            values.append(_read(logits, these - start, tokens))
             start = stop
-    return torch.cat(values, dim=1)[:, wanted[:, 2].argsort()]
+    return torch.cat(values, dim=1)[:, wanted[2]]
 
 
 def _read(logits: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
     # It must be hf's own kernel, on whole rows. Its rounding favours every token by about 1e-5,
     # so a more exact sum leaves hf's scores by more than 0.001 on a long continuation.
     logprobs = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
-    likeliest = logits.max(dim=1).indices[rows] == targets
-    return torch.stack([logprobs[rows, targets], likeliest.to(logprobs.dtype)])
+    if logits.is_cpu and logits.dtype == torch.float32:  # NumPy's is ten times as fast there
+        likeliest = torch.from_numpy(logits.numpy().argmax(1))
+    else:
+        likeliest = logits.argmax(1)
+    return torch.stack([logprobs[rows, targets], (likeliest[rows] == targets).to(logprobs.dtype)])

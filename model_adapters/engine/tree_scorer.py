@@ -1,17 +1,18 @@
 """The `tree` path: every shared token is computed once, and no token is padding."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from icl_tasks.attributes import replaced
 from model_adapters import architectures
 from model_adapters.engine.attention import TreeWalk, attend
+from model_adapters.engine.fused import fused_forwards
 from model_adapters.engine.logits import OutputLayer, float32_logits, read_logits, scored_rows
 from model_adapters.engine.prefix_tree import Pass, cut_into_passes
 from model_adapters.engine.sequences import Likelihood, Tally, TokenSequence
@@ -23,9 +24,6 @@ PassHook = Callable[[TreeWalk], AbstractContextManager[object]]
 What it needs in a later pass goes into the walk's `carried`, since a walk starts anew when memory
 runs out. The last block's feed-forward layer runs only on the rows that are read.
 """
-
-_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
-_GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
 
 def score_tree(
@@ -50,15 +48,18 @@ def score_tree(
 class PassRunner:
     """Calls the model on the passes of one walk, and leaves out work that changes no score.
 
-    GELU is fused, and the last feed-forward layer and the output layer run only on scored rows.
+    Element-wise work is fused. The last feed-forward layer and the output layer run only on scored
+    rows.
     """
 
     def __init__(self, model: Any, walk: TreeWalk, hooks: Sequence[PassHook]) -> None:
         self._model, self._walk, self._hooks = model, walk, hooks
         self._spans_devices = len({weight.device for weight in model.parameters()}) > 1
         self._last = architectures.last_feed_forward(model)
-        self._forwards: dict[nn.Module, Any] = dict.fromkeys(architectures.slow_gelus(model), _gelu)
+        self._forwards = fused_forwards(model)
         self._output_layer = None
+        # Once it has freed a block this large, glibc keeps a layer's memory for the next layer.
+        torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
         if model.device.type == "cpu" and (head := architectures.bare_output_layer(model)):
             self._output_layer, self._forwards[head] = OutputLayer(head), lambda hidden: hidden
 
@@ -66,7 +67,7 @@ class PassRunner:
         """The float32 logits of the pass's `scored_rows`, some rows at a time."""
         model, scored = self._model, scored_rows(current.reads)
         tokens, positions, rows = (
-            torch.tensor(values, dtype=torch.long, device=model.device)
+            torch.from_numpy(np.array(values, dtype=np.int64)).to(model.device)
             for values in (current.tokens, current.positions, scored)
         )
         on_rows = {module: partial(_on_rows, module.forward, rows) for module in self._last}
@@ -105,12 +106,3 @@ def _on_rows(forward: Callable[[Tensor], Tensor], rows: Tensor, states: Tensor) 
     some = forward(states.index_select(-2, rows))
     whole = some.new_zeros(*states.shape[:-1], some.shape[-1])
     return whole.index_copy_(-2, rows.to(some.device), some)
-
-
-def _gelu(x: Tensor) -> Tensor:
-    """GPT-2's activation, in as few operations as the device allows."""
-    if x.device.type != "cpu" or x.dtype != torch.float32:
-        return nn.functional.gelu(x, approximate="tanh")
-    # (1 + tanh u) / 2 is sigmoid 2u, and a CPU has the faster sigmoid.
-    inner = torch.addcmul(x.new_tensor(_GELU_LINEAR), x, x, value=_GELU_CUBIC)
-    return inner.mul_(x).sigmoid_().mul_(x)

@@ -46,7 +46,10 @@ def test_grouped_queries(tokenizer, key_heads, pack_size):
 
 @pytest.mark.parametrize("momentum", [False, True])
 @pytest.mark.parametrize("key_heads", [1, 2])
-def test_the_tree_expands_no_keys_and_leaves_out_cudnn(tokenizer, calls, key_heads, momentum):
+def test_the_tree_expands_no_keys_and_leaves_out_cudnn(
+    tokenizer, calls, monkeypatch, key_heads, momentum
+):
+    monkeypatch.setattr("model_adapters.engine.attention.can_split", lambda *_: False)
     model = tiny_model("llama", num_key_value_heads=key_heads)
     model = with_momentum(model, 0.5) if momentum else model
     SharedPrefixLM(model, tokenizer=tokenizer, pack_size=33).loglikelihood(REQUESTS)

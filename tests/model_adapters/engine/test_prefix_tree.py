@@ -3,11 +3,13 @@
 import itertools
 from collections import defaultdict
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model_adapters.engine.attention import _CAUSAL, _Stack, _steps
+from model_adapters.engine.attention import _CAUSAL, _plan
+from model_adapters.engine.kernels import KEY_MULTIPLE
 from model_adapters.engine.prefix_tree import cut_into_passes
 from model_adapters.engine.sequences import TokenSequence
 
@@ -24,24 +26,31 @@ def sequence_sets(draw):
     ]
 
 
-def attended(passes, pack_size):
+def attended(passes, pack_size, split):
     """Each pass, with its packs' slots and the rows of all passes so far that each row sees."""
-    stack, count = _Stack(), 0
+    path, count = torch.arange(0), 0
     for current in passes:
-        numbers = count + torch.arange(len(current.tokens)).view(1, 1, -1, 1)
-        count, sizes, seen = count + len(current.tokens), [], []
-        for step in _steps(current, pack_size, _CAUSAL, "cpu", torch.float32):
-            assert 0 < step.mask.shape[2] <= pack_size
-            slots = stack.push(step, numbers).flatten()
-            sizes.append(len(slots))
-            seen += [slots[row == 0].tolist() for row in step.mask[0, 0]]
+        new = count + torch.arange(len(current.tokens))
+        numbers = torch.cat([path[: current.positions[0]], new])
+        stretches, last = _plan(current, pack_size, _CAUSAL, "cpu", torch.float32, split)
+        path, count, sizes, seen = numbers[last], count + len(new), [], []
+        for rows, (prefix,), slots, masks in stretches:
+            assert rows.start == len(seen)
+            assert 0 < masks.shape[2] <= pack_size
+            assert split or (len(slots), len(prefix)) == (1, 0)
+            for own, (mask,) in zip(slots, masks, strict=True):
+                assert (mask == 0).any(1).all()  # or else its log-sum-exp would mean nothing
+                sizes.append(len(prefix) + len(own))
+                seen += [numbers[torch.cat([prefix, own[row == 0]])].tolist() for row in mask]
         yield current, sizes, seen
 
 
-@given(sequence_sets(), st.integers(1, 12), st.integers(1, 4))
-def test_each_scored_token_is_read_once_after_exactly_its_own_prefix(sequences, size, packs):
+@given(sequence_sets(), st.integers(1, 12), st.integers(1, 4), st.booleans())
+def test_each_scored_token_is_read_once_after_exactly_its_own_prefix(sequences, size, packs, split):
     tokens, reads, finished = [], defaultdict(list), []
-    for current, sizes, rows_seen in attended(cut_into_passes(sequences, size * packs), size):
+    for current, sizes, rows_seen in attended(
+        cut_into_passes(sequences, size * packs), size, split
+    ):
         assert len(sizes) <= packs
         patches = {row: patch for patch, rows in current.patched.items() for row in rows}
         tokens += [(token, patches.get(row)) for row, token in enumerate(current.tokens)]
@@ -76,7 +85,8 @@ def test_sequences_share_all_that_comes_before_their_patches():
     assert only.tokens == [1, 2, 3] + [4, 5, 6] * 3
 
 
-def test_an_endless_stream_never_holds_more_than_a_path_and_a_pack():
+@pytest.mark.parametrize("split", [False, True])
+def test_an_endless_stream_never_holds_more_than_a_path_and_a_pack(split):
     endless = (TokenSequence(n, [7] * 50 + [n // 10, n, 1, 2], 2) for n in itertools.count())
     passes = itertools.islice(cut_into_passes(endless, 48), 200)
-    assert max(max(sizes) for _, sizes, _ in attended(passes, 16)) <= 53 + 16
+    assert max(max(sizes) for _, sizes, _ in attended(passes, 16, split)) < 53 + 16 + KEY_MULTIPLE
