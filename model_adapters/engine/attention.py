@@ -110,8 +110,8 @@ class TreeWalk:
             outputs = [split_attention(*stretch, scale) for stretch in stretches]
         else:
             outputs = [
-                grouped_attention(*states, self._grouped(mask, groups), scale)
-                for *states, mask in packs
+                grouped_attention(q, k, v, self._grouped(mask, groups), scale)
+                for q, k, v, mask in packs
             ]
         self._layer += 1
         return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0].contiguous()

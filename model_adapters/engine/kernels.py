@@ -40,7 +40,7 @@ def split_attention(
 ) -> Tensor:
     """Attends to a `prefix` of keys and values whole, and to the others as a batch of packs."""
     kernel = _WITH_LOG_SUM_EXP[query.device.type]
-    by_pack = query[0].unflatten(1, (len(key), -1)).transpose(0, 1)
+    by_pack = torch.unflatten(query[0], 1, (len(key), -1)).transpose(0, 1)
     output, lse = (part.transpose(1, 2) for part in kernel(by_pack, key, value, mask, scale))
     merged: Tensor = output.flatten(0, 1)[None]
     if prefix:
@@ -71,7 +71,7 @@ def _passes_trial(
     query, key, value = (s.double().repeat_interleave(heads // s.shape[1], dim=1) for s in states)
     for mask in (None, states[0].new_full((2, 1, rows, rows), -torch.inf).triu(1)):
         try:
-            found = _WITH_LOG_SUM_EXP[device.type](*states, mask, scale)
+            found = _WITH_LOG_SUM_EXP[device.type](states[0], states[1], states[2], mask, scale)
         except RuntimeError:
             return False
         scores = scale * query @ key.mT + (0 if mask is None else mask)

@@ -80,7 +80,7 @@ def _sums_in_float32(device: torch.device, dtype: torch.dtype) -> bool:
 @contextmanager
 def _products_in_bfloat16() -> Iterator[None]:
     """Lets a CPU's matrix units take float32 matrices. They round the factors, but not the sums."""
-    settings: Any = torch.backends.mkldnn.matmul
+    settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, settings.fp32_precision = settings.fp32_precision, "bf16"
     try:
         yield

@@ -124,8 +124,10 @@ class Waits(torch.overrides.TorchFunctionMode):
 
 
 @pytest.mark.parametrize("model_type", ["gpt2", "llama", "bloom"])
-def test_the_host_waits_once_a_pass_and_never_for_a_request(tokenizer, model_type):
+def test_the_host_waits_once_a_pass_and_never_for_a_request(tokenizer, monkeypatch, model_type):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
     model = tiny_model(model_type)
+    input_shapes(model, tokenizer, batch_size=32)  # the kernels' trial waits too, but only once
     with Waits() as waits:
         passes = len(input_shapes(model, tokenizer, batch_size=32))
     assert 0 < waits.count <= passes < len(REQUESTS) / 20
