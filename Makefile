@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 LOWEST ?= .venv-lowest
+BENCHMARKS ?= server host hybrid half mechanisms matrix_units speed generation curve dual \
+	momentum scaling study report own_data startup
 
 .PHONY: demo test lint reference bench test-lowest gpu-check
 
@@ -24,20 +26,11 @@ lint: $(READY)
 reference: $(READY)
 	$(BIN)/pytest -m full -s
 
+# Runs them all, and then fails if any missed a target.
 bench: $(READY)
-	$(BIN)/python benchmarks/startup.py
-	$(BIN)/python benchmarks/own_data.py
-	$(BIN)/python benchmarks/scaling.py
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/generation.py
-	$(BIN)/python benchmarks/curve.py
-	$(BIN)/python benchmarks/mechanisms.py
-	$(BIN)/python benchmarks/half.py
-	$(BIN)/python benchmarks/dual.py
-	$(BIN)/python benchmarks/momentum.py
-	$(BIN)/python benchmarks/study.py
-	$(BIN)/python benchmarks/report.py
-	$(BIN)/python benchmarks/host.py
+	@for name in $(BENCHMARKS); do \
+		echo "== $$name"; $(BIN)/python benchmarks/$$name.py || missed="$$missed $$name"; \
+	done; test -z "$$missed" || { echo "Missed:$$missed"; exit 1; }
 
 gpu-check: $(READY)
 	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu_check.py $(if $(DEVICE),--device $(DEVICE))

@@ -21,6 +21,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from icl_tasks.experiments.momentum import Eta
+from model_adapters.engine.recurrent import find_mixers
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn import with_momentum
 from model_adapters.parts import find_attention
@@ -35,6 +36,14 @@ _CPU = torch.device("cpu")
 _SIZES = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
 _LLAMA = {"intermediate_size": 128, "num_key_value_heads": 2}
 _ONE_KEY_HEAD = _LLAMA | {"num_key_value_heads": 1}
+_HYBRID = _LLAMA | {
+    "head_dim": 32,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+}
 
 
 class Errors(NamedTuple):
@@ -100,7 +109,9 @@ def run_check(check: Check, device: torch.device, precision: str) -> tuple[float
 
 def _scoring(twins: Twins) -> Errors:
     error, route = _distance(_scores(twins.ours), twins.exact_scores), twins.ours.route
-    return Errors(error if route and route.path == twins.path else math.inf, twins.hf_error)
+    is_hybrid = bool(find_mixers(twins.model))
+    on_path = route and (route.path, route.hybrid) == (twins.path, is_hybrid)
+    return Errors(error if on_path else math.inf, twins.hf_error)
 
 
 @torch.no_grad()
@@ -164,12 +175,14 @@ CHECKS = {
     "tree, one key head, packs of 65": Check(_scoring, "llama", _ONE_KEY_HEAD, pack_size=65),
     "prefix, ALiBi": Check(_scoring, "bloom", path="prefix"),
     "prefix, one key head": Check(_scoring, "falcon", {"multi_query": True}, path="prefix"),
+    "hybrid": Check(_scoring, "qwen3_5_text", _HYBRID, path="prefix", pack_size=16),
     "plain": Check(_scoring, "gpt2", {"add_cross_attention": True}, path="plain"),
     "momentum, GPT-2": Check(_scoring, "gpt2", eta=0.5),
     "momentum, grouped queries": Check(_scoring, "llama", _LLAMA, pack_size=33, eta=0.5),
     "learned momentum": Check(_scoring, "llama", _LLAMA, pack_size=33, eta="learned"),
     "generation, GPT-2": Check(_generation, "gpt2"),
     "generation, grouped queries": Check(_generation, "llama", _LLAMA, pack_size=33),
+    "generation, hybrid": Check(_generation, "qwen3_5_text", _HYBRID),
     "generation, momentum": Check(_generation, "llama", _LLAMA, eta=0.5),
     "activation log": Check(_activation_log, "llama", _LLAMA, pack_size=33),
     "finetuning": Check(_finetuning, "llama", _LLAMA),

@@ -8,7 +8,7 @@ import torch
 
 from helpers import ROOT
 from model_adapters import dual
-from model_adapters.engine import attention, prefix_scorer
+from model_adapters.engine import attention, prefix_scorer, routing
 from model_adapters.moattn.fixed import FixedForm
 from model_adapters.moattn.learned import LearnedForm
 from model_adapters.workload import Workload
@@ -41,6 +41,13 @@ def short_prefix(attend):
     return faulty
 
 
+def one_line_after_the_trial(score):
+    """The recurrent layers read all branches as one text, in packs that the trial does not use."""
+    return lambda model, sequences, size: (routing.score_tree if size.pack == 16 else score)(
+        model, sequences, size
+    )
+
+
 def reversed_prefix(prefill):
     return lambda model, tokens, size: prefill(model, list(tokens)[::-1], size)
 
@@ -67,6 +74,7 @@ FAULTS = {
     "tree": (attention, "masked", wrong_mask_row),
     "tree, long prefix": (attention, "split_attention", short_prefix),
     "prefix": (prefix_scorer, "_prefill", reversed_prefix),
+    "hybrid": (routing, "score_hybrid", one_line_after_the_trial),
     "plain": (Workload, "plainly", swapped_answers),
     "momentum": (FixedForm, "over_tree", no_momentum),
     "learned momentum": (LearnedForm, "over_tree", no_momentum),

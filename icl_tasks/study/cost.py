@@ -80,7 +80,7 @@ def metered(lm: Any, request_type: str, usage: Usage) -> Iterator[None]:
         if hasattr(lm, "route"):
             stack.enter_context(lm.model.register_forward_pre_hook(count, with_kwargs=True))
         yield
-    if usage.tokens and getattr(lm.route, "path", None) != "tree":
+    if usage.tokens and not (lm.route and lm.route.walks):
         usage.tokens = 0
 
 

@@ -118,8 +118,6 @@ class TreeWalk:
 
     def _splits(self, query: Tensor, key: Tensor, value: Tensor, rule: MaskRule) -> bool:
         """Whether the layer can attend to a prefix apart."""
-        if not self.current.ends:
-            return False
         return can_split(query, key, value) and not self._hides(rule, query.device)
 
     def _packs(

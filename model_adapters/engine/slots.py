@@ -125,6 +125,9 @@ class SlotWalk(TreeWalk):
         with super().over(current):
             yield
 
+    def _splits(self, *_: object) -> bool:
+        return False
+
     def _packs(
         self, query: Tensor, key: Tensor, value: Tensor, rule: MaskRule
     ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
