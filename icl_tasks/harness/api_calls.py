@@ -178,6 +178,8 @@ class Caller:
             if not answer.ok:
                 raise _http_error(answer.status_code, answer.text, answer.headers)
             content = answer.json()
+        except requests.exceptions.InvalidHeader:  # its message quotes the key
+            raise IclError("The API key or a header holds a line break. Remove that.") from None
         except requests.RequestException as error:
             raise CallError(brief(error)) from None
         with suppress(*MALFORMED), self._counting:

@@ -8,6 +8,8 @@ from icl_tasks.harness.api_calls import Body, Caller, CallError
 from icl_tasks.harness.tokenizer import find_tokenizer
 
 SAMPLE = "Rivers carry gravel down: 1,204.5 tonnes in 2019.\n\nQ: naïve café, 河流?\nA: It's fine"
+_HOW_LOADED = ("revision", "dtype", "quantization", "kv_cache_dtype", "weight_version")  # SGLang's
+_UNSET = ("auto", "default")
 
 
 class Served(NamedTuple):
@@ -18,7 +20,7 @@ class Served(NamedTuple):
     adapter: str | None
     """Its own name, if it is a LoRA adapter."""
     weights: Mapping[str, str]
-    """What the server loaded, as `pretrained` and `peft`, unless `name` says it."""
+    """What the server loaded, as `pretrained` and `peft` unless `name` says it, and how."""
     tokenizer: str
     window: int | None
     """The most tokens of a prompt and its reply."""
@@ -45,6 +47,7 @@ def find_served(caller: Caller, url: str, name: str | None) -> Served:
         info = _if_served(caller, f"{url}/version")
     path = info.get("model_path") or base.get("root") or base["id"]
     loaded = {"pretrained": path, "peft": adapter and card.get("root")}
+    loaded |= {key: info[key] for key in _HOW_LOADED if info.get(key, "auto") not in _UNSET}
     told = {"engine": engine, "version": info.get("version")}
     return Served(
         name,
@@ -53,6 +56,21 @@ def find_served(caller: Caller, url: str, name: str | None) -> Served:
         tokenizer=info.get("tokenizer_path") or path,
         window=info.get("max_req_input_len") or base.get("max_model_len"),
         engine={key: str(value) for key, value in told.items() if value},
+    )
+
+
+def check_unchanged(caller: Caller, url: str, served: Served) -> None:
+    """Refuses a server that has been given other weights, since it would still answer."""
+    try:
+        if find_served(caller, url, served.adapter or served.name).weights == served.weights:
+            return
+    except CallError:  # it has stopped, which spoils no answer that it gave
+        return
+    except IclError:  # the name is gone
+        pass
+    raise IclError(
+        "The server no longer has the model that this run began with. Delete any --use_cache file "
+        "or .replies folder of the run, which may hold the new model's answers, and run again."
     )
 
 

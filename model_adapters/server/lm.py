@@ -17,7 +17,7 @@ from icl_tasks.results.redaction import digest, without_secrets
 from model_adapters.cache_guard import claim_for
 from model_adapters.engine.sequences import TokenSequence
 from model_adapters.server.calls import COMPLETIONS
-from model_adapters.server.discovery import checked_tokenizer, find_served
+from model_adapters.server.discovery import check_unchanged, checked_tokenizer, find_served
 from model_adapters.server.generation import completion_body, generation_call
 from model_adapters.server.scoring import Scorer
 from model_adapters.server.sending import answers
@@ -41,6 +41,7 @@ class ServerLM(LocalCompletionsAPI):
 
     tokenizer: Any
     prefix_token_id: int
+    max_gen_toks = 256  # as on hf
     tok_encode: Any = HFLM.tok_encode
     apply_chat_template: Any = HFLM.apply_chat_template
 
@@ -52,7 +53,6 @@ class ServerLM(LocalCompletionsAPI):
         max_length: int | None = None,
         add_bos_token: bool | None = None,
         num_concurrent: int = 32,
-        max_gen_toks: int = 256,
         chat_template_args: dict[str, Any] | None = None,
         enable_thinking: bool | None = None,
         think_end_token: str | None = None,
@@ -60,8 +60,8 @@ class ServerLM(LocalCompletionsAPI):
     ) -> None:
         if unknown := others.keys() - _OF_CLIENT - _OF_TOKENIZER - _OF_HARNESS:
             raise IclError(
-                f"server-icl would ignore {min(unknown)}=, since the server has loaded the model. "
-                "Leave it out, or use --model hf-icl."
+                f"server-icl would ignore {min(unknown)}=. Leave it out: the server sets how the "
+                "model is loaded, --gen_kwargs how it writes, and OPENAI_API_KEY holds the key."
             )
         if not (match := _URL.fullmatch(str(base_url))):
             raise IclError("Give the server's address: --model_args base_url=http://HOST:PORT.")
@@ -79,12 +79,12 @@ class ServerLM(LocalCompletionsAPI):
         self.tokenizer = checked_tokenizer(self.caller, self.url, self.served, loading)
         self.tokenizer_backend, self.tokenized_requests = "huggingface", True
         self.add_bos_token: Any = add_bos_token
-        self.max_gen_toks, self.enable_thinking = int(max_gen_toks), enable_thinking
+        self.enable_thinking = enable_thinking
         thinking = {} if enable_thinking is None else {"enable_thinking": enable_thinking}
         self.chat_template_args = (chat_template_args or {}) | thinking
         is_id = isinstance(think_end_token, int)
         self.think_end_token = self.tokenizer.decode(think_end_token) if is_id else think_end_token
-        self.take_usage()
+        self.caller.take_cached_share()  # that of the check
 
     def _window(self, asked: int | None) -> int:
         if not (window := self.served.window or asked):
@@ -98,7 +98,8 @@ class ServerLM(LocalCompletionsAPI):
     @property
     def model_arguments(self) -> dict[str, Any]:
         """What is served today, which completes the user's arguments in a result's identity."""
-        return {"base_url": self.url, "model": self.model, **self.served.weights}
+        without_password = re.sub(r"//[^/]*@", "//", self.url)
+        return {"base_url": without_password, "model": self.model, **self.served.weights}
 
     @property
     def task_arguments(self) -> dict[str, Any]:
@@ -112,6 +113,7 @@ class ServerLM(LocalCompletionsAPI):
 
     def take_usage(self) -> dict[str, Any]:
         """The engine, and the share of prompt tokens from its cache since this was last asked."""
+        check_unchanged(Caller(self), self.url, self.served)  # every result comes by here
         share = self.caller.take_cached_share()
         return {**self.served.engine, **({} if share is None else {"cached_share": share})}
 
@@ -120,7 +122,7 @@ class ServerLM(LocalCompletionsAPI):
 
     def set_cache_hook(self, cache_hook: CacheHook) -> None:
         if cache_hook.dbdict is not None:
-            settings = (self.add_bos_token, self.max_gen_toks, self.think_end_token)
+            settings = (self.add_bos_token, self.think_end_token)
             facts = without_secrets([self.model_arguments, self.task_arguments, settings])
             claim_for(cache_hook.dbdict, self.served.name, digest(facts))
         super().set_cache_hook(cache_hook)

@@ -163,12 +163,17 @@ class Sglang(Engine):
     reports_cache = False  # on the routes under /v1
     root = property(lambda self: self.name)
     longest_prompt = property(lambda self: self.window - 6)
+    revision, quantization, weight_version = None, None, "default"
+    dtype = kv_cache_dtype = "auto"
 
     def server_info(self, _):
-        return {"version": "1.0.1", "max_req_input_len": self.longest_prompt}
+        names = ("revision", "quantization", "dtype", "kv_cache_dtype")
+        flags = {name: getattr(self, name) for name in names}
+        return flags | {"version": "1.0.1", "max_req_input_len": self.longest_prompt}
 
     def model_info(self, _):
-        return {"model_path": self.folder, "tokenizer_path": self.folder}
+        paths = {"model_path": self.folder, "tokenizer_path": self.folder}
+        return paths | {"weight_version": self.weight_version}
 
     def model_of(self, name):
         return self.adapters.get(name.partition(":")[2], self.model)

@@ -231,10 +231,10 @@ def test_a_busy_server_and_an_abort_are_tried_again(start):
 )
 def test_a_text_that_is_not_the_one_asked_for_fails(start, gen_kwargs, edit, message):
     engine = start()
-    lm = ServerLM(engine.url, max_gen_toks=2)
-    engine.edit = edit or engine.edit
+    lm = ServerLM(engine.url)
+    engine.edit, asked = edit or engine.edit, {"max_gen_toks": 2} | gen_kwargs
     with pytest.raises(IclError, match=message):
-        lm.generate_until(as_requests([("It was", gen_kwargs)], "generate_until"))
+        lm.generate_until(as_requests([("It was", asked)], "generate_until"))
 
 
 @pytest.mark.parametrize("kind", [Vllm, Sglang])
@@ -273,6 +273,8 @@ def test_a_folder_on_the_servers_machine_needs_a_tokenizer(start, tiny):
     [
         ({"base_url": "localhost:8000"}, "base_url=http://HOST:PORT"),
         ({"ablate": "induction"}, "would ignore ablate="),
+        ({"max_gen_toks": 64}, "would ignore max_gen_toks=.*--gen_kwargs"),
+        ({"api_key": "made-up"}, "would ignore api_key=.*OPENAI_API_KEY"),
         ({"max_length": 2048}, "more than the server's window of 1024"),
     ],
 )
@@ -366,3 +368,59 @@ def test_a_study_plans_grows_and_tells_served_models_apart(start, tmp_path, monk
     (other,), calls = run(2)
     assert calls
     assert other.parent != first.parent
+
+
+@pytest.mark.parametrize(
+    "flag", ["revision", "dtype", "quantization", "kv_cache_dtype", "weight_version"]
+)
+def test_how_sglang_loaded_the_weights_tells_models_apart(start, flag):
+    engine = start(Sglang)
+    plain = ServerLM(engine.url).model_arguments
+    assert plain == {"base_url": engine.url, "model": engine.folder}
+    setattr(engine, flag, "other")
+    assert ServerLM(engine.url).model_arguments == plain | {flag: "other"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [(Vllm, "folder"), (Sglang, "folder"), (Sglang, "name"), (Sglang, "weight_version")],
+)
+def test_a_model_that_is_replaced_in_mid_run_gives_no_result(start, kind, change, tmp_path):
+    def replace(_path, body, answer):
+        if body and np.size(body.get("prompt") or body.get("input_ids") or 0) > 16:
+            setattr(engine, change, "other")
+        return answer
+
+    engine = start(kind, name="served", edit=replace)
+    lm, sizes = ServerLM(engine.url), {"num_fewshot": 2, "limit": 1}
+    with pytest.raises(IclError, match=r"(?s)2 of 2 tasks failed.*no longer has the model"):
+        run_study(
+            output_path=tmp_path,
+            model="server-icl",
+            model_args={"base_url": engine.url},
+            **{"datasets": "sample", "variants": "gold_labels,random_labels", "methods": "direct"},
+            **sizes,
+            metadata={"icl_seeds": [1]},
+        )
+    assert not list(tmp_path.rglob("icl_*.json"))
+    with pytest.raises(IclError, match="no longer has the model"):
+        icl_tasks.evaluate(lm, TASK, icl_seeds=[1], **sizes)
+
+
+def test_a_server_that_stops_after_its_last_answer_costs_no_result(start):
+    lm = ServerLM((engine := start()).url)
+    engine.ignores = ("/v1/models",)
+    assert lm.get_model_info()["icl_server"]["engine"] == "vllm"
+
+
+def test_a_password_in_the_address_is_not_recorded(start):
+    url = start().url
+    lm = ServerLM(url.replace("//", "//me:made-up@"))
+    assert lm.get_model_info()["icl_model_args"]["base_url"] == url
+
+
+def test_a_key_with_a_line_break_is_not_quoted(start, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up\r")
+    with pytest.raises(IclError, match="line break") as caught:
+        ServerLM(start().url)
+    assert "made-up" not in str(caught.value)
