@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from transformers import GenerationMixin
-from transformers.activations import NewGELUActivation
 
 from icl_tasks.attributes import replaced
 
@@ -183,11 +182,6 @@ def last_feed_forward(model: Any) -> list[nn.Module]:
         return []
     blocks = next(module for module in model.modules() if isinstance(module, nn.ModuleList))
     return [part for name, part in blocks[-1].named_children() if name in ("mlp", "fc1", "fc2")]
-
-
-def slow_gelus(model: Any) -> list[nn.Module]:
-    """The modules of GPT-2's activation, which transformers spells out in eight operations."""
-    return [module for module in model.modules() if type(module) is NewGELUActivation]
 
 
 @contextmanager

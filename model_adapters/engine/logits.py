@@ -21,7 +21,7 @@ from model_adapters.engine.sequences import Read
 _BUFFER_BYTES = 2**26
 # Few enough to stay in a CPU's cache. A GPU wants fewer calls.
 _VOCABULARY_BLOCK = {"cpu": 1024}
-_SOFTMAX_ROWS = {"cpu": 16}
+_SOFTMAX_ROWS = {"cpu": 64}
 _OF_PEFT = ("base_layer", "original_module", "modules_to_save")
 
 
@@ -47,24 +47,23 @@ def _logits(head: nn.Linear, hidden: Tensor, logits: Tensor | None = None) -> Te
     """The layer's output in float32 or finer. `logits` is a buffer that it may be written into."""
     dtype, kind = torch.promote_types(head.weight.dtype, torch.float32), hidden.device.type
     is_half = hidden.dtype == head.weight.dtype != dtype
+    rows, words = hidden.flatten(0, -2), head.out_features
     with torch.autocast(kind, enabled=False):
         if is_half and _sums_in_float32(hidden.device, hidden.dtype):
-            logits = torch.mm(hidden.flatten(0, -2), head.weight.T, out_dtype=dtype)
-            logits = logits.view(*hidden.shape[:-1], len(head.weight))
-            return logits if head.bias is None else logits.add_(head.bias)
-        if logits is None:
-            logits = hidden.new_empty(*hidden.shape[:-1], len(head.weight), dtype=dtype)
-        with (
-            _products_in_bfloat16() if is_half and hidden.dtype == torch.bfloat16 else nullcontext()
-        ):
-            hidden, block = hidden.to(dtype), _VOCABULARY_BLOCK.get(kind, 8192)
-            for start in range(0, len(head.weight), block):
-                words = slice(start, start + block)
-                bias = None if head.bias is None else head.bias[words].to(dtype)
-                logits[..., words] = nn.functional.linear(
-                    hidden, head.weight[words].to(dtype), bias
-                )
-    return logits
+            logits = torch.mm(rows, head.weight.T, out_dtype=dtype)
+        else:
+            logits = rows.new_empty(len(rows), words, dtype=dtype) if logits is None else logits
+            block = words if head.weight.dtype == dtype else _VOCABULARY_BLOCK.get(kind, 8192)
+            blocks = zip(
+                torch.split(head.weight, block), torch.split(logits, block, 1), strict=True
+            )
+            is_exact = is_half and hidden.dtype == torch.bfloat16
+            with _products_in_bfloat16() if is_exact else nullcontext():
+                rows = rows.to(dtype)
+                for weight, part in blocks:
+                    torch.mm(rows, weight.to(dtype).T, out=part)
+        logits = logits if head.bias is None else logits.add_(head.bias)
+    return logits.view(*hidden.shape[:-1], words)
 
 
 @cache
@@ -89,7 +88,7 @@ def _products_in_bfloat16() -> Iterator[None]:
 
 
 class OutputLayer:
-    """Computes logits block by block into one buffer, which on a CPU takes half the time."""
+    """Computes logits into one buffer, which on a CPU takes half the time."""
 
     def __init__(self, head: nn.Linear) -> None:
         self._head, dtype = head, torch.promote_types(head.weight.dtype, torch.float32)
@@ -134,8 +133,5 @@ def _read(logits: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
     # It must be hf's own kernel, on whole rows. Its rounding favours every token by about 1e-5,
     # so a more exact sum leaves hf's scores by more than 0.001 on a long continuation.
     logprobs = logits.log_softmax(1, dtype=torch.promote_types(logits.dtype, torch.float32))
-    if logits.is_cpu and logits.dtype == torch.float32:  # NumPy's is ten times as fast there
-        likeliest = torch.from_numpy(logits.numpy().argmax(1))
-    else:
-        likeliest = logits.argmax(1)
-    return torch.stack([logprobs[rows, targets], (likeliest[rows] == targets).to(logprobs.dtype)])
+    is_likeliest = logits.max(dim=1).indices[rows] == targets
+    return torch.stack([logprobs[rows, targets], is_likeliest.to(logprobs.dtype)])

@@ -44,7 +44,7 @@ def choose_size(
     `most` bounds the batch, and `longest` is a request's length in tokens. With `copies_cache`,
     each row holds keys and values, and there are as many as fit in half of what is left.
     """
-    fastest = PassSize(64, 12) if model.device.type == "cpu" else PassSize(512, 16)
+    fastest = PassSize(64, 24) if model.device.type == "cpu" else PassSize(512, 16)
     size = PassSize(pack or fastest.pack, batch or min(fastest.batch, most))
     if batch:
         return size

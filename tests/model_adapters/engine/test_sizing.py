@@ -46,7 +46,7 @@ def test_copies_of_the_cache_fill_a_pass_if_they_fit(tokenizer, monkeypatch):
     assert most_rows(10**10) == 24
     monkeypatch.setattr(sizing, "_MOST_ROWS", {})  # as on a GPU
     assert most_rows(10**10) > 64
-    assert most_rows(10**10, max_batch_size=36) == 36
+    assert most_rows(10**10, max_batch_size=48) == 48
     assert 12 <= most_rows(22 * 10**6) < 64
 
 
@@ -124,8 +124,7 @@ class Waits(torch.overrides.TorchFunctionMode):
 
 
 @pytest.mark.parametrize("model_type", ["gpt2", "llama", "bloom"])
-def test_the_host_waits_once_a_pass_and_never_for_a_request(tokenizer, monkeypatch, model_type):
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+def test_the_host_waits_once_a_pass_and_never_for_a_request(tokenizer, model_type):
     model = tiny_model(model_type)
     input_shapes(model, tokenizer, batch_size=32)  # the kernels' trial waits too, but only once
     with Waits() as waits:
