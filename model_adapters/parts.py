@@ -206,7 +206,7 @@ def key_value_projections(model: Any) -> dict[int, dict[nn.Module, Tensor]]:
 
     def probe(linear: nn.Module, args: tuple[Tensor], output: Tensor) -> Tensor:
         inputs[linear], probes[linear] = args[0], torch.zeros_like(output, requires_grad=True)
-        return output + probes[linear]
+        return output.clamp(-0.1, 0.1) + probes[linear]  # OLMo's clip of more hides a gradient
 
     def follow(layer: Attended) -> None:
         ran = {linear: probes[linear] for linear in linears[layer.module] if linear in probes}

@@ -99,6 +99,7 @@ _SETTINGS = {
         "num_hidden_layers": 4,
         "layer_types": ["conv", "full_attention"] * 2,
     },
+    "olmo": {"clip_qkv": 0.5},
     "olmo3": _SLIDING,
     "qwen3_5_text": _LINEAR,
     "qwen3_next": _LINEAR | {"shared_expert_intermediate_size": 16},
