@@ -1,6 +1,7 @@
 """The steps of loading a model that `hf` lacks, or in which it would change the weights."""
 
 import os
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any
@@ -54,12 +55,25 @@ def with_adapter(model: Any, adapter: str, revision: str, vocabulary: int) -> An
     from peft import PeftModel, load_peft_weights
 
     rows = model.config.get_text_config().vocab_size
-    saved = load_peft_weights(adapter, "cpu", revision=revision) if rows > vocabulary else {}
-    if rows < vocabulary or any(vocabulary in weight.shape for weight in saved.values()):
+    saved = load_peft_weights(adapter, "cpu", revision=revision)
+    is_cut = rows > vocabulary and any(vocabulary in weight.shape for weight in saved.values())
+    if rows < vocabulary or is_cut:
         is_tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
         with nullcontext() if is_tied else without_tying(model):
             model.resize_token_embeddings(vocabulary)
-    return PeftModel.from_pretrained(model, adapter, revision=revision)
+    # Qwen3.5 is trained inside its multimodal wrapper, and loaded without it.
+    in_wrapper = any(".language_model." in name for name in saved)
+    is_bare = not any("language_model" in name for name, _ in model.named_modules())
+    names = {r"^model\.language_model\.": "model."} if in_wrapper and is_bare else None
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*missing adapter keys", UserWarning)
+        try:
+            return PeftModel.from_pretrained(model, adapter, revision=revision, key_mapping=names)
+        except UserWarning as missing:
+            raise IclError(
+                f"The adapter {adapter} lacks weights for layers that it names in this model. "
+                "Merge it into the model that it was trained on, and name that as pretrained."
+            ) from missing
 
 
 @torch.no_grad()
@@ -69,14 +83,16 @@ def reinitialise(model: Any) -> None:
     Each process draws the same. It is for good, since to undo it would take a copy of the model.
     """
     if not any(weight.is_meta or not weight.is_floating_point() for weight in model.parameters()):
-        for weight in model.parameters():
+        stored = model.state_dict(keep_vars=True).values()  # with buffers, such as Gemma 4's scales
+        weights = [weight for weight in stored if weight.is_floating_point()]
+        for weight in weights:
             weight.fill_(torch.nan)  # so that one which the rule passes over cannot stay trained
-        for part in (*model.modules(), *model.parameters()):
+        for part in (*model.modules(), *weights):
             part._is_hf_initialized = False
         with torch.random.fork_rng(range(torch.accelerator.device_count())):
             torch.manual_seed(_UNTRAINED_SEED)
             model.initialize_weights()
-        if not any(weight.isnan().any() for weight in model.parameters()):
+        if not any(weight.isnan().any() for weight in weights):
             return
     raise IclError(
         "untrained=True cannot draw all of this model's weights anew. Load it without "

@@ -10,6 +10,7 @@ from lm_eval.models.huggingface import HFLM
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, RobertaConfig, T5GemmaConfig
 
 import icl_tasks
+from helpers import families
 from helpers.support import VOCABULARY, evaluate, save, tiny_model
 from helpers.untied import untied, untied_t5
 from icl_tasks.errors import IclError
@@ -117,6 +118,22 @@ def test_an_adapter_gets_the_model_that_it_was_trained_on(
     assert_same_weights(lm.model, trained.state_dict())
     spec = ModelSpec("hf-icl", {"pretrained": base, "peft": str(tmp_path / "adapter")})
     assert spec.is_changed_by_tying == (make is not tiny_model)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "gemma3"])
+def test_an_adapter_that_was_trained_in_a_wrapper_keeps_its_weights(family, tmp_path, tokenizer):
+    base = save(tmp_path / "base", model := families.FAMILIES[family](), tokenizer)
+    (trained := families.with_lora(model)).save_pretrained(tmp_path / "adapter")
+    lm, row = SharedPrefixLM(base, peft=str(tmp_path / "adapter"), device="cpu"), torch.arange(9)
+    found = lm.model(row[None]).logits[..., :VOCABULARY]  # Qwen's tokenizer adds a token
+    assert torch.allclose(found, trained(row[None]).logits, atol=1e-3)
+
+
+def test_an_adapter_whose_weights_have_other_names_is_refused(tmp_path, tokenizer):
+    base = save(tmp_path / "base", families.FAMILIES["gemma3"](), tokenizer)
+    families.with_lora(families.FAMILIES["gemma3_text"]()).save_pretrained(tmp_path / "adapter")
+    with pytest.raises(IclError, match="lacks weights for layers that it names"):
+        SharedPrefixLM(base, peft=str(tmp_path / "adapter"), device="cpu")
 
 
 def test_embeddings_that_an_adapter_trained_do_not_become_the_output_layer(tmp_path, tokenizer):

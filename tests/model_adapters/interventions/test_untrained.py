@@ -1,19 +1,22 @@
 import pytest
 import torch
 
+from helpers import families
 from helpers.dual_runs import weights
 from helpers.support import tiny_model
 from icl_tasks.errors import IclError
 from model_adapters.hf_icl import SharedPrefixLM
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "gptj", "gpt_neox", "opt", "llama", "xglm"])
+@pytest.mark.parametrize(
+    "architecture", [name for name in families.FAMILIES if name not in ("lora", "tower")]
+)
 def test_an_untrained_model_keeps_nothing_and_is_always_the_same(architecture, tokenizer, tmp_path):
     found = []
     for seed in (1, 2):
-        model = tiny_model(architecture, seed=seed)
-        for weight in model.parameters():
-            weight.data += seed
+        model = families.FAMILIES[architecture]()
+        for weight in model.state_dict().values():
+            weight += seed
         model.save_pretrained(tmp_path / str(seed))
         lm = SharedPrefixLM(
             str(tmp_path / str(seed)), tokenizer=tokenizer, device="cpu", untrained=True
