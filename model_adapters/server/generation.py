@@ -57,6 +57,16 @@ def generation_call(lm: Any, context: str, gen_kwargs: Mapping[str, Any]) -> Cal
     if len(tokens) > most:
         body["prompt"] = tokens[-most:]
         warn_once(f"server-icl cuts long contexts to their last {most} tokens, as hf does.")
+    end, hidden = lm.think_end_token, []
+    if lm.enable_thinking and end is None:
+        raise IclError(
+            "With enable_thinking=True, this task would judge the thought as the reply. Add "
+            "think_end_token= to --model_args."
+        )
+    if isinstance(end, int):  # hf finds an id before it removes the special tokens
+        added = lm.tokenizer.added_tokens_decoder.items() if body["skip_special_tokens"] else ()
+        hidden = [lm.tokenizer.decode([n]) for n, token in added if token.special]
+        end, body["skip_special_tokens"] = lm.tokenizer.decode([end]), False
 
     def read(answer: Any) -> str:
         response = read_response(answer)
@@ -69,6 +79,9 @@ def generation_call(lm: Any, context: str, gen_kwargs: Mapping[str, Any]) -> Cal
                 )
         elif response.unfinished:  # another's task has no way to leave a reply out
             raise CallError(response.unfinished)
-        return postprocess_generated_text(response.text, body["stop"], lm.think_end_token)
+        text = response.text.split(end)[-1] if end else response.text
+        for token in hidden:
+            text = text.replace(token, "")
+        return postprocess_generated_text(text, body["stop"], end)
 
     return Call(COMPLETIONS, body, body["prompt"], read)

@@ -55,7 +55,7 @@ class ServerLM(LocalCompletionsAPI):
         num_concurrent: int = 32,
         chat_template_args: dict[str, Any] | None = None,
         enable_thinking: bool | None = None,
-        think_end_token: str | None = None,
+        think_end_token: str | int | None = None,
         **others: Any,
     ) -> None:
         if unknown := others.keys() - _OF_CLIENT - _OF_TOKENIZER - _OF_HARNESS:
@@ -82,8 +82,8 @@ class ServerLM(LocalCompletionsAPI):
         self.enable_thinking = enable_thinking
         thinking = {} if enable_thinking is None else {"enable_thinking": enable_thinking}
         self.chat_template_args = (chat_template_args or {}) | thinking
-        is_id = isinstance(think_end_token, int)
-        self.think_end_token = self.tokenizer.decode(think_end_token) if is_id else think_end_token
+        is_id = isinstance(think_end_token, str) and think_end_token.isdigit()
+        self.think_end_token = int(str(think_end_token)) if is_id else think_end_token
         self.caller.take_cached_share()  # that of the check
 
     def _window(self, asked: int | None) -> int:

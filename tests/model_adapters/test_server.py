@@ -103,6 +103,21 @@ def test_texts_are_those_of_hf_whatever_the_servers_penalty(start, with_bos, kin
     assert lm.generate_until(requests) == stock(engine, lm).generate_until(requests, True)
 
 
+@pytest.mark.parametrize("spell", [int, str])
+def test_a_thought_ends_at_the_id_of_a_special_token(start, tokenizer, tmp_path, spell):
+    model, prompt = tiny_model(seed=2), tokenizer("The film was", return_tensors="pt")
+    written = model.generate(**prompt, max_new_tokens=8)[0, -8:].tolist()
+    special = [written[2], written[5]]
+    tokenizer.add_tokens(tokenizer.convert_ids_to_tokens(special), special_tokens=True)
+    engine = start(folder=save(tmp_path, model, tokenizer))
+    requests = as_requests([("The film was", {"until": [], "max_gen_toks": 8})], "generate_until")
+    lm = ServerLM(engine.url, think_end_token=spell(special[0]))
+    expected = stock(engine, lm, think_end_token=special[0]).generate_until(requests, True)
+    assert lm.generate_until(requests) == expected != ServerLM(engine.url).generate_until(requests)
+    with pytest.raises(IclError, match="Add think_end_token="):
+        ServerLM(engine.url, enable_thinking=True).generate_until(requests)
+
+
 @pytest.mark.parametrize(
     ("kind", "requests", "path", "count"),
     [
