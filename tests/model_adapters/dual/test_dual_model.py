@@ -1,6 +1,7 @@
 """The `icl_dual_*` tasks' scores and logs, against the slow way on tiny models."""
 
 import logging
+import sys
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from helpers.dual_runs import LIMIT, RATE, assert_untouched, demonstrations_of, 
 from helpers.support import tiny_model
 from icl_tasks.analysis.dual import analyse
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.dual.log import open_logs
+from icl_tasks.experiments.dual.log import open_log, open_logs
 from icl_tasks.experiments.dual.section import describe_model
 from model_adapters.architectures import listed_type
 from model_adapters.hf_icl import SharedPrefixLM
@@ -75,6 +76,43 @@ def test_ft_logs_products_with_the_query_vectors_before_each_step(tokenizer, tmp
     asking = vectors(tuned, (0, *questions[0].input))[:, -1]
     expected = torch.einsum("ltw,lw->lt", torch.cat(steps, dim=1), asking)
     assert np.allclose(open_logs(tmp_path)[0].ft.read(drawn.seed, 0).to_demos, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["gemma4", "gpt_oss", "qwen3_5", "lora"])
+def test_ft_logs_the_query_vectors_that_enter_attention(family, tokenizer, tmp_path, monkeypatch):
+    model, steps, seen = families.FAMILIES[family](), [], []
+    drawn, sequences, questions = demonstrations_of(run(model, tokenizer, tmp_path)[1])
+    model = families.merged(model)
+    source = sys.modules[type(next(iter(families.attentions(model).values()))).__module__]
+    kernel = source.eager_attention_forward
+
+    def attend(module, query, *others, **more):
+        seen.append(query[0, :, 1:].transpose(0, 1).flatten(1))
+        return kernel(module, query, *others, **more)
+
+    @torch.no_grad()
+    def vectors(model, tokens):
+        seen.clear()
+        model(torch.tensor([tokens]))
+        return seen.copy()
+
+    monkeypatch.setattr(source, "eager_attention_forward", attend)
+    tuned = plain_dual.finetune(model, sequences, RATE, None, lambda *a: steps.append(vectors(*a)))
+    layers = zip(vectors(tuned, (0, *questions[0].input)), *steps, strict=True)
+    expected = [torch.cat(trained) @ asking[-1] for asking, *trained in layers]
+    assert np.allclose(open_logs(tmp_path)[0].ft.read(drawn.seed, 0).to_demos, expected, atol=0.05)
+
+
+def test_latent_attention_is_logged_without_finetuning(tokenizer, tmp_path):
+    model, task = families.FAMILIES["deepseek_v3"](), "icl_dual_icl_sample"
+    experiment = run(model, tokenizer, tmp_path, task)[1][task].setup.experiment
+    (drawn,) = experiment.demonstrations.values()
+    tokens = drawn.in_context.tokens + experiment.question(experiment.queries[0]).input
+    h, attention = plain_dual.at_last_token(model, tokens)
+    found = open_log(tmp_path / "sample/icl").read(drawn.seed, 0)
+    assert np.allclose(found.h, h, atol=2e-3 * float(h.abs().max()))
+    for layer, of_heads in enumerate(attention):
+        assert_scores(found.m[layer], found.to_demos[layer], of_heads, drawn.positions)
 
 
 def test_recording_changes_no_score(tokenizer, tmp_path):
