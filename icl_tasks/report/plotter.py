@@ -276,6 +276,7 @@ def _draw_heat_map(axes: Axes, label: str, rows: Sequence[Sequence[float]]) -> N
     rows = [[*row, *[math.nan] * (max(map(len, rows)) - len(row))] for row in rows]
     xs, ys = (np.arange(len(cells) + 1) - 0.5 for cells in (rows[0], rows))
     cells = axes.pcolormesh(xs, ys, rows, cmap="Blues", clim=(0, 1))
+    cells.set_cmap(cells.cmap.with_extremes(bad="0.8"))  # white would pass for 0
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     axes.invert_yaxis()

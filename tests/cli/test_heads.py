@@ -61,6 +61,7 @@ def test_layers_keep_their_numbers_where_some_have_fewer_heads_or_none():
     assert heads_text(scores).splitlines()[1:] == ["Head  0 1", "L1    5", "L3    1 9"]
     (cells,) = draw(heads_figure({"m": scores})).axes[0].collections
     assert cells.get_array().tolist() == [[None, None], [0.5, None], [None, None], [0.1, 0.9]]
+    assert cells.cmap.get_bad().tolist() == [0.8, 0.8, 0.8, 1]
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,7 @@ def test_a_hybrid_keeps_its_layer_numbers(tokenizer, tmp_path):
     results = analyse(tmp_path)
     by_layer = json.loads(dual_json(results))["datasets"]["sample"]["by_layer"]["simaou"]
     assert [layer for layer, value in enumerate(by_layer) if value] == [1, 3]
-    assert [point.x for point in by_layer_figure("", results).plots[0].lines[0].points] == [2, 4]
+    assert [point.x for point in by_layer_figure("", results).plots[0].lines[0].points] == [1, 3]
 
 
 def test_a_wrapper_that_is_no_causal_lm_by_name_loads_from_its_folder(tokenizer, tmp_path):

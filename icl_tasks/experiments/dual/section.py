@@ -159,7 +159,7 @@ def _lines(result: DualResult, looks: Mapping[str, Look]) -> Iterator[Line]:
     for key, look in looks.items():  # an undefined value leaves a gap
         values = result.by_layer[key]
         layers = result.manifest.model.get("attention_layers") or range(len(values))
-        yield Line(look, [Point(n + 1, values[n] or Interval(math.nan)) for n in layers])
+        yield Line(look, [Point(n, values[n] or Interval(math.nan)) for n in layers])
 
 
 def _with_denominators(rows: Sequence[list[Cell]], results: Sequence[DualResult]) -> list[str]:
