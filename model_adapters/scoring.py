@@ -55,10 +55,12 @@ def _results(lm: Any, work: Workload, hooks: Sequence[PassHook], bar: Any) -> It
     if route.path == "plain":
         lm.say(f"uses hf's unshared path for this model: {route.reason}")
     elif route.path == "prefix":
-        lm.say(f"reuses prefixes but runs no tree for this model: {route.reason}")
+        lm.say(f"reuses prefixes but not every shared token for this model: {route.reason}")
     needs_tree = bool(hooks) or work.has_patches
     if needs_tree and not route.walks:
-        raise _no_tree(route.reason)
+        may_be_rounding = route.reason.startswith("in a trial") and lm.model.dtype.itemsize == 2
+        remedy = "Try dtype=float32." if may_be_rounding else "Choose another model."
+        raise _no_tree(route.reason, remedy)
     if route.path != "plain":
         longest = max(work.keys, key=lambda key: sum(map(len, work.request(key).args)))
         size = lm.pass_size(work.sequence(longest).length, copies_cache=not route.walks)
@@ -67,7 +69,7 @@ def _results(lm: Any, work: Workload, hooks: Sequence[PassHook], bar: Any) -> It
             left.remove(result.key)
             yield result
     if needs_tree and left:
-        raise _no_tree(limit.reason)
+        raise _no_tree(limit.reason, "Use shorter prompts.")
     yield from _plain_results(lm, work, sorted(left), bar)
 
 
@@ -112,8 +114,8 @@ def route_after_trial(lm: Any, longest: Sequence[int]) -> Route:
     return _TRIED[lm]
 
 
-def _no_tree(reason: str) -> IclError:
+def _no_tree(reason: str, remedy: str) -> IclError:
     return IclError(
         f"Activations are recorded or patched only on the tree path, which this model cannot take "
-        f"here: {reason}. Choose another model, or shorter prompts."
+        f"here: {reason}. {remedy}"
     )

@@ -29,7 +29,9 @@ from model_adapters.workload import Workload
 
 REQUESTS = as_requests(random_pairs(random.Random(0), count=8))
 PROMPTS = random_prompts(random.Random(0), count=5)
-SHARES = "hf-icl reuses prefixes but runs no tree for this model: it has recurrent layers."
+SHARES = (
+    "hf-icl reuses prefixes but not every shared token for this model: it has recurrent layers."
+)
 
 LAYERS = {"layer_types": ["linear_attention", "full_attention"]}
 DELTA = LAYERS | {

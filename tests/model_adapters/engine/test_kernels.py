@@ -137,13 +137,14 @@ def test_a_product_with_float32_sums_gives_the_same_scores(tokenizer, model_type
 def test_matrix_units_may_round_only_factors_that_lose_nothing(
     monkeypatch, given, weights, factors
 ):
-    seen, linear = set(), torch.nn.functional.linear
+    seen, mm = set(), torch.mm
 
-    def watched(*arguments):
+    def watched(*arguments, **more):
+        product = mm(*arguments, **more)  # a CPU refuses the trial of out_dtype
         seen.add(torch.backends.mkldnn.matmul.fp32_precision)
-        return linear(*arguments)
+        return product
 
-    monkeypatch.setattr(torch.nn.functional, "linear", watched)
+    monkeypatch.setattr(torch, "mm", watched)
     list(logits.OutputLayer(torch.nn.Linear(8, 9, dtype=weights))(torch.ones(2, 8, dtype=given)))
     assert seen == {factors}
     assert torch.backends.mkldnn.matmul.fp32_precision == "none"

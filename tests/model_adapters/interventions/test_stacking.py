@@ -96,8 +96,12 @@ def test_ablation_patches_momentum_and_recorders_stack(tokenizer, family, eta):
 @pytest.mark.parametrize(
     ("model_type", "settings", "reason"),
     [
-        ("bloom", {}, "ALiBi"),
-        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "beyond 8 tokens"),
+        ("bloom", {}, "ALiBi.*Choose another model"),
+        (
+            "llama",
+            {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}},
+            "8 tokens.*shorter",
+        ),
     ],
 )
 def test_a_patch_is_never_left_out_in_silence(tokenizer, model_type, settings, reason):
