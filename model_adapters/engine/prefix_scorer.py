@@ -2,6 +2,9 @@
 
 A group's common prefix goes once into the model's own cache. The remainders then run on copies
 of that cache, in batches that are padded on the right, where no earlier token sees the padding.
+
+No call on a cache has a single token. A recurrent layer has other code for that, which a trial
+does not run, and which in Mamba 2 ignores the limit on the time step.
 """
 
 import copy
@@ -41,12 +44,13 @@ def _groups(sequences: Iterable[TokenSequence]) -> Iterator[tuple[int, list[Toke
     shared = held = 0
     for sequence in sequences:
         common = common_length(group[0].tokens[:shared], sequence.tokens) if group else 0
-        common = min(common, sequence.first_read)
+        most = min(sequence.first_read, max(sequence.length - 2, 0))
+        common = min(common, most)
         repeated = (shared - common) * len(group)  # the price of letting it join
         if group and (repeated > max(sequence.length, _CALL_COST) or held > _GROUP_TOKENS):
             yield shared, group
             group, held = [], 0
-        shared = common if group else sequence.first_read
+        shared = common if group else most
         group.append(sequence)
         held += sequence.length
     if group:
@@ -71,8 +75,8 @@ def _batches(
 def _prefill(model: Any, tokens: Sequence[int], size: PassSize) -> dict[str, Any]:
     """Runs `tokens`, and returns their cache, if any, under the model's name for it."""
     cache: dict[str, Any] = {}
-    for start in range(0, len(tokens), size.tokens):
-        part = list(tokens[start : start + size.tokens])
+    for stop in reversed(range(len(tokens), 0, -(step := max(size.tokens, 2)))):
+        part = list(tokens[max(stop - step, 0) : stop])
         output = call_on_rows(model, [part], keep=1, use_cache=True, **cache)
         if not (name := cache_name(output)):
             raise NotImplementedError("the model returns no cache")

@@ -6,6 +6,7 @@ that start from saved states. All around it, the model sees a pass as one row of
 
 import copy
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -47,6 +48,14 @@ def find_mixers(model: Any) -> dict[nn.Module, str]:
         if hasattr(module, "layer_idx") and any(isinstance(c, nn.Conv1d) for c in module.children())
         if (name := cache_name(inspect.signature(type(module).forward).parameters))
     }
+
+
+def why_no_steps(model: Any) -> str | None:
+    """Why a single token may not give what it does among others, though a trial shows no gap."""
+    limits = (getattr(mixer, "time_step_limit", None) for mixer in find_mixers(model))
+    if any(limit and tuple(limit) != (0, math.inf) for limit in limits):
+        return "given one token, its recurrent layers ignore the limit on their time step"
+    return None
 
 
 class Recurrence:

@@ -11,7 +11,7 @@ import torch
 from icl_tasks.errors import brief
 from model_adapters import architectures
 from model_adapters.engine.prefix_scorer import call_on_rows, forgets_state, score_after_prefixes
-from model_adapters.engine.recurrent import find_mixers, score_hybrid
+from model_adapters.engine.recurrent import find_mixers, score_hybrid, why_no_steps
 from model_adapters.engine.sequences import Likelihood, TokenSequence
 from model_adapters.engine.sizing import PassSize, is_out_of_memory, shrinking
 from model_adapters.engine.tree_scorer import score_tree
@@ -70,7 +70,7 @@ def tried_route(model: Any, longest: Sequence[int], text: Sequence[int]) -> Rout
     """
     trunk = [*longest, *text][: max(len(longest) - 8, 4)]
     trials = [_branches(trunk, text, 8), _branches(trunk[:1], text, max(min(len(trunk), 32), 8))]
-    reason = architectures.why_no_tree(model)
+    reason = architectures.why_no_tree(model) or why_no_steps(model)
     first = Route("prefix", "it has recurrent layers", hybrid=True) if find_mixers(model) else None
     trials += [_branches(trunk[:3], text, 6)] * len(_TINY_SIZES) if first else []
 

@@ -254,6 +254,31 @@ def test_a_mixer_that_steps_wrongly_does_not_generate_on_shared_states(tokenizer
     assert "generates on hf's unshared path: in a trial" in line
 
 
+def limited(model_type, least):
+    """In transformers, Mamba 2 forgets to limit its time step when it is given a single token."""
+    if model_type == "zamba2":
+        layers = {"layers_block_type": ["linear_attention", "hybrid"], "mamba_d_state": 8}
+        return tiny_model(model_type, time_step_min=least, chunk_size=8, **layers)
+    settings = HYBRIDS.get(model_type) or {"num_heads": 8, "n_groups": 1, "chunk_size": 8}
+    return tiny_model(model_type, time_step_limit=(least, 100.0), **settings)
+
+
+@pytest.mark.parametrize("pack_size", [1, 3, 64])
+@pytest.mark.parametrize("model_type", ["zamba2", "mamba2", "falcon_h1"])
+def test_a_limit_on_the_time_step_holds_for_every_token(tokenizer, model_type, pack_size, caplog):
+    requests = as_requests([("the film was the film was the film was", " the")])
+    model = limited(model_type, 0.9)
+    assert_same_as_hf(model, tokenizer, requests, pack_size=pack_size, max_batch_size=1)
+    (line,) = notices(caplog)
+    assert "reuses prefixes" in line
+
+
+def test_a_limit_that_no_token_of_the_trial_reaches_is_found(tokenizer, caplog):
+    assert_same_texts(limited("zamba2", 1e-9), tokenizer, PROMPTS)
+    (line,) = notices(caplog)
+    assert "ignore the limit on their time step" in line
+
+
 def test_a_state_that_is_ignored_is_found_however_fast_it_fades(tokenizer, caplog):
     layers = {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False}
     model = tiny_model("jamba", **layers)
