@@ -9,6 +9,7 @@ import torch
 from accelerate import dispatch_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_delta_rule
 
 from helpers.against_hf import (
     assert_same_as_hf,
@@ -19,6 +20,7 @@ from helpers.against_hf import (
 )
 from helpers.support import as_requests, tiny_model
 from model_adapters.engine import recurrent
+from model_adapters.engine.cpu_kernels import gated_delta_rule
 from model_adapters.engine.generation import TokenPrompt, generate
 from model_adapters.engine.recurrent import find_mixers, score_hybrid
 from model_adapters.engine.sequences import TokenSequence
@@ -125,6 +127,23 @@ def test_a_hybrid_passes_its_trial_in_bfloat16(tokenizer, mixed, caplog):
     lm.loglikelihood(REQUESTS)
     lm.generate_until(PROMPTS)
     assert notices(caplog) == [SHARES]
+
+
+@pytest.mark.parametrize("length", [1, 2, 32, 75])
+@pytest.mark.parametrize("decay", [0.01, 1, 20])
+@pytest.mark.parametrize("resumes", [False, True])
+def test_our_delta_rule_is_that_of_transformers_token_by_token(length, decay, resumes):
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(3, length, *heads) for heads in [(2, 8), (2, 8), (4, 6)])
+    g, beta = -decay * torch.rand(3, length, 4), 2 * torch.rand(3, length, 4)
+    more = {
+        "initial_state": torch.randn(3, 4, 8, 6) if resumes else None,
+        "output_final_state": True,
+        "use_qk_l2norm_in_kernel": True,
+    }
+    expected = torch_recurrent_gated_delta_rule(query, key, value, g, beta, **more)
+    found = gated_delta_rule(query, key, value, g, beta, **more)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 TREES = st.lists(st.lists(st.integers(1, 2), min_size=2, max_size=14), min_size=1, max_size=8)
