@@ -19,7 +19,7 @@ from model_adapters.hf_icl import SharedPrefixLM
 
 ABLATION_TARGET = 1.15
 PATCHING_TARGET = 8
-ROUNDS = 2
+ROUNDS = 5
 
 
 def meets(
