@@ -33,8 +33,9 @@ def probabilities(option_scores: Floats) -> Floats:
     """Takes the softmax of each example's scores. An option that an example lacks gets 0.
 
     The table is of options by seeds by examples, in which NumPy sums many times as fast.
+    It is in float64, since the last digits of a float32 exponential differ between CPUs.
     """
-    scores = option_scores.transpose(2, 0, 1).copy()
+    scores = option_scores.transpose(2, 0, 1).astype(np.float64, order="C")
     weights = np.fmax(np.exp(scores - np.fmax.reduce(scores)), 0)
     return np.asarray(weights / weights.sum(axis=0))
 
