@@ -48,7 +48,7 @@ def result(variant, right, dataset="sst2", model="a", k=16, n=40, top=(), lost=0
     elif not free:
         logits = (rng.rand(*answers.shape, 2) + np.eye(2)[predicted]).astype("<f4")
         of_answers = np.take_along_axis(logits, answers[..., None], 2)[..., 0]
-        scores["log_loss"] = np.mean(logsumexp(logits, 2) - of_answers, dtype=float)
+        scores["log_loss"] = np.mean(logsumexp(logits.astype(float), 2) - of_answers)
         tables["option_scores"] = base64.b64encode(logits.tobytes()).decode()
     rows = [(a[p != -1], p[p != -1]) for a, p in zip(answers, predicted, strict=True)]
     scores["acc"] = np.mean([np.mean(a == p) for a, p in rows])
