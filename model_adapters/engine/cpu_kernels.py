@@ -59,7 +59,7 @@ def gated_delta_rule(
         delta = (inverse * between) @ (v.addcmul(recalled, since_start, value=-1) * beta)
         outputs.append(torch.baddbmm(read * since_start, attention * between, delta))
         states.mul_(since_start[:, -1:]).baddbmm_(k.mT, delta * between[:, -1:].mT)
-    output = torch.cat(outputs, dim=1).mul_(shape[2] ** -0.5).unflatten(0, shape[:2])
+    output = torch.cat(outputs, dim=1).mul_(shape[2] ** -0.5).view(*shape[:2], -1, shape[3])
     return output.transpose(1, 2).to(query.dtype).contiguous(), state
 
 
