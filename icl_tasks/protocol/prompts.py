@@ -17,6 +17,8 @@ from icl_tasks.protocol.tokens import NO_PREFIX, Request, Tokenizer, count_token
 
 Overflow = Literal["drop", "tokens", "error"]
 
+_SAMPLE = 16  # demonstrations whose length stands for that of the rest
+
 CONTENT_FREE = ("N/A", "", "[MASK]")
 
 
@@ -121,10 +123,15 @@ class Prompter:
 
     def _first_guess(self) -> int:
         """How many of the last demonstrations would fill the window if each stood alone."""
-        blocks = (self._block(i, False) for i in reversed(range(len(self.demos))))
+        window, count = self._format.window, len(self.demos)
+        blocks = (self._block(i, False) for i in reversed(range(count)))
         sizes = (count_tokens(block.text, self._format.layout.tokenizer) for block in blocks)
-        fitting = itertools.takewhile(self._format.window.__ge__, itertools.accumulate(sizes))
-        return sum(1 for _ in fitting)
+        fitting = 0
+        for total in itertools.takewhile(window.__ge__, itertools.accumulate(sizes)):
+            fitting += 1
+            if fitting == _SAMPLE and total * count <= window * fitting:  # at this rate all fit
+                return count
+        return fitting
 
     def _open(self, count: int) -> _Opening:
         start = len(self.demos) - count

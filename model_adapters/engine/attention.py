@@ -198,13 +198,12 @@ def _plan(
     lists = [ends, depths, np.flatnonzero(ends >= len(positions))]
     cuts = list(_cuts(current.positions, size, split))
     for packs, shared in cuts:
-        starts = np.array(packs)[:, None]
-        needed = (rows < np.minimum(starts + size, packs.stop)) & (ends > starts)
-        prefix = np.flatnonzero(needed[0])[:shared]
-        needed[:, prefix] = False
+        ever = np.flatnonzero((rows < packs.stop) & (ends > packs.start))
+        starts, prefix, others = np.array(packs)[:, None], ever[:shared], ever[shared:]
+        needed = (rows[others] < starts + size) & (ends[others] > starts)
         counts = needed.sum(1, keepdims=True)
         slots = np.full((len(packs), counts.max() + -counts.max() % KEY_MULTIPLE), len(ends) - 1)
-        slots[np.arange(slots.shape[1]) < counts] = needed.nonzero()[1]
+        slots[np.arange(slots.shape[1]) < counts] = others[needed.nonzero()[1]]
         lists += [prefix, slots.ravel()]
     joined = torch.from_numpy(np.concatenate(lists)).to(device, non_blocking=True)
     end_of, depth_of, path, *rest = torch.split(joined, list(map(len, lists)))
