@@ -18,7 +18,8 @@ from transformers import AutoModelForCausalLM, GPT2Config
 from model_adapters.hf_icl import SharedPrefixLM
 
 TASK = "icl_gold_labels_sst2"
-PAIRS = {"gpt2": [(87, 1), (870, 1)], "small": [(870, 3), (870, 30)]}  # examples and seeds
+# Examples and seeds. The smaller of a pair fills several passes, or it would not show their memory.
+PAIRS = {"gpt2": [(87, 2), (870, 2)], "small": [(870, 3), (870, 30)]}
 BYTES_A_REQUEST = 500  # its answer and its place in the sorted order
 
 

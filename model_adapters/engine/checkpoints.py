@@ -20,7 +20,7 @@ from model_adapters.engine.sizing import PassSize
 _ROOT = -1
 _CHECKPOINTS_KEPT = 8
 _MOST_PADDING = 1.3
-_LEAST_ROW = 64  # in tokens: a row also holds a state, and kernels pad it to a chunk
+_LEAST_ROW = 32  # in tokens: a row also holds a state, and kernels pad it to a chunk
 
 
 class Run(NamedTuple):

@@ -20,7 +20,7 @@ from model_adapters.engine.sizing import PassSize, free_memory
 from model_adapters.engine.slots import SlotTable, SlotWalk
 from model_adapters.engine.tree_scorer import PassHook, PassRunner
 
-_PASSES_KEPT = 16
+_PASSES_KEPT = 24
 _SHARE_OF_FREE_MEMORY = 0.25  # `choose_size` gives half to the pass itself
 _NO_TARGET = -1
 

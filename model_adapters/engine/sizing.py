@@ -11,7 +11,7 @@ from icl_tasks.errors import IclError, brief
 
 _SHARE_OF_FREE_MEMORY = 0.5
 _DEFAULT_MOST = 64  # the harness's, and so no wish of the user's
-_MOST_ROWS = {"cpu": 24}  # more copies of the cache take longer than the calls that they save
+_MOST_ROWS = {"cpu": 16}  # more copies of the cache cost about what their fewer calls save
 
 _log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def choose_size(
     `most` bounds the batch, and `longest` is a request's length in tokens. With `copies_cache`,
     each row holds keys and values, and there are as many as fit in half of what is left.
     """
-    fastest = PassSize(64, 24) if model.device.type == "cpu" else PassSize(512, 16)
+    fastest = PassSize(64 if model.device.type == "cpu" else 512, 16)
     size = PassSize(pack or fastest.pack, batch or min(fastest.batch, most))
     if batch:
         return size

@@ -43,7 +43,7 @@ def test_copies_of_the_cache_fill_a_pass_if_they_fit(tokenizer, monkeypatch):
         monkeypatch.setattr(sizing, "free_memory", lambda _: free)
         return max(input_shapes(tiny_model("bloom"), tokenizer, **arguments))[0]
 
-    assert most_rows(10**10) == 24
+    assert most_rows(10**10) == 16
     monkeypatch.setattr(sizing, "_MOST_ROWS", {})  # as on a GPU
     assert most_rows(10**10) > 64
     assert most_rows(10**10, max_batch_size=48) == 48
