@@ -207,7 +207,7 @@ def test_in_generation_a_prefix_runs_once_and_sequences_step_together():
         list(generate(model, prompts, PassSize(64, 12)))
     # The first sequence goes ahead to show the size of a state, so the fork is found later.
     assert sum(shape.numel() for shape in shapes) == 2 * 300 + 30 * (6 + 3)
-    assert (12, 1) in shapes
+    assert (24, 1) in shapes
 
 
 def test_less_free_memory_holds_fewer_states(monkeypatch):
