@@ -47,7 +47,7 @@ def _logits(head: nn.Linear, hidden: Tensor, logits: Tensor | None = None) -> Te
     """The layer's output in float32 or finer. `logits` is a buffer that it may be written into."""
     dtype, kind = torch.promote_types(head.weight.dtype, torch.float32), hidden.device.type
     is_half = hidden.dtype == head.weight.dtype != dtype
-    rows, words = hidden.flatten(0, -2), head.out_features
+    rows, words = hidden.flatten(0, -2), len(head.weight)
     with torch.autocast(kind, enabled=False):
         if is_half and _sums_in_float32(hidden.device, hidden.dtype):
             logits = torch.mm(rows, head.weight.T, out_dtype=dtype)
