@@ -13,6 +13,8 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +25,7 @@ from icl_tasks.experiments.momentum import LEARNED, Eta
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.lm import MoAttnLM
+from model_adapters.moattn.training.loop import without_denormals
 
 Job = Callable[[], object]
 
@@ -100,6 +103,12 @@ def in_turns(jobs: tuple[Job, Job], options: argparse.Namespace) -> list[tuple[f
     return pairs[1:]
 
 
+def timed(case: Case, eta: Eta, options: argparse.Namespace) -> list[tuple[float, float]]:
+    """Only training takes denormal numbers for 0, on both sides, as `icl-eval train` does."""
+    with without_denormals() if case.jobs is training_jobs else nullcontext():
+        return in_turns(case.jobs(options, eta), options)
+
+
 def meets(name: str, pairs: list[tuple[float, float]], target: float) -> bool:
     """Prints the table's row."""
     ratios = [twin / plain for plain, twin in pairs]
@@ -144,7 +153,9 @@ def main() -> None:
     for case in [CASES[options.only]] if options.only else CASES.values():
         eta = case.eta or options.eta
         name = f"{case.work.format(**vars(options))}, eta = {eta}"
-        if not meets(name, in_turns(case.jobs(options, eta), options), case.target):
+        with ThreadPoolExecutor(1) as thread:  # torch starts new workers, which inherit its mode
+            pairs = thread.submit(timed, case, eta, options).result()
+        if not meets(name, pairs, case.target):
             missed.append(name)
     if missed:
         sys.exit(f"Slower than the target: {missed}")

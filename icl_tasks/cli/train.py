@@ -55,7 +55,7 @@ def train(
     from icl_tasks.protocol.settings import parse_settings
     from icl_tasks.report.terminal import print_parts
     from icl_tasks.study.arguments import parse_pairs
-    from model_adapters.moattn.training.loop import Machine
+    from model_adapters.moattn.training.loop import Machine, without_denormals
     from model_adapters.moattn.training.recipe import read_recipe
     from model_adapters.moattn.training.sources import find_sources
     from model_adapters.moattn.training.study import train_twins
@@ -67,8 +67,10 @@ def train(
     data_dir = parse_settings({}).data_dir
     sources = [source for name in data for source in find_sources(name, data_dir)]
     to_train, output = read_recipe(recipe, changed), output_path.expanduser()
-    machine = Machine(device, batch_size)
-    if results := train_twins(to_train, sources, training_seeds, etas, output, machine):
+    with without_denormals():
+        machine = Machine(device, batch_size)
+        results = train_twins(to_train, sources, training_seeds, etas, output, machine)
+    if results:
         print_parts(momentum_tables(results))
 
 

@@ -5,6 +5,8 @@ get the same ones, and the weights and Adam's state are all that a resumed run n
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -25,6 +27,19 @@ from model_adapters.moattn.training.recipe import Recipe
 SECONDS_BETWEEN_SAVES = 30.0
 _TRAINING_PER_SAVING = 20  # saves grow rarer where they are slow
 _STEPS_TO_RECOVER = 20
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Has a CPU take denormal numbers for 0. Sharp attention fills its backward pass with them.
+
+    The mode is a thread's own, and torch's workers inherit it as they start. So enter it first.
+    """
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 class Machine:

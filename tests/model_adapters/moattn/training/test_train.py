@@ -128,6 +128,16 @@ def test_a_second_run_only_prints(train, finished, folder, steps, monkeypatch):
     assert files(folder) == files(finished[0])
 
 
+def test_denormal_numbers_are_0_only_while_the_command_runs(train, tmp_path, monkeypatch):
+    tiny, products, step = torch.tensor(1e-20), [], loop.Learner.step
+    monkeypatch.setattr(
+        loop.Learner, "step", lambda *args: products.append((tiny * tiny).item()) or step(*args)
+    )
+    train(tmp_path)
+    assert set(products) == {0}
+    assert tiny * tiny > 0
+
+
 def test_a_new_eta_or_limit_does_only_what_is_missing(train, folder, steps):
     train(folder, "--eta", "0.9", "--limit", "2", tasks=[TASK])
     assert steps == list(range(6))
