@@ -58,7 +58,7 @@ def _results(lm: Any, work: Workload, hooks: Sequence[PassHook], bar: Any) -> It
         lm.say(f"reuses prefixes but not every shared token for this model: {route.reason}")
     needs_tree = bool(hooks) or work.has_patches
     if needs_tree and not route.walks:
-        may_be_rounding = route.reason.startswith("in a trial") and lm.model.dtype.itemsize == 2
+        may_be_rounding = route.failed_trial and lm.model.dtype.itemsize == 2
         remedy = "Try dtype=float32." if may_be_rounding else "Choose another model."
         raise _no_tree(route.reason, remedy)
     if route.path != "plain":

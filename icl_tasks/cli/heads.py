@@ -26,7 +26,7 @@ def heads(
     name: Annotated[str | None, typer.Option(help="The model's name in reports.")] = None,
 ) -> None:
     """Find a model's induction heads."""
-    from icl_tasks.experiments.ablation import (
+    from icl_tasks.experiments.induction import (
         heads_figure,
         heads_path,
         heads_text,

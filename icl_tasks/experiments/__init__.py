@@ -1,10 +1,11 @@
 """One module for each family of experiments. Importing this registers their rows."""
 
-from icl_tasks.experiments.ablation import Ablation, InductionScores
+from icl_tasks.experiments.ablation import Ablation
 from icl_tasks.experiments.curves import CurveMethod
 from icl_tasks.experiments.dual.activations import ActivationLogs
 from icl_tasks.experiments.dual.experiment import FinetunedSettings, InContextSettings
 from icl_tasks.experiments.dual.method import DualMethod, FinetunedMethod
+from icl_tasks.experiments.induction import InductionScores
 from icl_tasks.experiments.scoring import ChannelMethod, DirectMethod, GenerateMethod
 from icl_tasks.experiments.task_vectors import TaskVectorMethod
 from icl_tasks.protocol.artifact import ARTIFACTS, Artifact

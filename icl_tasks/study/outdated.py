@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.ablation import HeadShare, heads_of_share, parse_ablate, read_heads
+from icl_tasks.experiments.ablation import HeadShare, heads_of_share, parse_ablate
+from icl_tasks.experiments.induction import read_heads
 from icl_tasks.harness.greedy import to_turn_off
 from icl_tasks.harness.setup import Setup
 from icl_tasks.harness.tokenizer import find_tokenizer

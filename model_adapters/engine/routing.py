@@ -39,6 +39,8 @@ class Route(NamedTuple):
     """The length up to which the choice is known to hold."""
     hybrid: bool = False
     """Whether attention runs a tree, while recurrent layers share a prefix."""
+    failed_trial: bool = False
+    """Whether a faster path was tried, and failed."""
 
     @property
     def walks(self) -> bool:
@@ -88,7 +90,7 @@ def tried_route(model: Any, longest: Sequence[int], text: Sequence[int]) -> Rout
                 )
                 return route._replace(tried_length=len(longest))
             tried, slower = ("tree", "prefix") if route.walks else ("prefix", "plain")
-            route = Route(slower, f"in a trial, the {tried} path {fault}")
+            route = Route(slower, f"in a trial, the {tried} path {fault}", failed_trial=True)
         return route
 
     return next(shrinking(lambda size: [fastest(size)], _TRIAL_SIZE))

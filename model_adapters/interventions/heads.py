@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.ablation import Head, HeadShare, heads_of_share, spelled
+from icl_tasks.experiments.ablation import HeadShare, heads_of_share, spelled
+from icl_tasks.experiments.induction import Head
 from model_adapters.architectures import why_never_shared, without_adapter
 from model_adapters.engine.attention import safe_kernels
 from model_adapters.interventions import hooked

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from helpers.support import DEVICE
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.ablation import FILE_NAME, heads_figure, heads_text, read_heads
+from icl_tasks.experiments.induction import FILE_NAME, heads_figure, heads_text, read_heads
 from icl_tasks.report.plotter import draw
 from icl_tasks.results.reading import read_results
 from model_adapters.hf_icl import SharedPrefixLM

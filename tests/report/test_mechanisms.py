@@ -11,7 +11,7 @@ from helpers.made_up import result, stored, study, unlogged
 from helpers.reports import lines, read_report, report_of
 from icl_tasks.analysis.intervals import DIFFERENCE, Scale, interval
 from icl_tasks.cli.main import app
-from icl_tasks.experiments.ablation import HeadScores, heads_path
+from icl_tasks.experiments.induction import HeadScores, heads_path
 from icl_tasks.results.identity import default_name
 from icl_tasks.results.reading import read_results
 from icl_tasks.results.result import Array

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from icl_tasks.experiments.ablation import heads_path, read_heads, store_heads
+from icl_tasks.experiments.induction import heads_path, read_heads, store_heads
 from icl_tasks.results.identity import default_name, model_identity, without_paths
 from icl_tasks.results.naming import step_of, without_step
 

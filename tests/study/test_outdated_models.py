@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from helpers.support import save, tiny_model
 from helpers.untied import untied, untied_t5
 from icl_tasks.cli.main import app
-from icl_tasks.experiments.ablation import HeadScores, heads_path
+from icl_tasks.experiments.induction import HeadScores, heads_path
 from icl_tasks.results.reading import read_results
 from icl_tasks.study.model import ModelSpec
 

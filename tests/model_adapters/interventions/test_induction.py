@@ -9,7 +9,7 @@ import pytest
 from helpers import families, plain_dual, plain_heads
 from helpers.support import DEVICE, VOCABULARY, tiny_model
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.ablation import read_heads
+from icl_tasks.experiments.induction import read_heads
 from icl_tasks.protocol.intervention import intervention_arguments
 from icl_tasks.study.run import run_study
 from model_adapters.hf_icl import SharedPrefixLM

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from transformers import GPT2LMHeadModel
 
 from helpers import plain_dual, plain_heads
 from helpers.against_hf import random_pairs
@@ -109,4 +110,20 @@ def test_a_patch_is_never_left_out_in_silence(tokenizer, model_type, settings, r
     lm = SharedPrefixLM(model, tokenizer=tokenizer, max_length=64)
     work = Workload(lm, as_requests([("the film was good" * 5, " bad")]), [Vector(model, 1)])
     with pytest.raises(IclError, match=f"only on the tree path.*{reason}"):
+        list(score(lm, work, None))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "remedy"), [(torch.float16, "Try dtype=float32"), (torch.float32, "Choose another")]
+)
+def test_a_trial_that_fails_in_half_precision_may_be_rounding(tokenizer, dtype, remedy):
+    class DeafToPositions(GPT2LMHeadModel):
+        def forward(self, input_ids, position_ids=None, **arguments):
+            return super().forward(input_ids, **arguments)
+
+    model = tiny_model().to(dtype)
+    model.__class__ = DeafToPositions
+    lm = SharedPrefixLM(model, tokenizer=tokenizer)
+    work = Workload(lm, as_requests([("the film was good", " bad")]), [Vector(model, 1)])
+    with pytest.raises(IclError, match=f"in a trial.*{remedy}"):
         list(score(lm, work, None))
