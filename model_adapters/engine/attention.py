@@ -132,10 +132,14 @@ class TreeWalk:
         """Does the same for stretches, and adds the keys and values of each one's prefix."""
         stretches, path = self._plan(rule, query.device, query.dtype, split)
         states, kept = [s[0].transpose(0, 1) for s in (key, value)], self.current.positions[0]
+        held = self._paths.get(self._layer) or [each.new_empty(0) for each in states]
         if kept:
-            pairs = zip(self._paths[self._layer], states, strict=True)
-            states = [torch.cat([earlier[:kept], new]) for earlier, new in pairs]
-        self._paths[self._layer] = [each.index_select(0, path) for each in states]
+            states = [torch.cat([old[:kept], new]) for old, new in zip(held, states, strict=True)]
+        # The path takes its old memory again. New blocks between a layer's would scatter the heap.
+        self._paths[self._layer] = [
+            torch.index_select(each, 0, path, out=old.resize_(0))
+            for old, each in zip(held, states, strict=True)
+        ]
         for rows, prefix, slots, mask in stretches:
             keys, values = (_gathered(each, slots) for each in states)
             shared = [_gathered(each, prefix) for each in states] if prefix.numel() else None
