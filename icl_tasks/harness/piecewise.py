@@ -99,7 +99,7 @@ class Piecewise:
         backend = self._backend
         # transformers sets these at each call, and its wrapper costs more than a short text does.
         if backend is not None and backend.truncation is None and backend.padding is None:
-            return tuple(backend.encode(text, add_special_tokens=False).ids)
+            return tuple(backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
 
