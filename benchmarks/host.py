@@ -8,17 +8,14 @@ time is the best of some rounds, in which the measures take turns.
 import argparse
 import gc
 import logging
-import multiprocessing
 import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from lm_eval.evaluator import evaluate
 from lm_eval.tasks import TaskManager
-from memory import peak_bytes
+from memory import apart, peak_bytes
 from transformers import AutoModelForCausalLM, GPT2Config
 
 from model_adapters.hf_icl import SharedPrefixLM
@@ -26,8 +23,6 @@ from model_adapters.hf_icl import SharedPrefixLM
 WINDOW = 2**14
 SST2 = "icl_random_labels_sst2"
 BANKING = "icl_random_labels_banking77"
-
-T = TypeVar("T")
 
 
 class Host(NamedTuple):
@@ -98,15 +93,9 @@ def building_memory() -> tuple[int, int]:
     return len(task.instances), peak_bytes()
 
 
-def apart(function: Callable[..., T], *arguments: Any) -> T:
-    """Calls a function in a new process, so that no cache is warm from the call before."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3, help="The best of these counts.")
+    parser.add_argument("--repeats", type=int, default=5, help="The best of these counts.")
     parser.add_argument("--banking_examples", type=int, default=100)
     options, missed = parser.parse_args(), []
 

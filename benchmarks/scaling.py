@@ -2,17 +2,19 @@
 
 GPT-2 shows a real run. A model with one small layer shows the scorer's own bookkeeping, which
 GPT-2's arithmetic would hide. Working memory is how far the resident size rises during scoring.
+Each figure is the median of some rounds, in which the two sizes take turns.
 """
 
 import logging
-import multiprocessing
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
+from statistics import median_low
 from typing import Any, NamedTuple
 
 import psutil
 from lm_eval.tasks import TaskManager
+from memory import apart
 from transformers import AutoModelForCausalLM, GPT2Config
 
 from model_adapters.hf_icl import SharedPrefixLM
@@ -20,6 +22,7 @@ from model_adapters.hf_icl import SharedPrefixLM
 TASK = "icl_gold_labels_sst2"
 # Examples and seeds. The smaller of a pair fills several passes, or it would not show their memory.
 PAIRS = {"gpt2": [(87, 2), (870, 2)], "small": [(870, 3), (870, 30)]}
+ROUNDS = 3
 BYTES_A_REQUEST = 500  # its answer and its place in the sorted order
 
 
@@ -49,9 +52,8 @@ def measure(model: str, limit: int, seeds: int) -> Usage:
     return Usage(time.perf_counter() - start, max(sizes) - sizes[0], len(scoring.result()))
 
 
-def row(model: str, limit: int, seeds: int) -> Usage:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        usage = pool.submit(measure, model, limit, seeds).result()
+def row(model: str, limit: int, seeds: int, *rounds: Usage) -> Usage:
+    usage = Usage(*map(median_low, zip(*rounds, strict=True)))
     print(f"| {model} | {limit * seeds:,} | {usage.seconds:.1f} | {usage.memory / 1e6:.0f} |")
     return usage
 
@@ -60,7 +62,8 @@ def main() -> None:
     print("| Model | Examples times seeds | Seconds | Working memory, MB |")
     faults = []
     for model, pair in PAIRS.items():
-        few, many = (row(model, *size) for size in pair)
+        runs = [apart(measure, model, *size) for size in pair * ROUNDS]
+        few, many = (row(model, *size, *runs[i::2]) for i, size in enumerate(pair))
         if many.seconds > 11 * few.seconds:
             faults.append(f"{model} took more than eleven times as long.")
         if many.memory > 1.5 * few.memory + BYTES_A_REQUEST * many.requests:

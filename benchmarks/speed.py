@@ -8,10 +8,8 @@ batch size, and its best time counts.
 
 import argparse
 import logging
-import multiprocessing
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +19,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
-from memory import peak_bytes
+from memory import apart, peak_bytes
 
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.workload import Workload
@@ -124,8 +122,7 @@ def main() -> None:
     )
     missed = []
     for name in arguments.cases:  # each in a new process, for its own peak of memory
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            row, met = pool.submit(measure, CASES[name], arguments.device).result()
+        row, met = apart(measure, CASES[name], arguments.device)
         print(row, flush=True)
         missed += [] if met else [name]
     if missed:
