@@ -104,7 +104,7 @@ def in_turns(jobs: tuple[Job, Job], options: argparse.Namespace) -> list[tuple[f
 
 
 def timed(case: Case, eta: Eta, options: argparse.Namespace) -> list[tuple[float, float]]:
-    """Only training takes denormal numbers for 0, on both sides, as `icl-eval train` does."""
+    """Both sides take denormal numbers for 0 as in `icl-eval train`, and not as in `lm_eval`."""
     with without_denormals() if case.jobs is training_jobs else nullcontext():
         return in_turns(case.jobs(options, eta), options)
 
