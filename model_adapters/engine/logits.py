@@ -92,8 +92,8 @@ class OutputLayer:
 
     def __init__(self, head: nn.Linear) -> None:
         self._head, dtype = head, torch.promote_types(head.weight.dtype, torch.float32)
-        rows = max(_BUFFER_BYTES // (head.out_features * dtype.itemsize), 1)
-        self._buffer = head.weight.new_empty(rows, head.out_features, dtype=dtype)
+        rows = max(_BUFFER_BYTES // (len(head.weight) * dtype.itemsize), 1)
+        self._buffer = head.weight.new_empty(rows, len(head.weight), dtype=dtype)
 
     def __call__(self, hidden: Tensor) -> Iterator[Tensor]:
         """The logits of some rows at a time. Each part overwrites the one before."""

@@ -286,3 +286,10 @@ def test_the_manual_lists_each_architecture_under_its_path():
     for path, names in (("tree", TREE), ("prefix", PREFIX_ONLY)):
         rows = re.findall(rf"^\|(.*)\| `{path}` \|", page, re.MULTILINE)
         assert set(names) <= set(re.findall(r"`(\w+)`", " ".join(rows)))
+
+
+@pytest.mark.parametrize("label", [VOCABULARY - 1, VOCABULARY + 1])
+def test_the_output_layer_is_as_large_as_its_weights(tokenizer, label):
+    model = tiny_model()
+    model.lm_head.out_features = label  # as when the weights have been replaced
+    assert_same_as_hf(model, tokenizer, REQUESTS[:30])
