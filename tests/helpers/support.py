@@ -11,7 +11,13 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.model import TemplateLM
 from lm_eval.tasks import TaskManager
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GPT2LMHeadModel,
+    PreTrainedTokenizerFast,
+)
 
 from icl_tasks.data.spec import BUNDLE
 
@@ -148,3 +154,14 @@ def write_csv(path, rows, delimiter=","):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows(rows)
     return str(path)
+
+
+class DeafToPositions(GPT2LMHeadModel):
+    def forward(self, input_ids, position_ids=None, **arguments):
+        return super().forward(input_ids, **arguments)
+
+
+def recast(kind):
+    model = tiny_model()
+    model.__class__ = kind
+    return model

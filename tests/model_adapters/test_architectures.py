@@ -25,7 +25,7 @@ from helpers.against_hf import (
     random_pairs,
     random_prompts,
 )
-from helpers.support import VOCABULARY, as_requests, tiny_model
+from helpers.support import VOCABULARY, DeafToPositions, as_requests, recast, tiny_model
 from icl_tasks.errors import IclError
 from model_adapters.architectures import PREFIX_ONLY, TREE
 from model_adapters.hf_icl import SharedPrefixLM
@@ -152,11 +152,6 @@ class Subclassed(GPT2LMHeadModel):
     pass
 
 
-class DeafToPositions(GPT2LMHeadModel):
-    def forward(self, input_ids, position_ids=None, **arguments):
-        return super().forward(input_ids, **arguments)
-
-
 class Forgetful(GPT2LMHeadModel):
     def forward(self, input_ids, **_):
         return super().forward(input_ids)
@@ -167,12 +162,6 @@ class ChangesWhenLong(GPT2LMHeadModel):
         output = super().forward(input_ids, **arguments)
         output.logits *= 2 if input_ids.shape[1] > 150 else 1
         return output
-
-
-def recast(kind):
-    model = tiny_model()
-    model.__class__ = kind
-    return model
 
 
 LONGROPE = {

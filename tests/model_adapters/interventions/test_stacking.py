@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import pytest
 import torch
-from transformers import GPT2LMHeadModel
 
 from helpers import plain_dual, plain_heads
 from helpers.against_hf import random_pairs
-from helpers.support import DEVICE, as_requests, tiny_model
+from helpers.support import DEVICE, DeafToPositions, as_requests, recast, tiny_model
 from icl_tasks.errors import IclError
 from model_adapters.hf_icl import SharedPrefixLM
 from model_adapters.interventions.recording import Recorder
@@ -117,12 +116,7 @@ def test_a_patch_is_never_left_out_in_silence(tokenizer, model_type, settings, r
     ("dtype", "remedy"), [(torch.float16, "Try dtype=float32"), (torch.float32, "Choose another")]
 )
 def test_a_trial_that_fails_in_half_precision_may_be_rounding(tokenizer, dtype, remedy):
-    class DeafToPositions(GPT2LMHeadModel):
-        def forward(self, input_ids, position_ids=None, **arguments):
-            return super().forward(input_ids, **arguments)
-
-    model = tiny_model().to(dtype)
-    model.__class__ = DeafToPositions
+    model = recast(DeafToPositions).to(dtype)
     lm = SharedPrefixLM(model, tokenizer=tokenizer)
     work = Workload(lm, as_requests([("the film was good", " bad")]), [Vector(model, 1)])
     with pytest.raises(IclError, match=f"in a trial.*{remedy}"):
