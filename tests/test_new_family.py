@@ -62,8 +62,8 @@ class RecencyMethod(Method):
     arrays: ClassVar = {"correct_by_depth": ("depth",)}
 
     def check(self, task, settings, flags):
-        if settings.depths > flags.k:
-            raise IclError(f"{task.label} has only {flags.k} demonstrations. Lower icl_depths.")
+        if settings.depths > (k := flags.k or self.default_k):
+            raise IclError(f"{task.label} has only {k} demonstrations. Lower icl_depths.")
 
     def experiment(self, setup):
         return setup.build(Recency)

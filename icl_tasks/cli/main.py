@@ -75,8 +75,7 @@ def show(
     render = None
     if apply_chat_template:
         render = partial(view_model(merged).tokenizer.render_chat, **template_variables(arguments))
-    k = task_id.default_k if num_fewshot is None else num_fewshot
-    flags = Flags(k, None, system_instruction, render, fewshot_as_multiturn == "true")
+    flags = Flags(num_fewshot, None, system_instruction, render, fewshot_as_multiturn == "true")
     print_prompt(set_up(task_id, merged, flags), example)
 
 

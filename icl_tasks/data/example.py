@@ -29,6 +29,16 @@ class Example:
     options: tuple[str, ...]
     answer: str
 
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """Every free answer that is right. A demonstration shows only `answer`."""
+        return (self.answer,)
+
+    @property
+    def details(self) -> Sequence[Any]:
+        """What else a subclass holds that decides a prompt or a score, for its hash."""
+        return ()
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -48,6 +58,11 @@ class Dataset:
     @property
     def classification(self) -> bool:
         return self.kind == "classification"
+
+    @property
+    def needs_writing(self) -> bool:
+        """Whether only a text that the model writes can be scored."""
+        return False
 
     @cached_property
     def label_shares(self) -> tuple[float, ...] | None:
@@ -96,5 +111,6 @@ def fingerprint(examples: Iterable[Example]) -> str:
         if example.options is not options:  # classes can be many, so they are hashed once
             listed = hashlib.sha256(json.dumps(example.options).encode()).hexdigest()
             options = example.options
-        digest.update(json.dumps([example.input, example.answer, listed]).encode())
+        content = [example.input, example.answer, listed, *example.details]
+        digest.update(json.dumps(content).encode())
     return digest.hexdigest()

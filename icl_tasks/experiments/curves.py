@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field, StrictInt
@@ -58,12 +58,15 @@ def entropy(outcome: Outcome) -> float:
     return sum([(total - score) * math.exp(score - total) for score in scores])
 
 
+_ENTROPY = Measure(entropy, False, WITH_OPTIONS)
+
+
 class CurveMethod(Method):
     summary = "The direct method after each number of demonstrations below k"
     task_name = "icl_curve_{variant}_{dataset}"
     settings = CurveSettings
     axes = ("point", "repeat")
-    measures: ClassVar = {"log_loss": LOG_LOSS, "entropy": Measure(entropy, False, WITH_OPTIONS)}
+    measures: Mapping[str, Measure] = {"log_loss": LOG_LOSS, "entropy": _ENTROPY}
 
     def variants(self, spec: "DatasetSpec | None") -> list[str]:
         return [name for name in super().variants(spec) if VARIANTS[name].nested]

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import Field
 
-from icl_tasks.data.example import Example, Kind
+from icl_tasks.data.example import Dataset, Example, Kind
 from icl_tasks.errors import IclError, warn_once
 from icl_tasks.protocol.answers import same_answer
 from icl_tasks.protocol.experiment import Experiment, Trial
@@ -57,6 +57,9 @@ class DirectMethod(_RankedMethod):
     tags = ("icl_all_{dataset}", *Method.tags)
     calibrates = True
 
+    def name_on(self, dataset: Dataset) -> str | None:
+        return "generate" if dataset.needs_writing else None
+
 
 class ChannelMethod(_RankedMethod):
     summary = "The likelihood of the input after each option"
@@ -92,7 +95,7 @@ class GenerateMethod(_RankedMethod):
     needs = frozenset({"generate"})
     request_type = "generate_until"
     made_up_reply = ""
-    measures: ClassVar = {
+    measures: Mapping[str, Measure] = {
         "off_label": Measure(lambda o: o.prediction not in o.options, False, WITH_OPTIONS),
         "empty": Measure(lambda o: not o.prediction, higher_is_better=False),
     }

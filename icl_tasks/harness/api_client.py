@@ -64,7 +64,8 @@ def _request_body(lm: Any, request: Generation, room: int) -> Body:
     context, settings = request.arguments
     if lm.tokenized_requests and not hasattr(context, "prompt"):
         context = lm.tok_encode(context)
-    settings = {"until": list(settings["until"]), "max_gen_toks": room, "temperature": 0.0}
+    until = [] if request.writing.in_chat else list(settings["until"])  # it would end a thought
+    settings = {"until": until, "max_gen_toks": room, "temperature": 0.0}
     body = lm._create_payload(
         lm.create_message([context]),
         generate=True,

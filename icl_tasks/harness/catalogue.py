@@ -1,20 +1,20 @@
 """The names of tasks, tags and groups, and the harness's configuration for each."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from icl_tasks.data.example import Kind
+from icl_tasks.data.example import Dataset, Kind
 from icl_tasks.data.names import CUSTOM
 from icl_tasks.data.spec import BUNDLE, dataset_specs
 from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.plugins import load_plugins
-from icl_tasks.protocol.method import DEFAULT_METHOD, Method, method_of, methods
+from icl_tasks.protocol.method import ADAPTED, DEFAULT_METHOD, Method, method_of, methods
 from icl_tasks.protocol.variants import VARIANTS, Variant
 
 VERSION = 1
@@ -34,6 +34,8 @@ class TaskId:
     method: str = DEFAULT_METHOD
     data_name: str | None = None
     """What a user's own data is called, once that is known."""
+    adapted: Method | None = field(default=None, compare=False)
+    """Its method as it is on a dataset with a `protocol`, once that is loaded."""
 
     @property
     def name(self) -> str:
@@ -46,7 +48,20 @@ class TaskId:
 
     @property
     def scorer(self) -> Method:
-        return method_of(self.method)
+        return self.adapted or method_of(self.method)
+
+    def on(self, dataset: Dataset) -> "TaskId":
+        """The task as it runs on a dataset that may bring its own prompts and metrics."""
+        record, name = dataset.describe(), self.scorer.name_on(dataset) or self.method
+        if not (protocol := record.get("protocol")):
+            return self
+        if (protocol, name) not in ADAPTED:
+            others = " or ".join(method for of, method in ADAPTED if of == protocol)
+            raise IclError(
+                f"{self.label} cannot run: {dataset.name} has prompts of its own, in which the "
+                f"method {name} has no meaning. Use the method {others}."
+            )
+        return replace(self, method=name, adapted=method_of(name, record))
 
     @property
     def plain(self) -> "TaskId":

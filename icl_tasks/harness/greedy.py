@@ -68,7 +68,9 @@ def local_replies(lm: Any, generate: Generate, instances: Sequence[Any]) -> list
     rooms = {place: request.continuation_tokens for place, request in enumerate(requests)}
     with _plain_decoding(lm, writing.in_chat) as settings:
         while rooms:
-            asked = [_with(instances[i], settings | {"max_gen_toks": n}) for i, n in rooms.items()]
+            # A stop string may have ended the thought. `reply` applies it to the answer.
+            again = [{"max_gen_toks": n, "until": []} if replies else {} for n in rooms.values()]
+            asked = [_with(instances[i], settings | s) for i, s in zip(rooms, again, strict=True)]
             texts = zip(rooms, generate(asked), strict=True)
             replies |= {place: writing.reply(text) for place, text in texts}
             larger = {i: min(more_room(n), requests[i].most_room) for i, n in rooms.items()}

@@ -21,7 +21,7 @@ from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misus
 from icl_tasks.harness.tokenizer import NO_WINDOW, ModelView, view_model, view_writer
 from icl_tasks.harness.vocabulary import VocabularyCheck
 from icl_tasks.protocol.embeddings import find_encoder
-from icl_tasks.protocol.experiment import PAPER_K, PAPER_SEEDS, Experiment, Trial
+from icl_tasks.protocol.experiment import PAPER_SEEDS, Experiment, Trial
 from icl_tasks.protocol.frames import ChatFrame, Frame, PlainFrame, Render
 from icl_tasks.protocol.layout import Layout, paper_style
 from icl_tasks.protocol.outcome import Outcome
@@ -41,7 +41,8 @@ _POOL_SAMPLE = 256
 class Flags:
     """The harness's own flags that change a prompt."""
 
-    k: int = PAPER_K
+    k: int | None = None
+    """None leaves it to the method."""
     seed: int | None = None
     """The one seed, unless `icl_seeds` is set."""
     system_instruction: str | None = None
@@ -76,7 +77,7 @@ class Setup:
             )
         uses_encoder = task.uses_demos and SELECTORS[settings.select].uses_encoder
         parts: dict[str, Any] = {
-            "k": self.flags.k if task.uses_demos else 0,
+            "k": self.k if task.uses_demos else 0,
             "seeds": seeds if task.uses_demos or settings.vary == "format" else seeds[:1],
             "method": task.scorer,
             "variant": task.row,
@@ -85,6 +86,10 @@ class Setup:
             "encoder": find_encoder(settings.encoder) if uses_encoder else None,
         }
         return kind(dataset=self.dataset, settings=settings, **parts | overrides)
+
+    @property
+    def k(self) -> int:
+        return self.task.default_k if self.flags.k is None else self.flags.k
 
     @property
     def chosen_seeds(self) -> tuple[int, ...] | None:
@@ -213,12 +218,13 @@ def set_up(task: TaskId, metadata: Mapping[str, Any], flags: Flags) -> Setup:
     settings = parse_settings(metadata)
     task = task.scorer.as_run(task, settings)
     task, spec = replace(task, data_name=data_name(task, settings)), spec_for(task, settings)
-    refusals.check_flags(task, settings, flags)
     if task.dataset != CUSTOM and spec:  # before any download
+        refusals.check_flags(task, settings, flags)
         refusals.check_kind(task, settings, task.dataset, spec.kind)
     elif "max_input_tokens" not in settings.model_fields_set:
         settings = settings.model_copy(update={"max_input_tokens": None})
-    dataset = dataset_for(task, settings)
+    task = task.on(dataset := dataset_for(task, settings))
+    refusals.check_flags(task, settings, flags)
     refusals.check_kind(task, settings, dataset.name, dataset.kind)
     if checkpoint := find_checkpoint(metadata):
         warn_of_misuse(checkpoint, task, settings.separator)

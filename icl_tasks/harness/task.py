@@ -37,6 +37,10 @@ from icl_tasks.protocol.tokens import Request
 _CONFIG_KEYS = {"task", "class", "base_task", "task_alias", "num_fewshot", "metadata"}
 
 
+class _DefaultK(int):
+    """A k that nobody asked for, which the data may change. The harness would make None zero."""
+
+
 class IclTask(Task):
     """One of our tasks: the one that `config["base_task"]`, or else `config["task"]`, names."""
 
@@ -57,10 +61,10 @@ class IclTask(Task):
         self._metadata = dict(config.get("metadata") or {})
         self._settings = parse_settings(self._metadata)  # a typo should fail before any download
         method = self._id.scorer
-        self.OUTPUT_TYPE = method.output_type or method.request_type
+        self.OUTPUT_TYPE = _output_type(method)
         if not hasattr(LM, method.request_type):  # else the user gets a bare AttributeError
             setattr(LM, method.request_type, partialmethod(_refuse, method))
-        k = self._id.default_k
+        k = _DefaultK(self._id.default_k)
         self._config = TaskConfig(
             task=config["task"],
             task_alias=config.get("task_alias"),
@@ -96,10 +100,11 @@ class IclTask(Task):
     def setup(self) -> Setup:
         """Made on demand, since the flags arrive after construction and may change."""
         k = self.config.num_fewshot
-        if (k := self._id.default_k if k is None else k) is not self._flags.k:
+        if (k := None if isinstance(k, _DefaultK) else k) is not self._flags.k:
             self._flags = replace(self._flags, k=k)
         if self._setup is None or self._setup.flags != self._flags:
             self._setup = set_up(self._id, self._metadata, self._flags)
+            self._config.output_type = self.OUTPUT_TYPE = _output_type(self._setup.task.scorer)
         return self._setup
 
     @property
@@ -155,7 +160,7 @@ class IclTask(Task):
         refusals.check_enough(self._label, len(selected), world_size, self._settings)
         docs, self._samples, self._is_shard = selected[rank::world_size], samples, world_size > 1
         self._sent, self._replies, self._judged = {}, {}, {}
-        self._run = self._id.scorer.run(self.setup, [doc["index"] for _, doc in selected])
+        self._run = self.setup.task.scorer.run(self.setup, [doc["index"] for _, doc in selected])
         with _without_full_collections():
             self._instances = [
                 request
@@ -220,7 +225,7 @@ class IclTask(Task):
         return {name: partial(aggregate, self.setup, name) for name in names}
 
     def higher_is_better(self) -> dict[str, bool]:
-        method = self._id.scorer
+        method = self.setup.task.scorer
         rows: dict[str, Any] = {**method.measures_for(self.setup.dataset.kind), **self._metrics}
         stated = {n: r.higher_is_better for n, r in rows.items() if r.higher_is_better is not None}
         return dict.fromkeys(["acc", "macro_f1"] if method.over_seeds else ["acc"], True) | stated
@@ -233,13 +238,14 @@ class IclTask(Task):
             record["sampled"] = True
         if self._samples:
             record["samples_sha256"] = _sha256(sorted(self._samples))
-        method, is_batch = self._id.scorer, self.setup.settings.calibration == "batch"
+        method, is_batch = self.setup.task.scorer, self.setup.settings.calibration == "batch"
         means = ["k_used"] if method.over_seeds else []
-        means += [] if is_batch else ["acc", *method.measures_for(self.setup.dataset.kind)]
+        if not is_batch:
+            means += [method.headline or "", *method.measures_for(self.setup.dataset.kind)]
         return {
             **{key: value for key, value in kept.items() if value is not None},
             # The harness's logger for Weights & Biases makes a column of each.
-            "metric_list": [{"metric": name} for name in means],
+            "metric_list": [{"metric": name} for name in dict.fromkeys(means) if name],
             "num_fewshot": self.setup.experiment.k,
             "metadata": record,
         }
@@ -269,6 +275,10 @@ def _without_full_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(young, middle, old)
+
+
+def _output_type(method: Method) -> Any:
+    return method.output_type or method.request_type
 
 
 def _refuse(lm: LM, method: Method, _requests: object) -> None:

@@ -38,10 +38,12 @@ class Writing:
     """A local model's own repetition penalty is turned off. An API may refuse that setting."""
     api_request: Mapping[str, Any] = field(default_factory=dict)
     """`icl_request`."""
+    stops: tuple[str, ...] = ()
+    """What ends an answer of several lines. In a chat, they do not end the reasoning before it."""
 
     @property
     def in_chat(self) -> bool:
-        """A chat model ends its own turn. Any other is stopped at the first newline."""
+        """A chat model ends its own turn. Any other is stopped, by default at a newline."""
         return self.chat is not None
 
     @property
@@ -59,7 +61,10 @@ class Writing:
                 f"The back end gave no text, but {text!r:.80}. Check the model, delete any "
                 "--use_cache file, and run again."
             )
-        return Reply.of(text, self.chat.answer(text) if self.chat else text)
+        answer = self.chat.answer(text) if self.chat else text
+        for stop in self.stops:
+            answer = answer and answer.partition(stop)[0]
+        return Reply.of(text, answer)
 
     def room(self, query: Example, tokenizer: Tokenizer) -> int:
         """The most tokens to write. It is a power of two, so that requests batch well."""
@@ -97,7 +102,7 @@ class Generation(Request):
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        until = [] if self.writing.in_chat else ["\n"]
+        until = [] if self.writing.in_chat else list(self.writing.stops or "\n")
         greedy = {"do_sample": False, "temperature": 0.0}
         if self.writing.is_local:  # a penalty would count against the labels that were shown
             greedy["repetition_penalty"] = 1.0
@@ -122,4 +127,5 @@ def read_reply(query: Example, request: Request, text: object) -> Outcome:
     if reply.unanswered:
         return Unanswered(query.options, query.answer, "", unanswered=reply.unanswered)
     lines = reply.answer.split("\n")[: None if request.writing.in_chat else 1]
-    return Outcome(query.options, query.answer, predict(lines, candidates(query)))
+    said = predict(lines, candidates(query))
+    return Outcome(query.options, query.answer, query.answer if said in query.answers else said)

@@ -139,5 +139,5 @@ class Layout:
 
 
 def candidates(query: Example) -> Sequence[str]:
-    """The texts that are scored: the options, or the answer alone if it is free."""
-    return query.options or (query.answer,)
+    """The texts that are scored: the options, or the right answers if they are free."""
+    return query.options or query.answers

@@ -4,7 +4,7 @@ The built-in ones are in `icl_tasks/experiments/`. Each overrides what differs f
 scores the likelihood of each option under each seed.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -86,7 +86,9 @@ class Method:
     """The fields of its outcomes that a result keeps too, each with its further axes."""
     fixed_by_seed: tuple[str, ...] = ()
     """The values that are the same throughout a row of one run."""
-    measures: ClassVar[Mapping[str, Measure]] = {"log_loss": LOG_LOSS}
+    headline: str | None = "acc"
+    """The share that its effects are measured in. Without one, its results are not ranked."""
+    measures: Mapping[str, Measure] = {"log_loss": LOG_LOSS}
     """Its metrics besides accuracy and, for classification, macro-F1."""
     ranked = False
     """Whether its results enter effects, figures and the leaderboard."""
@@ -122,6 +124,9 @@ class Method:
     def as_run(self, task: "TaskId", settings: Any) -> "TaskId":
         """The task with what its name leaves to a setting filled in."""
         return task
+
+    def name_on(self, dataset: Dataset) -> str | None:
+        """The method that runs in its place on a user's dataset, if any."""
 
     def check(self, task: "TaskId", settings: Any, flags: "Flags") -> None:
         """Refuses what is wrong whatever the data, so before any of it is loaded."""
@@ -185,7 +190,8 @@ class Method:
 
     def metrics(self, values: Mapping[str, Values]) -> dict[str, Metric]:
         """Its metrics, from a table for `acc` and for each of `values`. An old result has fewer."""
-        better = {"acc": True} | {name: m.higher_is_better for name, m in self.measures.items()}
+        better = {self.headline: True} if self.headline else {}
+        better |= {name: measure.higher_is_better for name, measure in self.measures.items()}
         metrics = {n: Metric(values[n], WITH_SPREAD, better[n]) for n in better if n in values}
         if "copy_rate" in values:
             metrics["copy_rate"] = Metric(values["copy_rate"], WITH_ERROR)
@@ -196,6 +202,11 @@ class Method:
 
 
 METHODS: dict[str, Method] = {}
+ADAPTED: dict[tuple[str, str], Callable[[Mapping[str, Any]], Method]] = {}
+"""A method as it is on the datasets that bring their own prompts and metrics.
+
+The key is the `protocol` in such a dataset's record and the method's name. A row takes the record.
+"""
 _UNKNOWN = Method()
 
 
@@ -205,9 +216,12 @@ def methods() -> Mapping[str, Method]:
     return METHODS
 
 
-def method_of(name: str) -> Method:
-    """The method of that name. A stored result may name one that is not installed."""
-    return METHODS.get(name) or methods().get(name, _UNKNOWN)
+def method_of(name: str, record: Mapping[str, Any] | None = None) -> Method:
+    """The method of that name, as it is on a record's dataset. It may not be installed."""
+    method = METHODS.get(name) or methods().get(name, _UNKNOWN)
+    if not (record and (protocol := record.get("protocol"))):
+        return method
+    return ADAPTED[protocol, name](record) if (protocol, name) in ADAPTED else _UNKNOWN
 
 
 def require_kind(

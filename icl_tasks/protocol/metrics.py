@@ -57,6 +57,16 @@ def correctness(answers: Labels, predictions: Labels) -> Values:
     return np.where(predictions == UNANSWERED, np.nan, answers == predictions)
 
 
+def weighing_alike(table: Values, subtasks: Labels) -> Values:
+    """A table whose rows' means weigh each subtask the same, however many examples it has."""
+    codes, weights = np.unique(subtasks, return_inverse=True)[1].reshape(-1), np.zeros(table.shape)
+    for row, is_known in zip(weights, ~np.isnan(table), strict=True):
+        sizes = np.bincount(codes[is_known])
+        row[is_known] = is_known.sum() / (np.count_nonzero(sizes) * sizes[codes[is_known]])
+    means = row_means(weights * table)[:, None]
+    return np.asarray(means + weights * (table - means))
+
+
 def mean_of(table: Values) -> Estimate:
     return _estimate(row_means(table), table)
 

@@ -87,10 +87,22 @@ class Record(BaseModel):
     classes: Annotated[int | None, Role.NOTE] = None
     free_answers: Annotated[bool, Role.NOTE] = False
     chance: Annotated[dict[str, FiniteFloat], Role.NOTE] = {}
+    protocol: Annotated[str | None, Role.TASK] = None
+    """Set for a dataset that brings its own prompts and metrics."""
+    headline: Annotated[str | None, Role.NOTE] = None
+    """This and the next four are set for a task of the harness."""
+    mean_metrics: Annotated[dict[str, bool], Role.NOTE] = {}
+    """Its metrics that are means over examples, and whether higher is better."""
+    corpus_metrics: Annotated[dict[str, bool], Role.NOTE] = {}
+    """The same for its other metrics, such as BLEU."""
+    subtasks: Annotated[list[str], Role.NOTE] = []
+    """Of a group. The array `subtask` has each example's place among them."""
+    weight_by_size: Annotated[bool, Role.NOTE] = True
+    """If not, a group's score is the mean of its subtasks' scores."""
 
     @property
     def scorer(self) -> Method:
-        return method_of(self.setting or self.method)
+        return method_of(self.setting or self.method, vars(self))
 
     def written(self, *roles: Role) -> dict[str, Any]:
         """The fields that were set, as JSON: those with one of `roles`, or else all."""

@@ -136,7 +136,7 @@ class Study:
         task: Any = self._manager(metadata).load(job.task)["tasks"][job.task]
         if job.k is not None and task.get_config("num_fewshot") != 0:
             task.set_config("num_fewshot", job.k)
-        available = len(task.eval_docs)
+        job, available = replace(job, task=task.setup.task.name), len(task.eval_docs)
         count = min(get_sample_size(task, job.limit) or available, available)
         self._build(task, job, range(min(count, _SAMPLE)))
         prompts = self._prompts(task, job)

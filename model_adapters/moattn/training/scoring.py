@@ -69,7 +69,7 @@ def task_records(recipe: Recipe, corpus: TokenisedCorpus) -> Records:
             raise IclError(
                 f"{name}: {error} In icl-eval train, raise window or change tasks."
             ) from None
-        records[name] = setup.record.portable() | {"k": setup.flags.k, "examples": len(queries)}
+        records[name] = setup.record.portable() | {"k": setup.k, "examples": len(queries)}
     return records
 
 
