@@ -1,6 +1,6 @@
 """Chooses a task's examples and corpus from its name and settings."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 from icl_tasks.data.corpus import Corpus, load_corpus
@@ -13,10 +13,7 @@ from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.protocol.settings import Settings
 
-FOR_TABLES = (
-    *("eval_data", "text_column", "label_column", "options_column"),
-    *("header", "label_words", "answers"),
-)
+FOR_TABLES = [f.name for f in fields(OwnData) if f.name not in ("data", "data_dir", "encoding")]
 """The settings that say how to read a user's table. A dataset's YAML file says that itself."""
 
 
