@@ -29,7 +29,8 @@ _MOST_DRAWS = 100_000
 
 def probe_sha256(corrupt: Callable[[Demos, Draw], Demos | None], kinds: Iterable[Kind]) -> str:
     """Hashes what `corrupt` yields for each kind of dataset. It gives None where it fails."""
-    outputs = (corrupt(*arguments) for kind in sorted(set(kinds)) for arguments in _probes(kind))
+    probed = sorted(set(kinds) - {"worked"} or kinds)
+    outputs = (corrupt(*arguments) for kind in probed for arguments in _probes(kind))
     hashes = ["failed" if demos is None else fingerprint(demos) for demos in outputs]
     return hashlib.sha256(" ".join(hashes).encode()).hexdigest()
 

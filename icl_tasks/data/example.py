@@ -10,9 +10,9 @@ from statistics import fmean
 from typing import Any, Literal
 
 Wording = Literal["minimal", "manual", "manual_channel", "dual"]
-Kind = Literal["classification", "multiple_choice", "free_answer"]
+Kind = Literal["classification", "multiple_choice", "free_answer", "worked"]
 """The kind of a dataset. In classification, all examples have the same options. A free
-answer has none."""
+answer has none, and a worked one has steps before it."""
 
 _BEFORE_ANSWER = {
     "classification": "Label: ",
@@ -62,7 +62,7 @@ class Dataset:
     @property
     def needs_writing(self) -> bool:
         """Whether only a text that the model writes can be scored."""
-        return False
+        return self.kind == "worked"
 
     @cached_property
     def label_shares(self) -> tuple[float, ...] | None:
@@ -76,7 +76,7 @@ class Dataset:
     def chance(self) -> dict[str, float]:
         """What uniform guessing scores on the evaluation set, in the limit of many guesses."""
         examples = self.evaluation
-        if self.kind == "free_answer":
+        if self.kind in ("free_answer", "worked"):
             return {}
         if not self.classification:
             return {"acc": fmean(e.options.count(e.answer) / len(e.options) for e in examples)}
@@ -86,7 +86,7 @@ class Dataset:
 
     def in_generic_wording(self, wording: Wording) -> "Dataset":
         """Adds words such as `Input:` and `Label:`, for a dataset that has no such template."""
-        if wording == "minimal":
+        if wording == "minimal" or self.kind == "worked":  # which has `Question:` and `Answer:`
             return self
         asked = "Input: " if self.classification or wording == "dual" else "The question is: "
         after, told = (" Label:", "") if wording == "dual" else ("", _BEFORE_ANSWER[self.kind])
@@ -99,8 +99,9 @@ class Dataset:
 
     def describe(self) -> dict[str, Any]:
         classes = len(self.evaluation[0].options) if self.classification else None
-        free = {"free_answers": True} if self.kind == "free_answer" else {}
-        return {**self.record, "classes": classes, **free, "chance": self.chance}
+        free = {"free_answers": True} if self.kind in ("free_answer", "worked") else {}
+        worked = {"protocol": "worked"} if self.kind == "worked" else {}
+        return {**self.record, "classes": classes, **free, **worked, "chance": self.chance}
 
 
 def fingerprint(examples: Iterable[Example]) -> str:
