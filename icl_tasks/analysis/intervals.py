@@ -25,7 +25,8 @@ from icl_tasks.protocol.metrics import (
 )
 from icl_tasks.results.result import Predictions
 
-Metric = Literal["acc", "macro_f1"]
+Metric = str
+"""`acc`, `macro_f1`, or the name of an array of each trial's value."""
 
 CONFIDENCE = 0.95
 
@@ -93,6 +94,8 @@ def score_table(tables: Predictions, metric: Metric, left_out: Mask | None = Non
     answers, predicted = tables.answers, tables.predicted
     if left_out is not None:
         answers, predicted = np.broadcast_arrays(answers, np.where(left_out, UNANSWERED, predicted))
+    if array := tables.arrays.get(metric):
+        return np.where(predicted == UNANSWERED, np.nan, array.values)
     if metric == "acc":
         return correctness(answers, predicted)
     by_seed, pseudo = jackknifed_f1(answers, predicted)

@@ -6,7 +6,7 @@ high, so a trial that one term of a sum left unanswered is left out of all its t
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from icl_tasks.analysis.intervals import (
     CONFIDENCE,
     SCORE,
+    UNBOUNDED,
     Interval,
     Metric,
     Scale,
@@ -24,8 +25,8 @@ from icl_tasks.analysis.intervals import (
     score_table,
     uncertainty,
 )
-from icl_tasks.protocol.metrics import Labels, Mask, Values, filled, table_mean
-from icl_tasks.results.result import TaskResult
+from icl_tasks.protocol.metrics import Labels, Mask, Values, filled, table_mean, weighing_alike
+from icl_tasks.results.result import SUBTASK, TaskResult
 
 
 class Examples(NamedTuple):
@@ -48,6 +49,7 @@ class ScoreTable:
     """Computes the table without some trials. In macro-F1, that changes the other cells too."""
     examples: Examples | None = None
     """None if it shares its examples with no other dataset."""
+    scale: Scale = SCORE
 
     @cached_property
     def missing(self) -> Mask | None:
@@ -79,6 +81,8 @@ class PairedSum:
 
     @property
     def scale(self) -> Scale:
+        if any(score.scale == UNBOUNDED for _, score in self.terms):
+            return UNBOUNDED
         return scale_of_sum([(weight, SCORE) for weight, _ in self.terms])
 
     @property
@@ -99,14 +103,21 @@ def score_of(result: TaskResult, metric: Metric) -> ScoreTable:
     Rows that are not seeds are fixed by the method. They are averaged, and only the columns vary.
     """
     mean, predictions, record = result.scores[metric], result.predictions, result.record
-    if predictions is None:
-        return ScoreTable(mean)
-    table, count = score_table(predictions, metric), result.example_count
+    scale, count = SCORE if result.is_share(metric) else UNBOUNDED, result.example_count
+    if predictions is None or metric not in ("acc", "macro_f1", *predictions.arrays):
+        return ScoreTable(mean, scale=scale)
+
+    def without(left_out: Mask | None) -> Values:
+        table = score_table(predictions, metric, left_out)
+        if record.weight_by_size or metric not in record.mean_metrics:
+            return table
+        return weighing_alike(table, predictions.arrays[SUBTASK].values[0])
+
     hashes = b"" if predictions.fingerprints is None else predictions.fingerprints.tobytes()
     examples = Examples((record.dataset, record.evaluation_sha256, count), count, hashes)
     if predictions.axes[0] != "seed":
-        return ScoreTable(mean, table.mean(axis=0, keepdims=True), examples=examples)
-    return ScoreTable(mean, table, partial(score_table, predictions, metric), examples)
+        return ScoreTable(mean, without(None).mean(axis=0, keepdims=True), None, examples, scale)
+    return ScoreTable(mean, without(None), without, examples, scale)
 
 
 def paired_sum(

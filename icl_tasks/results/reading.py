@@ -39,7 +39,8 @@ def read_results(
         result = measure(result)
         if option_scores or not (result.method.ranked and result.predictions):
             return result
-        tables = replace(result.predictions, option_scores=None, arrays={})
+        arrays = result.predictions.arrays if result.reports_arrays else {}
+        tables = replace(result.predictions, option_scores=None, arrays=arrays)
         return replace(result, predictions=tables)
 
     paths = {os.path.realpath(p): p for folder in folders for p in _files(Path(folder))}

@@ -1,6 +1,7 @@
 """One model's result on one task, wherever it was stored, and the test of whether it is whole."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -27,8 +28,11 @@ PROBABILITIES = "probabilities"
 """The array that batch calibration starts from."""
 LOG_LOSS = "log_loss"
 """The array that a file leaves out if the option scores give it."""
+SUBTASK = "subtask"
+"""The array of each example's place among the subtasks of a group."""
 
 _ROUNDING = 1e-6
+_SHARE = re.compile(r"(?:^|[\W_])(?:acc|accuracy|exact|em|f1|mc\d|pass)(?:$|[\W_])", re.IGNORECASE)
 
 
 class Array(NamedTuple):
@@ -147,6 +151,20 @@ class TaskResult:
     def unanswered(self) -> float:
         """The share of its trials that gave no finished reply."""
         return self.scores.get("unanswered", 0)
+
+    def is_share(self, metric: str) -> bool:
+        """Whether it has the metric as a share from 0 to 1, in which higher is better.
+
+        The name must say so too, since a ROUGE that runs to 100 may happen to be below 1.
+        """
+        is_named = metric == self.method.headline or _SHARE.search(metric.partition(":")[0])
+        is_better = (self.record.mean_metrics | self.record.corpus_metrics).get(metric, True)
+        return bool(is_named) and is_better and 0 <= self.scores.get(metric, -1) <= 1
+
+    @property
+    def reports_arrays(self) -> bool:
+        """Whether reports need its arrays, which take much memory."""
+        return bool(self.record.protocol) or not self.method.ranked
 
 
 def check_whole(result: TaskResult) -> None:

@@ -252,7 +252,7 @@ def _unpacked(
         fingerprints=np.frombuffer(_shared(prints), _FINGERPRINT_TYPE) if prints else None,
     )
     for name, array in packed.arrays.items():
-        if depth == "all" or not (result.method.ranked or name == POOL_ROWS):
+        if depth == "all" or (result.reports_arrays and name != POOL_ROWS):
             arrays[name] = array.unpacked() if array else Array(tables.axes, tables.log_losses())
     return tables
 
