@@ -24,8 +24,10 @@ def with_confidence(result: TaskResult) -> TaskResult:
     if record.free_answers or record.icl_calibration == "batch":
         return result
     chances = probabilities(tables.option_scores)
-    error = calibration_error(chances.max(axis=0), tables.answers == tables.predicted)
-    scores = {**result.scores, "calibration_error": error, "entropy": mean_entropy(chances)}
+    scores = {**result.scores, "entropy": mean_entropy(chances)}
+    correct, own = tables.answers == tables.predicted, tables.arrays.get("acc")
+    if own is None or np.array_equal(own.values, correct):  # a task may have several right answers
+        scores["calibration_error"] = calibration_error(chances.max(axis=0), correct)
     return replace(result, scores=scores)
 
 

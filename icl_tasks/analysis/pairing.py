@@ -104,7 +104,8 @@ def score_of(result: TaskResult, metric: Metric) -> ScoreTable:
     """
     mean, predictions, record = result.scores[metric], result.predictions, result.record
     scale, count = SCORE if result.is_share(metric) else UNBOUNDED, result.example_count
-    if predictions is None or metric not in ("acc", "macro_f1", *predictions.arrays):
+    names = ("acc", "macro_f1", *predictions.arrays) if predictions else ()
+    if predictions is None or metric not in names or metric in record.corpus_metrics:
         return ScoreTable(mean, scale=scale)
 
     def without(left_out: Mask | None) -> Values:

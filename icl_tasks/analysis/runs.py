@@ -13,13 +13,14 @@ from icl_tasks.analysis.names import dataset_names, under_intact_models, variant
 from icl_tasks.analysis.one_class import ONE_CLASS_SHARE, answers_one_class, top_class_share
 from icl_tasks.analysis.pairing import ScoreTable, score_of
 from icl_tasks.data.example import Kind
+from icl_tasks.errors import IclError
 from icl_tasks.protocol.method import method_of
 from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.variants import VARIANTS, Variant
 from icl_tasks.results.comparable import K_USED_TOLERANCE, WINDOW, settings_of, shown
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
-from icl_tasks.results.result import TaskResult
+from icl_tasks.results.result import TaskResult, check_metric
 
 SEEDS, VARY = "icl_seeds", "icl_vary"
 
@@ -45,7 +46,7 @@ class Run:
     definition: Variant
     """The variant's label, summary and baseline."""
     metric: Metric
-    """The metric of its figures and effects."""
+    """The share that its figures and effects are in. Empty if it has none."""
     subset: Subset
     settings: SettingPairs
     """The settings that must be equal between models."""
@@ -65,6 +66,8 @@ class Run:
 
     @property
     def kind(self) -> Kind:
+        if self.record.protocol == "worked":
+            return "worked"
         if self.record.free_answers:
             return "free_answer"
         has_classes = self.record.classes or "macro_f1" in self.result.scores
@@ -125,9 +128,17 @@ BySubset = Mapping[Subset, Run]
 """One variant's runs at one k."""
 
 
-def runs_of(results: Iterable[TaskResult], metric: Metric = "macro_f1") -> list[Run]:
-    """Names and sorts the results. `metric` scores classification, and accuracy the rest."""
+def runs_of(results: Iterable[TaskResult], metric: Metric | None = None) -> list[Run]:
+    """Names and sorts the results. Those that have `metric` are scored by it."""
     results = under_intact_models(list(results))
+    check_metric(metric, results)
+    if (having := [r for r in results if metric in r.metrics]) and not any(
+        _is_ranked_by(metric, result) for result in having
+    ):
+        raise IclError(
+            f"Effects and rankings need a share that is a mean over examples, and {metric} is "
+            "none. Leave the metric out: task_metrics has every metric of each task."
+        )
     named = zip(results, dataset_names(results), variant_names(results), strict=True)
     runs = (_run(result, dataset, *variant, metric) for result, dataset, variant in named)
     return list(_repeats_numbered(sorted(runs, key=_order)))
@@ -150,7 +161,13 @@ def outgrown(runs: Iterable[Run]) -> bool:
     return len(sizes) == 1 and all(seeds != of_whole for seeds, of_whole in sizes)
 
 
-def _run(result: TaskResult, dataset: str, variant: str, row: Variant, metric: Metric) -> Run:
+def _is_ranked_by(metric: Metric | None, result: TaskResult) -> bool:
+    if metric is None or metric in result.record.corpus_metrics:
+        return False
+    return metric in result.metrics and result.is_share(metric)
+
+
+def _run(result: TaskResult, dataset: str, variant: str, row: Variant, wish: Metric | None) -> Run:
     record = result.record
     chosen, predictions = record.samples_sha256, result.predictions
     if not chosen and predictions and predictions.examples[-1] != result.example_count - 1:
@@ -158,8 +175,7 @@ def _run(result: TaskResult, dataset: str, variant: str, row: Variant, metric: M
     hashes = (record.pool_sha256, record.evaluation_sha256, chosen)
     corpus_or_template = record.corpus_sha256 or record.template_sha256
     subset = Subset(dataset, result.example_count, hashes, corpus_or_template)
-    if record.free_answers or "macro_f1" not in result.scores:
-        metric = "acc"
+    metric = (wish if _is_ranked_by(wish, result) else result.default_metric) or ""
     shared = settings_of(result) | {
         "icl_encoder": PurePath(getattr(record, "icl_encoder", "")).name or None,
         "encoder_sha256": record.encoder_sha256 or None,

@@ -45,6 +45,11 @@ class SeriesKey(NamedTuple):
     model_settings: SettingPairs
     metric: Metric
 
+    @property
+    def measure(self) -> tuple[Kind, str, Metric]:
+        """What series must share to be set against each other."""
+        return self.kind, self.method, self.metric
+
     def without(self, names: Collection[str]) -> "SeriesKey":
         return self._replace(settings=tuple(p for p in self.settings if p[0] not in names))
 
@@ -62,7 +67,7 @@ class Arm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """One model under one set of settings, with one method, on one kind of dataset."""
+    """One model under one set of settings, with one method and metric, on one kind of dataset."""
 
     name: str
     """The model's name, with the settings that set it apart."""
@@ -150,7 +155,7 @@ def series_of(runs: Sequence[Run]) -> list[Series]:
     names, zero_shot = _names(filed, runs), frozenset(r.variant for r in runs if not r.uses_demos)
     order = sorted(
         filed,
-        key=lambda k: (k.kind, k.method != DEFAULT_METHOD, k.method, natural_key(names[k][0])),
+        key=lambda k: (k.kind, k.method != DEFAULT_METHOD, k.measure, natural_key(names[k][0])),
     )
     return [Series(*names[key], key, dict(filed[key]), zero_shot) for key in order]
 
@@ -207,7 +212,8 @@ def _names(keys: Collection[SeriesKey], runs: Sequence[Run]) -> dict[SeriesKey, 
         return labels.text(tuple(said), key.model)
 
     conditions: dict[SeriesKey, str] = {}
-    for _, group in itertools.groupby(sorted(keys), lambda key: key[:3]):
+    in_order = sorted(keys, key=lambda key: (key.measure, key))
+    for _, group in itertools.groupby(in_order, lambda key: (key.measure, key.model)):
         texts = {key: condition(key) for key in group}
         words = [text or "default" * ([*texts.values()].count("") > 1) for text in texts.values()]
         conditions |= zip(texts, numbered(words, "{}, no. {}"), strict=True)

@@ -64,7 +64,7 @@ class Runs:
     @cached_property
     def ranked(self) -> list[Series]:
         """The series that effects, histories and the leaderboard are about."""
-        return [series for series in self.series if method_of(series.key.method).ranked]
+        return [s for s in self.series if s.key.metric and method_of(s.key.method).ranked]
 
     @cached_property
     def shown(self) -> list[Series]:

@@ -1,7 +1,7 @@
 """`icl-eval check`: fails if a model has become worse."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -35,9 +35,8 @@ def check(
         ),
     ] = None,
     metric: Annotated[
-        Literal["acc", "macro_f1"],
-        typer.Option(help="For classification. Other tasks always have acc."),
-    ] = "macro_f1",
+        str | None, typer.Option(help="Judge the results that have it by this, as acc_norm.")
+    ] = None,
     name: Annotated[str | None, typer.Option(help="Check only this model.")] = None,
     baseline_name: Annotated[
         str | None, typer.Option("--baseline_name", help="Use only this model of the baseline.")
@@ -56,12 +55,14 @@ def check(
     from icl_tasks.data.yaml_file import read_validated
     from icl_tasks.files import write_atomically
     from icl_tasks.results.naming import given_name
+    from icl_tasks.results.result import check_metric
     from icl_tasks.study.gate.checks import Check, Thresholds, against_baseline, against_thresholds
     from icl_tasks.study.gate.releases import of_model
     from icl_tasks.study.gate.summary import summarise
     from icl_tasks.study.gate.verdicts import Allowance, judge, passed
 
     results = of_model(_read(folders), name, "--name")
+    check_metric(metric, results)
     checks: list[Check] = []
     if baseline:
         earlier = _read([baseline])

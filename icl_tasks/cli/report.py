@@ -1,7 +1,7 @@
 """`icl-eval report`: writes a report of result folders, and prints its summary."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -23,9 +23,9 @@ def report(
         typer.Option("--rename", metavar="OLD=NEW", help="Rename a model. May be repeated."),
     ] = None,
     metric: Annotated[
-        Literal["macro_f1", "acc"],
-        typer.Option("--metric", help="The score of classification. Others always use accuracy."),
-    ] = "macro_f1",
+        str | None,
+        typer.Option("--metric", help="Score the results that have it by this, as acc_norm."),
+    ] = None,
     reference: Annotated[
         str | None,
         typer.Option("--reference", help="The model that the others' effects are compared with."),

@@ -73,12 +73,12 @@ class Results:
         kept = list(zip(self._runs.rows, self._rows, strict=True))
         for column, value in values.items():
             wanted = list(value) if pd.api.types.is_list_like(value) else [value]
-            if kept and column not in (columns := kept[0][1]):
+            if kept and column not in (columns := {c for _, row in kept for c in row}):
                 raise IclError(f"scores has no column {column!r}. {did_you_mean(column, columns)}")
-            present = list(dict.fromkeys(row[column] for _, row in kept))
+            present = list(dict.fromkeys(row.get(column) for _, row in kept))
             if missing := [one for one in wanted if one not in present]:
                 raise IclError(f"No result has {column}={missing[0]!r}. They have {present[:20]}.")
-            kept = [(run, row) for run, row in kept if row[column] in wanted]
+            kept = [(run, row) for run, row in kept if row.get(column) in wanted]
         return Results([run for run, _ in kept])
 
     @cached_property
@@ -86,11 +86,14 @@ class Results:
         return [*map(score_row, self._runs.rows)]
 
 
-def load(*folders: Folder | Iterable[Folder]) -> Results:
-    """Reads the results in each `--output_path` of `icl-eval run` or `lm_eval`, or list of them."""
+def load(*folders: Folder | Iterable[Folder], metric: str | None = None) -> Results:
+    """Reads the results in each `--output_path` of `icl-eval run` or `lm_eval`, or list of them.
+
+    `metric` is as `--metric` of `icl-eval report`.
+    """
     lists = ([given] if isinstance(given, str | os.PathLike) else given for given in folders)
     paths = [Path(folder).expanduser() for listed in lists for folder in listed]
-    if not (runs := read_runs(paths)):
+    if not (runs := read_runs(paths, metric)):
         raise IclError(
             f"There are no results of icl_* tasks in {', '.join(map(str, paths)) or 'no folder'}. "
             "Name a folder that was the --output_path of icl-eval run or of lm_eval."
@@ -98,9 +101,10 @@ def load(*folders: Folder | Iterable[Folder]) -> Results:
     return Results(runs)
 
 
-def read_runs(paths: Sequence[Path]) -> list[Run]:
+def read_runs(paths: Sequence[Path], metric: str | None = None) -> list[Run]:
     # Predictions are read later, when a notebook may be in another directory.
-    return runs_of(read_results([path.absolute() for path in paths], measure=with_confidence))
+    results = read_results([path.absolute() for path in paths], measure=with_confidence)
+    return runs_of(results, metric)
 
 
 def _frame(rows: Rows, columns: Sequence[str] = ()) -> pd.DataFrame:

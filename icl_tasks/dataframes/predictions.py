@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from icl_tasks.analysis.confidence import probabilities
+from icl_tasks.analysis.intervals import score_table
 from icl_tasks.analysis.runs import Run
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError, warn_once
-from icl_tasks.protocol.metrics import UNANSWERED
+from icl_tasks.protocol.metrics import UNANSWERED, without_missing
 from icl_tasks.results.reading import whole_predictions
-from icl_tasks.results.result import POOL_ROWS, PROBABILITIES, Predictions, TaskResult
+from icl_tasks.results.result import POOL_ROWS, PROBABILITIES, SUBTASK, Predictions, TaskResult
 
 Queries = Callable[..., tuple[Sequence[Example] | None, dict[str, Any]]]
 """Gives the queries and the columns of text of one row of a result, as `Texts.queries` does."""
@@ -53,17 +54,18 @@ def _by_seed(result: TaskResult, queries: Queries | None) -> Iterator[dict[str, 
     if result.predictions is None or (tables := whole_predictions(result)) is None:
         return
     record, count = result.record, len(tables.examples)
+    correct = _correct(result, tables)
     for row, (answers, predicted) in enumerate(zip(tables.answers, tables.predicted, strict=True)):
         seed = record.icl_seeds[row] if record.icl_seeds else None
         asked, texts = queries(result, seed, tables, row) if queries else (None, {})
         options = _options(tables, row, asked)
-        correct, missing = answers == predicted, predicted == UNANSWERED
+        missing = predicted == UNANSWERED
         columns: dict[str, Any] = {
             "seed": pd.array([seed] * count, "Int64"),
             "example": tables.examples,
             "answer": _words(answers.tolist(), options),
             "prediction": _words(predicted.tolist(), options),
-            "correct": pd.arrays.BooleanArray(correct, missing) if result.unanswered else correct,
+            "correct": correct[row],
             "probabilities": _probabilities(tables, row),
             "options": options,
         }
@@ -82,10 +84,22 @@ def _by_seed(result: TaskResult, queries: Queries | None) -> Iterator[dict[str, 
         if (axis := tables.axes[0]) != "seed":
             columns[_COLUMN_OF_AXIS.get(axis, axis)] = row
         columns |= _array_columns(tables, row, result)
+        for metric in (m for m in result.metrics if m in tables.arrays and m not in columns):
+            columns[metric] = np.where(missing, np.nan, tables.arrays[metric].values[row])
+        if record.subtasks:
+            columns[SUBTASK] = np.array(record.subtasks, object)[tables.arrays[SUBTASK].values[row]]
         if record.icl_calibration == "batch":  # its predictions do not follow them
             columns["uncalibrated_probabilities"] = columns["probabilities"]
             columns["probabilities"] = None
         yield columns | texts
+
+
+def _correct(result: TaskResult, tables: Predictions) -> Any:
+    """Whether each trial is right by the headline. Missing if that gives partial credit."""
+    table = score_table(tables, result.method.headline or "acc")
+    if not result.method.headline or not np.isin(without_missing(table), (0, 1)).all():
+        table = np.full_like(table, np.nan)
+    return [pd.array(row, "boolean") for row in table] if np.isnan(table).any() else table == 1
 
 
 def _array_columns(tables: Predictions, row: int, result: TaskResult) -> dict[str, Any]:

@@ -295,7 +295,7 @@ def _entry(name: str, whole: Series, k: int, how: str, sweeps: Mapping[str, _Abl
         rows += [about | {"statistic": key, "ablate": a} | e.row() for a, e in sweep.values.items()]
     title = f"{whole.name}: {words.heading_at(whole.key, k, f'{how} ablation')}"
     tables = [sweep.table() for sweep in sweeps.values()]
-    parts, y_label = titled(title, *tables), words.AXIS_LABELS[whole.key.metric]
+    parts, y_label = titled(title, *tables), words.axis_label(whole.key)
     if plots := [plot for sweep in sweeps.values() if (plot := sweep.plot(y_label)).lines]:
         note = words.caption(title, ((sweep.title, sweep) for sweep in sweeps.values()))
         parts.insert(0, Figure(name, "Scores by the share of heads ablated", plots, note))

@@ -105,7 +105,7 @@ def comparisons(runs: Runs) -> Section:
 def _pairs(runs: Runs) -> Iterator[Pair]:
     """Sets each series against one reference, and a condition against its own model without it."""
     shown = (series for series in runs.shown if not outgrown(series.runs))
-    for _, group in itertools.groupby(shown, lambda series: series.key[:2]):
+    for _, group in itertools.groupby(shown, lambda series: series.key.measure):
         rivals = sorted(group, key=lambda s: (s not in runs.references, bool(s.condition)))
         identities = {series: series.runs[0].result.model_identity for series in rivals}
         for series in rivals[1:]:

@@ -198,17 +198,15 @@ def _summary(models: Sequence[ModelEffects], runs: Runs) -> Section:
     for model in labels:
         best = fullest.get(model.series, model)
         fullest[model.series] = max(best, model, key=lambda m: len(labels[m].datasets))
-    shown = sorted(fullest.values(), key=lambda model: natural_key(model.series.name))
     headers = ("Model", "Gold", "Random", "Difference", "Reading")
     unlike = "The rows differ in datasets or examples, so do not compare one row with another."
     parts: list[Part] = []
-    for kind in words.KINDS:
-        if of_kind := [model for model in shown if model.series.key.kind == kind]:
-            datasets, *others = (labels[model].datasets for model in of_kind)
-            note = words.coverage(datasets) if all(d == datasets for d in others) else unlike
-            rows = [_label_row(model, labels[model]) for model in of_kind]
-            title = words.heading(of_kind[0].series.key)
-            parts.append(Table(title, headers, rows, [note], drawn=3))
+    for alike in words.by_heading(sorted(fullest, key=lambda series: natural_key(series.name))):
+        shown = [fullest[series] for series in alike]
+        datasets, *others = (labels[model].datasets for model in shown)
+        note = words.coverage(datasets) if all(d == datasets for d in others) else unlike
+        rows = [_label_row(model, labels[model]) for model in shown]
+        parts.append(Table(words.heading(alike[0].key), headers, rows, [note], drawn=3))
     if parts and any(run.record.dataset == "sample" for run in runs.rows):
         note = "sample is model-written and model-labelled. It shows the tool, not a finding."
         parts.append(note)

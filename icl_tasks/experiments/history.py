@@ -86,7 +86,7 @@ class History:
         if any(sweep.contrast.sign for sweep in sweeps.values()):
             return Plot(title, x_label, "Points", lines, zero_line=True, categories=names)
         chance, *others = {sweep.chance for sweep in sweeps.values()}
-        y_label = words.AXIS_LABELS[self.members[0].key.metric]
+        y_label = words.axis_label(self.members[0].key)
         return Plot(title, x_label, y_label, lines, None if others else chance, categories=names)
 
     def _tables(self, what: str, title: str, sweeps: Sequence[Sweep]) -> Iterator[Table]:
@@ -121,7 +121,7 @@ def _histories(runs: Runs) -> Iterator[History]:
         alike = defaultdict(list)
         for series in runs.ranked:
             if series.key.model in lineage.places:
-                alike[*series.key[:2], series.key.settings, series.condition].append(series)
+                alike[series.key.measure, series.key.settings, series.condition].append(series)
         for members in alike.values():
             if outgrown(run for series in members for run in series.runs):
                 continue

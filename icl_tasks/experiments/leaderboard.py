@@ -93,7 +93,7 @@ class Board:
 @section("leaderboard", leaderboard=("board", "rank", *ABOUT, *COLUMNS, *ends("gap", None)))
 def leaderboard(runs: Runs) -> Section:
     boards, reasons = [], dict[Series, str]()
-    for _, group in itertools.groupby(_entrants(runs), lambda series: series.key[:2]):
+    for _, group in itertools.groupby(_entrants(runs), lambda series: series.key.measure):
         rivals, ranked = list(group), list[Series]()
         for (_, k), common in partition(_measured_alike(rivals), at_least=2):
             if not outgrown(run for series in common.members for run in _gold_runs(series)):

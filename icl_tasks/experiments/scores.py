@@ -9,7 +9,7 @@ import numpy as np
 
 from icl_tasks.analysis.caveats import CAVEATS, caveats_of
 from icl_tasks.analysis.estimator import Estimate
-from icl_tasks.analysis.intervals import SCORE, Interval, ends, interval
+from icl_tasks.analysis.intervals import Interval, ends
 from icl_tasks.analysis.labels import SettingPairs, printable, with_condition
 from icl_tasks.analysis.runs import SEEDS, VARY, Run
 from icl_tasks.analysis.series import condition_labels, usual_settings
@@ -36,8 +36,8 @@ _TERMS = {
 }
 
 Row = Mapping[str, Any]
-Tasks = Sequence[tuple[Cell, Row]]
-"""One model's results: the cell that names each, and its row of `scores.csv`."""
+Tasks = Sequence[tuple[Run, Cell, Row]]
+"""One model's results, with the cell that names each, and its row of `scores.csv`."""
 
 
 def score_row(run: Run) -> dict[str, Any]:
@@ -54,12 +54,9 @@ def score_row(run: Run) -> dict[str, Any]:
         "examples": result.example_count,
     }
     for metric in reversed([*words.METRICS]):
-        table = run.score(metric).table if metric in result.scores else None
-        row |= ends(metric, None if table is None else interval(table, scale=SCORE))
-        row |= {metric + end: result.scores.get(metric + end) for end in ("", "_stderr", "_sd")}
-        row[f"{metric}_chance"] = record.chance.get(metric)
+        row |= _metric_columns(run, metric) | {f"{metric}_chance": record.chance.get(metric)}
     hashes = ("pool_sha256", "evaluation_sha256", "samples_sha256")
-    return row | {
+    row |= {
         **{name: result.scores.get(name) for name in _OTHER_SCORES},
         "off_label_replies": _off_label_replies(run) or None,
         "top_class_share": run.top_class_share,
@@ -72,13 +69,22 @@ def score_row(run: Run) -> dict[str, Any]:
         "dtype": result.dtype and printable(result.dtype),
         "format_version": VERSION,
     }
+    for metric in (metric for metric in result.metrics if metric not in row):
+        row |= _metric_columns(run, metric)
+    return row
+
+
+def _metric_columns(run: Run, metric: str) -> dict[str, Any]:
+    scores = run.result.scores
+    columns = ends(metric, Estimate.of(run, metric=metric).interval if metric in scores else None)
+    return columns | {metric + end: scores.get(metric + end) for end in ("", "_stderr", "_sd")}
 
 
 @section("scores", as_csv=True, scores=())
 def scores(runs: Runs) -> Iterator[Section]:
     rows = {run: score_row(run) for run in runs.rows}
     by_model = {
-        model: [(task, rows[run]) for run, task in _task_cells(list(group)).items()]
+        model: [(run, task, rows[run]) for run, task in _task_cells(list(group)).items()]
         for model, group in itertools.groupby(runs.rows, lambda run: run.model)
     }
     yield _replies(by_model)
@@ -94,23 +100,32 @@ def scores(runs: Runs) -> Iterator[Section]:
 
 
 def _scores_table(model: str, tasks: Tasks) -> Table:
-    shares = {n: title for n, title in _SHARES.items() if any(r[n] is not None for _, r in tasks)}
+    shares = {n: title for n, title in _SHARES.items() if any(r[n] is not None for *_, r in tasks)}
+    own = {run: run.metric or run.result.metrics[0] for run, *_ in tasks}
+    own = {run: metric for run, metric in own.items() if metric not in words.METRICS}
     rows = []
-    for task, row in tasks:
+    for run, task, row in tasks:
         cells = [words.number(f"{row[count]:,}") for count in ("k", "examples")]
-        for metric in words.METRICS:
-            value = Interval(*(row[column] for column in ends(metric, None)))
-            cells.append(words.score_cell(None if row[metric] is None else value))
+        cells += [_metric_cell(run, row, metric) for metric in words.METRICS]
+        if own:
+            cells += [Cell(printable(own.get(run, ""))), _metric_cell(run, row, own.get(run, ""))]
         cells += [words.k_used_cell(row["k_used"]), *(_share_cell(row[name]) for name in shares)]
         rows.append([task, *cells])
-    headers = ("Task", "k", "Examples", "Macro-F1", "Accuracy", "k_used", *shares.values())
-    return Table(model, headers, rows)
+    headers = ["Task", "k", "Examples", "Macro-F1", "Accuracy", *["Metric", "Score"] * bool(own)]
+    return Table(model, [*headers, "k_used", *shares.values()], rows)
+
+
+def _metric_cell(run: Run, row: Row, metric: str) -> Cell:
+    if row.get(metric) is None:
+        return words.number("")
+    value = Interval(row[metric], row.get(f"{metric}_low"), row.get(f"{metric}_high"))
+    return words.score_cell(value) if run.result.is_share(metric) else words.decimal_cell(value)
 
 
 def _replies(by_model: Mapping[str, Tasks]) -> Section:
     headers, tables = ("Task", "k", *_UNUSABLE.values(), "Commonest off-label replies"), []
     for model, tasks in by_model.items():
-        if rows := [[task, *_reply_cells(r)] for task, r in tasks if any(map(r.get, _UNUSABLE))]:
+        if rows := [[task, *_reply_cells(r)] for _, task, r in tasks if any(map(r.get, _UNUSABLE))]:
             tables.append(Table(model, headers, rows))
     title = "Unanswered calls and off-label replies"
     lead = (
@@ -155,7 +170,8 @@ def _task_cells(runs: Sequence[Run]) -> dict[Run, Cell]:
         about = [
             run.subset.dataset * (run.subset.dataset != record.dataset),
             run.variant * (run.variant != (record.variant or "")),
-            f"from {run.variant}" * (record.method == "task_vector"),
+            f"from {run.variant}"
+            * bool(run.variant and "{variant}" not in record.scorer.task_name),
             f"mean over {run.row_axis}s" * (run.row_axis != "seed"),
             labels.text(settings, run.model),
         ]
@@ -184,7 +200,9 @@ def _notes(runs: Runs, marks: set[str], usual: SettingPairs) -> Definitions:
         marks.add("unequal_k_used")
     if {"unanswered", "no_predictions"} <= marks:
         marks.add("unpaired")
-    each = {run.subset.dataset: run for run in runs.current if run.row_axis == "seed"}
+    each = {
+        run.subset.dataset: run for run in runs.current if run.row_axis == "seed" and run.metric
+    }
     if "shared_examples" in Estimate.of(*each.values()).caveats:
         marks.add("shared_examples")
     terms = [(c.label, f"{c.meaning}.") for key, c in CAVEATS.items() if key in marks]

@@ -16,7 +16,7 @@ from icl_tasks.results.reading import read_results
 
 _MODULES = (
     *("effects", "published", "leaderboard", "history", "variant_figures", "curves"),
-    *("comparisons", "spreads", "ablation", "task_vectors"),
+    *("task_metrics", "comparisons", "spreads", "ablation", "task_vectors"),
     *("dual.section", "momentum", "scores"),
 )
 # Anchors. `None` stands for all others, which keep the order of the modules.
@@ -41,7 +41,7 @@ def read_runs(
     folders: Sequence[Path],
     models: Sequence[str] = (),
     renames: Sequence[str] = (),
-    metric: Metric = "macro_f1",
+    metric: Metric | None = None,
     reference: str | None = None,
 ) -> Runs:
     """Reads folders into the table of runs. The other arguments are `icl-eval report`'s."""

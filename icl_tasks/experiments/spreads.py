@@ -142,5 +142,5 @@ def _plot(model: Series, subset: Subset, sources: Sequence[Spread]) -> Plot:
                 dots[variant].append(dot)
     title = f"{subset.dataset} ({words.counted(subset.examples, 'example')})"
     lines = [Line(_LOOKS[variant], points) for variant, points in dots.items()]
-    y_label, names = words.AXIS_LABELS[model.key.metric], [*_SOURCES.values()]
+    y_label, names = words.axis_label(model.key), [*_SOURCES.values()]
     return Plot(title, "What the seeds change", y_label, lines, style="dots", categories=names)

@@ -175,7 +175,7 @@ class Panel:
                 x = arm.k if self.k is None else slot
                 points[arm.variant].append(Point(x, score.interval, score.caveats))
         lines = [Line(looks[variant], line) for variant, line in points.items() if line]
-        kind, y_label = words.KINDS[self.key.kind], words.AXIS_LABELS[self.key.metric]
+        kind, y_label = words.KINDS[self.key.kind], words.axis_label(self.key)
         covered, methods = words.coverage(self.datasets), {s.key.method for s in members}
         is_named = len(self.datasets) <= _NAMED_DATASETS
         note = f"{kind}: {covered[0].lower()}{covered[1:]}" if is_named else ""
@@ -242,8 +242,7 @@ def _panels(spec: FigureSpec, all_series: Sequence[Series]) -> Iterator[Panel]:
         common = None if outgrown(runs) else best_common_data(arms, suffices)
         return common.subsets if common else frozenset()
 
-    for kind in words.KINDS:
-        of_kind = [series for series in all_series if series.key.kind == kind]
+    for of_kind in words.by_heading(all_series):
         ks: Sequence[int | None] = [None] if spec.effects_over_k else preferred_ks(*of_kind)
         for k, common in partition({k: {s: drawable(s, k) for s in of_kind} for k in ks}):
             yield Panel(spec, k, common.members, common.chosen)

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from icl_tasks.analysis.intervals import Interval
@@ -28,8 +29,9 @@ def as_json(sections: Sequence[Section]) -> str:
 
 def as_csv(rows: Rows) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writeheader()
+    headers = {column: _FORMULA.sub(r"\1'", column) for column in dict.fromkeys(chain(*rows))}
+    writer = csv.DictWriter(text, headers, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(headers)
     writer.writerows({column: _cell(column, row[column]) for column in row} for row in rows)
     return text.getvalue()
 

@@ -6,7 +6,8 @@ from typing import Protocol
 
 from icl_tasks.analysis.caveats import Caveats
 from icl_tasks.analysis.intervals import Interval, Metric
-from icl_tasks.analysis.series import SeriesKey
+from icl_tasks.analysis.labels import printable
+from icl_tasks.analysis.series import Series, SeriesKey
 from icl_tasks.data.example import Kind
 from icl_tasks.report.document import Cell
 
@@ -15,6 +16,7 @@ KINDS: Mapping[Kind, str] = {
     "classification": "Classification",
     "multiple_choice": "Multiple choice",
     "free_answer": "Free answers",
+    "worked": "Worked solutions",
 }
 METRICS: Mapping[Metric, str] = {"macro_f1": "macro-F1", "acc": "accuracy"}
 AXIS_LABELS: Mapping[Metric, str] = {"macro_f1": "Macro-F1 (%)", "acc": "Accuracy (%)"}
@@ -58,12 +60,12 @@ def difference_cell(value: Interval | None, caveats: Caveats = _NO_CAVEATS) -> C
     return score_cell(value, caveats, "+")
 
 
-def decimal_cell(value: Interval | None) -> Cell:
+def decimal_cell(value: Interval | None, sign: str = "") -> Cell:
     """Writes a value that is not in points, such as a loss or a cosine."""
     if value is None:
         return number("")
-    ends = "" if value.low is None else f"{value.low:z.3f} to {value.high:z.3f}"
-    return number(f"{value.mean:z.3f}", ends)
+    ends = "" if value.low is None else f"{value.low:{sign}z.3f} to {value.high:{sign}z.3f}"
+    return number(f"{value.mean:{sign}z.3f}", ends)
 
 
 def k_used_cell(value: float | None) -> Cell:
@@ -85,7 +87,20 @@ def verdict(value: Interval | None, caveats: Caveats, above: str, below: str) ->
 
 
 def heading(key: SeriesKey, *more: str) -> str:
-    return ", ".join((f"{KINDS[key.kind]} ({METRICS[key.metric]})", *more))
+    metric = METRICS.get(key.metric) or printable(key.metric)
+    return ", ".join((f"{KINDS[key.kind]} ({metric})", *more))
+
+
+def by_heading(all_series: Iterable[Series]) -> list[list[Series]]:
+    """Groups the series of one kind and metric, which may share a table or an axis."""
+    groups = defaultdict(list)
+    for series in all_series:
+        groups[[*KINDS].index(series.key.kind), series.key.metric].append(series)
+    return [groups[key] for key in sorted(groups)]
+
+
+def axis_label(key: SeriesKey) -> str:
+    return AXIS_LABELS.get(key.metric) or f"{printable(key.metric)} (%)"
 
 
 def heading_at(key: SeriesKey, k: int, *more: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import pairwise
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, FiniteFloat
 from scipy.special import log_softmax
 
+from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.method import Method
 from icl_tasks.protocol.metrics import UNANSWERED, Labels
 from icl_tasks.protocol.scores import task_scores
@@ -152,19 +153,50 @@ class TaskResult:
         """The share of its trials that gave no finished reply."""
         return self.scores.get("unanswered", 0)
 
+    @property
+    def metrics(self) -> list[str]:
+        """The scores that say how well the task was done, the headline first."""
+        method, own = self.method, self.record.mean_metrics | self.record.corpus_metrics
+        usual = ["acc"] if self.record.free_answers else ["acc", "macro_f1"]
+        names = (method.headline, *own, *usual, *filter(self.is_share, method.measures))
+        return [name for name in dict.fromkeys(names) if name and name in self.scores]
+
+    @property
+    def default_metric(self) -> str | None:
+        """The share that it is ranked by. A task that brings its own metrics may have none."""
+        has_f1 = "macro_f1" in self.metrics and not self.record.protocol
+        return "macro_f1" if has_f1 else self.method.headline
+
+    def higher_is_better(self, metric: str) -> bool:
+        return (self.record.mean_metrics | self.record.corpus_metrics).get(metric, True)
+
     def is_share(self, metric: str) -> bool:
         """Whether it has the metric as a share from 0 to 1, in which higher is better.
 
         The name must say so too, since a ROUGE that runs to 100 may happen to be below 1.
         """
-        is_named = metric == self.method.headline or _SHARE.search(metric.partition(":")[0])
-        is_better = (self.record.mean_metrics | self.record.corpus_metrics).get(metric, True)
-        return bool(is_named) and is_better and 0 <= self.scores.get(metric, -1) <= 1
+        if not (_SHARE.search(metric.partition(":")[0]) or metric == self.method.headline):
+            return False
+        array = self.predictions and self.predictions.arrays.get(metric)
+        is_within = 0 <= self.scores.get(metric, -1) <= 1 and not (
+            array and (array.values > 1).any()
+        )
+        return is_within and self.higher_is_better(metric)
 
     @property
     def reports_arrays(self) -> bool:
         """Whether reports need its arrays, which take much memory."""
         return bool(self.record.protocol) or not self.method.ranked
+
+
+def check_metric(metric: str | None, results: Collection[TaskResult]) -> None:
+    """Refuses a value of `--metric` that no result has."""
+    if metric in (None, "acc", "macro_f1") or not results:
+        return
+    if metric not in (names := sorted({name for result in results for name in result.metrics})):
+        raise IclError(
+            f"No result has the metric {metric!r}. {did_you_mean(metric, names)} They have {names}."
+        )
 
 
 def check_whole(result: TaskResult) -> None:
@@ -189,11 +221,14 @@ def _faults(result: TaskResult) -> Iterator[str]:
     record, method, tables = result.record, result.method, result.predictions
     may_write = method.writes or not method.ranked  # one that is not installed is not ranked
     # Without macro-F1, a classification task would be averaged with the multiple-choice ones.
-    for metric in ("acc", "macro_f1") if record.classes and method.ranked else ("acc",):
+    has_f1 = bool(record.classes) and method.ranked
+    for metric in filter(None, [method.headline, *["macro_f1"] * has_f1]):
         if metric not in result.scores:
             yield f"it has no {metric}"
         if not 0 <= result.scores[metric] <= 1:
             yield f"its {metric} is {result.scores[metric]}"
+    if not result.metrics:
+        yield "it has no score"
     if not 0 <= result.unanswered < 1 or (result.unanswered and not may_write):
         yield f"its unanswered is {result.unanswered}, under the method {record.method}"
     if not (record.variant or record.setting):
@@ -237,6 +272,10 @@ def _shape_faults(tables: Predictions, result: TaskResult) -> Iterator[str]:
     for name, (axes, values) in tables.arrays.items():
         if values.shape[:2] != shape or values.ndim != len(axes):
             yield f"its array {name} does not fit its predictions"
+    means = (name for name in result.record.mean_metrics if name in result.scores)
+    for name in (*means, *[SUBTASK] * bool(result.record.subtasks)):
+        if name not in tables.arrays:
+            yield f"its predictions lack the array {name}"
 
 
 @lru_cache(maxsize=16)

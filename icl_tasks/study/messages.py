@@ -11,6 +11,7 @@ from icl_tasks.study.growth import Growth, Piece
 from icl_tasks.study.planning import Study
 
 _SHOWN_IF_ANY = ("off_label", "unanswered")
+_MOST_METRICS = 4
 
 
 def growth_lines(plans: Sequence[Growth]) -> Iterator[str]:
@@ -38,7 +39,7 @@ def _piece_words(piece: Piece, plan: Growth) -> str:
 
 
 def scores_line(result: TaskResult, seconds: float, seconds_left: float) -> str:
-    scores = [f"{m} {result.scores[m]:.3f}" for m in ("acc", "macro_f1") if m in result.scores]
+    scores = [f"{m} {result.scores[m]:.3f}" for m in result.metrics[:_MOST_METRICS]]
     scores += [f"{m} {share:.3g}" for m in _SHOWN_IF_ANY if (share := result.scores.get(m))]
     scores += ["sampled"] * result.record.sampled
     left = f"; about {_duration(seconds_left)} left" if seconds_left else ""

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import made_up
 from scipy import stats
 
+from helpers import made_up
 from icl_tasks.analysis.estimator import Estimate
 from icl_tasks.analysis.runs import runs_of
 from icl_tasks.protocol.metrics import UNANSWERED

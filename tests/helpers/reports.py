@@ -59,7 +59,7 @@ class Report:
         return [[cell.text for cell in row] for table in tables for row in table.rows]
 
 
-def report_of(results, metric="macro_f1", reference=None):
+def report_of(results, metric=None, reference=None):
     return Report(Runs(runs_of(results, metric), reference=reference, thins_histories=True))
 
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
 
-from icl_tasks.analysis.intervals import CONFIDENCE, Interval, Metric, Uncertainty
+from icl_tasks.analysis.intervals import CONFIDENCE, Interval, Metric, Uncertainty, combined
 from icl_tasks.data.yaml_file import YamlSchema
 from icl_tasks.harness.catalogue import with_data_name
 from icl_tasks.results import comparable
@@ -20,6 +20,9 @@ from icl_tasks.study.gate.score_changes import Pair, compared_scores
 Status = Literal["dropped", "one class", "missing", "not comparable", "within noise", "new", "ok"]
 """What became of a check, worst first."""
 
+_AVERAGED = ("acc", "macro_f1")
+"""The metrics whose changes have one mean over tasks. Any other share has a mean of its own."""
+
 
 class Threshold(BaseModel):
     """The least score of some tasks."""
@@ -28,11 +31,17 @@ class Threshold(BaseModel):
 
     task: str
     """A name, or a pattern with `*`."""
-    at_least: Annotated[float, Field(ge=0, le=1, strict=True)]
+    at_least: Annotated[float, Field(strict=True, allow_inf_nan=False)]
     metric: Metric | None = None
     num_fewshot: StrictInt | None = None
     exact: StrictBool = False
     """Whether any shortfall fails, whatever the tolerance and the noise."""
+
+    @model_validator(mode="after")
+    def _is_within_its_scale(self) -> Self:
+        if self.metric in (None, *_AVERAGED) and not 0 <= self.at_least <= 1:
+            raise ValueError(f"at_least is a fraction, so it cannot be {self.at_least:g}")
+        return self
 
     def applies_to(self, result: TaskResult) -> bool:
         named = any(fnmatchcase(name, self.task) for name in (result.task, _task_name(result)))
@@ -57,6 +66,9 @@ class Check:
     score: float | None = None
     noise: Uncertainty | None = None
     """The change in the score, with its noise. If there is none, `status` says why."""
+    unit: float = 1
+    """What the change is counted in: for a metric that is no share, the score that it is set
+    against. Negative if lower is better."""
     status: Status = "not comparable"
     change: Interval | None = None
     """`judge` sets this at its `confidence`, and with it the status."""
@@ -75,7 +87,7 @@ class Check:
 
 
 def against_baseline(
-    results: Sequence[TaskResult], baseline: Sequence[TaskResult], metric: Metric
+    results: Sequence[TaskResult], baseline: Sequence[TaskResult], metric: Metric | None
 ) -> Iterator[Check]:
     """Pairs models by name, unless each side has one. One that is left over fails."""
     new, old = (releases.releases_by_name(side) for side in (results, baseline))
@@ -93,7 +105,7 @@ def against_baseline(
 
 
 def against_thresholds(
-    results: Sequence[TaskResult], thresholds: Sequence[Threshold], metric: Metric
+    results: Sequence[TaskResult], thresholds: Sequence[Threshold], metric: Metric | None
 ) -> Iterator[Check]:
     """Sets every model against every threshold."""
     for name, release in releases.by_model(results).items():
@@ -117,11 +129,12 @@ def _current(release: Sequence[TaskResult]) -> list[TaskResult]:
 
 
 def _is_noise_unknown(result: TaskResult) -> bool:
-    return bool(result.parts) and not result.predictions and "acc_stderr" not in result.scores
+    has_error = any(name.endswith("_stderr") for name in result.scores)
+    return bool(result.parts) and not result.predictions and not has_error
 
 
 def _against_model(
-    results: Sequence[TaskResult], baseline: Sequence[TaskResult], metric: Metric
+    results: Sequence[TaskResult], baseline: Sequence[TaskResult], metric: Metric | None
 ) -> Iterator[Check]:
     """Sets one model against another. Every result of the baseline needs its like."""
     whole = Check(results[0].model, None, None, "baseline", baseline=baseline[0].model)
@@ -132,18 +145,37 @@ def _against_model(
     added = {(_task_name(r), r.k) for r in results}
     for task, k in sorted(added - {(_task_name(r), r.k) for like in likes for r in like}):
         yield replace(whole, task=task, k=k, status="new", notes=["the baseline lacks it"])
-    pairs: list[Pair] = []
+    means: dict[str, list[Pair]] = defaultdict(list)
     for old, like in zip(baseline, likes, strict=True):
         check, pair = _compared(replace(whole, task=_task_name(old), k=old.k), like, old, metric)
-        pairs += [pair] if pair else []
+        if pair and _is_share(*pair):
+            means["mean" if check.metric in _AVERAGED else f"mean {check.metric}"].append(pair)
         yield replace(check, condition=_apart(old, baseline))
-    if len(pairs) > 1 and (mean := score_changes.mean_change(pairs)):
-        score = sum(compared_scores(*pair)[0].mean for pair in pairs) / len(pairs)
-        yield replace(whole, metric="mean", score=score, noise=mean)
+    for name, pairs in means.items():
+        if len(pairs) > 1 and (mean := score_changes.mean_change(pairs)):
+            score = sum(compared_scores(*pair)[0].mean for pair in pairs) / len(pairs)
+            yield replace(whole, metric=name, score=score, noise=mean)
+
+
+def _is_share(new: TaskResult, old: TaskResult, metric: Metric) -> bool:
+    return new.is_share(metric) and old.is_share(metric)
+
+
+def _metric_of(result: TaskResult, wish: Metric | None) -> Metric | None:
+    return wish if wish in result.metrics else result.default_metric
+
+
+def _relative(row: Check, reference: float, higher_is_better: bool = True) -> Check:
+    """Counts a change as a share of the reference, so that one tolerance fits any scale."""
+    assert row.noise is not None
+    unit = (abs(reference) or 1) * (1 if higher_is_better else -1)
+    notes = [*row.notes, f"a drop counts as a share of the {row.against}"]
+    notes += [] if higher_is_better else ["lower is better"]
+    return replace(row, noise=combined([row.noise], [1 / unit]), unit=unit, notes=notes)
 
 
 def _compared(
-    row: Check, candidates: Sequence[TaskResult], old: TaskResult, wish: Metric
+    row: Check, candidates: Sequence[TaskResult], old: TaskResult, wish: Metric | None
 ) -> tuple[Check, Pair | None]:
     if not candidates:
         return replace(row, status="missing"), None
@@ -155,7 +187,7 @@ def _compared(
     ]
     whole, (new, old) = old, min(sizes, key=_distance)  # of equally near ones, the largest
     row = replace(row, task=_task_name(new))
-    metric = wish if wish in old.scores else "acc"
+    metric = _metric_of(old, wish) or old.metrics[0]
     if new.source.resolve() == old.source.resolve():
         return replace(row, notes=["the result and its baseline are one file"]), None
     if obstacles := comparable.differences(new, old) or _lacking(new, metric):
@@ -170,22 +202,29 @@ def _compared(
     if one_class := score_changes.newly_one_class(new, old):
         notes.insert(0, "answers one class, and the baseline did not")
     pair = new, old, metric
-    row = replace(row, score=compared_scores(*pair)[0].mean, noise=score_changes.change(*pair))
-    return replace(row, newly_one_class=one_class, notes=notes), pair
+    now, before = (score.mean for score in compared_scores(*pair))
+    row = replace(row, score=now, noise=score_changes.change(*pair))
+    row = replace(row, newly_one_class=one_class, notes=notes)
+    return row if _is_share(*pair) else _relative(row, before, old.higher_is_better(metric)), pair
 
 
 def _distance(pair: tuple[TaskResult, TaskResult]) -> tuple[int, bool, int]:
     return len(comparable.differences(*pair)), pair[0].superseded, len(comparable.caveats(*pair))
 
 
-def _held_to(threshold: Threshold, result: TaskResult, wish: Metric) -> Check:
-    metric = threshold.metric or (wish if wish in result.scores else "acc")
+def _held_to(threshold: Threshold, result: TaskResult, wish: Metric | None) -> Check:
+    metric = threshold.metric or _metric_of(result, wish)
     row = Check(result.model, _task_name(result), result.k, "threshold", metric)
+    if metric is None:
+        return replace(row, notes=[f"give the threshold a metric, one of {result.metrics}"])
     if lacking := _lacking(result, metric):
         return replace(row, notes=lacking)
+    if not result.higher_is_better(metric):
+        return replace(row, notes=["lower is better, so at_least has no meaning"])
     noise = score_changes.margin(result, metric, threshold.at_least)
     row = replace(row, score=result.scores[metric], noise=noise, exact=threshold.exact)
-    return _with_cautions(row, result)
+    row = _with_cautions(row, result)
+    return row if result.is_share(metric) else _relative(row, threshold.at_least)
 
 
 def _with_cautions(row: Check, *results: TaskResult) -> Check:
@@ -225,4 +264,5 @@ def _same_dataset(new: TaskResult, old: TaskResult) -> bool:
 
 
 def _lacking(result: TaskResult, metric: Metric) -> list[str]:
-    return [] if metric in result.scores else [f"the result has no {metric}"]
+    names = result.metrics
+    return [] if metric in names else [f"the result has no {metric}, but {', '.join(names)}"]

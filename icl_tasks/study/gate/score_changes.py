@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from icl_tasks.analysis.intervals import DIFFERENCE, SCORE, Metric, Scale, Uncertainty
+from icl_tasks.analysis.intervals import Metric, Scale, Uncertainty
 from icl_tasks.analysis.one_class import became_one_class, f1_beyond_one_class
 from icl_tasks.analysis.pairing import PairedSum, ScoreTable, over_datasets, paired_sum, score_of
 from icl_tasks.protocol.metrics import Values
@@ -23,14 +23,14 @@ def change(new: TaskResult, old: TaskResult, metric: Metric) -> Uncertainty:
     """Gives new minus old: paired if both have predictions, and else as if independent."""
     if (difference := _difference(new, old, metric)).table is not None:
         return difference.uncertainty
-    return _from_summaries(new.scores[metric] - old.scores[metric], [new, old], metric, DIFFERENCE)
+    return _from_summaries(difference.mean, [new, old], metric, difference.scale)
 
 
 def margin(result: TaskResult, metric: Metric, threshold: float) -> Uncertainty:
     """Gives the score minus the threshold."""
-    if result.predictions:
-        return paired_sum([1], [score_of(result, metric)], -threshold).uncertainty
-    return _from_summaries(result.scores[metric], [result], metric, SCORE).plus(-threshold)
+    if (score := score_of(result, metric)).table is not None:
+        return paired_sum([1], [score], -threshold).uncertainty
+    return _from_summaries(score.mean, [result], metric, score.scale).plus(-threshold)
 
 
 def mean_change(pairs: Sequence[Pair]) -> Uncertainty | None:
@@ -47,7 +47,7 @@ def newly_one_class(new: TaskResult, old: TaskResult) -> bool:
         return False
     if new.predictions and old.predictions:
         return became_one_class(new.predictions, old.predictions, new.record.classes)
-    if not (classes := new.record.classes):
+    if not ((classes := new.record.classes) and "acc" in new.scores and "acc" in old.scores):
         return False
     now, before = (
         f1_beyond_one_class(r.scores["acc"], r.scores["macro_f1"], classes) for r in (new, old)

@@ -1,5 +1,6 @@
 """Writes the gate's summary, in Markdown."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import get_args
@@ -71,19 +72,20 @@ def _weakness(checks: Sequence[Check], drop: float) -> str:
 
 
 def _row(check: Check) -> str:
-    change = check.change
+    change, unit = check.change, check.unit
     numbers = ["", check.against, "", ""]
     if change and check.score is not None:
-        bounds = "" if change.low is None else f"{change.low:+z.3f} to {change.high:+z.3f}"
-        reference = f"{check.against} {check.score - change.mean:z.3f}"
-        numbers = [f"{check.score:.3f}", reference, f"{change.mean:+z.3f}", bounds]
+        ends = sorted(unit * end for end in (change.low, change.high) if end is not None)
+        bounds = " to ".join(f"{end:+z.3f}" for end in ends)
+        reference = f"{check.against} {check.score - unit * change.mean:z.3f}"
+        numbers = [f"{check.score:.3f}", reference, f"{unit * change.mean:+z.3f}", bounds]
     condition = f" ({code_span(check.condition)})" if check.condition else ""
     cells = [
         f"**{check.status}**" if check.status in FAILING else check.status,
         code_span(check.model),
         "all tasks" if check.task is None else code_span(check.task) + condition,
         "" if check.k is None else str(check.k),
-        check.metric or "",
+        metric if re.fullmatch(r"[\w ]*", metric := check.metric or "") else code_span(metric),
         *numbers,
         "; ".join(map(code_span, check.notes)),
     ]
