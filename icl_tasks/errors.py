@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
 _OTHER_WORDS = {"flipped": "permuted"}  # what the literature also calls our names
@@ -12,12 +12,12 @@ class IclError(ValueError):
     """A fault that the user can put right. The message names the cause and the fix."""
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to `name`."""
+def did_you_mean(name: str, known: Iterable[str], spelt: Callable[[str], str] = str) -> str:
+    """A sentence that offers the known name nearest to `name`, `spelt` as it is to be typed."""
     for word, ours in _OTHER_WORDS.items():
         name = name.replace(word, ours)
     (nearest,) = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
-    return f"Did you mean {nearest}?"
+    return f"Did you mean {spelt(nearest)}?"
 
 
 def some(texts: Collection[str]) -> str:

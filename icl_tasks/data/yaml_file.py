@@ -1,12 +1,13 @@
 """Reads a user's YAML file: a dataset, a study, thresholds or a recipe."""
 
+import re
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from icl_tasks.data.names import is_gzipped
+from icl_tasks.data.names import HARNESS, is_gzipped
 from icl_tasks.data.text_file import read_text
 from icl_tasks.errors import IclError, did_you_mean
 
@@ -16,6 +17,7 @@ MAX_DEPTH = 32
 _TOO_LARGE = f"is larger than the limit of {MAX_BYTES / 1e6:g} MB for a YAML file"
 _TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} levels. Flatten its lists and mappings"
 
+_OF_HARNESS = re.compile(r"^(dataset_path|doc_to_text|aggregate_metric_list):", re.MULTILINE)
 _AS_TEXT = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -47,6 +49,8 @@ def read_yaml(path: Path, *, typed: bool = False) -> Any:
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise IclError(f"{path} {_TOO_LARGE}. Check the path, or shorten the file.")
     text, loader = read_text(path, setting=None), _Typed if typed else _AS_TEXT
+    if _OF_HARNESS.search(text):
+        raise IclError(f"{path} is a task of the harness. As a dataset, it is {HARNESS}{path}.")
     try:
         _check_nesting(path, text, loader)
         _check_nodes(path, yaml.compose(text, loader))

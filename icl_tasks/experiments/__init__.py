@@ -5,12 +5,13 @@ from icl_tasks.experiments.curves import CurveMethod
 from icl_tasks.experiments.dual.activations import ActivationLogs
 from icl_tasks.experiments.dual.experiment import FinetunedSettings, InContextSettings
 from icl_tasks.experiments.dual.method import DualMethod, FinetunedMethod
+from icl_tasks.experiments.harness_tasks import HarnessCurve, HarnessDirect, HarnessGenerate
 from icl_tasks.experiments.induction import InductionScores
 from icl_tasks.experiments.scoring import ChannelMethod, DirectMethod, GenerateMethod
 from icl_tasks.experiments.task_vectors import TaskVectorMethod
 from icl_tasks.protocol.artifact import ARTIFACTS, Artifact
 from icl_tasks.protocol.intervention import INTERVENTIONS
-from icl_tasks.protocol.method import METHODS
+from icl_tasks.protocol.method import ADAPTED, METHODS
 
 METHODS.update(
     direct=DirectMethod(),
@@ -23,6 +24,9 @@ METHODS.update(
     ft=FinetunedMethod("ft", FinetunedSettings),
 )
 INTERVENTIONS["ablation"] = Ablation
+ADAPTED["harness", "direct"] = HarnessDirect
+ADAPTED["harness", "generate"] = HarnessGenerate
+ADAPTED["harness", "curve"] = HarnessCurve
 ARTIFACTS["heads"] = InductionScores("score attention heads")
 ARTIFACTS["activations"] = ActivationLogs("log activations")
 ARTIFACTS["task_vectors"] = Artifact("save task vectors")

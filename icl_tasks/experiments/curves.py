@@ -28,7 +28,6 @@ from icl_tasks.protocol.method import WITH_ERROR, Method, Metric, require_kind
 from icl_tasks.protocol.metrics import Values, correctness
 from icl_tasks.protocol.outcome import LOG_LOSS, Measure, Outcome, log_sum_exp
 from icl_tasks.protocol.pool import Pool
-from icl_tasks.protocol.prompts import Prompter
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.variants import VARIANTS, WITH_OPTIONS, Variant, next_label
 from icl_tasks.report import wording as words
@@ -162,7 +161,7 @@ class Curve(Experiment):
         places, trials = [self.pool.place_of(row) for row in rows], []
         for point, row in enumerate(asked):
             format = replace(self.format_for(row, seed), overflow="drop")
-            prompt = Prompter(demos[:point], format).prompt(row)
+            prompt = format.prompter(demos[:point]).prompt(row)
             if prompt.k_used < point:
                 raise IclError(
                     f"A curve cannot drop demonstrations, and in repeat {seed - _FIRST_SEED} of "

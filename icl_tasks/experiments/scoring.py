@@ -114,13 +114,19 @@ class GenerateMethod(_RankedMethod):
 
     def experiment(self, setup: "Setup") -> Experiment:
         dataset, format = setup.dataset, setup.format
-        settings = cast(GenerateSettings, setup.settings)
         if count := sum("\n" in example.answer for example in dataset.evaluation):
             warn_once(
                 f"{dataset.name}: {count} of the {len(dataset.evaluation)} evaluation answers have "
                 "a line break. The generate method reads one line, so it gets them all wrong."
             )
         layout = replace(format.layout, lists_options=dataset.kind == "multiple_choice")
+        if isinstance(format.frame, ChatFrame) and setup.settings.instruction is None:
+            layout = replace(layout, instruction=CHAT_INSTRUCTIONS[dataset.kind])
+        writing = self.writing(setup)
+        return setup.build(Experiment, format=replace(format, layout=layout, writing=writing))
+
+    def writing(self, setup: "Setup") -> Writing:
+        settings, format = cast(GenerateSettings, setup.settings), setup.format
         writing = Writing(
             setup.model.window,
             fixed_room=settings.max_gen_toks,
@@ -130,9 +136,7 @@ class GenerateMethod(_RankedMethod):
         if isinstance(frame := format.frame, ChatFrame):
             room = min(CHAT_ROOM, format.window // 4)
             writing = replace(writing, chat=frame.conventions(), least_room=room, wrap=frame.wrap)
-            if settings.instruction is None:
-                layout = replace(layout, instruction=CHAT_INSTRUCTIONS[dataset.kind])
-        return setup.build(Experiment, format=replace(format, layout=layout, writing=writing))
+        return writing
 
 
 def _copies(trial: Trial, outcome: Outcome) -> int | None:

@@ -26,8 +26,8 @@ class _Column:
 
     index: int
     outcomes: Sequence[Logged]
-    scores: dict[int, dict[str, float]] = field(default_factory=dict)
-    """The first document keeps the task's scores, by the number of documents that they are of."""
+    scores: dict[tuple[int, ...], dict[str, float]] = field(default_factory=dict)
+    """The first document keeps the task's scores, by the documents that they are of."""
 
 
 class _Number(float):
@@ -70,6 +70,8 @@ def document_values(
         values |= {name: means if has_mean else by_seed, **{name + end: by_seed for end in ends}}
         if name == "acc" and over_seeds and setup.dataset.classification:
             values |= {f"macro_f1{end}": by_seed for end in ("", *ends)}
+    for name in setup.task.scorer.corpus_metrics:  # an example has no value of its own
+        values[name] = carrying(_List, ([] for _ in columns))
     return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
 
@@ -78,12 +80,14 @@ def aggregate(setup: Setup, name: str, values: Sequence[_Number | _List | None])
     columns = sorted((v.column for v in values if v is not None), key=lambda column: column.index)
     if not columns:
         return _ABSENT
-    if len(columns) not in (known := columns[0].scores):
+    if (key := tuple([column.index for column in columns])) not in (known := columns[0].scores):
         outcomes = [column.outcomes for column in columns]
         tables = tables_of(outcomes, batch=setup.settings.calibration == "batch")
         classification = setup.dataset.classification
-        known[len(columns)] = task_scores(setup.task.scorer, *tables, classification=classification)
-    return known[len(columns)].get(name, _ABSENT)
+        method = setup.task.scorer
+        scores = task_scores(method, *tables, classification=classification)
+        known[key] = scores | method.corpus_scores(setup, outcomes)
+    return known[key].get(name, _ABSENT)
 
 
 def _listed(values: Values) -> list[Any]:

@@ -32,6 +32,11 @@ def running_back_end() -> Any:
     return _of_evaluator("lm")
 
 
+def running_task_index() -> dict[str, Any]:
+    """The tasks that the calling evaluation has indexed, those of `--include_path` among them."""
+    return getattr(_of_evaluator("task_manager"), "task_index", {})
+
+
 def prepare(lm: Any, has_api_request: bool, in_chat: bool) -> None:
     """Makes the running back end ready for one of our tasks, or refuses it."""
     inner = _uncached(lm)

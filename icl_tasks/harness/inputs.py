@@ -1,33 +1,50 @@
 """Chooses a task's examples and corpus from its name and settings."""
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
+from difflib import get_close_matches
 from pathlib import Path
 
 from icl_tasks.data.corpus import Corpus, load_corpus
 from icl_tasks.data.custom import OwnData, load_custom
 from icl_tasks.data.dataset import load_dataset
 from icl_tasks.data.example import Dataset
-from icl_tasks.data.names import CUSTOM, default_name, is_yaml
+from icl_tasks.data.names import (
+    CUSTOM,
+    HARNESS,
+    default_name,
+    describes_itself,
+    is_own_data,
+    is_yaml,
+)
 from icl_tasks.data.spec import DatasetSpec, dataset_specs, read_spec
-from icl_tasks.errors import IclError
+from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.protocol.settings import Settings
 
 FOR_TABLES = [f.name for f in fields(OwnData) if f.name not in ("data", "data_dir", "encoding")]
 """The settings that say how to read a user's table. A dataset's YAML file says that itself."""
 
+_SURELY = 0.85
+
 
 def dataset_for(task: TaskId, settings: Settings) -> Dataset:
     wording = task.scorer.wordings[task.row.manual]
     if spec := spec_for(task, settings):
         dataset = load_dataset(spec, settings.data_dir, wording, settings.encoding)
+    elif settings.data and settings.data.startswith(HARNESS):
+        from icl_tasks.harness.stock.loading import load_harness_task  # which imports lm-eval
+
+        dataset = load_harness_task(settings.data, settings.data_dir)
     elif settings.data:
+        if not (is_own_data(settings.data) or Path(settings.data).exists()):
+            raise IclError(f"There is no file {settings.data}. {suggestion(settings.data)}")
         reading = settings.model_dump(include={"data", "data_dir", "encoding", *FOR_TABLES})
         dataset = load_custom(OwnData(**reading), wording)
     else:
         raise IclError(
             f"{task.name} needs your data: add --metadata icl_data=FILE. It takes CSV, TSV, "
-            "JSON Lines, JSON, Parquet, Excel, a Hub id or a dataset YAML file."
+            "JSON Lines, JSON, Parquet, Excel, a Hub id, a dataset YAML file or harness:TASK."
         )
     name = data_name(task, settings)
     return replace(dataset, record={**dataset.record, "dataset_name": name}) if name else dataset
@@ -53,7 +70,7 @@ def corpus_for(task: TaskId, settings: Settings) -> Corpus | None:
 def spec_for(task: TaskId, settings: Settings) -> DatasetSpec | None:
     if task.dataset != CUSTOM:
         return dataset_specs()[task.dataset]
-    if settings.data is None or not is_yaml(settings.data):
+    if settings.data is None or not describes_itself(settings.data):
         return None
     for name in FOR_TABLES:
         if getattr(settings, name) != Settings.model_fields[name].default:
@@ -61,4 +78,15 @@ def spec_for(task: TaskId, settings: Settings) -> DatasetSpec | None:
                 f"icl_{name} has no effect beside {settings.data}, which states its own splits, "
                 "columns, labels and kind. Leave the setting out."
             )
-    return read_spec(Path(settings.data).expanduser().absolute())
+    return (
+        read_spec(Path(settings.data).expanduser().absolute()) if is_yaml(settings.data) else None
+    )
+
+
+def suggestion(word: str, shipped: Sequence[str] = ()) -> str:
+    """Offers the dataset or the harness's task that a word may mean."""
+    if get_close_matches(word.lower(), shipped, cutoff=_SURELY):  # spares the index of tasks
+        return did_you_mean(word.lower(), shipped)
+    from icl_tasks.harness.stock.configs import nearest  # which imports lm-eval
+
+    return nearest(word, shipped)

@@ -201,11 +201,15 @@ class IclTask(Task):
 
     def _judge(self, replies: Mapping[int, Sequence[Any]]) -> None:
         """Keeps the outcomes of these documents, and each one's value of every metric."""
-        setup, columns = self.setup, dict[int, list[Logged]]()
+        setup, trials = self.setup, {index: self._sent[index][0] for index in replies}
         for index, results in replies.items():
-            trials, requests = self._sent[index]
-            self._replies.update(zip(requests, results, strict=True))
-            columns[index] = [setup.logged(t, t.judge(self._replies), self._run) for t in trials]
+            self._replies.update(zip(self._sent[index][1], results, strict=True))
+        every = list(itertools.chain(*trials.values()))
+        outcomes = iter(setup.task.scorer.outcomes(every, self._replies))
+        columns: dict[int, list[Logged]] = {
+            index: [setup.logged(trial, next(outcomes), self._run) for trial in of_document]
+            for index, of_document in trials.items()
+        }
         metrics = metrics_of(setup.task.scorer, *tables_of(list(columns.values())))
         # Several processes must have the same metrics, and none sees the others' outcomes.
         self._metrics = {
@@ -221,14 +225,16 @@ class IclTask(Task):
         return values
 
     def aggregation(self) -> Mapping[str, Callable[[Any], float | str]]:
-        names = (name + end for name in [*self._metrics, "macro_f1"] for end in WITH_SPREAD)
+        metrics = [*self._metrics, *self.setup.task.scorer.corpus_metrics, "macro_f1"]
+        names = (name + end for name in metrics for end in WITH_SPREAD)
         return {name: partial(aggregate, self.setup, name) for name in names}
 
     def higher_is_better(self) -> dict[str, bool]:
         method = self.setup.task.scorer
         rows: dict[str, Any] = {**method.measures_for(self.setup.dataset.kind), **self._metrics}
         stated = {n: r.higher_is_better for n, r in rows.items() if r.higher_is_better is not None}
-        return dict.fromkeys(["acc", "macro_f1"] if method.over_seeds else ["acc"], True) | stated
+        usual = dict.fromkeys(["acc", "macro_f1"] if method.over_seeds else ["acc"], True)
+        return {**usual, **stated, **method.corpus_metrics}
 
     def dump_config(self) -> dict[str, Any]:
         """The configuration, with our record in place of the metadata, which may hold keys."""

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 import datasets
 import numpy as np
+from jinja2 import TemplateError
 from lm_eval.models.utils import resolve_max_length
 
 from icl_tasks.errors import IclError, brief, warn_once
@@ -127,15 +128,17 @@ class HarnessTokenizer:
 
     def render_chat(self, messages: Messages, add_generation_prompt: bool, **variables: Any) -> str:
         """Applies the chat template where no back end is loaded, as in `icl-eval show`."""
-        return str(
-            self._tokenizer.apply_chat_template(
-                messages,
-                tokenize=False,
-                add_generation_prompt=add_generation_prompt,
-                continue_final_message=not add_generation_prompt,
-                **variables,
-            )
+        render = partial(
+            self._tokenizer.apply_chat_template,
+            tokenize=False,
+            add_generation_prompt=add_generation_prompt,
+            continue_final_message=not add_generation_prompt,
+            **variables,
         )
+        try:
+            return str(render(messages))
+        except TemplateError:  # the harness then leaves the system message out
+            return str(render([message for message in messages if message["role"] != "system"]))
 
 
 class NoTokenizer(HarnessTokenizer):

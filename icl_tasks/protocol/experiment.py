@@ -159,6 +159,11 @@ class Experiment:
         trials = itertools.product(self.queries[:count], self.seeds)
         return any(self._demonstrations(q, seed).rows.repeats_of([q]) for q, seed in trials)
 
+    @property
+    def batches(self) -> Sequence[int]:
+        """A number for each query, if a study should run equal numbers together, in batches."""
+        return ()
+
     def style(self, seed: int) -> Style:
         """The seed's prefixes and separators. A written answer has to end its line."""
         if self.settings.vary != "format":
@@ -195,7 +200,7 @@ class Experiment:
             format = self.format_for(self.variant.relabel(query, of_demos), seed)
             rows = Pool([*selected, *demos])
             last_rows = cache(partial(self._pool_rows, selected, demos))
-            self._drawn[key] = _Drawn(selected, Prompter(demos, format), rows, last_rows)
+            self._drawn[key] = _Drawn(selected, format.prompter(demos), rows, last_rows)
         return self._drawn[key]
 
     def _pool_rows(self, selected: list[Example], demos: list[Example], count: int) -> list[int]:

@@ -98,12 +98,19 @@ class ChatFrame:
         asked, answered = self._reply_openings
         header = answered.removeprefix(asked) if answered.startswith(asked) else ""
         is_mark = "<" in header and not has_closed_thought(header)
-        return Conventions(bool(open_thought(asked)), header.strip() * is_mark, self.probe())
+        return Conventions(self.opens_thought, header.strip() * is_mark, self.probe())
+
+    @property
+    def opens_thought(self) -> bool:
+        """Whether the generation prompt ends inside the model's reasoning."""
+        return bool(open_thought(self._reply_openings[0]))
 
     def _context(self, turns: Messages) -> str:
         text = self._rendered(turns, asking=True)
-        if self.writes:
-            return text
+        return text if self.writes else self.up_to_label(text)
+
+    def up_to_label(self, text: str) -> str:
+        """Makes a chat that ends in the generation prompt end where a label is scored."""
         asked, opening = self._reply_openings[0], self._label_opening
         shared = len(os.path.commonprefix([asked, opening]))  # noqa: RUF071
         if not text.endswith(asked[shared:]):

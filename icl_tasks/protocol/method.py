@@ -16,7 +16,7 @@ from icl_tasks.protocol.experiment import PAPER_K, Experiment, Trial
 from icl_tasks.protocol.layout import Direction
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.protocol.outcome import LOG_LOSS, Measure, Outcome, Unanswered
-from icl_tasks.protocol.scorers import most_likely
+from icl_tasks.protocol.scorers import Replies, most_likely
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.variants import KINDS, VARIANTS, Variant
 
@@ -90,6 +90,8 @@ class Method:
     """The share that its effects are measured in. Without one, its results are not ranked."""
     measures: Mapping[str, Measure] = {"log_loss": LOG_LOSS}
     """Its metrics besides accuracy and, for classification, macro-F1."""
+    corpus_metrics: Mapping[str, bool] = {}
+    """Its metrics that are no mean over examples, and whether higher is better."""
     ranked = False
     """Whether its results enter effects, figures and the leaderboard."""
 
@@ -170,6 +172,14 @@ class Method:
 
     def measures_for(self, kind: Kind) -> dict[str, Measure]:
         return {name: measure for name, measure in self.measures.items() if kind in measure.kinds}
+
+    def outcomes(self, trials: Sequence[Trial], replies: Replies) -> list[Outcome]:
+        """Judges all of a task's trials."""
+        return [trial.judge(replies) for trial in trials]
+
+    def corpus_scores(self, setup: "Setup", columns: Sequence[Sequence[Any]]) -> dict[str, float]:
+        """Computes `corpus_metrics` from each example's logged outcomes."""
+        return {}
 
     def values(
         self, setup: "Setup", trial: Trial, outcome: Outcome, run: Any = None

@@ -33,6 +33,9 @@ class Format:
     writing: Writing | None = None
     """If it is set, a prompt is one request for text, and not one request for each option."""
 
+    def prompter(self, demos: Sequence[Example]) -> "Prompter":
+        return Prompter(demos, self)
+
 
 @dataclass(slots=True)
 class Prompt:

@@ -111,7 +111,7 @@ def next_label(example: Example, seed: int) -> Example:
 
 def abstract_label(example: Example, seed: int) -> Example:
     symbols = _symbols(len(example.options), seed)
-    return Example(example.input, symbols, symbols[example.options.index(example.answer)])
+    return replace(example, options=symbols, answer=symbols[example.options.index(example.answer)])
 
 
 @dataclass(frozen=True)

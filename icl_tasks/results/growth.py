@@ -82,7 +82,9 @@ def assembled(pieces: Sequence[TaskResult], wanted: TaskResult) -> TaskResult:
         arrays = {**predictions.arrays, LOG_LOSS: Array(losses.axes, values)}
         predictions = replace(predictions, arrays=arrays)
     result = replace(wanted, predictions=predictions)
-    return replace(result, scores=scores_of(result))
+    alike = (piece.scores for piece in pieces if size_of(piece) == size_of(wanted))
+    whole = {n: x for n, x in next(alike, {}).items() if n in wanted.method.corpus_metrics}
+    return replace(result, scores=scores_of(result) | whole)
 
 
 def wholes_of(

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from icl_tasks.data.names import HARNESS, harness_file
 from icl_tasks.results.identity import HIDDEN_START, hidden
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import digest
@@ -19,9 +20,13 @@ def without_user_paths(record: Record, output: Path) -> Record:
     """The record as the folder `output` holds it. `locations` tells files of one name apart."""
     fields = {key: value for key, value in record.written().items() if isinstance(value, str)}
     changes: dict[str, Any] = {key: hidden(fields[key]) for key in _OF_MODELS if key in fields}
-    files = {key: fields[key] for key in DATA_FILES if key in fields}
-    changes |= {key: _relative(path, output) or hidden(path) for key, path in files.items()}
-    if local := {key: path for key, path in files.items() if Path(path).expanduser().exists()}:
+    local = {}
+    for key in filter(fields.get, DATA_FILES):
+        path = str(harness_file(fields[key]) or fields[key])
+        changes[key] = HARNESS * (path != fields[key]) + (_relative(path, output) or hidden(path))
+        if Path(path).expanduser().exists():
+            local[key] = path
+    if local:
         changes["locations"] = {key: location_of(path, output) for key, path in local.items()}
         changes["path_hashes"] = {key: path_hash(path) for key, path in local.items()}
     if "icl_data_dir" in fields:
@@ -42,11 +47,12 @@ def path_hash(path: str) -> str:
     return digest(str(Path(path).expanduser().resolve()))[:12]
 
 
-def find_again(path: str, result_file: Path) -> Path | None:
+def find_again(path: str, result_file: Path) -> str | None:
     """Looks for a recorded path from the working directory, and from above the result's file."""
-    tail = Path(HIDDEN_START.sub("", path)).expanduser()
+    prefix = HARNESS * bool(harness_file(path))
+    tail = Path(HIDDEN_START.sub("", path.removeprefix(prefix))).expanduser()
     folders = (Path(), *result_file.absolute().parents, *Path.cwd().parents)
-    return next((folder / tail for folder in folders if (folder / tail).exists()), None)
+    return next((f"{prefix}{f / tail}" for f in folders if (f / tail).exists()), None)
 
 
 def _relative(path: str, output: Path) -> str | None:

@@ -89,8 +89,9 @@ class Record(BaseModel):
     chance: Annotated[dict[str, FiniteFloat], Role.NOTE] = {}
     protocol: Annotated[str | None, Role.TASK] = None
     """Set for a dataset that brings its own prompts and metrics."""
+    default_k: Annotated[int | None, Role.NOTE] = None
     headline: Annotated[str | None, Role.NOTE] = None
-    """This and the next four are set for a task of the harness."""
+    """From `default_k` on, the fields are set for a task of the harness."""
     mean_metrics: Annotated[dict[str, bool], Role.NOTE] = {}
     """Its metrics that are means over examples, and whether higher is better."""
     corpus_metrics: Annotated[dict[str, bool], Role.NOTE] = {}

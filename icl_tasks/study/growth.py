@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.artifact import TaskArtifact, artifacts
 from icl_tasks.results.comparable import run_key
@@ -17,6 +19,8 @@ from icl_tasks.results.result import TaskResult, check_whole
 from icl_tasks.results.store import SUFFIX, read_file
 from icl_tasks.study.outdated import is_outdated, with_trial_values
 from icl_tasks.study.planning import Step, Study
+
+_BATCH = 256  # examples, and at most twice as many
 
 OWNER = "result.txt"
 """In the folder of a task's artifact, names the result that it was written with."""
@@ -37,6 +41,14 @@ class Piece:
         """Its share of the tokens that its step would compute."""
         of_seeds = len(self.seeds) / len(self.step.seeds) if self.seeds else 1
         return self.step.tokens * of_seeds * len(self.examples) / self.step.examples
+
+    def batches(self, least: int) -> list[list[int]]:
+        """Cuts its examples so that memory holds the requests of only some subtasks at a time."""
+        if not (batches := self.step.batches):
+            return [list(self.examples)]
+        examples = sorted(self.examples, key=batches.__getitem__)
+        parts = np.array_split(examples, len(examples) // max(_BATCH, least) or 1)
+        return [sorted(part.tolist()) for part in parts]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from icl_tasks.data.names import CUSTOM, default_name, is_own_data
 from icl_tasks.data.spec import dataset_specs
 from icl_tasks.errors import IclError, did_you_mean, warn_once
 from icl_tasks.harness.catalogue import TaskId, catalogue, suites, with_data_name
+from icl_tasks.harness.inputs import suggestion
 from icl_tasks.harness.refusals import check_kind
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.variants import VARIANTS
@@ -133,11 +134,16 @@ def _tell_of(left_out: Mapping[str, str], *, has_others: bool) -> None:
     )
 
 
-def _check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+def _check_known(
+    kind: str,
+    names: Iterable[str],
+    known: Collection[str],
+    offer: Any = did_you_mean,
+) -> None:
     for name in names:
         if name not in known:
             raise IclError(
-                f"There is no {kind} {name!r}. {did_you_mean(name.lower(), sorted(known))} "
+                f"There is no {kind} {name!r}. {offer(name.lower(), sorted(known))} "
                 "`icl-eval list` shows the datasets and variants."
             )
 
@@ -158,7 +164,7 @@ def _datasets(
             metadata = own_files.metadata_of(entry, shared, overrides.metadata)
             yield CUSTOM, metadata, names.claim(entry, metadata)
         else:
-            _check_known("dataset", [entry.file], [*dataset_specs(), CUSTOM, *suites()])
+            _check_known("dataset", [entry.file], [*dataset_specs(), CUSTOM, *suites()], suggestion)
             if entry.name or entry.model_extra:
                 raise IclError(f"{entry.file} is no file, so it takes no name and no settings.")
             for member in suites().get(entry.file, [entry.file]):

@@ -4,7 +4,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from icl_tasks.data.names import CUSTOM, default_name, hub_id, is_own_data, is_yaml
+from icl_tasks.data.names import (
+    CUSTOM,
+    HARNESS,
+    default_name,
+    describes_itself,
+    harness_file,
+    hub_id,
+    is_own_data,
+    is_yaml,
+)
 from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.settings import PREFIX, Role, is_setting, parse_settings
@@ -26,7 +35,7 @@ def metadata_of(
     metadata = {**shared, **given, **flags} | ({"icl_data_name": entry.name} if entry.name else {})
     if entry.file != CUSTOM:
         metadata["icl_data"] = entry.file
-    if is_yaml(entry.file):  # it describes its own table, so shared columns are the other files'
+    if describes_itself(entry.file):  # so shared columns are the other files'
         metadata = {k: v for k, v in metadata.items() if k in given or role_of(k) != Role.READING}
     if not metadata.get("icl_data"):
         raise IclError(
@@ -45,7 +54,7 @@ def check_shared(shared: Mapping[str, Any], entries: Sequence[DatasetEntry]) -> 
             f"No task would read icl_data beside {files[0]}. Add its file to --datasets instead."
         )
     reading = [key for key in shared if role_of(key) is Role.READING]
-    if reading and files and all(map(is_yaml, files)):
+    if reading and files and all(map(describes_itself, files)):
         raise IclError(f"{reading[0]} has no effect beside {files[0]}. Leave the setting out.")
     if shared.get("icl_eval_data") and len(files) > 1:
         raise IclError(
@@ -57,7 +66,8 @@ def check_shared(shared: Mapping[str, Any], entries: Sequence[DatasetEntry]) -> 
 def check_exist(metadata: Mapping[str, Any], *keys: str) -> None:
     """Refuses a missing file among these settings."""
     for name in (str(metadata[key]) for key in keys if metadata.get(key)):
-        if not hub_id(name) and not Path(name).expanduser().exists():
+        is_path = harness_file(name) or not (hub_id(name) or name.startswith(HARNESS))
+        if is_path and not Path(name.removeprefix(HARNESS)).expanduser().exists():
             raise IclError(f"There is no file {name} (from {Path.cwd()}). Check the path.")
 
 

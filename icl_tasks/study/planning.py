@@ -3,6 +3,7 @@
 import io
 import json
 import time
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
@@ -57,6 +58,8 @@ class Step:
     """About as many as its back end will compute."""
     artifacts: Mapping[str, Path]
     """Where each of its artifacts belongs."""
+    batches: Sequence[int] = ()
+    """Its experiment's, if its trials can be computed apart."""
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -161,7 +164,10 @@ class Study:
             for name in sorted(job.artifacts & kinds.keys())
             if (folder := kinds[name].folder(self.folder, model.back_end, job))
         }
-        return Step(job, result, cost_of(prompts, count, model.back_end).computed, folders), task
+        is_separable = task.setup.task.scorer.separable(record.written())
+        batches = array("H", task.setup.experiment.batches if is_separable else ())
+        tokens = cost_of(prompts, count, model.back_end).computed
+        return Step(job, result, tokens, folders, batches), task
 
     def resized(self, step: Step, seeds: Sequence[int], examples: int) -> Step:
         """The same step on other seeds, or on another number of examples."""

@@ -175,7 +175,6 @@ class Runner:
         for index, step in enumerate(plan.asked for plan in self.missing):
             start = time.perf_counter()
             outcome = self._attempt(lm, step)
-            gc.collect()  # a task's prompts refer to each other
             seconds, words = time.perf_counter() - start, "stored by another run"
             if isinstance(outcome, Failure):
                 self.failures.append(outcome)
@@ -203,8 +202,12 @@ class Runner:
         start, model, usage = time.perf_counter(), self.study.model, Usage()
         take_server_usage = getattr(lm, "take_usage", dict)
         take_server_usage()  # that of a task which failed
+        computed: list[Any] = []
         with self._together():
-            computed = [self._compute(lm, piece, usage) for piece in plan.pieces]
+            for piece in plan.pieces:
+                for examples in piece.batches(self.processes.count):
+                    computed.append(self._compute(lm, piece, examples, usage))
+                    gc.collect()  # a task's prompts refer to each other
         seconds = time.perf_counter() - start
         effort = Effort(
             back_end=model.back_end,
@@ -219,15 +222,14 @@ class Runner:
             return self._grow(lm, self._plan(plan.asked, afresh=True))
         return results[0] if computed else None
 
-    def _compute(self, lm: Any, piece: Piece, usage: Usage) -> Any:
-        """Gives the piece's trials as a result, in the first process."""
+    def _compute(self, lm: Any, piece: Piece, examples: list[int], usage: Usage) -> Any:
+        """Gives the piece's trials on these examples as a result, in the first process."""
         step, task = self.study.prepare(piece.step.job)
         if _key(step) != _key(piece.step):
             raise IclError("Its data or its tokenizer changed after the study began. Run again.")
         task.seeds_to_run, name = piece.seeds or None, step.job.task
-        which: Any = {"limit": len(piece.examples)}
-        if piece.examples.start:
-            which = {"samples": {name: list(piece.examples)}}
+        are_first = examples[-1] < len(examples)
+        which: Any = {"limit": len(examples)} if are_first else {"samples": {name: examples}}
         with ExitStack() as stack:
             for kind, folder in step.artifacts.items() if piece.writes_artifacts else ():
                 artifact = artifacts(TaskArtifact)[kind]
