@@ -1,7 +1,7 @@
 """A row of the runs table: a stored result, with its names, its examples and its settings."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
@@ -130,14 +130,14 @@ BySubset = Mapping[Subset, Run]
 
 def runs_of(results: Iterable[TaskResult], metric: Metric | None = None) -> list[Run]:
     """Names and sorts the results. Those that have `metric` are scored by it."""
-    results = under_intact_models(list(results))
+    results = _with_true_headlines(under_intact_models(list(results)))
     check_metric(metric, results)
     if (having := [r for r in results if metric in r.metrics]) and not any(
         _is_ranked_by(metric, result) for result in having
     ):
         raise IclError(
             f"Effects and rankings need a share that is a mean over examples, and {metric} is "
-            "none. Leave the metric out: task_metrics has every metric of each task."
+            "not known as one. Leave it out: the report's task_metrics has every metric."
         )
     named = zip(results, dataset_names(results), variant_names(results), strict=True)
     runs = (_run(result, dataset, *variant, metric) for result, dataset, variant in named)
@@ -159,6 +159,15 @@ def outgrown(runs: Iterable[Run]) -> bool:
     """Says whether runs only repeat, on fewer seeds, what their whole results show together."""
     sizes = {(r.record.icl_seeds, (r.whole or r).record.icl_seeds) for r in runs if r.uses_demos}
     return len(sizes) == 1 and all(seeds != of_whole for seeds, of_whole in sizes)
+
+
+def _with_true_headlines(results: Sequence[TaskResult]) -> list[TaskResult]:
+    """Takes a task's headline from all its results, if one of them shows that it is no share."""
+    unfit = (r for r in results if r.record.headline and not r.default_metric)
+    tasks = {result.record.template_sha256 for result in unfit}
+    return [
+        r.with_record(headline=None) if r.record.template_sha256 in tasks else r for r in results
+    ]
 
 
 def _is_ranked_by(metric: Metric | None, result: TaskResult) -> bool:

@@ -164,8 +164,9 @@ class TaskResult:
     @property
     def default_metric(self) -> str | None:
         """The share that it is ranked by. A task that brings its own metrics may have none."""
-        has_f1 = "macro_f1" in self.metrics and not self.record.protocol
-        return "macro_f1" if has_f1 else self.method.headline
+        if "macro_f1" in self.metrics and not self.record.protocol:
+            return "macro_f1"
+        return name if (name := self.method.headline) and self.is_share(name) else None
 
     def higher_is_better(self, metric: str) -> bool:
         return (self.record.mean_metrics | self.record.corpus_metrics).get(metric, True)
@@ -225,7 +226,7 @@ def _faults(result: TaskResult) -> Iterator[str]:
     for metric in filter(None, [method.headline, *["macro_f1"] * has_f1]):
         if metric not in result.scores:
             yield f"it has no {metric}"
-        if not 0 <= result.scores[metric] <= 1:
+        if not (0 <= result.scores[metric] <= 1 or metric in record.mean_metrics):
             yield f"its {metric} is {result.scores[metric]}"
     if not result.metrics:
         yield "it has no score"
