@@ -5,13 +5,15 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from icl_tasks.data.chats import chat_column, without_chats
 from icl_tasks.data.header import Expected, Hint
+from icl_tasks.data.options import are_options, column_series
 from icl_tasks.data.table import MAX_COLUMNS, ROW_NUMBER_KEYS, Table, column_key
 from icl_tasks.errors import IclError
 
 _log = logging.getLogger(__name__)
 
-# For each role, the names that settle it, then the names that suggest it.
+# For each role, the names that settle it, then those that suggest it, then any last resort.
 _NAMES = {
     "text": (
         {"text", "input"},
@@ -20,6 +22,7 @@ _NAMES = {
     "label": (
         {"label", "output"},
         {"labels", "class", "category", "target", "answer", "answerkey", "sentiment", "intent"},
+        {"answers"},
     ),
     "options": ({"options", "choices"},),
 }
@@ -47,24 +50,44 @@ class Columns(NamedTuple):
     table: Table
     text: Sequence[int]
     label: int
-    options: int | None
-    """None also if that column is empty throughout, as in MetaICL's files."""
+    options: Sequence[int]
+    """One column of lists, or one for each option. MetaICL's column may be empty, and is none."""
     unused: Sequence[str]
     """Columns that a guess passed over."""
+    rationale: Sequence[int]
+    """The column that has the steps of a worked solution, if the user named one."""
 
 
 def choose_columns(tables: Sequence[Table], named: Named) -> list[Columns]:
     """The columns of the pool's table, and those of the evaluation set's if there is one."""
-    pool, names = _choose(tables[0], named), tables[0].names
+    chats = [_chat_to_read(table, named) for table in tables]
+    tables = without_chats(tables, chats)
+    given = [
+        named if chat is None else {"text": [table.names[chat]], **named}
+        for table, chat in zip(tables, chats, strict=True)
+    ]
+    pool, names = _choose(tables[0], given[0]), tables[0].names
     if len(tables) == 1:
         return [pool]
-    # The evaluation set's are the pool's where it has them, and else a guess.
+    # The evaluation set's are the pool's where it has them, and else a guess. Columns of options
+    # that were guessed are guessed again, since it may have one more.
     keys = {column_key(n) for n in tables[1].names if n and tables[1].names.count(n) == 1}
-    places = {"text": pool.text, "label": [pool.label]}
-    places |= {} if pool.options is None else {"options": [pool.options]}
-    of_pool = {role: [names[place] for place in places[role]] for role in places}
+    places = {"text": pool.text, "label": [pool.label], "rationale": pool.rationale}
+    places["options"] = pool.options if len(pool.options) == 1 or "options" in named else []
+    of_pool = {role: [names[place] for place in places[role]] for role in places if places[role]}
     shared = {role: used for role, used in of_pool.items() if keys >= set(map(column_key, used))}
-    return [pool, _choose(tables[1], {**named, **shared})]
+    return [pool, _choose(tables[1], {**given[1], **shared})]
+
+
+def _chat_to_read(table: Table, named: Named) -> int | None:
+    """The place of a column of chats, unless other columns give the text and the label."""
+    if (chat := chat_column(table)) is None:
+        return None
+    if "text" in named:
+        return chat if chat in [_place(table, "text", name) for name in named["text"]] else None
+    others = {column_key(name) for place, name in enumerate(table.names) if place != chat}
+    has = {role: role in named or any(map(others.intersection, _NAMES[role])) for role in _NAMES}
+    return None if has["text"] and has["label"] else chat
 
 
 def columns_record(chosen: Sequence[Columns]) -> dict[str, list[str]]:
@@ -99,6 +122,8 @@ def _choose(table: Table, given: Named) -> Columns:
         if (place := _by_usual_name(table, role, left)) is not None:
             chosen[role] = [place]
             left.remove(place)
+    if "options" not in chosen and (options := _option_columns(table, chosen.get("label"), left)):
+        chosen["options"], left = options, [i for i in left if i not in options]
     missing = [role for role in ("text", "label") if role not in chosen]
     if len(missing) == len(left) == 1:
         chosen[missing.pop()] = [left.pop()]
@@ -108,10 +133,28 @@ def _choose(table: Table, given: Named) -> Columns:
     if table.header_row and any(_is_number(table, n) for names in given.values() for n in names):
         _check_header_is_no_example(table, chosen["label"][0], header_keys(given))
     unused = [] if {"text", "label"} <= given.keys() else [table.names[i] for i in left]
-    filled = (
-        p for p in chosen.get("options", ()) if any(c not in _EMPTY for c in table.columns[p])
+    options = chosen.get("options", [])
+    if all(cell in _EMPTY for place in options for cell in table.columns[place]):
+        options = []
+    return Columns(
+        table, chosen["text"], chosen["label"][0], options, unused, chosen.get("rationale", [])
     )
-    return Columns(table, chosen["text"], chosen["label"][0], next(filled, None), unused)
+
+
+def _option_columns(table: Table, label: Sequence[int] | None, free: Sequence[int]) -> list[int]:
+    """The columns that the labels name, as A to D. With no `label` yet, any column may be it."""
+    fitting = [
+        series
+        for series in column_series(table, free)
+        if any(are_options(table, series, place) for place in label or set(free) - set(series))
+    ]
+    if len(fitting) > 1:
+        first, second, *_ = ([table.names[place] for place in series] for series in fitting)
+        raise IclError(
+            f"The options of {table.source} could be the columns {first} or {second}. Name them, "
+            f"as in {_list_setting(first, 'options')}."
+        )
+    return fitting[0] if fitting else []
 
 
 def _place(table: Table, role: str, name: str) -> int:
@@ -174,6 +217,6 @@ def _about_the_header(table: Table) -> str:
     return f" If the file has no header row, {fix}." if table.header_row else ""
 
 
-def _list_setting(names: Sequence[str]) -> str:
-    """The setting that joins several columns into the text, quoted for a shell."""
-    return f"'icl_text_column={json.dumps([name[:40] for name in names], ensure_ascii=False)}'"
+def _list_setting(names: Sequence[str], role: str = "text") -> str:
+    """The setting that gives several columns a role, quoted for a shell."""
+    return f"'icl_{role}_column={json.dumps([name[:40] for name in names], ensure_ascii=False)}'"

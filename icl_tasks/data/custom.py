@@ -7,18 +7,23 @@ from itertools import repeat
 from pathlib import Path
 
 from icl_tasks.data import hub
+from icl_tasks.data.answer_lists import any_of, read_answer_lists
+from icl_tasks.data.cells import composed, read_cells
 from icl_tasks.data.columns import Columns, Named, choose_columns, columns_record, header_keys
 from icl_tasks.data.example import Dataset, Example, Kind, Wording
 from icl_tasks.data.false_rows import refuse_shifted_rows, refuse_summary, refuse_titles
 from icl_tasks.data.files import read_table
-from icl_tasks.data.labels import composed, find_classes, in_words, read_options
+from icl_tasks.data.labels import find_classes, in_words
 from icl_tasks.data.names import hub_id
+from icl_tasks.data.options import read_options, refuse_unnamed_options
 from icl_tasks.data.spec import HubSource
 from icl_tasks.data.splits import Split, check_classes, dataset_of
-from icl_tasks.data.table import Table, Unreadable, as_text, check_lengths, column_key
+from icl_tasks.data.table import Table, check_lengths, column_key
+from icl_tasks.data.worked import Solution, is_worked, solution
 from icl_tasks.errors import IclError
 from icl_tasks.files import last_changes
 
+_ROLES = ("text", "label", "options", "rationale")
 _EVALUATION_SPLITS = ("validation", "dev", "test")
 
 
@@ -34,13 +39,14 @@ class OwnData:
     header: bool = True
     text_column: str | tuple[str, ...] | None = None
     label_column: str | None = None
-    options_column: str | None = None
+    options_column: str | tuple[str, ...] | None = None
+    rationale_column: str | None = None
     label_words: Mapping[str, str] | None = field(default=None, hash=False)
     answers: str = "options"
 
     @property
     def columns(self) -> Named:
-        roles = {role: getattr(self, f"{role}_column") for role in ("text", "label", "options")}
+        roles = {role: getattr(self, f"{role}_column") for role in _ROLES}
         return {role: [n] if isinstance(n, str) else n for role, n in roles.items() if n}
 
 
@@ -60,16 +66,17 @@ def _load(data: OwnData, wording: Wording, key: object) -> Dataset:
     else:
         tables = _read(data, data.data, ["train"], _EVALUATION_SPLITS)
     columns = choose_columns(tables, data.columns)
-    splits = _examples(columns, data.label_words or {}, free=data.answers == "free")
+    examples = zip(columns, _examples(columns, data), strict=True)
+    splits = [Split(c.table, range(len(c.table)), rows) for c, rows in examples]
     if len(splits) == 1:
         splits = _cut_by_input(splits[0])
     record = {"dataset_source": " and ".join(t.source for t in tables), **columns_record(columns)}
     if (kind := _kind(splits)) == "classification":
         # MetaICL's pools list their options, and are draws of 16 that may hold a single class.
-        whole_pool = len(tables) == 2 and columns[0].options is None
+        whole_pool = len(tables) == 2 and not columns[0].options
         fix = "name the right column with icl_label_column"
         check_classes(splits, whole_pool=whole_pool, fix=fix)
-    return dataset_of(data.data, splits, kind, tables[-1].names[columns[-1].label], record)
+    return dataset_of(data.data, splits, kind, columns[-1].table.names[columns[-1].label], record)
 
 
 def _read(data: OwnData, name: str, *wanted: Sequence[str]) -> list[Table]:
@@ -89,69 +96,68 @@ def _read(data: OwnData, name: str, *wanted: Sequence[str]) -> list[Table]:
     return [hub.read_split(source, split, data.data_dir) for split in splits]
 
 
-def _examples(chosen: Sequence[Columns], words: Mapping[str, str], *, free: bool) -> list[Split]:
-    """The examples of each table. `words` replace the labels, and `free` answers are no classes."""
-    tables, has_options = [c.table for c in chosen], any(c.options is not None for c in chosen)
+def _examples(chosen: Sequence[Columns], data: OwnData) -> list[list[Example]]:
+    """The examples of each table."""
+    tables, words, free = [c.table for c in chosen], data.label_words, data.answers == "free"
     names = [tables[0].names[place] for place in chosen[0].text]
     texts = [_read_texts(columns, names) for columns in chosen]
-    labels = [list(map(composed, _read_cells(c.table, c.label, "label"))) for c in chosen]
-    given = {"icl_answers=free": free, "icl_label_words": words, "its options": has_options}
+    has_options = any(c.options for c in chosen)
+    worked = "icl_rationale_column" if data.rationale_column else "icl_answers=worked"
+    given = {"icl_answers=free": free, "icl_label_words": bool(words), "its options": has_options}
+    given[worked] = bool(data.rationale_column) or data.answers == "worked"
     if len(rivals := list(filter(given.get, given))) > 1:
         raise IclError(
             f"{tables[0].source} cannot be read with {' and '.join(rivals)} at once, since each "
             "says what the answers are. Keep one of them."
         )
+    if rivals in ([], ["icl_answers=free"]) and (lists := read_answer_lists(chosen, free=free)):
+        return [list(map(any_of, *pair)) for pair in zip(texts, lists, strict=True)]
+    labels = [list(map(composed, read_cells(c.table, c.label, "label"))) for c in chosen]
     if has_options:
         return list(map(_with_options, chosen, texts, labels))
+    if given[worked] or (not words and any(2 * sum(map(is_worked, of)) > len(of) for of in labels)):
+        return list(map(_solutions, chosen, texts, labels))
     for columns, table, inputs, answers in zip(chosen, tables, texts, labels, strict=True):
         refuse_summary(table, inputs, answers)
+        if not words:
+            refuse_unnamed_options(table, columns.text, columns.label)
         if not free:
             refuse_titles(table, answers)
             refuse_shifted_rows(table, columns.label)
     labels = in_words(tables, labels, words) if words else labels
-    classes = () if free else find_classes(tables, labels)
-    return [
-        Split(table, range(len(table)), list(map(Example, inputs, repeat(classes), answers)))
-        for table, inputs, answers in zip(tables, texts, labels, strict=True)
-    ]
+    classes = repeat(() if free else find_classes(tables, labels))
+    return [list(map(Example, a, classes, b)) for a, b in zip(texts, labels, strict=True)]
 
 
-def _with_options(columns: Columns, texts: Sequence[str], labels: Sequence[str]) -> Split:
-    table = columns.table
-    if columns.options is None:
-        raise IclError(f"{table.source} has no options, and the other table has. Add them.")
-    options, answers = read_options(table, columns.options, labels)
-    return Split(table, range(len(table)), list(map(Example, texts, options, answers)))
+def _with_options(columns: Columns, texts: Sequence[str], labels: Sequence[str]) -> list[Example]:
+    if not columns.options:
+        raise IclError(f"{columns.table.source} has no options, and the other table has. Add them.")
+    return list(map(Example, texts, *read_options(columns.table, columns.options, labels)))
+
+
+def _solutions(columns: Columns, texts: Sequence[str], labels: Sequence[str]) -> list[Example]:
+    table, examples = columns.table, list[Example]()
+    rationales = [read_cells(table, place, "rationale") for place in columns.rationale]
+    for index, row in enumerate(zip(texts, *rationales, labels, strict=True)):
+        try:
+            examples.append(solution(*row))
+        except ValueError as error:
+            apart = "" if rationales else ", or name a column of steps with icl_rationale_column"
+            raise IclError(
+                f"{table.where(index)}, is no worked solution: {error}. Correct the row{apart}."
+            ) from None
+    return examples
 
 
 def _read_texts(columns: Columns, names: Sequence[str]) -> list[str]:
     """Each row's input. Several columns make a line each, led by the name that the pool has."""
-    parts = [_read_cells(columns.table, place, "text") for place in columns.text]
+    parts = [read_cells(columns.table, place, "text") for place in columns.text]
     if len(parts) == 1:
         return parts[0]
     keys = [column_key(name).replace("_", " ") for name in names]
     leads = [f"{key}: " if key and not key.isdigit() else "" for key in keys]
     texts = ["\n".join(map(str.__add__, leads, row)) for row in zip(*parts, strict=True)]
     check_lengths(texts, columns.table.where)
-    return texts
-
-
-def _read_cells(table: Table, place: int, role: str) -> list[str]:
-    """A column as stripped text, with its class names where it has some. No cell may be empty."""
-    name = table.names[place]
-    classes, texts = table.class_names.get(name), []
-    for index, cell in enumerate(table.columns[place]):
-        if isinstance(cell, list | dict | bytes):
-            why = ": multi-label data cannot be scored" * (role == "label" and type(cell) is list)
-            raise IclError(
-                f"{table.where(index)}, has {str(cell)[:60]} as its {role}. "
-                f"Column {name!r} needs one plain value a row{why}."
-            )
-        texts.append(as_text(classes.get(cell) if classes else cell).strip())
-        if isinstance(cell, Unreadable) or not texts[-1]:
-            fix = f", but {cell}" if texts[-1] else ". Fill it in, or remove the row"
-            raise IclError(f"{table.where(index)}, has no {role} in column {name!r}{fix}.")
-    check_lengths(texts, table.where)
     return texts
 
 
@@ -170,6 +176,6 @@ def _cut_by_input(split: Split) -> list[Split]:
 
 def _kind(splits: Sequence[Split]) -> Kind:
     if not (options := splits[0].examples[0].options):
-        return "free_answer"
+        return "worked" if isinstance(splits[0].examples[0], Solution) else "free_answer"
     alike = all(e.options is options or e.options == options for s in splits for e in s.examples)
     return "classification" if alike else "multiple_choice"

@@ -12,7 +12,14 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from icl_tasks.data.header import Expected, Header, find_header, from_rows, text_candidates
+from icl_tasks.data.header import (
+    Expected,
+    Header,
+    find_header,
+    from_rows,
+    refuse_spaced_labels,
+    text_candidates,
+)
 from icl_tasks.data.names import TABLE_SUFFIXES, format_suffix, is_gzipped
 from icl_tasks.data.table import MAX_BYTES, SURROGATE, Table, check_bytes, column_key, from_records
 from icl_tasks.data.text_file import read_text
@@ -50,7 +57,8 @@ def read_table(
     else:
         text = read_text(path, encoding)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-        header = find_header(str(path), text_candidates(text), expected, has_header)
+        refuse_spaced_labels(str(path), text, lines := text_candidates(text))
+        header = find_header(str(path), lines, expected, has_header)
         table = from_rows(str(path), _csv_rows(path, _below(header, text), header), header)
     if not table:
         raise IclError(f"{path} has no rows. Add one example a row.")
@@ -126,7 +134,7 @@ def _json_rows(path: Path, text: str, expected: Expected) -> Iterator[tuple[int,
     filled = [number for number, line in enumerate(lines, start=1) if line.strip()]
     if len(filled) > 1 and _is_json(lines[filled[0] - 1]):
         return ((number, _decode(path, lines[number - 1], number)) for number in filled)
-    return enumerate(_document_rows(_decode(path, text, 1), expected) if filled else [], start=1)
+    return enumerate(_document_rows(path, _decode(path, text, 1), expected) if filled else [], 1)
 
 
 def _is_json(line: str) -> bool:
@@ -147,7 +155,7 @@ def _decode(path: Path, text: str, first_line: int) -> Any:
     raise IclError(f"{path}, line {line}, is not valid JSON ({cause}). Correct that line.")
 
 
-def _document_rows(document: Any, expected: Expected) -> list[Any]:
+def _document_rows(path: Path, document: Any, expected: Expected) -> list[Any]:
     """A list of objects, such a list under one key, or a data frame in one of its layouts."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
@@ -156,7 +164,8 @@ def _document_rows(document: Any, expected: Expected) -> list[Any]:
             if all(isinstance(row, list) and len(row) == len(names) for row in rows):
                 return [dict(zip(map(str, names), row, strict=True)) for row in rows]
     values = list(document.values())
-    nested = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
+    lists = {key: v for key, v in document.items() if isinstance(v, list) and v}
+    nested = [v for v in lists.values() if isinstance(v[0], dict)]
     if len(nested) == 1:
         return nested[0]
     if values and all(isinstance(v, dict) for v in values):
@@ -164,9 +173,17 @@ def _document_rows(document: Any, expected: Expected) -> list[Any]:
         if _likeness_to_names(keys, expected) > _likeness_to_names(document, expected):
             return values
         return [{name: column.get(key) for name, column in document.items()} for key in keys]
-    if values and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
+    splits = [key for key, v in lists.items() if isinstance(v[0], list | dict)]
+    are_columns = all(isinstance(v, list) and len(v) == len(values[0]) for v in values)
+    if are_columns and len(splits) < len(values):
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-    return [document]
+    if len(splits) > 1:
+        raise IclError(
+            f"{path} holds several splits, {splits[:8]}{'' if nested else ', with lists as rows'}. "
+            'Save each as a JSON file of its own, with rows such as {"text": ..., "label": ...}. '
+            "Give the pool's as icl_data, and the evaluation set's as icl_eval_data."
+        )
+    return lists[splits[0]] if splits else [document]
 
 
 def _likeness_to_names(keys: Collection[str], expected: Expected) -> tuple[bool, bool]:

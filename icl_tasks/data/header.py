@@ -2,16 +2,17 @@
 
 import csv
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice, zip_longest
 from statistics import mode
 
 from icl_tasks.data.table import Table, check_size, column_key
-from icl_tasks.errors import IclError
+from icl_tasks.errors import IclError, some
 
 _log = logging.getLogger(__name__)
 
@@ -19,6 +20,8 @@ _DELIMITERS = ",\t;|"
 _SEPARATE = "In CSV, put commas, semicolons or tabs between the columns."
 _HEAD_ROWS = 30  # how far down the header may be
 _HEAD_CHARACTERS = 1_000_000
+_LABEL_ROWS = 10_000  # a file may be sorted by its labels
+_LABEL = re.compile(r"[-+]?\w[\w:.-]*")
 
 
 class Hint(IntEnum):
@@ -41,7 +44,7 @@ class Header:
     delimiter: str
     """Empty in a worksheet."""
     row: int
-    """The number of its line, or 0 if the file has no header."""
+    """The number of its last line, or 0 if the file has no header."""
     cells: list[str]
 
     @cached_property
@@ -118,11 +121,36 @@ def has_named_columns(candidates: Sequence[Header], expected: Expected) -> bool:
 
 
 def text_candidates(text: str) -> list[Header]:
-    """The first lines of CSV or TSV, each split at every delimiter that it has."""
-    lines = text[:_HEAD_CHARACTERS].split("\n")
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()][:_HEAD_ROWS]
-    split = (Header(d, number, _split(line, d)) for number, line in filled for d in _DELIMITERS)
-    return [header for header in split if sum(map(bool, header.cells)) > 1]
+    """The first rows of CSV or TSV, each split at every delimiter that it has."""
+    lines, rows, start = text[:_HEAD_CHARACTERS].split("\n"), list[Header](), 0
+    for _ in range(_HEAD_ROWS):
+        if (start := next((i for i in range(start, len(lines)) if lines[i].strip()), -1)) < 0:
+            break
+        rows += (splits := [_split(lines, start, delimiter) for delimiter in _DELIMITERS])
+        start = max(split.row for split in splits)
+    return [header for header in rows if sum(map(bool, header.cells)) > 1]
+
+
+def refuse_spaced_labels(source: str, text: str, candidates: Sequence[Header]) -> None:
+    """Refuses lines that have only a space between label and text, whatever commas are in that."""
+    head = text[:_HEAD_CHARACTERS].split("\n")[:_LABEL_ROWS]
+    lines = [line.strip(" ").split(" ") for line in head if line.strip()]
+    shapes = Counter(header.shape for header in candidates)
+    has_columns = max(shapes.values(), default=0) >= 0.8 * min(len(lines), _HEAD_ROWS)
+    if has_columns or any(len(words) < 2 for words in lines):
+        return
+    ends = {"first": Counter(w[0] for w in lines), "last": Counter(w[-1] for w in lines)}
+    for end, labels in sorted(ends.items(), key=lambda pair: len(pair[1])):
+        # The first line's word recurs, unless that is a header.
+        recur = 2 <= len(labels) <= len(lines) / 4 and next(iter(labels.values())) > 1
+        if recur and all(map(_LABEL.fullmatch, labels)):
+            of_label, of_text = (1, 2) if end == "first" else (2, 1)
+            raise IclError(
+                f"{source} has no columns: the {end} word of each line looks like its label "
+                f"({some(labels)}), and only a space parts it from the text. Replace the {end} "
+                "space of each line with a tab, and set "
+                f"icl_header=false,icl_label_column={of_label},icl_text_column={of_text}."
+            )
 
 
 def sheet_candidates(rows: Sequence[Sequence[str]]) -> list[Header]:
@@ -135,9 +163,16 @@ def sheet_candidates(rows: Sequence[Sequence[str]]) -> list[Header]:
     return [header for header in padded if sum(map(bool, header.cells)) > 1]
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
+def _split(lines: Sequence[str], start: int, delimiter: str) -> Header:
+    """The row that begins at a line. It goes on where a well-quoted cell has line breaks."""
+    read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    try:
+        cells = next(
+            reader := read((f"{line}\n" for line in islice(lines, start, None)), strict=True)
+        )
+    except csv.Error:
+        cells = next(reader := read([lines[start]]))
+    return Header(delimiter, start + reader.line_num, [cell.strip() for cell in cells])
 
 
 def _are_telling(hints: Sequence[Hint]) -> bool:

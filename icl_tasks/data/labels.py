@@ -1,18 +1,15 @@
-"""Finds what the labels of a user's tables stand for: classes, or one of each row's options."""
+"""Finds the classes that the labels of a user's tables stand for."""
 
-import ast
-import json
 import logging
 import re
-import string
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from statistics import median
-from typing import Any, NamedTuple
 
-from icl_tasks.data.table import SURROGATE, Table, as_text, check_lengths
+from icl_tasks.data.cells import composed
+from icl_tasks.data.table import Table
 from icl_tasks.errors import IclError, some
 
 MAX_OPTIONS = 1000
@@ -21,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 _BLANK = re.compile(r"[\s\x00\u200b\u2060\ufeff]")  # spaces, and what has no width at all
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
-_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)? ?%?")
+NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)? ?%?")
 _FRACTION = re.compile(r"[.,]0*[1-9]")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _WORDS = """'icl_label_words={"0": "negative", "1": "positive"}'"""
@@ -31,29 +28,6 @@ _NOT_PROSE = re.compile(r"^\[.*\]$|[^\W\d][,;|]\w")
 _WORD_SEPARATOR = re.compile(r" and |[/+&\s]")
 _AROUND_A_TAG = " '\"[](){}"
 _NUMBER_OR_RANGE = re.compile(r"-?\d+(?:,(?:5|50|25|75|0+))?|[\[(][-\d.]+, ?[-\d.]+[\])]")
-_NO_COMMA = re.compile(r"""['"]\s+['"]""")
-
-
-class Options(NamedTuple):
-    """The options of one row."""
-
-    texts: tuple[str, ...]
-    keys: tuple[str, ...] = ()
-    """The row's own names for them, as in `{"text": [...], "label": ["A", "B"]}`."""
-
-
-_NAMINGS: Mapping[str, Callable[[Options], Sequence[str]]] = {
-    "the row's own key": lambda options: options.keys,
-    "the option's text": lambda options: options.texts,
-    "a letter": lambda options: tuple(string.ascii_uppercase[: len(options.texts)]),
-    "a number from 0": lambda options: [str(n) for n in range(len(options.texts))],
-    "a number from 1": lambda options: [str(n + 1) for n in range(len(options.texts))],
-}
-
-
-def composed(text: str) -> str:
-    """An accented letter in one spelling, since nobody can see the difference."""
-    return unicodedata.normalize("NFC", text)
 
 
 def in_words(
@@ -128,7 +102,7 @@ def _folded(label: str) -> str:
 
 def _warn_of_numbers(source: str, labels: Collection[str]) -> None:
     """Tells of labels that are scores, bare numbers or dates, which a model is shown as such."""
-    numbers = set(filter(_NUMBER.fullmatch, labels))
+    numbers = set(filter(NUMBER.fullmatch, labels))
     fractions = sum(bool(_FRACTION.search(number)) for number in numbers)
     if fractions > 2 or len(numbers) > 20:
         _log.warning(
@@ -194,77 +168,3 @@ def _in_two_places(lists: Collection[Sequence[str]]) -> set[str]:
     return {tag for parts in lists for tag in parts[:1]} & {
         tag for parts in lists for tag in parts[1:]
     }
-
-
-def read_options(
-    table: Table, place: int, labels: Sequence[str]
-) -> tuple[list[tuple[str, ...]], list[str]]:
-    """Each row's options, and the correct one."""
-    written = list(map(str, table.columns[place]))
-    check_lengths(written, table.where)
-    parsed: dict[str, Options] = {}
-    for index, (text, cell) in enumerate(zip(written, table.columns[place], strict=True)):
-        if text not in parsed:
-            texts, _ = parsed[text] = _options(cell)
-            readable = all(texts) and not SURROGATE.search("".join(texts))
-            if not readable or not 2 <= len(set(texts)) <= MAX_OPTIONS:
-                raise IclError(
-                    f"{table.where(index)}, has {text[:60]!r} as its options. Write 2 to "
-                    f'{MAX_OPTIONS:,} different texts, none empty or cut, as ["a", "b"] or a|b.'
-                )
-    rows = [parsed[text] for text in written]
-    return [row.texts for row in rows], _answers(table, labels, rows)
-
-
-def _answers(table: Table, labels: Sequence[str], options: Sequence[Options]) -> list[str]:
-    """One way of naming the correct option must hold for the whole table."""
-    readings = {
-        naming: [
-            row.texts[names.index(label)] if label in (names := names_of(row)) else ""
-            for label, row in zip(labels, options, strict=True)
-        ]
-        for naming, names_of in _NAMINGS.items()
-    }
-    best = min(readings, key=lambda naming: readings[naming].count(""))
-    if "" in readings[best]:
-        index = readings[best].index("")
-        raise IclError(
-            f"{table.where(index)}, has the label {labels[index]!r}, which is none of its options "
-            f"{list(options[index].texts)}. Give every row's label as the correct option's text."
-        )
-    for other, answers in readings.items():
-        if all(answers) and answers != readings[best] and best != "the row's own key":
-            raise IclError(
-                f"The labels of {table.source} could each be {best} or {other}. "
-                "Give them as letters: A for the first option."
-            )
-    return readings[best]
-
-
-def _options(cell: Any) -> Options:
-    if isinstance(cell, str):
-        cell = _parse_list(cell.strip())
-    if isinstance(cell, dict):
-        listed = isinstance(cell.get("text"), list)
-        keys, texts = (cell.get("label"), cell["text"]) if listed else (cell, cell.values())
-        texts, names = _options(list(texts)).texts, tuple(map(as_text, keys or ()))
-        return Options(texts, names if len(names) == len(texts) else ())
-    if not isinstance(cell, list) or any(isinstance(item, list | dict) for item in cell):
-        return Options(())
-    return Options(tuple(composed(as_text(item).strip()) for item in cell))
-
-
-def _parse_list(text: str) -> Any:
-    """Reads a cell's list: JSON, a list as Python prints it, or texts between bars."""
-    if not text.startswith(("[", "{")):
-        return text.split("|")
-    try:
-        return json.loads(text, parse_int=str, parse_float=str)
-    except (ValueError, RecursionError):
-        pass
-    if _NO_COMMA.search(text):  # as NumPy prints an array: Python would join the texts
-        return None
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return text.split("|")

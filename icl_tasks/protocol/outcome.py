@@ -21,7 +21,7 @@ class Outcome:
     scores: Sequence[float] | None = None
     """One for each option, if the prediction is the option with the highest.
 
-    A free answer has the one score of its total log-probability.
+    A free answer has the one score of its total log-probability, in its likeliest wording.
     """
 
     @property

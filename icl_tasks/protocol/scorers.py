@@ -24,8 +24,9 @@ def most_likely(query: Example, prompt: Prompt, reduction: Reduction, replies: R
     """Predicts the option with the highest log-probability, per token or in total."""
     totals = loglikelihoods(query, prompt, replies)
     if not query.options:  # a free answer is predicted if each of its tokens is the greedy one
-        _, is_greedy = replies[prompt.requests[0]]
-        return Outcome((), query.answer, query.answer if is_greedy else "", totals)
+        is_greedy = any(replies[request][1] for request in prompt.requests)
+        # Of several right answers the likeliest counts. One may begin another, so they do not add.
+        return Outcome((), query.answer, query.answer if is_greedy else "", [max(totals)])
     counts = divisors(prompt.requests, reduction)
     scores = [total / count for total, count in zip(totals, counts, strict=True)]
     if prompt.content_free:

@@ -125,6 +125,7 @@ Count = Annotated[StrictInt, Field(gt=0)]
 _Path = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(Path.expanduser)]
 _Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 _Names = Annotated[tuple[_Name, ...], Field(min_length=1)]
+_Columns = Annotated[_Name | _Names | None, BeforeValidator(_unquoted), Role.READING]
 
 
 class Settings(BaseModel):
@@ -170,27 +171,28 @@ class Settings(BaseModel):
         default_factory=_data_dir_of_environment, description="the path of a folder"
     )
     data: Annotated[_Name | None, Role.PATH] = Field(
-        None, description="the path of a file, or a Hub id"
+        None, description="the path of a file, a Hub id, or harness:NAME for a task of the harness"
     )
     eval_data: Annotated[_Name | None, Role.PATH] = Field(
         None, description="the path of a file, or a Hub id"
     )
     data_name: Annotated[_Name | None, Role.PATH] = Field(None, description="a name")
-    text_column: Annotated[_Name | _Names | None, BeforeValidator(_unquoted), Role.READING] = Field(
-        None, description="a column's name or number, or a list of them"
-    )
+    text_column: _Columns = Field(None, description="a column's name or number, or a list of them")
     label_column: Annotated[_Name | None, Role.READING] = Field(
         None, description="a column's name or number"
     )
-    options_column: Annotated[_Name | None, Role.READING] = Field(
-        None, description="a column's name"
+    options_column: _Columns = Field(
+        None, description="a column's name or number, or a list of them"
+    )
+    rationale_column: Annotated[_Name | None, Role.READING] = Field(
+        None, description="a column's name or number"
     )
     header: Annotated[StrictBool, Role.READING] = Field(True, description="true or false")
     label_words: Annotated[dict[_Name, _Name] | None, BeforeValidator(_unquoted), Role.READING] = (
         Field(None, description='the word for each label, as in {"0": "negative", "1": "positive"}')
     )
-    answers: Annotated[Literal["options", "free"], Role.READING] = Field(
-        "options", description="options or free"
+    answers: Annotated[Literal["options", "free", "worked"], Role.READING] = Field(
+        "options", description="options, free or worked"
     )
     encoding: Annotated[_Name | None, Role.NOTE] = Field(
         None, description="the name of an encoding, such as cp1251"
