@@ -20,6 +20,7 @@ import numpy as np
 
 from icl_tasks.data.example import Example, Kind
 from icl_tasks.data.names import CUSTOM
+from icl_tasks.data.worked import Solution
 from icl_tasks.errors import did_you_mean
 from icl_tasks.harness.catalogue import TaskId, tasks_of_variant
 from icl_tasks.plugins import (
@@ -165,6 +166,11 @@ class _Checked:
                 f"returned {_BRIEFLY.repr(bad[0])}. Return a list of dataclasses.replace(demo, "
                 "...), with text as the input and the answer, and a tuple of texts as the options."
             )
+        if any(isinstance(d, Solution) for d in demos) and not all(map(_is_solution, changed)):
+            raise self.error(
+                "returned no worked solutions. Return a list of dataclasses.replace(demo, ...), "
+                "with a tuple of texts as the steps, and text as the closing."
+            )
         if not is_many or len(changed) != len(demos):
             raise self.error(
                 f"returned {len(changed)} demonstrations for {len(demos)}. Return a list of as "
@@ -252,6 +258,12 @@ def _is_demo(demo: object) -> bool:
     if not (isinstance(demo, Example) and isinstance(demo.options, tuple)):
         return False
     return all(isinstance(text, str) for text in (demo.input, demo.answer, *demo.options))
+
+
+def _is_solution(demo: object) -> bool:
+    if not (isinstance(demo, Solution) and isinstance(demo.steps, tuple)):
+        return False
+    return all(isinstance(text, str) for text in (*demo.steps, demo.closing))
 
 
 def _global_random_state() -> object:

@@ -21,7 +21,11 @@ def print_catalogue() -> None:
     console = Console(markup=False, highlight=False)
     tasks = catalogue()  # first, since it loads the plugins
     datasets = [
-        (name, f"{len(s.label.values)} classes" if s.label else _KINDS[s.kind], s.description)
+        (
+            name,
+            f"{len(s.label.values)} classes" if s.label else _KINDS.get(s.kind, s.kind),
+            s.description,
+        )
         for name, s in dataset_specs().items()
     ]
     datasets.append((CUSTOM, "any", "Your own data: --metadata icl_data=FILE"))

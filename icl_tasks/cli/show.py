@@ -72,7 +72,8 @@ def _coloured(setup: Setup, trial: Trial) -> str:
     prompt, manual = trial.prompt, setup.task.row.manual
     halves: list[tuple[str, bool]] = []
     for block, (was, demo) in zip(prompt.demos, _shown(trial, len(prompt.demos)), strict=True):
-        changed = [demo.input != was.input or manual, demo.answer != was.answer or manual]
+        is_other = (demo.answer, demo.details) != (was.answer, was.details)
+        changed = [demo.input != was.input or manual, is_other or manual]
         if setup.task.scorer.scores_input:
             changed.reverse()
         halves += zip((block.front, block.back), changed, strict=True)
@@ -106,5 +107,8 @@ def _changes(setup: Setup, trial: Trial, query: Example) -> Iterator[str]:
 def _differences(where: str, before: Example, after: Example) -> Iterator[str]:
     if before.input != after.input:
         yield f"{where} input: {before.input!r} -> {after.input!r}"
+    for part in ("steps", "closing"):
+        if (old := getattr(before, part, None)) != (new := getattr(after, part, None)):
+            yield f"{where} {part}: {old!r} -> {new!r}"
     if before.answer != after.answer:
         yield f"{where} label: {before.answer!r} -> {after.answer!r}"

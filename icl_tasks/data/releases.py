@@ -16,6 +16,7 @@ from typing import Any
 from icl_tasks.data import hub
 from icl_tasks.data.spec import ReleaseSource
 from icl_tasks.data.table import Table, from_records
+from icl_tasks.data.word_problems import word_problems
 
 Rows = Iterator[dict[str, Any]]
 
@@ -32,7 +33,7 @@ class Release:
         """Reads the source's copy in `data_dir`, or else its URL."""
         with hub.explained(self.source, self.data_dir if self.source.offline else None):
             rows = getattr(self, self.source.reader)()
-            return from_records(self.source.url, enumerate(rows, start=1))
+            return from_records(str(self.source), enumerate(rows, start=1))
 
     def _fetch(self, ending: str = "") -> bytes:
         if self.data_dir and self.source.offline:
@@ -110,6 +111,9 @@ class Release:
 
     def word_pairs(self) -> Rows:
         yield from json.loads(self._fetch())
+
+    def word_problems(self) -> Rows:
+        yield from word_problems(self.split)
 
 
 def _text(data: bytes) -> io.StringIO:

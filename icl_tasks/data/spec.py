@@ -51,13 +51,14 @@ class ReleaseSource(_Section):
     """The authors' own files, and the function in `releases` that reads them."""
 
     reader: str
-    url: str
+    url: str = ""
+    """Empty if the reader generates the rows."""
     sha256: str | None = None
     offline: str | None = None
     """The path of the file's copy in the folder of offline copies."""
 
     def __str__(self) -> str:
-        return self.url
+        return self.url or "generated"
 
 
 def _kind_of_source(source: Any) -> str | None:
@@ -103,6 +104,13 @@ class FreeAnswer(_Section):
     """Free answers: the column that holds the text that the model should write."""
 
     column: str
+
+
+class Worked(_Section):
+    """Worked solutions: a column that ends in `#### answer`, or the answer's and its steps'."""
+
+    column: str
+    rationale_column: str | None = None
 
 
 class Template(_Section):
@@ -159,6 +167,7 @@ class DatasetSpec(_Section):
     label: Label | None = None
     choices: Choices | None = None
     free_answer: FreeAnswer | None = None
+    worked: Worked | None = None
     minimal: Template
     manual: ManualTemplate | None = None
     dual: DualTemplate | None = None
@@ -169,14 +178,14 @@ class DatasetSpec(_Section):
 
     @property
     def kind(self) -> Kind:
-        if self.free_answer:
-            return "free_answer"
+        if self.free_answer or self.worked:
+            return "free_answer" if self.free_answer else "worked"
         return "classification" if self.label else "multiple_choice"
 
     @property
     def label_column(self) -> str:
-        """The column of labels or of free answers. Multiple choice has none."""
-        return section.column if (section := self.label or self.free_answer) else ""
+        """The column of labels or of answers. Multiple choice has none."""
+        return section.column if (section := self.label or self.free_answer or self.worked) else ""
 
     @property
     def templates(self) -> dict[str, Template]:
@@ -191,10 +200,13 @@ class DatasetSpec(_Section):
 
     @model_validator(mode="after")
     def _options_fit_the_kind(self) -> Self:
-        if sum(map(bool, (self.label, self.choices, self.free_answer))) != 1:
+        if sum(map(bool, (self.label, self.choices, self.free_answer, self.worked))) != 1:
             raise ValueError(
-                "give either label (classification), choices (multiple choice) or free_answer"
+                "give either label (classification), choices (multiple choice), free_answer or "
+                "worked"
             )
+        if self.worked and (self.manual or self.dual):
+            raise ValueError("worked solutions have only the minimal wording")
         lists = [template.options for template in self.templates.values()]
         if self.label is None:
             if any(lists):

@@ -14,6 +14,7 @@ from icl_tasks.data.example import Example
 from icl_tasks.data.spec import Choices, DatasetSpec, Template
 from icl_tasks.data.splits import Split
 from icl_tasks.data.table import Table, Unreadable, as_text, check_lengths, column_key
+from icl_tasks.data.worked import solution
 from icl_tasks.errors import IclError, brief
 
 Row = dict[str, Any]
@@ -58,6 +59,11 @@ def minimal_examples(spec: DatasetSpec, table: Table) -> Split:
             raise ValueError(
                 f"it has no text in {empty}; fill it in, or leave the row out with drop"
             )
+        if spec.worked:
+            answer = _answer(spec, class_names, row)
+            if column := spec.worked.rationale_column:
+                return solution(text, _cell(row, column), answer)
+            return solution(text, answer)
         if spec.choices:
             options, answer = _choices(spec.choices, spec.minimal, row)
         else:
@@ -122,13 +128,17 @@ def _class_names(spec: DatasetSpec, table: Table) -> dict[str, str]:
     return {} if numbers and (spec.shipped or not set(values) <= set(names.values())) else names
 
 
-def _answer(spec: DatasetSpec, class_names: Mapping[str, str], row: Row) -> str:
-    """The option that the row's label stands for, or its free answer."""
-    column = spec.label_column
+def _cell(row: Row, column: str) -> str:
     cell = row.get(column, row.get(column_key(column)))
     if isinstance(cell, list | dict | bytes):
         raise ValueError(f"column {column!r} has {str(cell)[:60]}, and needs one plain value")
-    value = class_names.get(typed := as_text(cell).strip(), typed)
+    return as_text(cell).strip()
+
+
+def _answer(spec: DatasetSpec, class_names: Mapping[str, str], row: Row) -> str:
+    """The option that the row's label stands for, or its free answer."""
+    column = spec.label_column
+    value = class_names.get(typed := _cell(row, column), typed)
     if spec.label and spec.minimal.options:
         if value not in (values := spec.label.values):
             raise ValueError(f"the label {value!r} in column {column!r} is not one of {[*values]}")

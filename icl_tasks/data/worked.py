@@ -7,6 +7,9 @@ from typing import Any
 
 from icl_tasks.data.example import Example
 
+ANSWER_FIELD = "{answer}"
+CLOSING = f"The answer is {ANSWER_FIELD}."
+
 _FINAL = re.compile(r"(.*?)(?<!#)####(?!#)[ \t]*([^\n#][^\n]*)", re.DOTALL)
 _CALCULATION = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")
 
@@ -16,8 +19,14 @@ class Solution(Example):
     """An example whose `answer` is the final one, which its `steps` lead to."""
 
     steps: tuple[str, ...] = ()
-    closing: str = "The answer is {answer}."
+    closing: str = CLOSING
     """The last line of a demonstration."""
+
+    @property
+    def text(self) -> str:
+        """What a demonstration shows after its question."""
+        closing = self.answer and self.closing.replace(ANSWER_FIELD, self.answer)
+        return "\n".join(filter(None, (*self.steps, closing)))
 
     @property
     def details(self) -> Sequence[Any]:

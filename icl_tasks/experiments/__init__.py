@@ -9,6 +9,7 @@ from icl_tasks.experiments.harness_tasks import HarnessCurve, HarnessDirect, Har
 from icl_tasks.experiments.induction import InductionScores
 from icl_tasks.experiments.scoring import ChannelMethod, DirectMethod, GenerateMethod
 from icl_tasks.experiments.task_vectors import TaskVectorMethod
+from icl_tasks.experiments.worked import WorkedMethod
 from icl_tasks.protocol.artifact import ARTIFACTS, Artifact
 from icl_tasks.protocol.intervention import INTERVENTIONS
 from icl_tasks.protocol.method import ADAPTED, METHODS
@@ -23,6 +24,7 @@ METHODS.update(
     icl=DualMethod("icl", InContextSettings),
     ft=FinetunedMethod("ft", FinetunedSettings),
 )
+ADAPTED["worked", "generate"] = lambda _record: WorkedMethod()
 INTERVENTIONS["ablation"] = Ablation
 ADAPTED["harness", "direct"] = HarnessDirect
 ADAPTED["harness", "generate"] = HarnessGenerate

@@ -16,7 +16,7 @@ from icl_tasks.results.reading import read_results
 
 _MODULES = (
     *("effects", "published", "leaderboard", "history", "variant_figures", "curves"),
-    *("task_metrics", "comparisons", "spreads", "ablation", "task_vectors"),
+    *("task_metrics", "comparisons", "spreads", "reasoning", "ablation", "task_vectors"),
     *("dual.section", "momentum", "scores"),
 )
 # Anchors. `None` stands for all others, which keep the order of the modules.

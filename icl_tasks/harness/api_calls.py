@@ -54,6 +54,8 @@ class Response(NamedTuple):
     prompt_tokens: int = 0
     """How many the server says that it read, or 0."""
     sampled: bool = False
+    reply_tokens: int | None = None
+    """How many it says that it wrote, reasoning included."""
 
 
 class CallError(IclError):
@@ -236,4 +238,7 @@ def read_response(body: Mapping[str, Any]) -> Response:
     usage = body.get("usage") or {}
     read = usage.get("prompt_tokens") or sum(usage.get(key) or 0 for key in _ANTHROPIC_COUNTS)
     text = content.encode(errors="replace").decode()  # JSON can hold half a character
-    return Response(text, cause, int(read))
+    written = usage.get("completion_tokens") or usage.get("output_tokens")
+    if written and read:  # some servers count reasoning only in the total
+        written = max(written, (usage.get("total_tokens") or 0) - read)
+    return Response(text, cause, int(read), reply_tokens=int(written) if written else None)

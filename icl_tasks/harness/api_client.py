@@ -145,14 +145,14 @@ class _Asker:
     def _reply(self, request: Generation) -> Reply:
         room, rejected = request.continuation_tokens, None
         bodies = [_request_body(self._lm, request, room)]
-        reply = self._ask(bodies[0])
+        reply = self._ask(bodies[0], had_chance=self._writing.room_is_fixed)
         while reply.unanswered == CUT_OFF and not self._writing.room_is_fixed:
             larger = more_room(room) if rejected is None else (room + rejected) // 2
             if larger < 1.25 * room:
                 break
             bodies.append(_request_body(self._lm, request, larger))
             try:
-                reply, room = self._ask(bodies[-1]), larger
+                reply, room = self._ask(bodies[-1], had_chance=True), larger
             except CallError as error:
                 if error.is_transient and not error.is_busy:
                     break  # as when a reply that loops outlasts the timeout
@@ -163,7 +163,7 @@ class _Asker:
             self._unfinished.extend(bodies)
         return reply
 
-    def _ask(self, body: Body) -> Reply:
+    def _ask(self, body: Body, *, had_chance: bool) -> Reply:
         response = self._response(body)
         tests_window = response.prompt_tokens and self._untested.acquire(blocking=False)
         longer = _with_longer_first_turn(body) if tests_window else None
@@ -171,11 +171,11 @@ class _Asker:
             self._forget([body, longer])
             raise _window_too_small(response.prompt_tokens)
         text, why = response.text, response.unfinished
-        # Outside a chat nothing but the room may end a line.
-        if not why or (why == CUT_OFF and text.strip() and not self._writing.in_chat):
-            reply = self._writing.reply(text)
+        if why == CUT_OFF:
+            reply = self._writing.cut_reply(text, had_chance)
         else:
-            reply = Reply.of(text, None, why)
+            reply = Reply.of(text, None, why) if why else self._writing.reply(text)
+        reply.tokens = response.reply_tokens
         if response.sampled:
             reply.sampled = True
             warn_once(

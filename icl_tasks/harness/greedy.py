@@ -61,7 +61,7 @@ def to_turn_off(settings: Mapping[str, Any], encoder_decoder: bool) -> list[str]
 
 
 def local_replies(lm: Any, generate: Generate, instances: Sequence[Any]) -> list[Reply]:
-    """Answers one task's requests greedily. A thought that is cut off gets more room."""
+    """Answers one task's requests greedily. A reply that is cut off gets more room."""
     requests: list[Generation] = [instance.request for instance in instances]
     writing = requests[0].writing.for_back_end(lm)
     replies: dict[int, Reply] = {}
@@ -69,10 +69,12 @@ def local_replies(lm: Any, generate: Generate, instances: Sequence[Any]) -> list
     with _plain_decoding(lm, writing.in_chat) as settings:
         while rooms:
             # A stop string may have ended the thought. `reply` applies it to the answer.
-            again = [{"max_gen_toks": n, "until": []} if replies else {} for n in rooms.values()]
+            stops: dict[str, Any] = {"until": []} if writing.in_chat else {}
+            again = [{"max_gen_toks": n, **stops} if replies else {} for n in rooms.values()]
             asked = [_with(instances[i], settings | s) for i, s in zip(rooms, again, strict=True)]
-            texts = zip(rooms, generate(asked), strict=True)
-            replies |= {place: writing.reply(text) for place, text in texts}
+            for (i, n), text in zip(rooms.items(), generate(asked), strict=True):
+                had_chance = i in replies or n >= requests[i].most_room
+                replies[i] = writing.local_reply(text, n, had_chance)
             larger = {i: min(more_room(n), requests[i].most_room) for i, n in rooms.items()}
             rooms = {i: n for i, n in larger.items() if replies[i].unanswered and n > rooms[i]}
     return [replies[place] for place in range(len(instances))]

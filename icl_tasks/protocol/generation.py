@@ -66,6 +66,17 @@ class Writing:
             answer = answer and answer.partition(stop)[0]
         return Reply.of(text, answer)
 
+    def cut_reply(self, text: str, had_chance: bool) -> Reply:
+        """The same for a text that ran out of room. Outside a chat, that may end a line.
+
+        It `had_chance` if it was given more room than at first, or if there is no more.
+        """
+        return self.reply(text) if text.strip() and not self.in_chat else Reply.of(text, None)
+
+    def local_reply(self, text: object, room: int, had_chance: bool) -> Reply:
+        """Either of the two, for a back end that does not say why a text ended."""
+        return self.reply(text)
+
     def room(self, query: Example, tokenizer: Tokenizer) -> int:
         """The most tokens to write. It is a power of two, so that requests batch well."""
         longest = max(count_tokens(text, tokenizer) for text in candidates(query))

@@ -35,6 +35,10 @@ class Reply(str):
     unanswered: str = ""
     """Why there is no answer, if there is none."""
     sampled: bool = False
+    tokens: int | None = None
+    """How many the model wrote, reasoning included, if that is known."""
+    loops: bool = False
+    """Whether it ran out of room while repeating itself, so that more room would not help."""
 
     @classmethod
     def of(cls, text: str, answer: str | None, why: str = CUT_OFF) -> "Reply":

@@ -4,23 +4,29 @@ Min et al.'s variants consume their generator in the paper's order, which yields
 """
 
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.random import RandomState
 
 from icl_tasks.data.corpus import Corpus
 from icl_tasks.data.example import Example, Kind
+from icl_tasks.data.worked import Solution
 from icl_tasks.errors import IclError
+from icl_tasks.protocol.answers import same_answer
 
 Demos = Sequence[Example]
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 WITH_OPTIONS: tuple[Kind, ...] = ("classification", "multiple_choice")
+WITHOUT_STEPS: tuple[Kind, ...] = (*WITH_OPTIONS, "free_answer")
+WORKED: tuple[Kind, ...] = ("worked",)
 _CLASSES: tuple[Kind, ...] = ("classification",)
+_NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 
 # Letters, because some tokenizers fuse punctuation with the separator next to it.
 # Those that read as a word or an answer (A, I, T, F, Y, N, P) and the vowels are left out.
@@ -46,8 +52,8 @@ def unchanged(demos: Demos, draw: Draw) -> Demos:
 
 def random_labels(demos: Demos, draw: Draw) -> Demos:
     if _are_free(demos):  # there are no options to draw from, so the answers change places
-        answers = (demos[i].answer for i in draw.rng.permutation(len(demos)))
-        return [replace(demo, answer=answer) for demo, answer in zip(demos, answers, strict=True)]
+        others = (demos[i] for i in draw.rng.permutation(len(demos)))
+        return list(map(_answered_as, demos, others))
     return [replace(demo, answer=_pick(demo.options, draw.rng)) for demo in demos]
 
 
@@ -93,11 +99,41 @@ def no_inputs(demos: Demos, draw: Draw) -> Demos:
 
 
 def no_labels(demos: Demos, draw: Draw) -> Demos:
-    return [replace(demo, answer="") for demo in demos]
+    return [_answered_as(demo, Solution("", (), "")) for demo in demos]
 
 
 def prior_labels(demos: Demos, draw: Draw) -> Demos:
     return [replace(d, answer=_pick(d.options, draw.rng, draw.label_shares)) for d in demos]
+
+
+def no_rationale(demo: Solution, draw: Draw) -> Solution:
+    return replace(demo, steps=())
+
+
+def other_rationale(demo: Solution, draw: Draw) -> Solution:
+    same = "Every solution in the pool has the same steps, so none has others."
+    return replace(demo, steps=_other_row(draw, lambda row: row.steps != demo.steps, same).steps)
+
+
+def shuffled_steps(demo: Solution, draw: Draw) -> Solution:
+    steps = demo.steps
+    while steps == demo.steps and len(set(steps)) > 1:
+        steps = tuple(steps[i] for i in draw.rng.permutation(len(steps)))
+    return replace(demo, steps=steps)
+
+
+def wrong_numbers(demo: Solution, draw: Draw) -> Solution:
+    def other(number: re.Match[str]) -> str:
+        new = old = number[0]
+        while new == old or re.match(r"0[\d,]", new):
+            new = re.sub(r"\d", lambda _: str(draw.rng.randint(10)), old)
+        return new
+
+    return replace(demo, steps=tuple(_NUMBER.sub(other, step) for step in demo.steps))
+
+
+def wrong_answer(demo: Solution, draw: Draw) -> Solution:
+    return replace(demo, answer=_mislabelled(demo, draw).answer)
 
 
 def same_label(example: Example, seed: int) -> Example:
@@ -145,7 +181,15 @@ class Variant:
 def _correct(percent: int, summary: str | None = None) -> Variant:
     summary = summary or f"{percent}% of labels right, the rest wrong"
     corrupt = partial(partly_correct, percent=percent)
-    return Variant(summary, corrupt, label=f"{percent}% correct", nested=() if percent else KINDS)
+    nested = () if percent else WITHOUT_STEPS
+    return Variant(summary, corrupt, label=f"{percent}% correct", nested=nested)
+
+
+def _of_solutions(summary: str, change: Callable[[Any, Draw], Solution], label: str) -> Variant:
+    def corrupt(demos: Demos, draw: Draw) -> Demos:
+        return [change(demo, draw) for demo in demos]
+
+    return Variant(summary, corrupt, later_work="later work", label=label, kinds=WORKED)
 
 
 VARIANTS: dict[str, Variant] = {
@@ -153,7 +197,7 @@ VARIANTS: dict[str, Variant] = {
         "No demonstrations", uses_demos=False, label="No demonstrations", baseline=None
     ),
     "gold_labels": Variant(
-        "Correct labels", label="Gold labels", baseline="no_demos", nested=KINDS
+        "Correct labels", label="Gold labels", baseline="no_demos", nested=WITHOUT_STEPS
     ),
     "random_labels": Variant(
         "Labels drawn uniformly from the options",
@@ -169,7 +213,8 @@ VARIANTS: dict[str, Variant] = {
         "Correct labels, manual template",
         manual=True,
         label="Gold labels, manual",
-        nested=KINDS,
+        kinds=WITHOUT_STEPS,
+        nested=WITHOUT_STEPS,
     ),
     "manual_random_labels": Variant(
         "Random labels, manual template",
@@ -177,6 +222,7 @@ VARIANTS: dict[str, Variant] = {
         manual=True,
         label="Random labels, manual",
         baseline="manual_gold_labels",
+        kinds=WITHOUT_STEPS,
         nested=WITH_OPTIONS,
     ),
     "ood_inputs": Variant(
@@ -191,10 +237,11 @@ VARIANTS: dict[str, Variant] = {
         random_words,
         label="Random words",
         baseline="random_labels",
+        kinds=WITHOUT_STEPS,
         nested=WITH_OPTIONS,
     ),
     "no_labels": Variant(
-        "Inputs alone", no_labels, label="No labels", baseline="random_words", nested=KINDS
+        "Inputs alone", no_labels, label="No labels", baseline="random_words", nested=WITHOUT_STEPS
     ),
     "no_inputs": Variant(
         "Random labels alone",
@@ -227,6 +274,15 @@ VARIANTS: dict[str, Variant] = {
         kinds=_CLASSES,
         nested=_CLASSES,
     ),
+    "no_rationale": _of_solutions("The final answer alone", no_rationale, "No steps"),
+    "other_rationale": _of_solutions(
+        "The steps of another problem", other_rationale, "Another problem's steps"
+    ),
+    "shuffled_steps": _of_solutions("The steps in another order", shuffled_steps, "Shuffled steps"),
+    "wrong_numbers": _of_solutions("Other numbers in the steps", wrong_numbers, "Wrong numbers"),
+    "wrong_answer": _of_solutions(
+        "Right steps, another problem's final answer", wrong_answer, "Wrong final answer"
+    ),
 }
 
 
@@ -242,10 +298,24 @@ def _mislabelled(demo: Example, draw: Draw) -> Example:
     if demo.options:
         wrong = [option for option in demo.options if option != demo.answer]
         return replace(demo, answer=_pick(wrong, draw.rng))
-    if all(row.answer == demo.answer for row in draw.pool):
-        raise IclError(f"Every answer in the pool is {demo.answer!r}, so none can be a wrong one.")
-    answers = (draw.pool[draw.rng.randint(len(draw.pool))].answer for _ in itertools.count())
-    return replace(demo, answer=next(answer for answer in answers if answer != demo.answer))
+    is_same = same_answer if isinstance(demo, Solution) else str.__eq__
+    same = f"Every answer in the pool is {demo.answer!r}, so none can be a wrong one."
+    other = _other_row(draw, lambda row: not is_same(row.answer, demo.answer), same)
+    return _answered_as(demo, other)
+
+
+def _other_row(draw: Draw, differs: Callable[[Any], bool], refusal: str) -> Any:
+    if not any(map(differs, draw.pool)):
+        raise IclError(refusal)
+    rows = (draw.pool[draw.rng.randint(len(draw.pool))] for _ in itertools.count())
+    return next(filter(differs, rows))
+
+
+def _answered_as(demo: Example, other: Example) -> Example:
+    """Gives a demonstration another's answer, with the steps that lead to it."""
+    if isinstance(demo, Solution) and isinstance(other, Solution):
+        demo = replace(demo, steps=other.steps)
+    return replace(demo, answer=other.answer)
 
 
 @cache

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from icl_tasks.cli.main import app, main
 from icl_tasks.data.spec import dataset_specs
 from icl_tasks.harness.catalogue import catalogue, group_configs
-from icl_tasks.protocol.variants import VARIANTS
+from icl_tasks.protocol.variants import VARIANTS, WORKED
 
 
 def output(*arguments, color=False):
@@ -28,7 +28,7 @@ def test_list_names_every_dataset_and_variant():
 
 @pytest.mark.parametrize("overflow", ["drop", "tokens"])
 @pytest.mark.parametrize("suffix", ["", "_channel"])
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [n for n, row in VARIANTS.items() if row.kinds != WORKED])
 def test_show_prints_what_the_model_is_sent(run, tiny, variant, suffix, overflow):
     name = f"icl_{variant}_sample{suffix}"
     _, lm = run(name, {"icl_seeds": 21, "max_length": 150, "icl_overflow": overflow})

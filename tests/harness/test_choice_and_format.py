@@ -8,7 +8,7 @@ from numpy.random import RandomState
 from helpers.support import load_task
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.layout import drawn_style
-from icl_tasks.protocol.variants import VARIANTS
+from icl_tasks.protocol.variants import VARIANTS, WORKED
 
 SEEDS = [5, 6, 7, 8]
 
@@ -22,7 +22,7 @@ def trials(tiny):
     return trials
 
 
-@pytest.mark.parametrize("variant", [*VARIANTS])
+@pytest.mark.parametrize("variant", [n for n, row in VARIANTS.items() if row.kinds != WORKED])
 def test_every_variant_takes_a_selector_and_an_order(trials, variant):
     name = f"{variant}_sample"
     drawn, backwards = (trials(name, icl_select="bm25", icl_order=o) for o in ("drawn", "reversed"))

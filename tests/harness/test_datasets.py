@@ -21,9 +21,11 @@ PAPERS_TEMPLATES += " arc_challenge codah commonsense_qa copa"
 
 def test_each_description_is_complete():
     for name, spec in SPECS.items():
-        assert all((spec.description, spec.citation, spec.licence, spec.manual)), name
+        assert all((spec.description, spec.citation, spec.licence, spec.manual or spec.worked)), (
+            name
+        )
         assert (spec.published is None) == (name == "sample")
-    own = {name for name, spec in SPECS.items() if spec.manual.origin == "paper"}
+    own = {name for name, spec in SPECS.items() if spec.manual and spec.manual.origin == "paper"}
     assert own == set(PAPERS_TEMPLATES.split())
 
 
@@ -55,7 +57,7 @@ def test_every_registered_task_runs(data_dir, tmp_path):
     tasks = catalogue()
     assert set(manager.all_subtasks) == tasks.keys()
     scored = (n for n, t in tasks.items() if t.method in ("direct", "channel") or t.scorer.logs)
-    for name in (name for name in scored if tasks[name].applies):
+    for name in (name for name in scored if tasks[name].applies and tasks[name].kinds):
         task = manager.load(name)["tasks"][name]
         task.build_all_requests(limit=1)
         lm.seen = []

@@ -9,7 +9,7 @@ from numpy.random import RandomState
 from helpers.own_files import delimited, items, put
 from helpers.support import load_task, write_sst2
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.variants import VARIANTS
+from icl_tasks.protocol.variants import VARIANTS, WORKED
 
 K = 12
 # Each text is there three times, once in capitals and once with another kind of space.
@@ -90,7 +90,9 @@ def test_no_method_shows_the_query(set_up, sources, source, method):
     check_only_the_faulty_draws_change(setup.experiment)
 
 
-@pytest.mark.parametrize("variant", [name for name, row in VARIANTS.items() if row.uses_demos])
+@pytest.mark.parametrize(
+    "variant", [name for name, row in VARIANTS.items() if row.uses_demos and row.kinds != WORKED]
+)
 def test_no_variant_shows_the_query(set_up, sources, tmp_path, variant):
     corpus = put(tmp_path, "corpus.txt", "\n".join(text for text, _ in ROWS))
     setup = set_up(f"icl_{variant}_custom", sources["yaml"] | {"icl_ood_corpus": corpus})

@@ -1,0 +1,143 @@
+"""Says whether worked examples teach a model the steps, or only the form of the answer."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from icl_tasks.analysis.estimator import COLUMNS, Estimate
+from icl_tasks.analysis.intervals import Interval, interval_of
+from icl_tasks.analysis.pairing import paired_sum
+from icl_tasks.analysis.runs import Run, outgrown
+from icl_tasks.analysis.series import ABOUT, Series, preferred_ks
+from icl_tasks.analysis.table import Runs
+from icl_tasks.experiments.contrasts import GOLD, NO_DEMOS
+from icl_tasks.experiments.worked import STRICT, TOKENS
+from icl_tasks.report import wording as words
+from icl_tasks.report.document import Cell, Entry, Fold, Section, Table, section
+
+_NO_STEPS = "no_rationale"
+_SPOILT_STEPS = ("other_rationale", "shuffled_steps", "wrong_numbers")
+_HEADERS = ("Demonstrations", "Accuracy", "Minus gold", "Strict", "Minus gold", "Tokens")
+
+
+class _Study:
+    """One model's variants on one dataset, each set against the gold demonstrations."""
+
+    def __init__(self, series: Series, k: int, runs: Mapping[str, Run]) -> None:
+        self.series, self.k, self.runs, self.gold = series, k, runs, runs[GOLD]
+
+    def score(self, variant: str, metric: str) -> Estimate | None:
+        run = self.runs[variant]
+        return Estimate.of(run, metric=metric) if metric in run.result.scores else None
+
+    def effect(self, variant: str, metric: str) -> Estimate | None:
+        """A variant's score minus that of gold demonstrations."""
+        if variant == GOLD or not (self.score(variant, metric) and self.score(GOLD, metric)):
+            return None
+        return Estimate.between(self.gold.subset, self.runs[variant], self.gold, metric)
+
+    def lead_over(self, variant: str) -> Estimate:
+        return Estimate.between(self.gold.subset, self.gold, self.runs[variant], "acc")
+
+    def form(self) -> Interval:
+        """How much more demonstrations add to strict accuracy than to accuracy."""
+        scores = [self.runs[v].score(m) for m in (STRICT, "acc") for v in (GOLD, NO_DEMOS)]
+        return interval_of(paired_sum([1, -1, -1, 1], scores, 0).uncertainty)
+
+    def reading(self) -> str:
+        """Answers the question as far as the intervals do."""
+        leads = {variant: self.lead_over(variant) for variant in self.runs if variant != GOLD}
+        first = next(iter(leads.values()))
+        if (none := words.verdict(first.interval, first.caveats, "", "")).detail:
+            return f"There is no verdict ({none.detail})."
+        gain, steps = (leads[v].interval if v in leads else None for v in (NO_DEMOS, _NO_STEPS))
+        form = self.form() if gain else None
+        if gain is None or steps is None:
+            answer = f"The answer needs both {NO_DEMOS} and {_NO_STEPS}."
+        elif _is_gain(gain) and _is_gain(steps):
+            answer = "Worked examples teach this model the steps."
+        elif _is_gain(gain):
+            answer = "Worked examples help this model, but their steps are not shown to."
+        elif _is_gain(form):
+            answer = "Only the form of the answer is shown to be taught."
+        else:
+            answer = "Worked examples are not shown to teach this model the steps or the form."
+        sizes = {
+            "Against no demonstrations, they change its accuracy by {}.": gain,
+            "Against final answers alone, the steps are worth {}.": steps,
+            "The form alone is worth {} of strict accuracy.": form,
+        }
+        facts = [text.format(_in_points(size)) for text, size in sizes.items() if size]
+        spoilt = {
+            self.runs[v].label.lower(): leads[v].interval for v in _SPOILT_STEPS if v in leads
+        }
+        if worse := [label for label, lead in spoilt.items() if _is_gain(lead)]:
+            facts.append(f"It does worse with {', and with '.join(worse)}.")
+        return " ".join((answer, *facts))
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        about = self.series.about(self.k) | {"dataset": self.gold.subset.dataset}
+        for variant in self.runs:
+            for metric in ("acc", STRICT, TOKENS):
+                for minus, measure in ((None, self.score), (GOLD, self.effect)):
+                    if value := measure(variant, metric):
+                        names = {"metric": metric, "variant": variant, "minus": minus}
+                        yield about | names | value.row()
+        if NO_DEMOS in self.runs:
+            form, names = self.form(), {"metric": "form", "variant": GOLD, "minus": NO_DEMOS}
+            ends = {"estimate": form.mean, "low": form.low, "high": form.high}
+            yield about | names | self.lead_over(NO_DEMOS).row() | ends
+
+    def cells(self, variant: str) -> Iterator[Cell]:
+        run, loops = self.runs[variant], self.runs[variant].result.scores.get("loops")
+        detail = f"{words.points(loops)}% of replies loop" if loops else ""
+        yield Cell(run.label, detail, caveats=self.lead_over(variant).caveats)
+        for metric in ("acc", STRICT):
+            score, effect = self.score(variant, metric), self.effect(variant, metric)
+            yield words.score_cell(score.interval if score else None)
+            yield words.difference_cell(effect.interval if effect else None)
+        tokens = run.result.scores.get(TOKENS)
+        yield words.number(words.UNDEFINED if tokens is None else f"{tokens:,.0f}")
+
+    def entry(self) -> Entry:
+        subset, reading, rows = self.gold.subset, self.reading(), [*self.rows()]
+        title = f"{self.series.name}: {subset.dataset}, k = {self.k}"
+        cells = [[*self.cells(variant)] for variant in self.runs]
+        notes = [reading, words.coverage({subset.dataset: subset.examples})]
+        table = Table(title, _HEADERS, cells, notes, drawn=2)
+        data = self.series.about(self.k, ["metric"]) | {"dataset": subset.dataset}
+        estimates = [{key: row[key] for key in row if key not in data} for row in rows]
+        data |= {"reading": reading, "estimates": estimates}
+        return Entry(Fold(title, [table]), data, rows, [table])
+
+
+@section("reasoning", reasoning=(*ABOUT, "dataset", "variant", "minus", *COLUMNS))
+def reasoning(runs: Runs) -> Section:
+    worked = (series for series in runs.shown if series.key.kind == "worked")
+    entries = [s.entry() for of in worked for k in preferred_ks(of) for s in _studies(of, k)]
+    lead = (
+        "Do worked examples teach a model the steps, or only the form of the answer? Accuracy "
+        "takes a reply's final answer in any form, and strict accuracy only in the demonstrated "
+        "closing sentence. Both are in points, and differences are paired, with 95% intervals. "
+        "Tokens are the mean of a reply, reasoning included."
+    )
+    return Section.of("reasoning", "Steps or form", lead, entries)
+
+
+def _studies(series: Series, k: int) -> Iterator[_Study]:
+    """For each dataset, the examples on which the most variants stand beside gold ones."""
+    names = [NO_DEMOS, GOLD, _NO_STEPS, *_SPOILT_STEPS, *sorted(series.variants)]
+    arms = {arm.variant: runs for arm, runs in series.at(k, names).items()}
+    by_subset = {s: {v: of[s] for v, of in arms.items() if s in of} for s in arms.get(GOLD, ())}
+    by_size = sorted(by_subset, key=lambda s: (s.dataset, len(by_subset[s]), s.examples))
+    for runs in {subset.dataset: by_subset[subset] for subset in by_size}.values():
+        if len(runs) > 1 and not outgrown(runs.values()):
+            yield _Study(series, k, runs)
+
+
+def _is_gain(value: Interval | None) -> bool:
+    return value is not None and value.excludes_zero and value.mean > 0
+
+
+def _in_points(value: Interval) -> str:
+    cell = words.difference_cell(value)
+    return f"{cell.text} points" + f" ({cell.detail})" * bool(cell.detail)
