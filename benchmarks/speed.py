@@ -36,6 +36,7 @@ class Case:
     hf_batch_sizes: tuple[int, ...] = (1, 2, 8)
     pretrained: str = "gpt2"
     k: int = 16
+    data: str | None = None
 
 
 CASES = {
@@ -45,6 +46,7 @@ CASES = {
     "choices": Case("icl_gold_labels_openbookqa", 65, 4),
     "many_shot": Case("icl_gold_labels_sst2", 60, 2, (1, 2), "HuggingFaceTB/SmolLM2-135M", 128),
     "ood": Case("icl_ood_inputs_sst2", 10, 16),
+    "harness": Case("icl_gold_labels_custom", 15, 4, data="harness:arc_easy"),
     "no_demos": Case("icl_no_demos_sst2", 1.1, 192, (1, 4, 16, 64)),
 }
 
@@ -61,6 +63,7 @@ class Run:
 
 def timed(lm: HFLM, case: Case, limit: int | None) -> Run:
     metadata: dict[str, Any] = {"pretrained": case.pretrained, "icl_seeds": 100}
+    metadata |= {"icl_data": case.data} if case.data else {}
     loaded = TaskManager(include_defaults=False, metadata=metadata).load(case.task)
     task: Any = loaded["tasks"][case.task]
     task.set_config("num_fewshot", case.k)
@@ -97,7 +100,7 @@ def measure(case: Case, device: str) -> tuple[str, bool]:
     ratio = best.seconds_per_example / ours.seconds_per_example
     gap = max(abs(a - b) for a, b in zip(best.loglikelihoods, ours.loglikelihoods, strict=False))
     cells = (
-        f"`{case.task}`, {case.pretrained.split('/')[-1]}, k = {case.k}",
+        f"`{case.data or case.task}`, {case.pretrained.split('/')[-1]}, k = {case.k}",
         f"{1000 * best.seconds_per_example:,.0f} ({size})",
         f"{1000 * ours.seconds_per_example:.1f}",
         f"{ratio:.1f}",

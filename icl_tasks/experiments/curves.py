@@ -15,7 +15,15 @@ from pydantic import Field, StrictInt
 from scipy.special import entr, log_softmax
 
 from icl_tasks.analysis.caveats import Caveats, caveats_of
-from icl_tasks.analysis.intervals import DIFFERENCE, SCORE, Interval, Scale, ends, interval
+from icl_tasks.analysis.intervals import (
+    DIFFERENCE,
+    SCORE,
+    Interval,
+    Scale,
+    ends,
+    interval,
+    score_table,
+)
 from icl_tasks.analysis.labels import printable
 from icl_tasks.analysis.runs import Run, Subset
 from icl_tasks.analysis.series import grouped, series_of
@@ -25,7 +33,7 @@ from icl_tasks.errors import IclError
 from icl_tasks.experiments.contrasts import BASELINES, GOLD
 from icl_tasks.protocol.experiment import Experiment, Trial
 from icl_tasks.protocol.method import WITH_ERROR, Method, Metric, require_kind
-from icl_tasks.protocol.metrics import Values, correctness
+from icl_tasks.protocol.metrics import Values
 from icl_tasks.protocol.outcome import LOG_LOSS, Measure, Outcome, log_sum_exp
 from icl_tasks.protocol.pool import Pool
 from icl_tasks.protocol.settings import Settings
@@ -253,6 +261,8 @@ def _entry(name: str, model: str, subset: Subset, k: int, runs: Sequence[Run]) -
             rows.append({column: row[column] for column in _COLUMNS})
     title = f"{model}: {subset.dataset}, k = {k}"
     note = f"{title}, {words.counted(subset.examples, 'repeat')}."
+    if (metric := _accuracy(runs[0])) != "acc":
+        note += f" Accuracy is the task's {printable(metric)}."
     if any(curve.flip_at is not None for curve in curves):
         note += (
             " Flipped at c, the first c demonstrations keep their class, and later ones show the "
@@ -286,11 +296,15 @@ def _curve_sets(runs: Runs) -> Iterator[tuple[str, Subset, int, list[Run]]]:
             yield model.name, subset, k, sorted(curves, key=_order)
 
 
+def _accuracy(run: Run) -> str:
+    return run.result.method.headline or "acc"
+
+
 def _tables(run: Run) -> dict[str, Values]:
     """Gives a table of points by repeats for each measure that the stored predictions allow."""
     if (predictions := run.result.predictions) is None:
         return {}
-    tables = {"acc": correctness(predictions.answers, predictions.predicted)}
+    tables = {"acc": score_table(predictions, _accuracy(run))}
     if predictions.option_scores is None:
         return tables
     scores = np.nan_to_num(predictions.option_scores.astype(np.float64), nan=-np.inf)
@@ -307,6 +321,7 @@ def _tables(run: Run) -> dict[str, Values]:
 
 def _stated(run: Run, measure: str) -> dict[int, float]:
     """Gives the few points that the harness's table has."""
+    measure = _accuracy(run) if measure == "acc" else measure
     means = {i: run.result.scores.get(f"{measure}_at_{i}") for i in range(run.result.k)}
     return {point: mean for point, mean in means.items() if mean is not None}
 
@@ -317,7 +332,7 @@ def _curve(run: Run, gold: Run | None) -> _Curve:
         of_gold, of_run = _stated(gold, "acc"), stated["acc"]
         stated[_GAP] = {i: of_gold[i] - of_run[i] for i in of_gold if i in of_run}
         if tables and (known := gold.result.predictions):
-            tables[_GAP] = correctness(known.answers, known.predicted) - tables["acc"]
+            tables[_GAP] = score_table(known, _accuracy(gold)) - tables["acc"]
     measures = {}
     for name, (_, _, scale, _) in _MEASURES.items():
         if name in tables:

@@ -15,7 +15,7 @@ from icl_tasks.experiments.curves import Curve, CurveMethod
 from icl_tasks.experiments.scoring import DirectMethod, GenerateMethod
 from icl_tasks.protocol.experiment import Experiment, Trial
 from icl_tasks.protocol.generation import Generation
-from icl_tasks.protocol.layout import Style
+from icl_tasks.protocol.layout import Layout, Style
 from icl_tasks.protocol.method import Method, Metric
 from icl_tasks.protocol.metrics import Values, weighing_alike
 from icl_tasks.protocol.outcome import Measure, Outcome, Unanswered, check_finite, highest
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from icl_tasks.harness.stock.loading import HarnessDataset
     from icl_tasks.harness.stock.subtask import Document, Subtask
 
-_LONGEST_KEPT = 200  # characters of a wrong reply
+_LONGEST_KEPT = 200  # characters of a reply
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class _OnHarnessTask(Method):
 
     def check(self, task: "TaskId", settings: Any, flags: "Flags") -> None:
         refused = settings.changed("separator", "score", "instruction", "calibration")
-        refused += settings.changed("max_input_tokens") * bool(settings.max_input_tokens)
+        refused += [f"icl_max_input_tokens={cap}"] if (cap := settings.max_input_tokens) else []
         refused += ["icl_vary=format"] * (settings.vary == "format")
         refused += ["icl_overflow=tokens"] * (settings.overflow == "tokens")
         if refused := refused + [task.variant] * task.row.manual:
@@ -73,6 +73,10 @@ class _OnHarnessTask(Method):
         style = Style(config.target_delimiter, config.fewshot_delimiter)
         parts: Any = vars(format) | {"layout": replace(format.layout, style=style)}
         return TaskFormat(**parts, system_instruction=setup.flags.system_instruction)
+
+    def row_text(self, row: Example, layout: Layout) -> str:
+        subtask = cast("Document", row).subtask
+        return f"{row.input.join(subtask.around)}{subtask.task.config.target_delimiter}{row.answer}"
 
     def separable(self, record: Mapping[str, Any]) -> bool:
         return not self.corpus_metrics
@@ -165,9 +169,7 @@ class HarnessGenerate(_OnHarnessTask, GenerateMethod):
         return [query.subtask.stopped(reply.answer)]
 
     def _predicted(self, query: Example, replies: list[Any], items: Mapping[str, Any]) -> Outcome:
-        is_right = items.get(self.headline or "") == 1
-        said = query.answer if is_right else replies[0].strip()[:_LONGEST_KEPT]
-        return Outcome(query.options, query.answer, said)
+        return Outcome(query.options, query.answer, replies[0].strip()[:_LONGEST_KEPT])
 
 
 class HarnessCurve(_OnHarnessTask, CurveMethod):
@@ -178,7 +180,7 @@ class HarnessCurve(_OnHarnessTask, CurveMethod):
         (first, *others), name = _subtasks(setup), setup.dataset.name
         if others:
             raise IclError(f"A curve is of one pool, and {name} is a group. Name a subtask.")
-        if setup.dataset.needs_writing or not first.asks_as_it_shows:
+        if setup.dataset.needs_writing or not (first.asks_as_it_shows and self.headline):
             raise IclError(
                 f"A curve scores the likelihood of each demonstration's answer, which {name} does "
                 "not. Compare separate tasks at several --num_fewshot."

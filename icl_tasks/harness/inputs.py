@@ -1,8 +1,6 @@
 """Chooses a task's examples and corpus from its name and settings."""
 
-from collections.abc import Sequence
 from dataclasses import fields, replace
-from difflib import get_close_matches
 from pathlib import Path
 
 from icl_tasks.data.corpus import Corpus, load_corpus
@@ -18,14 +16,13 @@ from icl_tasks.data.names import (
     is_yaml,
 )
 from icl_tasks.data.spec import DatasetSpec, dataset_specs, read_spec
-from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.errors import IclError
 from icl_tasks.harness.catalogue import TaskId
+from icl_tasks.harness.stock.names import suggestion
 from icl_tasks.protocol.settings import Settings
 
 FOR_TABLES = [f.name for f in fields(OwnData) if f.name not in ("data", "data_dir", "encoding")]
 """The settings that say how to read a user's table. A dataset's YAML file says that itself."""
-
-_SURELY = 0.85
 
 
 def dataset_for(task: TaskId, settings: Settings) -> Dataset:
@@ -81,12 +78,3 @@ def spec_for(task: TaskId, settings: Settings) -> DatasetSpec | None:
     return (
         read_spec(Path(settings.data).expanduser().absolute()) if is_yaml(settings.data) else None
     )
-
-
-def suggestion(word: str, shipped: Sequence[str] = ()) -> str:
-    """Offers the dataset or the harness's task that a word may mean."""
-    if get_close_matches(word.lower(), shipped, cutoff=_SURELY):  # spares the index of tasks
-        return did_you_mean(word.lower(), shipped)
-    from icl_tasks.harness.stock.configs import nearest  # which imports lm-eval
-
-    return nearest(word, shipped)

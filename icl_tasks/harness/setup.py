@@ -163,7 +163,7 @@ class Setup:
         style = paper_style("newline", free_answers=dataset.kind == "free_answer")
         layout = Layout(self.task.scorer.direction, style, None, self.model.tokenizer)
         rows = (dataset.pool[i] for i in RandomState(0).permutation(len(dataset.pool)))
-        return [layout.demonstration(row, first=True).text for row in islice(rows, _POOL_SAMPLE)]
+        return [self.task.scorer.row_text(row, layout) for row in islice(rows, _POOL_SAMPLE)]
 
     @cached_property
     def record(self) -> Record:

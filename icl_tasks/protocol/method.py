@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from numpy.random import RandomState
 
-from icl_tasks.data.example import Dataset, Kind, Wording
+from icl_tasks.data.example import Dataset, Example, Kind, Wording
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.experiment import PAPER_K, Experiment, Trial
-from icl_tasks.protocol.layout import Direction
+from icl_tasks.protocol.layout import Direction, Layout
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.protocol.outcome import LOG_LOSS, Measure, Outcome, Unanswered
 from icl_tasks.protocol.scorers import Replies, most_likely
@@ -153,6 +153,10 @@ class Method:
 
     def run(self, setup: "Setup", examples: Sequence[int]) -> Any:
         """What the back end needs to know of the whole task. Every request carries it."""
+
+    def row_text(self, row: Example, layout: Layout) -> str:
+        """A pool row alone, with its right answer."""
+        return layout.demonstration(row, first=True).text
 
     def shown(self, trial: Trial, sections: dict[str, str]) -> dict[str, str]:
         """What `icl-eval show` prints under each heading, given the usual sections."""

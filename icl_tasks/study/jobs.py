@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from icl_tasks.data.example import Kind
 from icl_tasks.data.names import CUSTOM, default_name, is_own_data
 from icl_tasks.data.spec import dataset_specs
 from icl_tasks.errors import IclError, did_you_mean, warn_once
 from icl_tasks.harness.catalogue import TaskId, catalogue, suites, with_data_name
-from icl_tasks.harness.inputs import suggestion
 from icl_tasks.harness.refusals import check_kind
+from icl_tasks.harness.stock.names import suggestion
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.variants import VARIANTS
 from icl_tasks.study import own_files
@@ -20,6 +21,7 @@ from icl_tasks.study.presets import Condition, DatasetEntry, Preset
 # What --metadata may say about a model whose arguments do not.
 _OF_MODEL = {"tokenizer", "max_length", "add_bos_token"}
 _MOST_NAMED = 3
+_KINDS: Mapping[str, Kind] = {"free": "free_answer", "worked": "worked"}  # by icl_answers
 
 
 @dataclass(frozen=True)
@@ -115,8 +117,8 @@ def _why_meaningless(task: TaskId, metadata: Mapping[str, Any]) -> str | None:
     try:
         if task.dataset != CUSTOM:
             check_kind(task, parse_settings({}), task.dataset, dataset_specs()[task.dataset].kind)
-        elif metadata.get("icl_answers") == "free":
-            check_kind(task, parse_settings({}), str(task.data_name), "free_answer")
+        elif kind := _KINDS.get(str(metadata.get("icl_answers"))):
+            check_kind(task, parse_settings({}), str(task.data_name), kind)
     except IclError as error:
         return str(error)
     return None

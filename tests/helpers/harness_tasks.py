@@ -83,7 +83,9 @@ def write_group(folder, config=CHOICE, sizes=(4, 12, 8), weight_by_size=True, **
     names = [f"part{n}" for n in range(len(sizes))]
     for name, size in zip(names, sizes, strict=True):
         write_task(folder, config, name, pool=5, test=size, **changes)
-    metrics = [m | {"weight_by_size": weight_by_size} for m in config["metric_list"]]
+    metrics = [
+        {"metric": m["metric"], "weight_by_size": weight_by_size} for m in config["metric_list"]
+    ]
     group = {"group": "parts", "task": names, "aggregate_metric_list": metrics}
     return write_yaml(folder, "parts", group)
 

@@ -15,8 +15,9 @@ from lm_eval.tasks._yaml_loader import load_yaml
 
 from icl_tasks.attributes import replaced
 from icl_tasks.data.names import HARNESS, harness_file
-from icl_tasks.errors import IclError, brief, did_you_mean, some
+from icl_tasks.errors import IclError, brief, some
 from icl_tasks.harness.back_end import running_task_index
+from icl_tasks.harness.stock.names import suggestion
 
 Config = dict[str, Any]
 
@@ -34,7 +35,7 @@ def members(name: str, *, with_functions: bool = False) -> Members:
     listed = _read(name, with_functions=False)  # to import a task's code may download a metric
     for config in listed.configs:
         if why := next(refusals(config), None):
-            raise unusable(name, config["task"], why)
+            raise unusable(name, config["task"], why, len(listed.configs) > 1)
     writing = {config["task"] for config in listed.configs if writes(config)}
     if 0 < len(writing) < len(listed.configs):
         raise IclError(
@@ -76,11 +77,10 @@ def refusals(config: Config) -> Iterator[str]:
 NO_ANSWERS = "its answers cannot be told from its inputs"
 
 
-def unusable(name: str, task: str, why: str) -> IclError:
+def unusable(name: str, task: str, why: str, in_group: bool) -> IclError:
     """The error for a task, or for the subtask that keeps a group from being used."""
-    is_subtask = name != HARNESS + task and not harness_file(name)
     return IclError(
-        f"{name} cannot be used{f', because of its subtask {task}' * is_subtask}: {why}. Choose "
+        f"{name} cannot be used{f', because of its subtask {task}' * in_group}: {why}. Choose "
         "another task, or change a copy of its YAML file and name that as harness:FILE."
     )
 
@@ -95,12 +95,6 @@ def installed() -> Mapping[str, Entry]:
     return _index_of(Path(tasks.__file__).parent)
 
 
-def nearest(word: str, others: Sequence[str] = ()) -> str:
-    """Offers the harness's task, or else one of `others`, that a mistyped name is nearest to."""
-    names = {name: HARNESS + name for name in _Registry({})} | {name: name for name in others}
-    return did_you_mean(word.removeprefix(HARNESS).lower(), names, spelt=names.__getitem__)
-
-
 class _Registry(ChainMap[str, Entry]):
     """Looks among the tasks at hand first, which mostly spares the index of the installed ones."""
 
@@ -112,9 +106,6 @@ class _Registry(ChainMap[str, Entry]):
 
     def __contains__(self, name: object) -> bool:
         return super().__contains__(name) or name in installed()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(installed())
 
 
 class _Unbuilt(_factory.TaskFactory):
@@ -146,7 +137,7 @@ def _read(name: str, *, with_functions: bool) -> Members:
             built: Any = _Unbuilt().build(entry, registry=registry)
     except IclError:
         raise
-    except Exception as error:  # a task's files and code can fail in any way
+    except (Exception, SystemExit) as error:  # a task's files and code can fail in any way
         raise IclError(
             f"The harness cannot read {name} ({brief(error)}). Correct its files, or install what "
             "they import."
@@ -172,7 +163,7 @@ def _entry(name: str) -> tuple[Entry, Any]:
         return entry, _Registry(_index_of(file.resolve().parent) if is_group else {})
     if (word := name.removeprefix(HARNESS)) not in (registry := _Registry({})):
         raise IclError(
-            f"The harness has no task {word!r}. {nearest(word)} `lm_eval ls tasks` lists them, "
+            f"The harness has no task {word!r}. {suggestion(word)} `lm_eval ls tasks` lists them, "
             f"and {HARNESS}FILE.yaml names one of your own."
         )
     return registry[word], registry
