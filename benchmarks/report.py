@@ -26,7 +26,8 @@ from icl_tasks.results.store import store_result
 TARGETS = {"report": 60, "load": 15}
 LOAD = "import icl_tasks, sys; assert len(icl_tasks.load(sys.argv[1]).scores) == int(sys.argv[2])"
 CLASSES = 3
-ARMS = [(variant, 0 if variant == "no_demos" else 16) for variant in VARIANTS] + [
+APPLYING = [name for name, row in VARIANTS.items() if "classification" in row.kinds]
+ARMS = [(variant, 0 if variant == "no_demos" else 16) for variant in APPLYING] + [
     (variant, k) for variant in ("gold_labels", "random_labels") for k in (4, 8, 32)
 ]
 

@@ -20,7 +20,7 @@ def run(
             help="YAML files of your own, or: quick, min2022_main, min2022_correct_share, "
             "min2022_k, min2022_templates, min2022_inputs, min2022_label_space, min2022_format, "
             "dai2023, metaicl2022, free_answers, generation, selection, order, sensitivity, "
-            "curves, many_shot, recognition_learning, mechanisms."
+            "curves, many_shot, recognition_learning, mechanisms, reasoning."
         ),
     ] = None,
     model: Annotated[str, typer.Option(help="Any back end of lm_eval.")] = "hf-icl",

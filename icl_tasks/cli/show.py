@@ -47,11 +47,11 @@ def print_prompt(setup: Setup, index: int) -> None:
 
 def _scored(trial: Trial) -> Iterator[str]:
     options = zip(candidates(trial.query), trial.requests, strict=False)
-    right = [request for option, request in options if option == trial.query.answer]
+    right = [request for option, request in options if option in trial.query.answers]
     for request in trial.requests:
         if isinstance(request, Generation):
-            room, answer = request.continuation_tokens, trial.query.answer
-            yield f"What the model writes, in up to {room} tokens. The answer is {answer!r}."
+            room, answer = request.continuation_tokens, " or ".join(map(repr, trial.query.answers))
+            yield f"What the model writes, in up to {room} tokens. The answer is {answer}."
         else:
             verdict = " (correct)" if request in right else ""
             yield f"{request.arguments[1]!r} after ...{request.context[-30:]!r}{verdict}"

@@ -91,10 +91,12 @@ class Dataset:
         asked = "Input: " if self.classification or wording == "dual" else "The question is: "
         after, told = (" Label:", "") if wording == "dual" else ("", _BEFORE_ANSWER[self.kind])
         reworded = cache(lambda options: tuple(told + option for option in options))
-        pool, evaluation = (
-            [Example(asked + e.input + after, reworded(e.options), told + e.answer) for e in split]
-            for split in (self.pool, self.evaluation)
-        )
+
+        def worded(e: Example) -> Example:
+            text = asked + e.input + after
+            return replace(e, input=text, options=reworded(e.options), answer=told + e.answer)
+
+        pool, evaluation = (list(map(worded, split)) for split in (self.pool, self.evaluation))
         return replace(self, pool=pool, evaluation=evaluation)
 
     def describe(self) -> dict[str, Any]:

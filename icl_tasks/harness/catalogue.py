@@ -15,7 +15,7 @@ from icl_tasks.data.yaml_file import read_yaml
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.plugins import load_plugins
 from icl_tasks.protocol.method import ADAPTED, DEFAULT_METHOD, Method, method_of, methods
-from icl_tasks.protocol.variants import VARIANTS, Variant
+from icl_tasks.protocol.variants import VARIANTS, WORKED, Variant
 
 VERSION = 1
 
@@ -89,7 +89,9 @@ class TaskId:
 
     @property
     def tags(self) -> list[str]:
-        return [tag.format_map(vars(self)) for tag in self.scorer.tags] if self.applies else []
+        if not self.applies or (self.dataset == CUSTOM and self.row.kinds == WORKED):
+            return []  # on most files, a variant of steps would fail the whole tag
+        return [tag.format_map(vars(self)) for tag in self.scorer.tags]
 
     @property
     def default_k(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.answers import predict
+from icl_tasks.protocol.answers import predict, same_answer
 from icl_tasks.protocol.layout import candidates
 from icl_tasks.protocol.outcome import Outcome, Unanswered
 from icl_tasks.protocol.replies import Conventions, Reply
@@ -139,4 +139,6 @@ def read_reply(query: Example, request: Request, text: object) -> Outcome:
         return Unanswered(query.options, query.answer, "", unanswered=reply.unanswered)
     lines = reply.answer.split("\n")[: None if request.writing.in_chat else 1]
     said = predict(lines, candidates(query))
-    return Outcome(query.options, query.answer, query.answer if said in query.answers else said)
+    # A reply that fits two candidates names neither, unless both are right.
+    is_right = said in query.answers or any(same_answer(said, text) for text in query.answers[1:])
+    return Outcome(query.options, query.answer, query.answer if is_right else said)

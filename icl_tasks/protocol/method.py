@@ -250,4 +250,5 @@ def require_kind(
 
 
 def spelt(*kinds: Kind) -> str:
-    return " and ".join(kinds).replace("_", " ").replace("answer", "answers")
+    words = {"free_answer": "free answers", "worked": "worked solutions"}
+    return " and ".join(words.get(kind, kind.replace("_", " ")) for kind in kinds)

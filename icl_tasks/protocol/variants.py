@@ -300,7 +300,7 @@ def _mislabelled(demo: Example, draw: Draw) -> Example:
         return replace(demo, answer=_pick(wrong, draw.rng))
     is_same = same_answer if isinstance(demo, Solution) else str.__eq__
     same = f"Every answer in the pool is {demo.answer!r}, so none can be a wrong one."
-    other = _other_row(draw, lambda row: not is_same(row.answer, demo.answer), same)
+    other = _other_row(draw, lambda r: not any(is_same(r.answer, a) for a in demo.answers), same)
     return _answered_as(demo, other)
 
 

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import icl_tasks
 from helpers.own_files import TASK, delimited, items, json_lines, put, read_with
 from helpers.support import StandIn, evaluate
 from helpers.words import Writer
+from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.study.model import ModelSpec
 
@@ -31,9 +33,7 @@ class KnowsTheLast(StandIn):
 
     def _loglikelihood_tokens(self, requests, **_):
         self.seen += requests
-        asked = (
-            (context.split("Q: ")[-1].split()[0], text.strip()) for (context, text), *_ in requests
-        )
+        asked = ((context.split()[-2], text.strip()) for (context, text), *_ in requests)
         return [(-2.0, True) if LISTS[q][-1] == text else (-9.0, False) for q, text in asked]
 
     def loglikelihood_by_block(self, requests):
@@ -103,7 +103,15 @@ def test_every_answer_is_in_the_hash_and_none_outlives_the_first(tmp_path, path)
     assert {replace(row, answer="other").answers for row in dataset.pool} == {("other",)}
 
 
-@pytest.mark.parametrize("task", [TASK, "icl_random_labels_custom", "icl_curve_gold_labels_custom"])
+@pytest.mark.parametrize(
+    "task",
+    [
+        TASK,
+        "icl_random_labels_custom",
+        "icl_manual_gold_labels_custom",
+        "icl_curve_gold_labels_custom",
+    ],
+)
 def test_direct_scoring_takes_any_answer_and_shows_the_first(tiny, path, task):
     lm = KnowsTheLast(tiny)
     output = evaluate(lm, task, {"pretrained": tiny, "icl_data": path}, num_fewshot=4, limit=6)
@@ -135,3 +143,33 @@ def test_a_task_vector_is_judged_by_any_answer(tiny, path):
     task, metadata = "icl_task_vector_custom", {"pretrained": tiny, "icl_data": path}
     scores = evaluate(KnowsTheLast(tiny), task, metadata, num_fewshot=2)["results"][task]
     assert [scores[f"{name},none"] for name in ("acc", "log_loss", "acc_layer_0")] == [1, 2, 0]
+
+
+def test_a_reply_that_fits_two_spellings_is_right(tiny, tmp_path):
+    records = [{"question": f"q{n}", "answer": [f"Town {n}", f"town {n}"]} for n in range(30)]
+    metadata = {"pretrained": tiny, "icl_data": put(tmp_path, "a.jsonl", json_lines(records))}
+    lm, task = Writer(tiny, lambda request: request.doc["answer"] + "."), f"{TASK}_generate"
+    assert evaluate(lm, task, metadata, num_fewshot=2)["results"][task]["acc,none"] == 1
+    lm = Writer(tiny, lambda request: request.doc["answer"].upper())
+    assert evaluate(lm, task, metadata, num_fewshot=2)["results"][task]["acc,none"] == 1
+
+
+def test_a_wrong_label_is_none_of_the_right_answers(run, tmp_path):
+    rows = items([["car", "auto"], ["auto", "car"], ["bus"]])
+    path = put(tmp_path, "a.jsonl", json_lines({"text": a, "answer": b} for a, b in rows))
+    _, lm = run("icl_correct0_custom", {"icl_data": path, "icl_answers": "free"})
+    shown = [demo[3:].split("\nA: ") for c, _ in lm.pairs for demo in c.split("\n\n\n")[:-1]]
+    assert len(shown) >= 16
+    assert not any(answer in dict(rows)[text] for text, answer in shown)
+
+
+@pytest.mark.parametrize(
+    ("task", "text"), [(TASK, "1' after ...'"), (f"{TASK}_generate", " or 'city 1'")]
+)
+def test_show_has_every_answer(tiny, tmp_path, task, text):
+    records = [{"question": f"q{n}", "answer": ["Town", "city 1"]} for n in range(30)]
+    metadata = f"icl_data={put(tmp_path, 'a.jsonl', json_lines(records))},icl_answers=free"
+    words = ["show", task, "--model_args", f"pretrained={tiny}", "--metadata", metadata]
+    output = CliRunner().invoke(app, words).output
+    assert text in output
+    assert output.count("(correct)") == (2 if task == TASK else 0)

@@ -66,3 +66,15 @@ def test_what_does_not_fit_is_refused(tmp_path, rows, settings, message):
 def test_the_setting_is_recorded_only_if_it_is_set(run, tmp_path):
     results, _ = run(TASK, {"icl_data": put(tmp_path, "a.csv", delimited())})
     assert "icl_rationale_column" not in results["configs"][TASK]["metadata"]
+
+
+def test_a_yaml_file_that_calls_them_free_answers_is_told_the_key(tmp_path):
+    text = "source: {files: {a: a.csv}}\nsplits: {pool: a, evaluation: a}\n"
+    text += "minimal: {input: '{{ question }}'}\nfree_answer: {column: answer}"
+    table = load(tmp_path)
+    with pytest.raises(IclError, match="write worked in place of free_answer"):
+        read_with(data=put(tmp_path, "a.yaml", text))
+    assert (
+        read_with(data=put(tmp_path, "b.yaml", text.replace("free_answer", "worked"))).pool
+        == table.pool
+    )
