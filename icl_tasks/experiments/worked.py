@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
@@ -86,6 +86,7 @@ class WorkedMethod(GenerateMethod):
     """The generate method on worked solutions."""
 
     default_k = 8
+    arrays: ClassVar = {TOKENS: ()}
     measures: Mapping[str, Measure] = {
         STRICT: Measure(lambda o: vars(o)["strict_prediction"] == o.answer, higher_is_better=True),
         "empty": GenerateMethod.measures["empty"],
@@ -120,11 +121,6 @@ class WorkedMethod(GenerateMethod):
         )
         format = replace(format, layout=layout, writing=writing)
         return setup.build(_SolutionExperiment, format=format)
-
-    def values(
-        self, setup: "Setup", trial: Trial, outcome: Outcome, run: Any = None
-    ) -> dict[str, Any]:
-        return super().values(setup, trial, outcome) | {TOKENS: vars(outcome).get(TOKENS)}
 
     def metrics(self, values: Mapping[str, Values]) -> dict[str, Metric]:
         is_known = TOKENS in values and not np.isnan(values[TOKENS]).all()

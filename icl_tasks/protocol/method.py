@@ -199,7 +199,7 @@ class Method:
                 values[name] = float(measure(outcome)) if is_answered else None
         values["ties"] = int(outcome.tied)
         for name in self.arrays:
-            values[name] = getattr(outcome, name)
+            values[name] = getattr(outcome, name, None)
         return values
 
     def metrics(self, values: Mapping[str, Values]) -> dict[str, Metric]:
