@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 
 # Renamed, so that pytest's workers inherit it and only the tests that ask for real data see it.
 DATA_DIR = os.environ.setdefault("TESTS_DATA_DIR", os.environ.pop("ICL_DATA_DIR", ""))
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # else `datasets` reports even a local file's load
 REFERENCE_DIR = os.environ.get("ICL_REFERENCE_DIR") or (DATA_DIR and f"{DATA_DIR}/../reference")
 
 

@@ -164,9 +164,9 @@ def outgrown(runs: Iterable[Run]) -> bool:
 def _with_true_headlines(results: Sequence[TaskResult]) -> list[TaskResult]:
     """Takes a task's headline from all its results, if one of them shows that it is no share."""
     unfit = (r for r in results if r.record.headline and not r.default_metric)
-    tasks = {result.record.template_sha256 for result in unfit}
+    tasks = {result.record.evaluation_sha256 for result in unfit}
     return [
-        r.with_record(headline=None) if r.record.template_sha256 in tasks else r for r in results
+        r.with_record(headline=None) if r.record.evaluation_sha256 in tasks else r for r in results
     ]
 
 

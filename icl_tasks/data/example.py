@@ -64,6 +64,11 @@ class Dataset:
         """Whether only a text that the model writes can be scored."""
         return self.kind == "worked"
 
+    @property
+    def deranges(self) -> bool:
+        """Whether no demonstration may keep its own answer when free answers are shuffled."""
+        return False
+
     @cached_property
     def label_shares(self) -> tuple[float, ...] | None:
         """Each option's frequency in the pool. None unless this is classification."""

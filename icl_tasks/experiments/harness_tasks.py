@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
-from itertools import accumulate
+from functools import cached_property, partial, reduce
+from itertools import accumulate, count
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, cast
 
-from icl_tasks.data.example import Example
+from icl_tasks.data.example import Dataset, Example
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.curves import Curve, CurveMethod
 from icl_tasks.experiments.scoring import DirectMethod, GenerateMethod
@@ -22,6 +22,7 @@ from icl_tasks.protocol.outcome import Measure, Outcome, Unanswered, check_finit
 from icl_tasks.protocol.prompts import Format
 from icl_tasks.protocol.replies import Reply
 from icl_tasks.protocol.scorers import Replies
+from icl_tasks.results.result import SUBTASK
 
 if TYPE_CHECKING:
     from icl_tasks.harness.catalogue import TaskId
@@ -74,6 +75,16 @@ class _OnHarnessTask(Method):
         parts: Any = vars(format) | {"layout": replace(format.layout, style=style)}
         return TaskFormat(**parts, system_instruction=setup.flags.system_instruction)
 
+    def query_places(self, dataset: Dataset) -> Any:
+        """Subtasks that weigh the same take turns, so that `--limit` leaves none out."""
+        places = super().query_places(dataset)
+        if not places or self._by_size is not False:
+            return places
+        turns: dict[Subtask, Iterator[int]] = defaultdict(count)
+        return sorted(
+            places, key=lambda i: next(turns[cast("Document", dataset.evaluation[i]).subtask])
+        )
+
     def row_text(self, row: Example, layout: Layout) -> str:
         subtask = cast("Document", row).subtask
         return f"{row.input.join(subtask.around)}{subtask.task.config.target_delimiter}{row.answer}"
@@ -115,14 +126,14 @@ class _OnHarnessTask(Method):
         values = super().values(setup, trial, outcome, run)
         values |= {name: None for name in self._means if values[name] != values[name]}
         if len(_subtasks(setup)) > 1:
-            values["subtask"] = cast("Document", trial.query).subtask.place
+            values[SUBTASK] = cast("Document", trial.query).subtask.place
         return values
 
     def metrics(self, values: Mapping[str, Values]) -> dict[str, Metric]:
         metrics = super().metrics(values)
-        if self._by_size is False and "subtask" in values:
-            for name in metrics.keys() & self.measures:
-                table = weighing_alike(metrics[name].table, values["subtask"][0])
+        if self._by_size is False and SUBTASK in values:
+            for name in metrics.keys() & self._means:
+                table = weighing_alike(metrics[name].table, values[SUBTASK][0])
                 metrics[name] = metrics[name]._replace(table=table)
         return metrics
 
@@ -134,7 +145,7 @@ class _OnHarnessTask(Method):
                 items = defaultdict(list)
                 for outcome in row:
                     if name in outcome.get("items", ()):
-                        items[outcome["values"].get("subtask", 0)].append(outcome["items"][name])
+                        items[outcome["values"].get(SUBTASK, 0)].append(outcome["items"][name])
                 if items:
                     scores = [_subtasks(setup)[i].aggregate(name, x) for i, x in items.items()]
                     sizes = None if self._by_size is False else list(map(len, items.values()))
@@ -155,7 +166,10 @@ class HarnessGenerate(_OnHarnessTask, GenerateMethod):
                 f"{setup.dataset.name} is scored by likelihood, so the model writes nothing. Use "
                 "the direct method, or a task whose output_type is generate_until."
             )
-        writing = self.writing(setup)
+        from icl_tasks.harness.stock.prompts import TaskWriting  # which imports lm-eval
+
+        until = frozenset.intersection(*(frozenset(each.stops) for each in _subtasks(setup)))
+        writing = TaskWriting(**vars(self.writing(setup)), until=until)
         if writing.chat and _subtasks(setup)[0].has_prefix:  # the reply is begun for the model
             begun = replace(writing.chat, starts_in_thought=False, header="")
             writing = replace(writing, chat=begun)
@@ -166,7 +180,9 @@ class HarnessGenerate(_OnHarnessTask, GenerateMethod):
         reply = text if isinstance(text, Reply) else request.writing.reply(text)
         if reply.unanswered:
             return Unanswered(query.options, query.answer, "", unanswered=reply.unanswered)
-        return [query.subtask.stopped(reply.answer)]
+        return [
+            reduce(lambda text, stop: text.partition(stop)[0], query.subtask.stops, reply.answer)
+        ]
 
     def _predicted(self, query: Example, replies: list[Any], items: Mapping[str, Any]) -> Outcome:
         return Outcome(query.options, query.answer, replies[0].strip()[:_LONGEST_KEPT])
@@ -180,7 +196,10 @@ class HarnessCurve(_OnHarnessTask, CurveMethod):
         (first, *others), name = _subtasks(setup), setup.dataset.name
         if others:
             raise IclError(f"A curve is of one pool, and {name} is a group. Name a subtask.")
-        if setup.dataset.needs_writing or not (first.asks_as_it_shows and self.headline):
+        is_alike = first.asks_as_it_shows and bool(first.pool[0].options) == bool(
+            first.evaluation[0].options
+        )
+        if setup.dataset.needs_writing or not (is_alike and self.headline):
             raise IclError(
                 f"A curve scores the likelihood of each demonstration's answer, which {name} does "
                 "not. Compare separate tasks at several --num_fewshot."
@@ -211,6 +230,8 @@ class Group(Experiment):
 
     @property
     def batches(self) -> Sequence[int]:
+        if self.method.writes:  # each is then a fair sample, to count unanswered calls in
+            return [0] * len(self.queries)
         return [cast("Document", query).subtask.place for query in self.queries]
 
 

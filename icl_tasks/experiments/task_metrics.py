@@ -1,5 +1,7 @@
 """Every metric of a task of the harness, by variant, and below a group its subtasks."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -189,6 +191,11 @@ def _entry(series: Series, k: int, subset: Subset, runs: Mapping[str, Run]) -> E
     note = words.coverage({subset.dataset: subset.examples})
     if record.subtasks:
         note += f" Each {'example' if record.weight_by_size else 'subtask'} weighs the same."
+        scored = Counter((s.metric, s.variant) for m in metrics[:1] for s in m.by_subtask)
+        if (fewest := min(scored.values(), default=math.inf)) < len(record.subtasks):
+            note += (
+                f" Only {fewest} of its {len(record.subtasks)} subtasks have a score throughout."
+            )
     if others := ", ".join(printable(metric.name) for metric in metrics if not metric.is_mean):
         note += f" No mean over examples, and so with no interval or effect: {others}."
     headers = ("Metric", "Variant", "Score", "Baseline", "Effect", "Reading")

@@ -69,7 +69,7 @@ def _request_body(lm: Any, request: Generation, room: int) -> Body:
     body = lm._create_payload(
         lm.create_message([context]),
         generate=True,
-        gen_kwargs=settings,
+        gen_kwargs={**request.api_settings, **settings},
         seed=lm._seed,
         eos=lm.eos_string if lm.tokenizer or lm._eos_string else None,
     )

@@ -135,7 +135,8 @@ class Experiment:
         # Demonstrations that are selected for one query get random numbers of that query.
         entropy = [seed, zlib.crc32(query.input.encode())] if self.selector.per_query else seed
         words = self._query_words(query)
-        draw = Draw(RandomState(entropy), self.dataset.label_shares, self.corpus, words, pool)
+        shares, deranges = self.dataset.label_shares, self.dataset.deranges
+        draw = Draw(RandomState(entropy), shares, self.corpus, words, pool, deranges)
         return selected, [variant.relabel(d, seed) for d in variant.corrupt(list(selected), draw)]
 
     def without(self, left_out: str, queries: Sequence[Example], *, distinct: bool = False) -> Self:

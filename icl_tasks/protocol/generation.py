@@ -112,6 +112,11 @@ class Generation(Request):
         return self.continuation_tokens + spare
 
     @property
+    def api_settings(self) -> Mapping[str, Any]:
+        """What a call to an API has besides its stop strings, its room and its temperature."""
+        return {}
+
+    @property
     def arguments(self) -> tuple[Any, ...]:
         until = [] if self.writing.in_chat else list(self.writing.stops or "\n")
         greedy = {"do_sample": False, "temperature": 0.0}

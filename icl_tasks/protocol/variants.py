@@ -44,6 +44,8 @@ class Draw:
     corpus: Corpus | None = None
     query_words: int = 0
     pool: Sequence[Example] = ()
+    deranges: bool = False
+    """The dataset's."""
 
 
 def unchanged(demos: Demos, draw: Draw) -> Demos:
@@ -52,8 +54,12 @@ def unchanged(demos: Demos, draw: Draw) -> Demos:
 
 def random_labels(demos: Demos, draw: Draw) -> Demos:
     if _are_free(demos):  # there are no options to draw from, so the answers change places
-        others = (demos[i] for i in draw.rng.permutation(len(demos)))
-        return list(map(_answered_as, demos, others))
+        if draw.deranges and len(demos) == 1:
+            return [_mislabelled(demos[0], draw)]
+        order = draw.rng.permutation(len(demos))
+        while draw.deranges and (order == np.arange(len(demos))).any():
+            order = draw.rng.permutation(len(demos))
+        return list(map(_answered_as, demos, (demos[i] for i in order)))
     return [replace(demo, answer=_pick(demo.options, draw.rng)) for demo in demos]
 
 
@@ -295,8 +301,7 @@ def _are_free(demos: Demos) -> bool:
 
 
 def _mislabelled(demo: Example, draw: Draw) -> Example:
-    if demo.options:
-        wrong = [option for option in demo.options if option != demo.answer]
+    if wrong := [option for option in demo.options if option not in demo.answers]:
         return replace(demo, answer=_pick(wrong, draw.rng))
     is_same = same_answer if isinstance(demo, Solution) else str.__eq__
     same = f"Every answer in the pool is {demo.answer!r}, so none can be a wrong one."

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from icl_tasks.errors import IclError, brief
+from icl_tasks.protocol.method import DEFAULT_METHOD, method_of
 from icl_tasks.protocol.scores import tables_of
 from icl_tasks.results import legacy
 from icl_tasks.results.identity import computing_dtype, default_name, model_identity, without_paths
@@ -43,14 +44,25 @@ def read_lm_eval(path: Path, only: str | None = None) -> Iterator[TaskResult]:
         if path.name == "results.json" and not (isinstance(output, dict) and "configs" in output):
             return  # some other program's
         tasks = [name for name, config in output["configs"].items() if _is_ours(config)]
-    for task in [only] if only else tasks:
+    for task in tasks:
         with _named(path):
+            name = _name_as_run(task, output["configs"][task]["metadata"])
+            if only not in (None, name):
+                continue
             config, date = output["config"], float(output["date"])
             identity, dtype = _identity(config), config.get("model_dtype")
             result = task_result(output, task, (default_name(identity), identity), path, dtype)
             check_whole(result)
         is_exact = bool(config.get("icl_float32_logits"))
-        yield _with_samples(replace(result, float32_logits=is_exact, finished=date, asked=date))
+        result = _with_samples(replace(result, float32_logits=is_exact, finished=date, asked=date))
+        yield replace(result, task=name)
+
+
+def _name_as_run(task: str, record: Mapping[str, Any]) -> str:
+    """A task of the default method is named after the method that took its place, as in a study."""
+    if record.get("protocol") and task == method_of(DEFAULT_METHOD).task_name.format_map(record):
+        return method_of(record["method"]).task_name.format_map(record)
+    return task
 
 
 def _with_samples(result: TaskResult) -> TaskResult:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from icl_tasks.data.example import Kind
-from icl_tasks.data.names import CUSTOM, default_name, is_own_data
+from icl_tasks.data.names import CUSTOM, HARNESS, default_name, is_own_data
 from icl_tasks.data.spec import dataset_specs
 from icl_tasks.errors import IclError, did_you_mean, warn_once
 from icl_tasks.harness.catalogue import TaskId, catalogue, suites, with_data_name
 from icl_tasks.harness.refusals import check_kind
 from icl_tasks.harness.stock.names import suggestion
+from icl_tasks.protocol.method import ADAPTED
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.variants import VARIANTS
 from icl_tasks.study import own_files
@@ -114,6 +115,9 @@ def _why_meaningless(task: TaskId, metadata: Mapping[str, Any]) -> str | None:
     """The refusal of a combination, where that can be known before its data is read."""
     if not task.kinds:
         return task.scorer.why_never(task)
+    if str(metadata.get("icl_data")).startswith(HARNESS) and task.dataset == CUSTOM:
+        is_adapted = ("harness", task.method) in ADAPTED and not task.row.manual
+        return None if is_adapted else f"{task.data_name} keeps its own prompts and scoring."
     try:
         if task.dataset != CUSTOM:
             check_kind(task, parse_settings({}), task.dataset, dataset_specs()[task.dataset].kind)

@@ -1,14 +1,17 @@
 """A task of the harness keeps its requests and its metrics. Only the demonstrations are ours."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
 from lm_eval import tasks
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.huggingface import HFLM
+from lm_eval.models.openai_completions import LocalChatCompletion
 from lm_eval.tasks._yaml_loader import load_yaml
 
+from helpers.chat_server import choice, serve
 from helpers.harness_tasks import (
     CHAT,
     CHOICE,
@@ -23,7 +26,7 @@ from helpers.harness_tasks import (
     stock_task,
     write_task,
 )
-from helpers.support import save, tiny_model, train_tokenizer
+from helpers.support import load_task, save, tiny_model, train_tokenizer
 from model_adapters.hf_icl import SharedPrefixLM
 
 FRAMES = {
@@ -123,10 +126,8 @@ def prompt(tiny, tmp_path, variant, config=CHOICE, k=3, **metadata):
 
 
 def test_a_random_label_of_a_letter_is_a_letter(tiny, tmp_path):
-    gold, random = (
-        prompt(tiny, tmp_path, v, LETTERS, 12) for v in ("gold_labels", "random_labels")
-    )
-    changed = [(a, b) for a, b in zip(gold, random, strict=True) if a != b]
+    gold, drawn = (prompt(tiny, tmp_path, v, LETTERS, 12) for v in ("gold_labels", "random_labels"))
+    changed = [(a, b) for a, b in zip(gold, drawn, strict=True) if a != b]
     assert len(changed) > 3
     assert set().union(*changed) == set("ABC")
 
@@ -182,7 +183,7 @@ def test_a_label_is_not_scored_inside_a_thought(tiny, tmp_path):
 
 
 def test_a_stop_string_ends_the_answer_and_not_the_thought(tiny, tmp_path):
-    lm, data = Recorder(tiny, THINKING), write_task(tmp_path, WRITTEN, doc_to_target="red")
+    lm, data = Recorder(tiny, THINKING), write_task(tmp_path, WRITTEN, doc_to_target="red", pool=9)
 
     def generate_until(requests):
         whole = "Is it blue?\n\nNo.\n</think>\n\nred\n\nQ: blue"
@@ -192,3 +193,75 @@ def test_a_stop_string_ends_the_answer_and_not_the_thought(tiny, tmp_path):
     scores, _ = run_ours(lm, tiny, "icl_gold_labels_custom", data, 2, apply_chat_template=True)
     assert scores["exact_match:whole"] == scores["exact_match:word"] == 1
     assert "acc" not in scores
+
+
+def test_a_stop_string_right_after_the_thought_ends_no_answer(tiny, tmp_path):
+    lm, data = Recorder(tiny, THINKING), write_task(tmp_path, WRITTEN, doc_to_target="red", pool=9)
+    lm.generate_until = lambda requests: [
+        "No.\n</think>" + ("" if request.args[1]["until"] else "\n\nred") for request in requests
+    ]
+    scores, _ = run_ours(lm, tiny, "icl_gold_labels_custom", data, 2, apply_chat_template=True)
+    assert scores["exact_match:whole"] == 1
+
+
+def test_a_chat_api_gets_the_task_s_settings_and_a_stop_string_ends_its_reply(
+    tiny, tokenizer, tmp_path, monkeypatch
+):
+    settings = WRITTEN["generation_kwargs"] | {"min_tokens": 2}
+    data = write_task(tmp_path, WRITTEN, doc_to_target="red", pool=9, generation_kwargs=settings)
+    for server in serve(monkeypatch, tiny, tokenizer):
+        server.reply = lambda _: choice("blue\n\nand so on", "length")
+        lm = LocalChatCompletion(model="served", base_url=server.url, tokenizer_backend=None)
+        scores, _ = run_ours(lm, tiny, "icl_no_demos_custom", data, apply_chat_template=True)
+    assert (scores["exact_match:whole"], scores.get("unanswered")) == (0, None)
+    assert [body["min_tokens"] for body in server.seen] == [2] * 12
+
+
+def test_choices_that_are_shuffled_hide_no_query_and_stay_the_same(tiny, tmp_path):
+    data = write_task(tmp_path, LETTERS, training_split="test")
+    (tmp_path / "shuffling.py").write_text(
+        "import random\n"
+        "def shuffle(docs):\n"
+        "    change = lambda doc: {'choices': random.sample(doc['choices'], 3)}\n"
+        "    return docs.map(change, load_from_cache_file=False, keep_in_memory=True)\n"
+    )
+    path, runs = tmp_path / "colours.yaml", []
+    for remark in ("", "task_alias: again\n"):
+        text = path.read_text().partition("process_docs")[0]
+        path.write_text(f"{text}process_docs: !function shuffling.shuffle\n{remark}")
+        random.seed(remark)
+        scores, _ = run_ours(lm := Recorder(tiny), tiny, "icl_gold_labels_custom", data)
+        runs.append(lm.arguments)
+    assert runs[0] == runs[1]
+    assert scores["k_used"] == 11
+    for context, _ in lm.arguments:
+        assert all(context.count(row["question"]) == 1 for row in rows("colours", 100, 12))
+
+
+def demonstrations(tiny, data, variant, k):
+    """Each demonstration of five seeds, before the variant and after it."""
+    task = load_task(f"icl_{variant}_custom", pretrained=tiny, icl_data=data)
+    task.set_config("num_fewshot", k)
+    trials = task.setup.trials(task.setup.experiment.queries[0])
+    return [pair for trial in trials for pair in zip(trial.selected, trial.demos, strict=True)]
+
+
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_no_free_answer_stays_with_its_input(tiny, tmp_path, k):
+    data = write_task(tmp_path, WRITTEN, doc_to_target="question", pool=3)
+    pairs = demonstrations(tiny, data, "random_labels", k)
+    assert [was.answer != now.answer for was, now in pairs] == [True] * 5 * k
+
+
+def test_a_wrong_label_is_no_other_right_one(tiny, tmp_path):
+    data = write_task(tmp_path, doc_to_target="{{[0, 1]}}")
+    assert all(
+        now.answer == was.options[2] for was, now in demonstrations(tiny, data, "correct0", 8)
+    )
+
+
+def test_choices_that_are_all_right_are_free_answers(tiny, tmp_path):
+    choices = "{{[question, question + '!']}}"
+    data = write_task(tmp_path, doc_to_choice=choices, doc_to_target="{{[0, 1]}}")
+    for variant in ("random_labels", "correct0"):
+        assert all(b.answer not in a.answers for a, b in demonstrations(tiny, data, variant, 8))

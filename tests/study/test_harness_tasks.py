@@ -21,9 +21,13 @@ from helpers.harness_tasks import (
     write_task,
     write_yaml,
 )
+from helpers.reports import read_report
+from helpers.support import evaluate
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
+from icl_tasks.results.samples import read_lm_eval
 from icl_tasks.results.store import read_file
+from icl_tasks.study.model import ModelSpec
 from icl_tasks.study.run import run_study
 
 GOLD = "icl_gold_labels_custom"
@@ -195,6 +199,7 @@ def test_an_answer_that_is_no_choice_is_left_out_with_a_warning(tiny, tmp_path, 
         ({"fewshot_config": {"doc_to_target": ""}}, "cannot be told from its inputs"),
         ({"doc_to_target": "topic"}, "are no choice"),
         ({"output_type": "loglikelihood_rolling"}, "whole texts"),
+        (WRITTEN | {"doc_to_target": "topic", "doc_to_choice": None}, "the same answer, 'colours'"),
         ({"unsafe_code": True}, "runs the code"),
         (WRITTEN | {"repeats": 4}, "samples"),
         (WRITTEN | {"generation_kwargs": {"temperature": 0.7}}, "samples"),
@@ -267,3 +272,45 @@ def test_a_task_of_include_path_goes_by_its_name(tiny, tmp_path):
     manager = TaskManager(include_defaults=False, include_path=tmp_path, metadata=metadata)
     output = simple_evaluate(Recorder(tiny), tasks=[GOLD], task_manager=manager, limit=2)
     assert output["n-shot"][GOLD] == 16
+
+
+def test_a_preset_leaves_out_what_has_no_meaning(study, tmp_path, caplog):
+    results = study(write_task(tmp_path), presets="min2022_main", limit=2)
+    assert [result.record.method for result in results] == ["direct"]
+    assert "keeps its own prompts" in caplog.text
+
+
+def test_a_limit_reaches_every_subtask_of_a_group_that_weighs_them_alike(study, tmp_path):
+    data = write_group(tmp_path, LIKELIHOOD, sizes=(2, 40, 3), weight_by_size=False)
+    study(data, limit=6)
+    assert icl_tasks.load("runs").predictions.subtask.value_counts().tolist() == [4, 4, 4]
+    study(data, limit=2, output_path="few")
+    assert "Only 2 of its 3 subtasks" in read_report([tmp_path / "few"]).markdown
+
+
+def test_unanswered_calls_count_against_the_whole_group(study, tiny, tmp_path, monkeypatch):
+    data = write_group(tmp_path, WRITTEN, sizes=(4, 40, 20))
+    lm = Recorder(tiny, write=lambda context: "<think>" if "part0" in context else "red")
+    monkeypatch.setattr(ModelSpec, "load", lambda _: lm)
+    monkeypatch.setattr("icl_tasks.study.growth._BATCH", 16)
+    lm.tokenizer.save_pretrained(tmp_path / "chat")
+    settings = {"tokenizer": str(tmp_path / "chat")}
+    (result,) = study(data, settings=settings, apply_chat_template=True)
+    assert result.unanswered == 4 / 64
+
+
+def test_lm_eval_and_a_study_give_a_written_task_one_name(study, tiny, tmp_path):
+    data = write_task(tmp_path, WRITTEN)
+    metadata = {"pretrained": tiny, "icl_data": data}
+    output = evaluate(Recorder(tiny), GOLD, metadata, limit=2, log_samples=False)
+    (tmp_path / "results.json").write_text(json.dumps(output, default=str))
+    assert [r.task for r in read_lm_eval(tmp_path / "results.json")] == [study(data)[0].task]
+
+
+def test_a_task_whose_headline_is_no_share_takes_no_other_s_away(study, tmp_path):
+    (tmp_path / "scoring.py").write_text("def score(doc, r): return {'acc': 2 * doc['label']}")
+    odd = write_task(tmp_path, name="odd", metric_list=[{"metric": "acc"}], pool=9, test=9)
+    path = tmp_path / "odd.yaml"
+    path.write_text(path.read_text() + "process_results: !function scoring.score\n")
+    study([write_task(tmp_path), odd], variants="gold_labels,random_labels")
+    assert set(icl_tasks.load("runs").effects_by_dataset.dataset) == {"harness:colours"}

@@ -15,6 +15,8 @@ from icl_tasks.data.table import check_size, from_arrow
 from icl_tasks.errors import warn_once
 from icl_tasks.harness.stock.configs import NO_ANSWERS
 from icl_tasks.harness.stock.subtask import Document, Split, Subtask
+from icl_tasks.protocol.experiment import PAPER_K
+from icl_tasks.protocol.settings import listed
 
 
 class UnusableError(ValueError):
@@ -26,7 +28,14 @@ def add_examples(subtask: Subtask) -> None:
     task = subtask.task
     if task.multiple_input:
         raise UnusableError(f"{NO_ANSWERS}, since each option is a whole input")
-    pool_docs, task.sampler = task.fewshot_docs(), None  # which holds a copy of every row
+    config, task.sampler = task.config, None  # which holds a copy of every row
+    scored = config.test_split or config.validation_split
+    is_scored = (task.fewshot_cfg.split or config.training_split) == scored
+    is_scored &= bool(task.fewshot_cfg.split or not task.fewshot_cfg.samples)
+    # To process a split twice may shuffle its choices twice, and so hide a query in the pool.
+    is_same = is_scored and task.fewshot_cfg.process_docs == config.process_docs
+    pool_docs = task.task_docs if is_same else task.fewshot_docs()
+    subtask.most_demos = len(pool_docs) - is_scored
     pool = _documents(Split(subtask, pool_docs), task.fewshot_cfg)
     evaluation = _documents(Split(subtask, task.task_docs), task.config)
     if not subtask.asks_as_it_shows:  # a query is known in the pool by its input
@@ -37,6 +46,8 @@ def add_examples(subtask: Subtask) -> None:
     texts = [example.input for example in (*pool, *evaluation)]
     if len(set(texts)) == 1 or not any(example.answer.strip() for example in pool):
         raise UnusableError(NO_ANSWERS)
+    if len(pool) > PAPER_K and len({example.answer for example in pool}) == 1:
+        raise UnusableError(f"every demonstration has the same answer, {pool[0].answer[:60]!r}")
     before, after = subtask.around = _around(texts)
     subtask.pool, subtask.evaluation = (
         [replace(e, input=e.input.removeprefix(before).removesuffix(after)) for e in examples]
@@ -55,14 +66,21 @@ def _documents(split: Split, templates: Any) -> list[Document]:
         if not isinstance(text, str):
             raise UnusableError(f"the input of its row {row} is {text!r}, which is no text")
         choices = templates.doc_to_choice and task.doc_to_choice(doc, templates.doc_to_choice)
-        answer = _answer(task.doc_to_target(doc, templates.doc_to_target), choices)
+        targets = listed(task.doc_to_target(doc, templates.doc_to_target)) or [""]
         options = shared(tuple(map(str, choices)) if has_options else ())
-        examples.append(Document(text, options, answer, split, row))
+        answer, *others = (_answer(target, choices) for target in targets[: None if options else 1])
+        right = (answer, *others) if others else ()
+        examples.append(Document(text, options, answer, split, row, right))
     fitting = [e for e in examples if not has_options or e.answer in e.options]
+    if (
+        is_pool
+        and has_options
+        and 2 * sum(not {*e.options} <= {*e.answers} for e in fitting) < len(examples)
+    ):
+        # Its answers are worked solutions, say, or its choices are only the right answers.
+        return [replace(example, options=()) for example in examples]
     if 2 * len(fitting) < len(examples):
-        if not is_pool:
-            raise UnusableError("most answers in the split that it scores are no choice")
-        return [replace(example, options=()) for example in examples]  # such as worked solutions
+        raise UnusableError("most answers in the split that it scores are no choice")
     if count := len(examples) - len(fitting):
         warn_once(
             f"{split.subtask.name}: {count} of the {len(examples)} examples of its "
@@ -73,9 +91,7 @@ def _documents(split: Split, templates: Any) -> list[Document]:
 
 
 def _answer(target: Any, choices: Sequence[Any]) -> str:
-    """The text of a target, or of the first of several. An index that is out of range has none."""
-    if isinstance(target, list):
-        target = next(iter(target), "")
+    """The text of a target. An index that is out of range has none."""
     if choices and isinstance(target, numbers.Integral):
         return str(choices[int(target)]) if 0 <= int(target) < len(choices) else ""
     return str(target)

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 from lm_eval import tasks
 from lm_eval.api.metrics import mean
+from lm_eval.defaults import DEFAULT_OTHER_SEED
 
 from icl_tasks.data.example import Dataset, Kind, fingerprint
 from icl_tasks.errors import IclError, brief
@@ -43,6 +45,10 @@ class HarnessDataset(Dataset):
     @property
     def needs_writing(self) -> bool:
         return bool(self.subtasks[0].task.OUTPUT_TYPE == "generate_until")
+
+    @property
+    def deranges(self) -> bool:
+        return True  # with three fixed examples, a permutation often changes nothing
 
     @cached_property
     def chance(self) -> dict[str, float]:
@@ -79,7 +85,7 @@ def _load(request: _Request) -> HarnessDataset:
     hashes = [digest(_deciding(config)) for config in configs]
     fingerprints, probes = [], []
     for place, config in enumerate(configs):
-        with _explained(name, config["task"], len(configs) > 1), compiling_once():
+        with _explained(name, config["task"], len(configs) > 1), _seeded(), compiling_once():
             task = task_with_data(config, request.data_dir)
             subtasks.append(subtask := Subtask(task, place))
             if _picks_one(task) and not task.aggregation().keys() & _GUESSABLE:  # as with mcc alone
@@ -90,6 +96,7 @@ def _load(request: _Request) -> HarnessDataset:
     pool = [example for subtask in subtasks for example in subtask.pool]
     evaluation = [example for subtask in subtasks for example in subtask.evaluation]
     rows = np.concatenate(fingerprints).tolist()
+    sizes = [min(subtask.most_demos, len(subtask.pool)) for subtask in subtasks]
     wordings = [subtask.around for subtask in subtasks]
     by_size = all(metric.get("weight_by_size", True) for metric in aggregated[:1])
     record = {
@@ -98,7 +105,7 @@ def _load(request: _Request) -> HarnessDataset:
         "pool_sha256": fingerprint(pool),
         # Tasks on the same rows are other datasets if they ask or score in other ways.
         "evaluation_sha256": digest([fingerprint(evaluation), rows, hashes, wordings, by_size]),
-        "default_k": min(min(s.task.config.num_fewshot or PAPER_K, len(s.pool)) for s in subtasks),
+        "default_k": min(max(c.get("num_fewshot") or 0 for c in configs) or PAPER_K, *sizes),
         **_metrics_record(name, subtasks, probes, aggregated),
     }
     if len(subtasks) > 1:
@@ -126,6 +133,19 @@ def _explained(name: str, subtask: str, in_group: bool) -> Iterator[None]:
         raise unusable(name, subtask, why, in_group) from None
     finally:
         logger.setLevel(level)
+
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """Some tasks shuffle their choices with the global generators. The seeds are lm-eval's."""
+    states: Any = random.getstate(), np.random.get_state()
+    random.seed(0)
+    np.random.seed(DEFAULT_OTHER_SEED)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
 def _deciding(value: Any) -> Any:

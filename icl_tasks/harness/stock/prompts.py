@@ -12,11 +12,12 @@ from lm_eval.defaults import DEFAULT_MAX_GEN_TOKS
 from icl_tasks.data.example import Example
 from icl_tasks.harness.stock.subtask import Document
 from icl_tasks.protocol.frames import ChatFrame
-from icl_tasks.protocol.generation import Generation
+from icl_tasks.protocol.generation import ROOM_FIELDS, Generation, Writing
 from icl_tasks.protocol.prompts import Format, Prompt, Prompter
+from icl_tasks.protocol.replies import Reply, has_closed_thought
 from icl_tasks.protocol.tokens import NO_PREFIX, Request, Span, Tokenizer, make_request
 
-_ROOM_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
+_ROOM_KEYS = ("max_gen_toks", "max_new_tokens", *ROOM_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,25 @@ class TaskFormat(Format):
         return _TaskPrompter(demos, self)
 
 
+@dataclass(frozen=True)
+class TaskWriting(Writing):
+    """In a chat, the task's stop strings are for the answer after any reasoning."""
+
+    until: frozenset[str] = frozenset()
+    """Those that all its subtasks have."""
+
+    def cut_reply(self, text: str, had_chance: bool) -> Reply:
+        reply = self.reply(text)
+        has_ended = any(stop in reply.answer for stop in self.until)
+        return reply if has_ended else super().cut_reply(text, had_chance)
+
+    def local_reply(self, text: object, room: int, had_chance: bool) -> Reply:
+        reply = self.reply(text)
+        # A blank line after the reasoning may have been a stop string. The next try has none.
+        may_go_on = self.in_chat and not reply.answer and has_closed_thought(reply)
+        return Reply.of(reply, None) if may_go_on and not had_chance else reply
+
+
 @dataclass(slots=True, unsafe_hash=True)
 class TaskGeneration(Generation):
     """A request for text with the task's own `generation_kwargs`."""
@@ -38,6 +58,10 @@ class TaskGeneration(Generation):
     @property
     def arguments(self) -> tuple[Any, ...]:
         return self.writing.wrap(self.context), deepcopy(self.settings)
+
+    @property
+    def api_settings(self) -> Mapping[str, Any]:
+        return {key: value for key, value in self.settings.items() if key not in _ROOM_KEYS}
 
 
 class _TaskPrompter(Prompter):

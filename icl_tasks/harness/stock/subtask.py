@@ -40,6 +40,12 @@ class Document(Example):
 
     split: "Split"
     row: int
+    right: tuple[str, ...] = ()
+    """Its right options, if it has several."""
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        return self.right or (self.answer,)
 
     @property
     def subtask(self) -> "Subtask":
@@ -68,6 +74,8 @@ class Subtask:
     evaluation: Sequence[Document] = ()
     around: tuple[str, str] = ("", "")
     """What all its inputs begin and end with, such as `Question: `. Examples are without it."""
+    most_demos: int = 0
+    """The size of its pool, less any query."""
     has_classes: bool = False
     """Whether it is a classification, whose labels a variant may change in a query too."""
 
@@ -79,6 +87,10 @@ class Subtask:
     def has_prefix(self) -> bool:
         """Whether the task begins the model's reply for it."""
         return bool(self.task.config.gen_prefix)
+
+    @property
+    def stops(self) -> list[str]:
+        return [str(stop) for stop in listed(self.task.config.generation_kwargs["until"]) if stop]
 
     @property
     def asks_as_it_shows(self) -> bool:
@@ -149,12 +161,6 @@ class Subtask:
 
     def aggregate(self, name: str, items: Sequence[Any]) -> float:
         return float(self.task.aggregation().get(name.partition(":")[0], mean)(items))
-
-    def stopped(self, text: str) -> str:
-        """A reply up to the first of the task's stop strings."""
-        for stop in filter(None, listed(self.task.config.generation_kwargs["until"])):
-            text = text.partition(str(stop))[0]
-        return text
 
     def is_better_higher(self, name: str) -> bool:
         return self.task.higher_is_better().get(name.partition(":")[0]) is not False
