@@ -13,7 +13,8 @@ from icl_tasks.data.example import Example
 from icl_tasks.data.table import SURROGATE, check_lengths, column_key
 from icl_tasks.errors import IclError
 
-_OF_ANSWERS = re.compile("answer|alias|target|output|reference|ideal")
+_OF_ANSWERS = ("answer", "answers", "aliases")
+_OF_THE_RIGHT_ONE = re.compile("correct|gold|label|answer|solution|truth")
 _WRITTEN_LIST = re.compile(r"""\[\s*['"].*['"]\s*\]""", re.DOTALL)
 _FEWEST_ANSWERS = 20  # different ones; no more than this may as well be classes
 
@@ -41,7 +42,7 @@ def any_of(text: str, answers: tuple[str, ...]) -> Example:
 def read_answer_lists(chosen: Sequence[Columns], *, free: bool) -> list[list[tuple[str, ...]]]:
     """Each table's answers by row, or nothing if no row has a list.
 
-    Unless they are known to be `free`, the column's name and its variety both have to say so.
+    Unless they are known to be `free`, the columns' names and the variety have to say so.
     """
     cells = list(map(_cells, chosen))
     if not any(list in map(type, column) for column in cells):
@@ -49,12 +50,16 @@ def read_answer_lists(chosen: Sequence[Columns], *, free: bool) -> list[list[tup
     answers = list(map(_answers, chosen, cells))
     counts = Counter(chain.from_iterable(chain(*answers)))
     are_varied = len(counts) > _FEWEST_ANSWERS and 2 * [*counts.values()].count(1) > len(counts)
-    for (table, _, label, *_), column in zip(chosen, cells, strict=True):
-        is_clear = free or (are_varied and _OF_ANSWERS.search(column_key(table.names[label])))
-        if not is_clear and list in (types := list(map(type, column))):
+    for (table, text, label, *_), column in zip(chosen, cells, strict=True):
+        keys = list(map(column_key, table.names))
+        others = " ".join(key for place, key in enumerate(keys) if place not in (*text, label))
+        is_named = keys[label].endswith(_OF_ANSWERS) and not _OF_THE_RIGHT_ONE.search(others)
+        if not (free or (are_varied and is_named)) and list in (types := list(map(type, column))):
             raise IclError(
-                f"{several_labels(table, label, types.index(list))} If these are free answers, "
-                "any one of which is right, set icl_answers=free."
+                f"{several_labels(table, label, types.index(list))} If any one of a list is right, "
+                "set icl_answers=free. If it has the options, and another column the right one, "
+                f"set icl_options_column={table.names[label]}. If all of it is the answer, write "
+                "it as one text."
             )
     return answers
 
@@ -64,7 +69,7 @@ def _cells(columns: Columns) -> Sequence[Any]:
     table, name = columns.table, columns.table.names[columns.label]
     cells, key = table.columns[columns.label], column_key(name)
     are_lists = (isinstance(cell, str) and _WRITTEN_LIST.fullmatch(cell.strip()) for cell in cells)
-    if not (key.endswith(("answer", "answers", "aliases")) and all(are_lists)):
+    if not (key.endswith(_OF_ANSWERS) and all(are_lists)):
         return cells
     if key.endswith("answer"):
         raise IclError(

@@ -11,6 +11,11 @@ from icl_tasks.errors import IclError
 
 _NO_COMMA = re.compile(r"""['"]\s+['"]""")
 _SCORE = re.compile(r"[\d.]+|true|false")
+_FLATTEN = (
+    'Write each row flat, as {"text": "...", "options": ["a", "b"], "label": "a"}, where the '
+    "options are for multiple choice alone. Or leave the file as it is, and pass a dataset YAML "
+    'file that reaches into it: "Nested fields" in docs/own-data.md has some to copy.'
+)
 
 
 def read_cells(table: Table, place: int, role: str) -> list[str]:
@@ -39,21 +44,21 @@ def read_cell(table: Table, place: int, index: int, cell: Any, role: str) -> str
 def not_plain(table: Table, place: int, index: int, role: str) -> IclError:
     """The error for a cell that holds further fields, or a list."""
     name, cell = table.names[place], table.columns[place][index]
-    cause = f"Column {name!r} needs one plain value a row"
+    cause, fix = f"Column {name!r} needs one plain value a row", _FLATTEN
+    if role == "rationale":  # a YAML file's templates reach into neither this nor an answer
+        fix = "Write the steps as one text, with a line for each."
+    elif role in ("label", "answer"):
+        fix = 'Write one label, or a list of right answers, as {"text": "...", "answers": ["a"]}.'
     if role == "label" and isinstance(cell, list):
         return IclError(several_labels(table, place, index))
     if isinstance(cell, dict):
         cause = f"Column {name!r} holds the nested fields {[str(key)[:40] for key in cell][:8]}"
         if role == "label" and all(_SCORE.fullmatch(as_text(value)) for value in cell.values()):
             cause = f"Column {name!r} holds a score for each option, and not the right option"
+            fix = _FLATTEN
     elif role == "options":
         cause = f"Column {name!r} holds nested fields for each option"
-    return IclError(
-        f"{table.where(index)}, has {str(cell)[:60]} as its {role}. {cause}. Write each row flat, "
-        'as {"text": "...", "options": ["a", "b"], "label": "a"}, where the options are for '
-        "multiple choice alone. Or leave the file as it is, and pass a dataset YAML file that "
-        'reaches into it: "Nested fields" in docs/own-data.md has two to copy.'
-    )
+    return IclError(f"{table.where(index)}, has {str(cell)[:60]} as its {role}. {cause}. {fix}")
 
 
 def several_labels(table: Table, place: int, index: int) -> str:

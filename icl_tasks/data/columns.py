@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from icl_tasks.data.chats import chat_column, without_chats
 from icl_tasks.data.header import Expected, Hint
-from icl_tasks.data.options import are_options, column_series
+from icl_tasks.data.options import lettered_columns
 from icl_tasks.data.table import MAX_COLUMNS, ROW_NUMBER_KEYS, Table, column_key
 from icl_tasks.errors import IclError
 
@@ -58,15 +58,18 @@ class Columns(NamedTuple):
     """The column that has the steps of a worked solution, if the user named one."""
 
 
-def choose_columns(tables: Sequence[Table], named: Named) -> list[Columns]:
-    """The columns of the pool's table, and those of the evaluation set's if there is one."""
+def choose_columns(tables: Sequence[Table], named: Named, *, by_letter: bool) -> list[Columns]:
+    """The columns of the pool's table, and those of the evaluation set's if there is one.
+
+    With `by_letter`, columns that bear the labels' letters are the options.
+    """
     chats = [_chat_to_read(table, named) for table in tables]
     tables = without_chats(tables, chats)
     given = [
         named if chat is None else {"text": [table.names[chat]], **named}
         for table, chat in zip(tables, chats, strict=True)
     ]
-    pool, names = _choose(tables[0], given[0]), tables[0].names
+    pool, names = _choose(tables[0], given[0], by_letter), tables[0].names
     if len(tables) == 1:
         return [pool]
     # The evaluation set's are the pool's where it has them, and else a guess. Columns of options
@@ -76,7 +79,7 @@ def choose_columns(tables: Sequence[Table], named: Named) -> list[Columns]:
     places["options"] = pool.options if len(pool.options) == 1 or "options" in named else []
     of_pool = {role: [names[place] for place in places[role]] for role in places if places[role]}
     shared = {role: used for role, used in of_pool.items() if keys >= set(map(column_key, used))}
-    return [pool, _choose(tables[1], {**given[1], **shared})]
+    return [pool, _choose(tables[1], {**given[1], **shared}, by_letter)]
 
 
 def _chat_to_read(table: Table, named: Named) -> int | None:
@@ -103,12 +106,13 @@ def columns_record(chosen: Sequence[Columns]) -> dict[str, list[str]]:
                 f"{columns.table.source}: the text is column {' and '.join(map(repr, texts))} and "
                 f"the label is {label!r}; {columns.unused} go unused. icl_text_column and "
                 "icl_label_column choose others, and a list puts several in the text: "
-                f"{_list_setting([*texts, columns.unused[0]])}."
+                f"{_list_setting([*texts, columns.unused[0]])}. If they hold options, name "
+                "them with icl_options_column."
             )
     return record
 
 
-def _choose(table: Table, given: Named) -> Columns:
+def _choose(table: Table, given: Named, by_letter: bool) -> Columns:
     chosen = {role: [_place(table, role, name) for name in names] for role, names in given.items()}
     taken = [place for places in chosen.values() for place in places]
     if len(set(taken)) < len(taken):
@@ -122,8 +126,9 @@ def _choose(table: Table, given: Named) -> Columns:
         if (place := _by_usual_name(table, role, left)) is not None:
             chosen[role] = [place]
             left.remove(place)
-    if "options" not in chosen and (options := _option_columns(table, chosen.get("label"), left)):
-        chosen["options"], left = options, [i for i in left if i not in options]
+    if by_letter and "options" not in chosen:
+        chosen["options"] = lettered_columns(table, left, chosen.get("label", left))
+        left = [i for i in left if i not in chosen["options"]]
     missing = [role for role in ("text", "label") if role not in chosen]
     if len(missing) == len(left) == 1:
         chosen[missing.pop()] = [left.pop()]
@@ -139,22 +144,6 @@ def _choose(table: Table, given: Named) -> Columns:
     return Columns(
         table, chosen["text"], chosen["label"][0], options, unused, chosen.get("rationale", [])
     )
-
-
-def _option_columns(table: Table, label: Sequence[int] | None, free: Sequence[int]) -> list[int]:
-    """The columns that the labels name, as A to D. With no `label` yet, any column may be it."""
-    fitting = [
-        series
-        for series in column_series(table, free)
-        if any(are_options(table, series, place) for place in label or set(free) - set(series))
-    ]
-    if len(fitting) > 1:
-        first, second, *_ = ([table.names[place] for place in series] for series in fitting)
-        raise IclError(
-            f"The options of {table.source} could be the columns {first} or {second}. Name them, "
-            f"as in {_list_setting(first, 'options')}."
-        )
-    return fitting[0] if fitting else []
 
 
 def _place(table: Table, role: str, name: str) -> int:
@@ -217,6 +206,6 @@ def _about_the_header(table: Table) -> str:
     return f" If the file has no header row, {fix}." if table.header_row else ""
 
 
-def _list_setting(names: Sequence[str], role: str = "text") -> str:
-    """The setting that gives several columns a role, quoted for a shell."""
-    return f"'icl_{role}_column={json.dumps([name[:40] for name in names], ensure_ascii=False)}'"
+def _list_setting(names: Sequence[str]) -> str:
+    """The setting that joins several columns into the text, quoted for a shell."""
+    return f"'icl_text_column={json.dumps([name[:40] for name in names], ensure_ascii=False)}'"

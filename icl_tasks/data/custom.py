@@ -19,12 +19,16 @@ from icl_tasks.data.options import read_options, refuse_unnamed_options
 from icl_tasks.data.spec import HubSource
 from icl_tasks.data.splits import Split, check_classes, dataset_of
 from icl_tasks.data.table import Table, check_lengths, column_key
-from icl_tasks.data.worked import Solution, is_worked, solution
+from icl_tasks.data.worked import Solution, are_worked, solution
 from icl_tasks.errors import IclError
 from icl_tasks.files import last_changes
 
 _ROLES = ("text", "label", "options", "rationale")
 _EVALUATION_SPLITS = ("validation", "dev", "test")
+_WITHOUT_OPTIONS = (
+    " To leave the options out, set 'icl_options_column=[]'. To show them in the text, see "
+    '"Nested fields" in docs/own-data.md.'
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,15 @@ class OwnData:
     @property
     def columns(self) -> Named:
         roles = {role: getattr(self, f"{role}_column") for role in _ROLES}
-        return {role: [n] if isinstance(n, str) else n for role, n in roles.items() if n}
+        return {
+            role: [n] if isinstance(n, str) else n for role, n in roles.items() if n is not None
+        }
+
+    @property
+    def letters_may_be_options(self) -> bool:
+        """Whether no setting says what the labels are."""
+        is_told = self.label_words or self.rationale_column or self.options_column is not None
+        return self.answers == "options" and not is_told
 
 
 def load_custom(data: OwnData, wording: Wording = "minimal") -> Dataset:
@@ -65,7 +77,7 @@ def _load(data: OwnData, wording: Wording, key: object) -> Dataset:
         tables = _read(data, data.data, ["train"]) + _read(data, data.eval_data, _EVALUATION_SPLITS)
     else:
         tables = _read(data, data.data, ["train"], _EVALUATION_SPLITS)
-    columns = choose_columns(tables, data.columns)
+    columns = choose_columns(tables, data.columns, by_letter=data.letters_may_be_options)
     examples = zip(columns, _examples(columns, data), strict=True)
     splits = [Split(c.table, range(len(c.table)), rows) for c, rows in examples]
     if len(splits) == 1:
@@ -108,18 +120,18 @@ def _examples(chosen: Sequence[Columns], data: OwnData) -> list[list[Example]]:
     if len(rivals := list(filter(given.get, given))) > 1:
         raise IclError(
             f"{tables[0].source} cannot be read with {' and '.join(rivals)} at once, since each "
-            "says what the answers are. Keep one of them."
+            f"says what the answers are. Keep one of them.{_WITHOUT_OPTIONS if has_options else ''}"
         )
     if rivals in ([], ["icl_answers=free"]) and (lists := read_answer_lists(chosen, free=free)):
         return [list(map(any_of, *pair)) for pair in zip(texts, lists, strict=True)]
     labels = [list(map(composed, read_cells(c.table, c.label, "label"))) for c in chosen]
     if has_options:
         return list(map(_with_options, chosen, texts, labels))
-    if given[worked] or (not words and any(2 * sum(map(is_worked, of)) > len(of) for of in labels)):
+    if given[worked] or (not words and any(map(are_worked, labels))):
         return list(map(_solutions, chosen, texts, labels))
     for columns, table, inputs, answers in zip(chosen, tables, texts, labels, strict=True):
         refuse_summary(table, inputs, answers)
-        if not words:
+        if data.letters_may_be_options:
             refuse_unnamed_options(table, columns.text, columns.label)
         if not free:
             refuse_titles(table, answers)

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 _BLANK = re.compile(r"[\s\x00\u200b\u2060\ufeff]")  # spaces, and what has no width at all
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
-NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)? ?%?")
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)? ?%?")
 _FRACTION = re.compile(r"[.,]0*[1-9]")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _WORDS = """'icl_label_words={"0": "negative", "1": "positive"}'"""
@@ -81,8 +81,9 @@ def find_classes(tables: Sequence[Table], labels: Sequence[Sequence[str]]) -> tu
         if len(counts) > 20 and 2 * len(single) > counts.total():
             raise IclError(
                 f"{lone} That holds for {len(single)} of {counts.total()} rows, so these are free "
-                "answers, not classes. Set icl_answers=free, name the right column with "
-                "icl_label_column, or add a column of options."
+                "answers, not classes. Set icl_answers=free (or worked, for steps that end in "
+                "'#### answer'), or name the right columns with icl_label_column and "
+                "icl_options_column."
             )
         if median(counts.values()) >= 10:  # a stray label, such as n/a
             _log.warning(
@@ -102,7 +103,7 @@ def _folded(label: str) -> str:
 
 def _warn_of_numbers(source: str, labels: Collection[str]) -> None:
     """Tells of labels that are scores, bare numbers or dates, which a model is shown as such."""
-    numbers = set(filter(NUMBER.fullmatch, labels))
+    numbers = set(filter(_NUMBER.fullmatch, labels))
     fractions = sum(bool(_FRACTION.search(number)) for number in numbers)
     if fractions > 2 or len(numbers) > 20:
         _log.warning(

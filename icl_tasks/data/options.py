@@ -2,18 +2,22 @@
 
 import re
 import string
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from icl_tasks.data.cells import composed, not_plain, parse_list, read_cells
-from icl_tasks.data.labels import MAX_OPTIONS, NUMBER
+from icl_tasks.data.labels import MAX_OPTIONS
 from icl_tasks.data.table import SURROGATE, Table, as_text, check_lengths, column_key
 from icl_tasks.errors import IclError
 
+_WORDS = ("option", "choice", "alternative", "opt", "op", "answer", "response", "")
+"""What may stand before the letter in the name of an option's column, the surest first."""
 _LETTER = re.compile(r"(?:option|choice|answer)?[\W_]*([a-z])\W*", re.IGNORECASE)
-_OPTION_STEM = re.compile(r"(?:answer)?(?:option|choice|alternative|opt|op|ending|sol)")
-_FLAG = re.compile(r"[01](?:\.0)?|0\.\d{3,}|true|false", re.IGNORECASE)
+_NO_OPTION = re.compile(r"[a-f]?|[01](?:\.0)?|0\.\d+|true|false", re.IGNORECASE)
+"""Columns A, B and C may also hold each rater's grade, or each class's flag or probability."""
+_NUMBERED = re.compile(r"(?:(?:option|choice)[ _]?)?\d+", re.IGNORECASE)
+_IF_CLASSES = "If the labels are classes, and there are no options, set 'icl_options_column=[]'."
 
 
 class Options(NamedTuple):
@@ -33,46 +37,29 @@ _NAMINGS: Mapping[str, Callable[[Options], Sequence[str]]] = {
 }
 
 
-def column_series(table: Table, free: Sequence[int]) -> Iterator[list[int]]:
-    """The `free` columns whose names count up, as A, B and C do, or option_1 and option_2."""
+def lettered_columns(table: Table, free: Sequence[int], labels: Sequence[int]) -> list[int]:
+    """The `free` columns A, B, C and so on, if a column of `labels` mostly has their letters."""
     places = {_bare(table.names[place]): place for place in free}
-    for name in places:
-        for marks in (string.ascii_lowercase, string.digits, string.digits[1:]):
-            if name.endswith(marks[0]) and not (marks[0] == "1" and f"{name[:-1]}0" in places):
-                names = list(takewhile(places.__contains__, (name[:-1] + mark for mark in marks)))
-                if len(names) > 1:
-                    yield [places[name] for name in names]
-
-
-def are_options(table: Table, series: Sequence[int], label: int) -> bool:
-    """Whether most labels name one of these columns. The rest are then refused as faults."""
-    labels, *columns = ([as_text(c).strip() for c in table.columns[p]] for p in (label, *series))
-    if (name := _bare(table.names[series[0]])).isdigit():
-        return False
-    is_named, is_bare = bool(_OPTION_STEM.fullmatch(name[:-1])), name == "a"
-    # Such columns may also hold each class's flag or score, each rater's label, or operands.
-    cells = {cell for column in columns for cell in column} - {"", *filter(_letter, set(labels))}
-    are_numbers = all(map(NUMBER.fullmatch, cells))
-    if all(map(_FLAG.fullmatch, cells)) or (are_numbers and not (is_named or is_bare)):
-        return False
-    if not (is_named or (is_bare and len(series) > 2 and not are_numbers)):
-        return _are_letters(labels, len(series))
-    numbers = {str(n) for n in range(len(series) + 1)}
-    rows = zip(labels, *columns, strict=True)
-    fitting = sum(text in numbers or text in options for text, *options in rows)
-    return _are_letters(labels, len(series)) or 2 * fitting > len(labels)
+    for word in _WORDS:
+        names = takewhile(places.__contains__, (word + letter for letter in string.ascii_lowercase))
+        series = [places[name] for name in names]
+        cells = (cell for place in series for cell in _texts(table, place))
+        fit = (_are_letters(_texts(table, p), len(series)) for p in labels if p not in series)
+        if len(series) > 1 and any(fit) and not all(map(_NO_OPTION.fullmatch, cells)):
+            return series
+    return []
 
 
 def refuse_unnamed_options(table: Table, text: Sequence[int], label: int) -> None:
-    """Columns with only a number for a name, between the text and a letter, may be its options."""
-    between = table.names[max(text) + 1 : label]
-    are_unnamed = len(between) > 1 and all(map(str.isdigit, between))
-    if are_unnamed and _are_letters(read_cells(table, label, "label"), len(between)):
-        raise IclError(
-            f"The labels of {table.source} are letters, and no option would be shown. Name the "
-            f"columns that hold them, as in 'icl_options_column=[{','.join(between)}]'. If the "
-            "letters are classes, give each a word with icl_label_words."
-        )
+    """Numbered columns after the text may be what its letter chooses from, or have no bearing."""
+    for run in (table.names[max(text) + 1 : label], table.names[max(*text, label) + 1 :]):
+        names = list(filter(_NUMBERED.fullmatch, run))
+        if len(names) > 1 and _are_letters(_texts(table, label), len(names)):
+            raise IclError(
+                f"The labels of {table.source} are letters, and no option would be shown. Name the "
+                f"columns that hold them, as in 'icl_options_column=[{','.join(names)}]'. "
+                + _IF_CLASSES
+            )
 
 
 def read_options(
@@ -86,6 +73,10 @@ def read_options(
         if _are_letters(labels, len(places)):
             labels = [_letter(label) or label for label in labels]
     return [tuple(filter(None, row.texts)) for row in rows], _answers(table, labels, rows)
+
+
+def _texts(table: Table, place: int) -> list[str]:
+    return [as_text(cell).strip() for cell in table.columns[place]]
 
 
 def _bare(name: str) -> str:
@@ -116,7 +107,8 @@ def _from_columns(table: Table, places: Sequence[int]) -> list[Options]:
         if len(set(row.texts) - {""}) < 2:
             raise IclError(
                 f"{table.where(index)}, has fewer than two different options in the columns "
-                f"{[table.names[place] for place in places]}. Fill them in, or remove the row."
+                f"{[table.names[place] for place in places]}. Fill them in, or remove the row. "
+                + _IF_CLASSES
             )
     return rows
 
@@ -154,7 +146,7 @@ def _answers(table: Table, labels: Sequence[str], options: Sequence[Options]) ->
         raise IclError(
             f"{table.where(index)}, has the label {labels[index]!r}, which is none of its options "
             f"{list(options[index].texts)}. Give every row's label in one way: as the correct "
-            "option's text, its letter or its number."
+            f"option's text, its letter or its number. {_IF_CLASSES}"
         )
     for other, answers in readings.items():
         if all(answers) and answers != readings[best] and best != "the row's own key":

@@ -14,7 +14,7 @@ from icl_tasks.data.example import Example
 from icl_tasks.data.spec import Choices, DatasetSpec, Template
 from icl_tasks.data.splits import Split
 from icl_tasks.data.table import Table, Unreadable, as_text, check_lengths, column_key
-from icl_tasks.data.worked import is_worked, solution
+from icl_tasks.data.worked import are_worked, solution
 from icl_tasks.errors import IclError, brief
 
 Row = dict[str, Any]
@@ -74,7 +74,7 @@ def minimal_examples(spec: DatasetSpec, table: Table) -> Split:
         return Example(text, options, answer)
 
     examples = dict(_from_rows(spec, table, range(len(table)), minimal))
-    if spec.free_answer and 2 * sum(is_worked(e.answer) for e in examples.values()) > len(examples):
+    if spec.free_answer and are_worked([e.answer for e in examples.values()]):
         raise IclError(
             f"The answers of {table.source} end in '#### answer', so they are worked solutions. "
             f"In {spec.path.name}, write worked in place of free_answer."

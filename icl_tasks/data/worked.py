@@ -11,6 +11,7 @@ ANSWER_FIELD = "{answer}"
 CLOSING = f"The answer is {ANSWER_FIELD}."
 
 _FINAL = re.compile(r"(.*?)(?<!#)####(?!#)[ \t]*([^\n#][^\n]*)", re.DOTALL)
+_FINAL_NUMBER = re.compile(r"\n[ \t]*####[ \t]*[-+]?\$?\d[\d,]*(?:[./]\d+)?[%.]?\Z")
 _CALCULATION = re.compile(r"<<[^<>\n]*=[^<>\n]*>>")
 
 
@@ -33,9 +34,12 @@ class Solution(Example):
         return self.steps, self.closing
 
 
-def is_worked(text: str) -> bool:
-    """Whether a text ends in `#### answer`, as GSM8K's do."""
-    return bool(_FINAL.fullmatch(text.strip()))
+def are_worked(texts: Sequence[str]) -> bool:
+    """Whether most texts have steps and then the line `#### number`, as GSM8K's do.
+
+    Anything less could be a Markdown heading, or masked digits.
+    """
+    return 2 * sum(bool(_FINAL_NUMBER.search(text.strip())) for text in texts) > len(texts)
 
 
 def solution(input: str, text: str, answer: str | None = None) -> Solution:

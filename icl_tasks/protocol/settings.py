@@ -124,8 +124,7 @@ _Seeds = Annotated[tuple[_Seed, ...], BeforeValidator(listed), AfterValidator(di
 Count = Annotated[StrictInt, Field(gt=0)]
 _Path = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(Path.expanduser)]
 _Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
-_Names = Annotated[tuple[_Name, ...], Field(min_length=1)]
-_Columns = Annotated[_Name | _Names | None, BeforeValidator(_unquoted), Role.READING]
+_Columns = Annotated[_Name | tuple[_Name, ...] | None, BeforeValidator(_unquoted), Role.READING]
 
 
 class Settings(BaseModel):
@@ -177,7 +176,9 @@ class Settings(BaseModel):
         None, description="the path of a file, or a Hub id"
     )
     data_name: Annotated[_Name | None, Role.PATH] = Field(None, description="a name")
-    text_column: _Columns = Field(None, description="a column's name or number, or a list of them")
+    text_column: _Columns = Field(
+        None, min_length=1, description="a column's name or number, or a list of them"
+    )
     label_column: Annotated[_Name | None, Role.READING] = Field(
         None, description="a column's name or number"
     )

@@ -60,14 +60,31 @@ def test_lists_are_free_answers(tmp_path, name, content):
 
 @pytest.mark.parametrize(
     ("column", "rows"),
-    [("answer", items([["A", "C"], ["B"]])), ("tags", LISTS.items())],
-    ids=["they recur", "they are tags"],
+    [
+        ("answer", items([["A", "C"], ["B"]])),
+        *((n, LISTS.items()) for n in ("tags", "output", "target")),
+    ],
+    ids=["they recur", "tags", "entities", "tokens"],
 )
-def test_lists_that_may_be_class_labels_need_the_setting(tmp_path, column, rows):
+def test_lists_that_may_be_no_alternatives_need_the_setting(tmp_path, column, rows):
     path = put(tmp_path, "a.jsonl", json_lines({"text": a, column: b} for a, b in rows))
     with pytest.raises(IclError, match=r"row 1, .*multi-label.*icl_answers=free"):
         read_with(data=path)
     assert answers_of(read_with(data=path, answers="free")) == dict(rows)
+
+
+@pytest.mark.parametrize("column", ["correct", "gold", "label_id", "answerIndex"])
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_answers_beside_the_place_of_the_right_one_are_options(tmp_path, column, suffix):
+    rows = [(f"q{n}", [f"red {n}", f"tan {n}"], n % 2) for n in range(30)]
+    header = ("question", "answers", column)
+    records = (dict(zip(header, row, strict=True)) for row in rows)
+    content = delimited(rows, header) if suffix == "csv" else json_lines(records)
+    path = put(tmp_path, f"a.{suffix}", content)
+    with pytest.raises(IclError, match=r"icl_answers=free.*icl_options_column=answers\."):
+        read_with(data=path)
+    dataset = read_with(data=path, options_column="answers")
+    assert answers_of(dataset) == {question: [options[i]] for question, options, i in rows}
 
 
 def test_a_list_as_text_may_be_the_answer_itself(tmp_path):

@@ -29,6 +29,14 @@ def refusal(path, cause, **settings):
     return str(refused.value)
 
 
+def recipe(folder, advice, name):
+    """The YAML file for `name`, copied from the section that the advice names."""
+    heading, page = re.search(r'"([\w ]+)" in (\S+\.md)', advice).groups()
+    section = (Path(__file__).parents[2] / page).read_text("utf-8").split(f"### {heading}\n")[1]
+    (text,) = (text for text in re.findall(r"(?s)```yaml\n(.*?)```", section) if name in text)
+    return put(folder, "a.yaml", text)
+
+
 @pytest.mark.parametrize("text", ["plain {}", "well , {} ; so", 'a "quote" , {}'])
 @pytest.mark.parametrize(
     "labels", [("0", "1"), ("__label__a", "__label__b"), ("NUM:date", "LOC:city")]
@@ -81,10 +89,45 @@ def test_nested_fields(tmp_path, name, content, cause):
     flat = [dict(zip(keys, (q, o, o[i]), strict=True)) for q, o, i in QUESTIONS]
     assert everything(read_with(data=put(tmp_path, "flat.jsonl", json_lines(flat)))) == right
 
-    heading, page = re.search(r'"([\w ]+)" in (\S+)', advice).groups()
-    section = (Path(__file__).parents[2] / page).read_text("utf-8").split(f"### {heading}\n")[1]
-    (recipe,) = (text for text in re.findall(r"(?s)```yaml\n(.*?)```", section) if name in text)
-    assert everything(read_with(data=put(tmp_path, "a.yaml", recipe))) == right
+    assert everything(read_with(data=recipe(tmp_path, advice, name))) == right
+
+
+def test_worked_solutions_with_options(tmp_path):
+    rows = [
+        {"question": q, "options": o, "rationale": "So.", "correct": "AB"[i]}
+        for q, o, i in QUESTIONS
+    ]
+    path = put(tmp_path, "aqua.jsonl", json_lines(rows))
+    settings = {"rationale_column": "rationale", "label_column": "correct"}
+    advice = refusal(
+        path, r"its options and icl_rationale_column.*icl_options_column=\[\]", **settings
+    )
+    assert ("Q1?", "B") in everything(read_with(data=path, **settings, options_column="[]"))
+    dataset = read_with(data=recipe(tmp_path, advice, "aqua.jsonl"))
+    assert dataset.kind == "worked"
+    assert ("Q1? red 1 tan 1", "B") in everything(dataset)
+
+
+@pytest.mark.parametrize("nest", [lambda a: {"text": a}, lambda a: [{"text": t} for t in a]])
+def test_nested_answers(tmp_path, nest):
+    rows = ({"question": q, "answers": nest(o)} for q, o, _ in QUESTIONS)
+    advice = refusal(put(tmp_path, "a.jsonl", json_lines(rows)), "list of right answers")
+    assert "YAML" not in advice
+    keys = json.loads(re.search(r"as (\{[^{]*\})\.$", advice)[1])
+    flat = (dict(zip(keys, row[:2], strict=True)) for row in QUESTIONS)
+    dataset = read_with(data=put(tmp_path, "flat.jsonl", json_lines(flat)))
+    assert ("red 1", "tan 1") in {e.answers for e in (*dataset.pool, *dataset.evaluation)}
+
+
+def test_steps_in_a_list(tmp_path):
+    def written(form):
+        rows = ({"question": q, "steps": form(o), "answer": i} for q, o, i in QUESTIONS)
+        return put(tmp_path, "a.jsonl", json_lines(rows))
+
+    assert "YAML" not in refusal(
+        written(list), "one text, with a line for each", rationale_column=2
+    )
+    assert len(read_with(data=written("\n".join), rationale_column=2).pool[0].steps) == 2
 
 
 def test_options_that_are_objects(tmp_path):

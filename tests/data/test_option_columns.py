@@ -1,6 +1,5 @@
 """Multiple choice with a column for each option."""
 
-import json
 import re
 
 import pytest
@@ -10,7 +9,9 @@ from helpers.own_files import TASK, delimited, everything, put, read_with
 from helpers.support import StandIn
 from icl_tasks.data import columns, custom
 from icl_tasks.errors import IclError
+from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.results.reading import read_results
+from icl_tasks.study.arguments import parse_pairs
 from icl_tasks.study.model import ModelSpec
 
 QUESTIONS = [
@@ -30,7 +31,7 @@ def options_of(dataset):
     return {e.input: e.options for e in (*dataset.pool, *dataset.evaluation)}
 
 
-@pytest.mark.parametrize("name", ["{}", "({})", "option_{}", "Choice {}", "op{}", "Antwort {}"])
+@pytest.mark.parametrize("name", ["{}", "({})", "option_{}", "Choice {}", "op{}", "response_{}"])
 @pytest.mark.parametrize("label", ["{}", "({})", "{}.", "Option {}"])
 @pytest.mark.parametrize("case", [str.upper, str.lower])
 def test_letters_name_the_columns_that_bear_them(tmp_path, caplog, name, label, case):
@@ -48,9 +49,10 @@ def test_letters_name_the_columns_that_bear_them(tmp_path, caplog, name, label, 
 
 @pytest.mark.parametrize("names", ["A B C", "option1 option2 option3", "ending0 ending1 ending2"])
 @pytest.mark.parametrize("label", [lambda o, i: o[i], lambda o, i: i, lambda o, i: i + 1])
-def test_labels_may_be_texts_or_numbers(tmp_path, names, label):
+def test_labels_of_named_columns_may_be_texts_or_numbers(tmp_path, names, label):
     rows = [(question, *options, label(options, i)) for question, options, i in QUESTIONS]
-    assert everything(load(tmp_path, rows, ("question", *names.split(), "correct"))) == RIGHT
+    header = ("question", *names.split(), "correct")
+    assert everything(load(tmp_path, rows, header, options_column=names.split())) == RIGHT
 
 
 def test_options_may_be_numbers(tmp_path):
@@ -72,7 +74,8 @@ def test_a_letter_that_is_never_the_answer_is_an_option(tmp_path):
 @pytest.mark.parametrize("marks", ["ABC", "012"])
 def test_rows_with_fewer_options_keep_their_letters_and_numbers(tmp_path, marks):
     rows = [*ROWS, ("End?", "yes", "no", "", "B"), ("Gap?", "up", " ", "down", "C")]
-    dataset = load(tmp_path, [(*row[:-1], marks["ABC".index(row[-1])]) for row in rows])
+    rows = [(*row[:-1], marks["ABC".index(row[-1])]) for row in rows]
+    dataset = load(tmp_path, rows, options_column=[2, 3, 4])
     assert {("End?", "no"), ("Gap?", "down")} < set(everything(dataset))
     assert options_of(dataset)["Gap?"] == ("up", "down")
 
@@ -92,7 +95,7 @@ def test_an_evaluation_file_may_have_one_more_option(tmp_path):
     ],
 )
 def test_a_faulty_row_does_not_make_classes_of_the_letters(tmp_path, row, message):
-    with pytest.raises(IclError, match=message):
+    with pytest.raises(IclError, match=rf"{message}.*icl_options_column=\[\]"):
         load(tmp_path, [*ROWS, row])
 
 
@@ -100,43 +103,71 @@ def test_a_faulty_row_does_not_make_classes_of_the_letters(tmp_path, row, messag
     ("names", "cells", "labels"),
     [
         ("A B", lambda n: (1 - n % 2, n % 2), "AB"),
+        ("A B", lambda n: (n / 20 + 0.01, 0.5), "AB"),
         ("logit_a logit_b", lambda n: (n - 3.5, 2 * n), "AB"),
-        ("rater_a rater_b", lambda n: "AB"[:: 1 - 2 * (n % 2)], "AB"),
-        ("note_a note_b", lambda n: (f"x{n}", f"y{n}"), "01"),
-        ("A B", lambda n: (f"x{n}", f"y{n}"), ("same", "different")),
-        ("a b c", lambda n: (n, 7, 3 * n), "01"),
+        ("A B", lambda n: ("ABC"[n % 3], "B"), "AB"),
+        ("A B C", lambda n: ("pos", "neg", "pos"), ("neg", "pos")),
+        ("note_a note_b", lambda n: (f"x{n}", f"y{n}"), "AB"),
+        ("address1 address2", lambda n: (f"{n} High St", f"Flat {n}"), "AB"),
+        ("option1 option2", lambda n: ("red", "XL"), "01"),
+        ("a b c", lambda n: (f"x{n}", f"y{n}", "z"), "01"),
     ],
-    ids=["flags", "scores", "raters", "notes", "other labels", "operands"],
 )
-def test_lettered_columns_that_are_no_options(tmp_path, names, cells, labels):
+def test_columns_that_are_no_options(tmp_path, caplog, names, cells, labels):
     rows = [(f"item {n}", *cells(n), labels[n % 2]) for n in range(20)]
     dataset = load(tmp_path, rows, ("text", *names.split(), "label"))
+    assert everything(dataset) == sorted((row[0], row[-1]) for row in rows)
     assert dataset.pool[0].options == tuple(sorted(labels))
+    assert "icl_options_column" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind"),
+    [
+        ({"options_column": "[]"}, "classification"),
+        ({"label_words": dict(zip("ABC", "ABC", strict=True))}, "classification"),
+        ({"answers": "free"}, "free_answer"),
+        ({"rationale_column": "why"}, "worked"),
+    ],
+)
+def test_a_setting_that_says_what_the_labels_are_ends_the_guess(tmp_path, settings, kind):
+    rows, header = [(*row, "So.") for row in ROWS], (*HEADER, "why")
+    held = put(tmp_path, "b.csv", delimited(rows[12:], header))
+    dataset = load(tmp_path, rows[:12], header, eval_data=held, **settings)
+    assert (dataset.kind, everything(dataset)) == (kind, sorted((r[0], r[-1]) for r in ROWS))
+
+
+def test_no_options_can_be_said_on_the_command_line(run, tmp_path):
+    path = put(tmp_path, "a.csv", delimited(ROWS, HEADER))
+    metadata = parse_pairs("--metadata", f"icl_data={path},icl_options_column=[]")
+    _, lm = run(TASK, metadata, num_fewshot=0, limit=1)
+    assert {text.strip() for _, text in lm.pairs} == set("ABC")
+    with pytest.raises(IclError, match="icl_text_column must be"):
+        parse_settings({"icl_text_column": "[]"})
 
 
 def test_options_that_are_part_of_the_text_leave_the_letters_as_classes(tmp_path):
     assert load(tmp_path, text_column=HEADER[:-1]).pool[0].options == ("A", "B", "C")
 
 
-def advised(refusal):
-    return json.loads(re.search(r"'icl_options_column=(.*?)'", str(refusal.value))[1])
+@pytest.mark.parametrize("label", [2, 5])
+@pytest.mark.parametrize("word", [None, "option", "Choice "])
+def test_numbered_columns_beside_letters_have_to_be_named(tmp_path, label, word):
+    def laid_out(text, *cells):
+        return (text, *cells) if label == 5 else (text, cells[-1], *cells[:-1])
 
-
-def test_two_series_of_columns_have_to_be_told_apart(tmp_path):
-    rows = [(*row, "m1", "m2", "m3") for row in ROWS]
-    header = (*HEADER, "model_a", "model_b", "model_c")
-    with pytest.raises(IclError, match=r"could be the columns .*model_a") as refusal:
-        load(tmp_path, rows, header)
-    assert everything(load(tmp_path, rows, header, options_column=advised(refusal))) == RIGHT
-
-
-def test_with_no_header_the_columns_have_to_be_named(tmp_path):
+    header = [("question", *(f"{word}{n}" for n in "123"), "answer")] if word else []
+    first, *rows = (laid_out(*row) for row in header + ROWS)
+    settings = {"header": bool(word), "text_column": 1, "label_column": label}
     with pytest.raises(IclError, match="no option would be shown") as refusal:
-        load(tmp_path, ROWS[1:], ROWS[0], **NO_HEADER)
-    dataset = load(tmp_path, ROWS[1:], ROWS[0], **NO_HEADER, options_column=advised(refusal))
-    assert dataset.pool == load(tmp_path).pool
-    words = {"A": "good", "B": "fair", "C": "poor"}
-    assert load(tmp_path, ROWS[1:], ROWS[0], **NO_HEADER, label_words=words).classification
+        load(tmp_path, rows, first, **settings)
+    listed, none = re.findall(r"'icl_options_column=(.*?)'", str(refusal.value))
+    assert everything(load(tmp_path, rows, first, **settings, options_column=listed)) == RIGHT
+    for way_out in (
+        {"options_column": none},
+        {"label_words": dict(zip("ABC", "xyz", strict=True))},
+    ):
+        assert load(tmp_path, rows, first, **settings, **way_out).classification
 
 
 def test_the_model_is_scored_on_the_options(run, tmp_path):
@@ -160,7 +191,7 @@ def test_a_result_on_the_bare_letters_is_superseded_and_not_reused(tiny, tmp_pat
     monkeypatch.setattr(ModelSpec, "load", lambda _: lm)
     flags = {"datasets": path, "variants": "no_demos", "model_args": {"pretrained": tiny}}
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(columns, "column_series", lambda *_: ())
+        earlier_release.setattr(columns, "lettered_columns", lambda *_: [])
         icl_tasks.run(**flags, output_path=tmp_path / "runs")
     custom._load.cache_clear()
     icl_tasks.run(**flags, output_path=tmp_path / "runs")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers.own_files import TASK, delimited, put, read_with
+from helpers.own_files import TASK, delimited, everything, put, read_with
 from icl_tasks.data.worked import Solution
 from icl_tasks.errors import IclError
 
@@ -12,6 +12,10 @@ SOLUTIONS = [
 ]
 JOINED = [(s.input, "\n".join([*s.steps, f"#### {s.answer}"])) for s in SOLUTIONS]
 APART = [(s.input, "\n".join(s.steps), s.answer) for s in SOLUTIONS]
+AS_FREE = """source: {files: {a: a.csv}}
+splits: {pool: a, evaluation: a}
+minimal: {input: '{{ question }}'}
+free_answer: {column: answer}"""
 WITH_STEPS = ("problem", "How", "answer")
 
 
@@ -23,6 +27,39 @@ def load(folder, rows=JOINED, header=("question", "answer"), **settings):
 def test_answers_that_end_in_a_final_one_are_worked(tmp_path, answers):
     dataset = load(tmp_path, answers=answers)
     assert (dataset.kind, {*dataset.pool, *dataset.evaluation}) == ("worked", set(SOLUTIONS))
+
+
+@pytest.mark.parametrize("final", ["-{}", "1,{}00", "${}.50", "{}/7", "{}%"])
+def test_any_number_ends_a_solution(tmp_path, final):
+    assert (
+        load(tmp_path, [(f"Q{n}", f"So.\n#### {final.format(n)}") for n in range(9)]).kind
+        == "worked"
+    )
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "#### {}",
+        "## Topic\n#### Part {}",
+        "## Topic\n#### {}. Part",
+        "Card:\n#### #### {}",
+        "Call me on #### {}",
+        "good food####[({}, 'POS')]",
+    ],
+)
+def test_other_hashes_are_part_of_the_answer(tmp_path, answer):
+    rows = sorted((f"Q{n}", answer.format(n % 2)) for n in range(30))
+    assert everything(load(tmp_path, rows)) == rows
+    assert everything(load(tmp_path, rows, answers="free")) == rows
+    assert everything(read_with(data=put(tmp_path, "a.yaml", AS_FREE))) == rows
+
+
+def test_final_answers_that_are_no_numbers_need_the_setting(tmp_path):
+    rows = [(f"Is {n} even?", f"Halve {n}.\n#### yes") for n in range(0, 60, 2)]
+    with pytest.raises(IclError, match=r"icl_answers=free \(or worked"):
+        load(tmp_path, rows)
+    assert {answer for _, answer in everything(load(tmp_path, rows, answers="worked"))} == {"yes"}
 
 
 @pytest.mark.parametrize(
@@ -69,12 +106,10 @@ def test_the_setting_is_recorded_only_if_it_is_set(run, tmp_path):
 
 
 def test_a_yaml_file_that_calls_them_free_answers_is_told_the_key(tmp_path):
-    text = "source: {files: {a: a.csv}}\nsplits: {pool: a, evaluation: a}\n"
-    text += "minimal: {input: '{{ question }}'}\nfree_answer: {column: answer}"
     table = load(tmp_path)
     with pytest.raises(IclError, match="write worked in place of free_answer"):
-        read_with(data=put(tmp_path, "a.yaml", text))
+        read_with(data=put(tmp_path, "a.yaml", AS_FREE))
     assert (
-        read_with(data=put(tmp_path, "b.yaml", text.replace("free_answer", "worked"))).pool
+        read_with(data=put(tmp_path, "b.yaml", AS_FREE.replace("free_answer", "worked"))).pool
         == table.pool
     )

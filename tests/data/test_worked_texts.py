@@ -6,7 +6,7 @@ import pytest
 from icl_tasks.data.dataset import load_dataset
 from icl_tasks.data.example import fingerprint
 from icl_tasks.data.spec import dataset_specs, read_spec
-from icl_tasks.data.worked import is_worked, solution
+from icl_tasks.data.worked import are_worked, solution
 from icl_tasks.errors import IclError
 
 
@@ -14,7 +14,7 @@ def test_a_text_gives_its_steps_and_its_final_answer():
     text = "She has 2 + 3 = <<2+3=5>>5 hats.\r\n\r\n  So 5 * 2 = $<<5*2=10>>10.\n#### 10\n"
     read = solution("How much?", text)
     assert (read.steps, read.answer) == (("She has 2 + 3 = 5 hats.", "So 5 * 2 = $10."), "10")
-    assert is_worked(text)
+    assert are_worked([text])
 
 
 def test_a_rationale_has_its_answer_apart():
