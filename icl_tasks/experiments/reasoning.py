@@ -35,8 +35,8 @@ class _Study:
             return None
         return Estimate.between(self.gold.subset, self.runs[variant], self.gold, metric)
 
-    def lead_over(self, variant: str) -> Estimate:
-        return Estimate.between(self.gold.subset, self.gold, self.runs[variant], "acc")
+    def lead_over(self, variant: str, metric: str = "acc") -> Estimate:
+        return Estimate.between(self.gold.subset, self.gold, self.runs[variant], metric)
 
     def form(self) -> Interval:
         """How much more demonstrations add to strict accuracy than to accuracy."""
@@ -50,13 +50,18 @@ class _Study:
         if (none := words.verdict(first.interval, first.caveats, "", "")).detail:
             return f"There is no verdict ({none.detail})."
         gain, steps = (leads[v].interval if v in leads else None for v in (NO_DEMOS, _NO_STEPS))
-        form = self.form() if gain else None
+        in_strict = {v for v in leads if _is_gain(self.lead_over(v, STRICT).interval)}
+        form = (
+            self.form() if NO_DEMOS in in_strict else None
+        )  # else a loss in acc would pass for it
         if gain is None or steps is None:
             answer = f"The answer needs both {NO_DEMOS} and {_NO_STEPS}."
-        elif _is_gain(gain) and _is_gain(steps):
+        elif _is_gain(gain) and _is_gain(steps) and _NO_STEPS in in_strict:
             answer = "Worked examples teach this model the steps."
         elif _is_gain(gain):
             answer = "Worked examples help this model, but their steps are not shown to."
+        elif gain.excludes_zero:
+            answer = "Worked examples lower this model's accuracy."
         elif _is_gain(form):
             answer = "Only the form of the answer is shown to be taught."
         else:
@@ -116,9 +121,10 @@ def reasoning(runs: Runs) -> Section:
     entries = [s.entry() for of in worked for k in preferred_ks(of) for s in _studies(of, k)]
     lead = (
         "Do worked examples teach a model the steps, or only the form of the answer? Accuracy "
-        "takes a reply's final answer in any form, and strict accuracy only in the demonstrated "
-        "closing sentence. Both are in points, and differences are paired, with 95% intervals. "
-        "Tokens are the mean of a reply, reasoning included."
+        "takes a reply's last box, or else its last number, so a gain in it includes learning to "
+        "end on the answer. Strict accuracy takes only the demonstrated closing sentence. Both are "
+        "in points, and differences are paired, with 95% intervals. Tokens are the mean of a "
+        "reply, reasoning included."
     )
     return Section.of("reasoning", "Steps or form", lead, entries)
 

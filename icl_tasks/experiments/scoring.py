@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, cast
 from pydantic import Field
 
 from icl_tasks.data.example import Dataset, Example, Kind
-from icl_tasks.data.spec import dataset_specs
 from icl_tasks.errors import IclError, warn_once
 from icl_tasks.protocol.answers import same_answer
 from icl_tasks.protocol.experiment import Experiment, Trial
@@ -18,7 +17,7 @@ from icl_tasks.protocol.outcome import Measure, Outcome, Unanswered
 from icl_tasks.protocol.prompts import Prompt
 from icl_tasks.protocol.scorers import Reduction, Replies
 from icl_tasks.protocol.settings import Count, Settings
-from icl_tasks.protocol.variants import WITH_OPTIONS, WITHOUT_STEPS, WORKED
+from icl_tasks.protocol.variants import WITH_OPTIONS
 
 if TYPE_CHECKING:
     from icl_tasks.harness.catalogue import TaskId
@@ -28,7 +27,6 @@ CHAT_INSTRUCTIONS: Mapping[Kind, str] = {
     "classification": "Label each text. Reply with one of these and nothing else: {options}",
     "multiple_choice": "Reply with one of the options, word for word, and nothing else.",
     "free_answer": "Reply with the answer and nothing else.",
-    "worked": "",  # how to reply is what the demonstrations are there to show
 }
 CHAT_ROOM = 512
 """The tokens that a chat model may write, since it may reason before it answers."""
@@ -57,24 +55,10 @@ class DirectMethod(_RankedMethod):
     summary = "The likelihood of each option after the input"
     task_name = "icl_{variant}_{dataset}"
     tags = ("icl_all_{dataset}", *Method.tags)
-    kinds = WITHOUT_STEPS
     calibrates = True
 
-    def in_study(self, task: "TaskId", metadata: Mapping[str, Any]) -> tuple["TaskId", Any]:
-        """A study's default method gives way where only a written solution can be scored."""
-        spec = dataset_specs().get(task.dataset)
-        told = metadata.get("icl_answers") == "worked" or metadata.get("icl_rationale_column")
-        is_worked = (spec.worked if spec else told) or task.row.kinds == WORKED
-        return replace(task, method="generate") if is_worked else task, {}
-
-    def check_kind(self, task: "TaskId", settings: Settings, dataset: str, kind: Kind) -> None:
-        if kind == "worked":
-            raise IclError(
-                f"{task.label} cannot run: {dataset} has worked solutions, which the model has to "
-                f"write. Use {task.name}_generate."
-            )
-
     def name_on(self, dataset: Dataset) -> str | None:
+        """It gives way where only a text that the model writes can be scored."""
         return "generate" if dataset.needs_writing else None
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -13,13 +13,13 @@ from icl_tasks.data.worked import ANSWER_FIELD, CLOSING, Solution
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.scoring import GenerateMethod
 from icl_tasks.protocol.experiment import OPTIONS_FIELD, Experiment, Trial
-from icl_tasks.protocol.final_answers import closing_answer, final_answer, until_answered
+from icl_tasks.protocol.final_answers import closing_answer, final_answer, first_answer
 from icl_tasks.protocol.generation import Generation, Writing
 from icl_tasks.protocol.layout import Block, Layout, Style
 from icl_tasks.protocol.method import WITH_ERROR, Metric
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.protocol.outcome import Measure, Outcome, Unanswered
-from icl_tasks.protocol.replies import Reply
+from icl_tasks.protocol.replies import Conventions, Reply
 from icl_tasks.protocol.scorers import Replies
 from icl_tasks.protocol.settings import Settings
 from icl_tasks.protocol.tokens import Tokenizer, count_tokens
@@ -31,10 +31,16 @@ if TYPE_CHECKING:
 STRICT, TOKENS = "acc_strict", "reply_tokens"
 
 _STYLE = Style("\n", "\n\n", "Question: ", "Answer: ")
-_NEXT_QUESTION = ("\nQuestion", "\nQ:")
+_STOPS = ("\nQuestion:", "\nQ:", "\nProblem:")  # with the end of text, as many as an API takes
+# It begins a line, or a sentence that is no item of a list.
+_NEXT_QUESTION = re.compile(
+    r"(?m)(?:\n|(?<=[.!?])(?<!^\d\.) )[ *#]*(?:(?:Question|Problem)(?:\**:| \d+\**(?:[:.)]|$))|Q:)"
+)
+_SENTENCE_START = re.compile(r"(?<=[.!?])(?=[ A-Z])|(?<=\n)")
 _BASE_ROOM, _SERVED_CHAT_ROOM = 256, 2048
 _RUN, _MOST_NEW = 24, 0.2  # characters, and the share of such runs that a loop has not had before
 _SHORTEST_LOOP = 100  # characters
+_ROOM_TO_COUNT = 4096  # tokens, after which lines that differ only in digits are a loop
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +64,15 @@ class _SolutionWriting(Writing):
 
     tokenizer: Tokenizer = field(kw_only=True)
 
+    def reply(self, text: object) -> Reply:
+        reply = super().reply(text)
+        if self.in_chat:
+            return reply
+        # A thought about a question that it made up is not its reasoning.
+        own = reply if reply.opens_thought else _NEXT_QUESTION.split(reply)[0]
+        answer = Conventions().answer(own)
+        return Reply.of(reply, None if answer is None else answer + reply.removeprefix(own))
+
     def local_reply(self, text: object, room: int, had_chance: bool) -> Reply:
         reply = self.reply(text)
         tokens = count_tokens(reply, self.tokenizer)
@@ -68,10 +83,16 @@ class _SolutionWriting(Writing):
 
     def cut_reply(self, text: str, had_chance: bool) -> Reply:
         reply = self.reply(text)
-        if any(stop in text for stop in self.stops):
-            return reply
-        reply.loops = had_chance and _is_loop(reply.answer)
-        return reply if reply.loops else Reply.of(text, None)
+        has_ended = not self.in_chat and _NEXT_QUESTION.search(reply.answer)
+        return reply if has_ended else Reply.of(text, None)
+
+    def settle(self, reply: Reply, room: int, is_last: bool) -> None:
+        answer = self.reply(reply).answer
+        written = answer or reply  # it may loop while it reasons
+        if is_last or room >= _ROOM_TO_COUNT:
+            written = _without_digits(written)
+        if (is_last or room > self.least_room) and _is_loop(written):
+            reply.answer, reply.unanswered, reply.loops = answer, "", True
 
 
 class _SolutionExperiment(Experiment):
@@ -108,11 +129,10 @@ class WorkedMethod(GenerateMethod):
             )
 
     def experiment(self, setup: "Setup") -> Experiment:
-        format = super().experiment(setup).format
-        writing = cast(Writing, format.writing)
+        format, writing = setup.format, self.writing(setup)
         if not writing.in_chat:
             room = min(_BASE_ROOM, format.window // 4)
-            writing = replace(writing, least_room=room, stops=_NEXT_QUESTION)
+            writing = replace(writing, least_room=room, stops=_STOPS)
         elif not writing.is_local:  # each further try is paid for
             writing = replace(writing, least_room=min(_SERVED_CHAT_ROOM, format.window // 4))
         writing = _SolutionWriting(**vars(writing), tokenizer=setup.model.tokenizer)
@@ -134,14 +154,11 @@ def _judge(query: Example, request: Any, closings: Collection[str], replies: Rep
     reply = text if isinstance(text, Reply) else request.writing.reply(text)
     if reply.unanswered:
         return Unanswered((), query.answer, "", unanswered=reply.unanswered)
-    solution = reply.answer
+    solution = _said_once(reply.answer) if reply.loops else reply.answer
     # A chat model may restate the question first, so only one after its answer is another.
-    answered = until_answered(solution, closings)
-    if reply.loops:
-        solution = answered
-    elif answered:
-        for stop in _NEXT_QUESTION:
-            solution = answered + solution.removeprefix(answered).partition(stop)[0]
+    start = first_answer(solution, closings) if request.writing.in_chat else 0
+    if another := _NEXT_QUESTION.search(solution, start):
+        solution = solution[: another.start()]
     return Solved(
         *((), query.answer, final_answer(solution, query.answer, closings)),
         strict_prediction=closing_answer(solution, query.answer, closings),
@@ -150,9 +167,20 @@ def _judge(query: Example, request: Any, closings: Collection[str], replies: Rep
     )
 
 
+def _said_once(text: str) -> str:
+    """A loop without the sentences that it repeats but for digits, nor the one that was cut off."""
+    firsts: dict[str, str] = {}
+    for sentence in _SENTENCE_START.split(text)[:-1]:
+        firsts.setdefault(_without_digits(sentence).strip(), sentence)
+    return "".join(firsts.values())
+
+
+def _without_digits(text: str) -> str:
+    return re.sub(r"\d+", "0", text)
+
+
 def _is_loop(text: str) -> bool:
-    """Whether the second half of a text only repeats what came before, but for its digits."""
-    text = re.sub(r"\d", "0", text)
+    """Whether the second half of a text only repeats what came before."""
     runs = [text[start : start + _RUN] for start in range(len(text) - _RUN)]
     half = len(runs) // 2
     return half >= _SHORTEST_LOOP and len(set(runs[half:]) - set(runs[:half])) < _MOST_NEW * half

@@ -59,12 +59,13 @@ def api_replies(caller: Caller, folder: Path | None, instances: Sequence[Any]) -
         ) from None
 
 
-def _request_body(lm: Any, request: Generation, room: int) -> Body:
+def _request_body(lm: Any, request: Generation, room: int, thinks: bool = False) -> Body:
     """The back end's body for a request, with `icl_request` merged in."""
     context, settings = request.arguments
     if lm.tokenized_requests and not hasattr(context, "prompt"):
         context = lm.tok_encode(context)
-    until = [] if request.writing.in_chat else list(settings["until"])  # it would end a thought
+    # A stop string would end a thought.
+    until = [] if request.writing.in_chat or thinks else list(settings["until"])
     settings = {"until": until, "max_gen_toks": room, "temperature": 0.0}
     body = lm._create_payload(
         lm.create_message([context]),
@@ -147,10 +148,11 @@ class _Asker:
         bodies = [_request_body(self._lm, request, room)]
         reply = self._ask(bodies[0], had_chance=self._writing.room_is_fixed)
         while reply.unanswered == CUT_OFF and not self._writing.room_is_fixed:
+            self._writing.settle(reply, room, is_last=False)
             larger = more_room(room) if rejected is None else (room + rejected) // 2
-            if larger < 1.25 * room:
+            if not reply.unanswered or larger < 1.25 * room:
                 break
-            bodies.append(_request_body(self._lm, request, larger))
+            bodies.append(_request_body(self._lm, request, larger, reply.opens_thought))
             try:
                 reply, room = self._ask(bodies[-1], had_chance=True), larger
             except CallError as error:
@@ -159,6 +161,8 @@ class _Asker:
                 if not error.is_bad_request:
                     raise
                 rejected = larger  # it is past the server's window
+        if reply.unanswered == CUT_OFF:
+            self._writing.settle(reply, room, is_last=True)
         if reply.unanswered:
             self._unfinished.extend(bodies)
         return reply

@@ -85,7 +85,11 @@ class TaskId:
     @property
     def applies(self) -> bool:
         """Whether it has a meaning on its dataset. Of a user's own, only the file can tell."""
-        return self.dataset == CUSTOM or dataset_specs()[self.dataset].kind in self.kinds
+        if self.dataset == CUSTOM:
+            return True
+        spec = dataset_specs()[self.dataset]
+        # A task that only gives way to one that writes is not listed beside that one.
+        return spec.kind in self.kinds and (self.scorer.writes or not spec.worked)
 
     @property
     def tags(self) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from icl_tasks.attributes import replaced
-from icl_tasks.protocol.generation import Generation, more_room
+from icl_tasks.protocol.generation import Generation, Writing, more_room
 from icl_tasks.protocol.replies import Reply
 
 Generate = Callable[[list[Any]], Sequence[Any]]
@@ -68,16 +68,22 @@ def local_replies(lm: Any, generate: Generate, instances: Sequence[Any]) -> list
     rooms = {place: request.continuation_tokens for place, request in enumerate(requests)}
     with _plain_decoding(lm, writing.in_chat) as settings:
         while rooms:
-            # A stop string may have ended the thought. `reply` applies it to the answer.
-            stops: dict[str, Any] = {"until": []} if writing.in_chat else {}
-            again = [{"max_gen_toks": n, **stops} if replies else {} for n in rooms.values()]
+            again = [_again(replies[i], n, writing) if replies else {} for i, n in rooms.items()]
             asked = [_with(instances[i], settings | s) for i, s in zip(rooms, again, strict=True)]
             for (i, n), text in zip(rooms.items(), generate(asked), strict=True):
                 had_chance = i in replies or n >= requests[i].most_room
                 replies[i] = writing.local_reply(text, n, had_chance)
+                if replies[i].unanswered:
+                    writing.settle(replies[i], n, is_last=n >= requests[i].most_room)
             larger = {i: min(more_room(n), requests[i].most_room) for i, n in rooms.items()}
             rooms = {i: n for i, n in larger.items() if replies[i].unanswered and n > rooms[i]}
     return [replies[place] for place in range(len(instances))]
+
+
+def _again(reply: Reply, room: int, writing: Writing) -> dict[str, Any]:
+    """The settings of a further try. A stop string may have ended the thought."""
+    stops: dict[str, Any] = {"until": []} if writing.in_chat or reply.opens_thought else {}
+    return {"max_gen_toks": room, **stops}
 
 
 def _with(instance: Any, settings: dict[str, Any]) -> Any:

@@ -219,7 +219,8 @@ def set_up(task: TaskId, metadata: Mapping[str, Any], flags: Flags) -> Setup:
     task = task.scorer.as_run(task, settings)
     task, spec = replace(task, data_name=data_name(task, settings)), spec_for(task, settings)
     if task.dataset != CUSTOM and spec:  # before any download
-        refusals.check_flags(task, settings, flags)
+        if not spec.worked:  # else the method may yet change
+            refusals.check_flags(task, settings, flags)
         refusals.check_kind(task, settings, task.dataset, spec.kind)
     elif "max_input_tokens" not in settings.model_fields_set:
         settings = settings.model_copy(update={"max_input_tokens": None})

@@ -21,9 +21,9 @@ _MARKUP = (
     r"\\(?:boxed|text|textbf|mathrm)\{(.*)\}",
     r"(?|<([^<>|/]*)>|<[^<>\s]+>(.*)|(.*)<[/|][^<>\s]+>)",
 )
-_NUMBER = regex.compile(
-    r"[-+\u2212]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:e[-+]?\d\d?)?"
-)
+DIGITS = r"(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?"
+"""A number without a sign, with any commas between its thousands, and any decimals."""
+_NUMBER = regex.compile(rf"[-+\u2212]?(?:{DIGITS}|\.\d+)(?:e[-+]?\d\d?)?")
 
 
 def predict(lines: Sequence[str], candidates: Sequence[str]) -> str:

@@ -39,7 +39,7 @@ class Writing:
     api_request: Mapping[str, Any] = field(default_factory=dict)
     """`icl_request`."""
     stops: tuple[str, ...] = ()
-    """What ends an answer of several lines. In a chat, they do not end the reasoning before it."""
+    """Where a back end stops an answer of several lines, outside a chat."""
 
     @property
     def in_chat(self) -> bool:
@@ -61,10 +61,7 @@ class Writing:
                 f"The back end gave no text, but {text!r:.80}. Check the model, delete any "
                 "--use_cache file, and run again."
             )
-        answer = self.chat.answer(text) if self.chat else text
-        for stop in self.stops:
-            answer = answer and answer.partition(stop)[0]
-        return Reply.of(text, answer)
+        return Reply.of(text, self.chat.answer(text) if self.chat else text)
 
     def cut_reply(self, text: str, had_chance: bool) -> Reply:
         """The same for a text that ran out of room. Outside a chat, that may end a line.
@@ -76,6 +73,9 @@ class Writing:
     def local_reply(self, text: object, room: int, had_chance: bool) -> Reply:
         """Either of the two, for a back end that does not say why a text ended."""
         return self.reply(text)
+
+    def settle(self, reply: Reply, room: int, is_last: bool) -> None:
+        """May give a cut-off reply its answer, if more room would not help or there is none."""
 
     def room(self, query: Example, tokenizer: Tokenizer) -> int:
         """The most tokens to write. It is a power of two, so that requests batch well."""

@@ -40,6 +40,10 @@ class Reply(str):
     loops: bool = False
     """Whether it ran out of room while repeating itself, so that more room would not help."""
 
+    @property
+    def opens_thought(self) -> bool:
+        return self.lstrip().startswith(tuple(THOUGHT_MARKS))
+
     @classmethod
     def of(cls, text: str, answer: str | None, why: str = CUT_OFF) -> "Reply":
         reply = cls(text)
@@ -119,11 +123,12 @@ def too_many_unanswered(
     cause, _ = Counter(causes).most_common(1)[0]
     fix = "Check the server's log. If a filter objects to the data, use a server without one."
     if cause == CUT_OFF:
-        more = "Raise the limit on its tokens" if room_is_fixed else "Give it a larger window"
+        more = "Give it a larger window or a lower --num_fewshot"
+        more = "Raise the limit on its tokens" if room_is_fixed else more
         fix = (
-            f"{more} (icl_max_gen_toks sets the room for a reply), or have it reason less: with "
-            'icl_request={"reasoning_effort": "low"} on a server, or with enable_thinking=False in '
-            "--model_args for a local model."
+            f"{more} (icl_max_gen_toks sets the room for a reply). If it is a reasoning model, you "
+            'can have it reason less: with icl_request={"reasoning_effort": "low"} on a server, or '
+            "with enable_thinking=False in --model_args for a local model."
         )
     return IclError(
         f"{task} has no score, since {share} were unanswered. The commonest cause: {cause}. {fix} "

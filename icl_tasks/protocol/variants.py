@@ -17,7 +17,7 @@ from icl_tasks.data.corpus import Corpus
 from icl_tasks.data.example import Example, Kind
 from icl_tasks.data.worked import Solution
 from icl_tasks.errors import IclError
-from icl_tasks.protocol.answers import same_answer
+from icl_tasks.protocol.answers import DIGITS, same_answer
 
 Demos = Sequence[Example]
 
@@ -26,7 +26,6 @@ WITH_OPTIONS: tuple[Kind, ...] = ("classification", "multiple_choice")
 WITHOUT_STEPS: tuple[Kind, ...] = (*WITH_OPTIONS, "free_answer")
 WORKED: tuple[Kind, ...] = ("worked",)
 _CLASSES: tuple[Kind, ...] = ("classification",)
-_NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 
 # Letters, because some tokenizers fuse punctuation with the separator next to it.
 # Those that read as a word or an answer (A, I, T, F, Y, N, P) and the vowels are left out.
@@ -135,7 +134,7 @@ def wrong_numbers(demo: Solution, draw: Draw) -> Solution:
             new = re.sub(r"\d", lambda _: str(draw.rng.randint(10)), old)
         return new
 
-    return replace(demo, steps=tuple(_NUMBER.sub(other, step) for step in demo.steps))
+    return replace(demo, steps=tuple(re.sub(DIGITS, other, step) for step in demo.steps))
 
 
 def wrong_answer(demo: Solution, draw: Draw) -> Solution:

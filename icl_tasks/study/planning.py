@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import chain, groupby
+from itertools import chain, filterfalse, groupby
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,20 @@ from lm_eval.evaluator_utils import get_sample_size
 from lm_eval.tasks import TaskManager
 
 from icl_tasks.data.example import Example, fingerprint
+from icl_tasks.data.names import CUSTOM
+from icl_tasks.data.spec import dataset_specs
 from icl_tasks.errors import IclError, warn_once
 from icl_tasks.harness.back_end import check_arguments
 from icl_tasks.harness.catalogue import find_task
 from icl_tasks.harness.chat import as_messages
+from icl_tasks.harness.inputs import dataset_for
 from icl_tasks.harness.metaicl import with_base_model
 from icl_tasks.harness.setup import Setup
 from icl_tasks.harness.tokenizer import HarnessTokenizer, runs_here, view_model, view_writer
 from icl_tasks.progress import progress
 from icl_tasks.protocol.artifact import Artifact, TaskArtifact, artifacts
 from icl_tasks.protocol.method import methods
+from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.tokens import Request, Tokens
 from icl_tasks.results.identity import default_name, without_paths
 from icl_tasks.results.paths import without_user_paths
@@ -115,7 +119,7 @@ class Study:
         for job in jobs[:1]:
             if "tokenizer" not in job.metadata:
                 self.model.check_tokenizer()
-            self._tokenizer(job)  # without one, every task would fail alike
+            self._tokenizer(job, writes=_writes(job))  # without one, every task would fail alike
         steps: dict[tuple[Path, ...], Step] = {}
         failures = []
         for job in progress(title, jobs):
@@ -198,8 +202,8 @@ class Study:
         seconds += each * (count - len(prompts))
         return cost_of(prompts, count, self.model.back_end, seconds)
 
-    def _tokenizer(self, job: Job) -> HarnessTokenizer:
-        view = view_writer if find_task(job.task).scorer.writes else view_model
+    def _tokenizer(self, job: Job, *, writes: bool = False) -> HarnessTokenizer:
+        view = view_writer if writes or find_task(job.task).scorer.writes else view_model
         return view(with_base_model(self.model.task_metadata(job.metadata))).tokenizer
 
     def _build(self, task: Any, job: Job, examples: range) -> None:
@@ -229,11 +233,11 @@ class Study:
 def _check_back_end(model: ModelSpec, jobs: Sequence[Job]) -> None:
     """Refuses a study that asks for what its back end cannot do."""
     back_end, tasks = model.back_end, [find_task(job.task) for job in jobs]
-    if back_end in CHAT_ONLY and (scored := [t.method for t in tasks if not t.scorer.writes]):
+    if back_end in CHAT_ONLY and (scored := next(filterfalse(_writes, jobs), None)):
         writers = " or ".join(name for name, method in methods().items() if method.writes)
         raise IclError(
-            f"{back_end} returns only text, and the {scored[0]} method needs log-likelihoods. "
-            f"Use --methods {writers}."
+            f"{back_end} returns only text, and the {find_task(scored.task).method} method needs "
+            f"log-likelihoods. Use --methods {writers}."
         )
     wanted = sorted({*model.artifacts}.union(*(job.artifacts for job in jobs)))
     actions = [artifacts(Artifact)[name].action for name in wanted]
@@ -244,6 +248,17 @@ def _check_back_end(model: ModelSpec, jobs: Sequence[Job]) -> None:
     has_api_request = any(job.metadata.get("icl_request") for job in jobs)
     if has_api_request or not runs_here(model.arguments) or back_end in CHAT_ONLY:
         check_arguments(get_model(back_end), model.arguments, has_api_request)
+
+
+def _writes(job: Job) -> bool:
+    """Whether the model only has to write, in the task that really runs on the job's data."""
+    task = find_task(job.task)
+    if not task.scorer.writes and (task.dataset == CUSTOM or dataset_specs()[task.dataset].worked):
+        try:
+            task = task.on(dataset_for(task, parse_settings(job.metadata)))
+        except Exception:  # the job fails by itself, with the cause
+            return True
+    return task.scorer.writes
 
 
 def _later_demos(setup: Setup, count: int) -> dict[str, str]:

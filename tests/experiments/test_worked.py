@@ -1,5 +1,6 @@
 """Worked solutions: their prompts, their variants, how replies are scored, and their section."""
 
+import json
 import re
 from functools import partial
 
@@ -9,14 +10,13 @@ from typer.testing import CliRunner
 
 import icl_tasks
 from helpers.chat_server import choice, serve
+from helpers.harness_tasks import WRITTEN, write_task
 from helpers.plugins import forgotten_afterwards, notebook
 from helpers.support import evaluate, load_task
 from helpers.words import Writer
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.variants import VARIANTS
-from icl_tasks.study.jobs import Overrides, jobs_of
-from icl_tasks.study.presets import read_presets
 from model_adapters.hf_icl import SharedPrefixLM
 
 TASK = "icl_{}_word_problems_generate"
@@ -42,7 +42,8 @@ def write(tiny):
         def reply(request):
             prompt, room = request.args[0], request.args[1]["max_gen_toks"]
             tokens = lm.tok_encode(rule(prompt, request.doc["answer"], room))
-            return lm.tokenizer.decode(tokens[:room])
+            text = lm.tokenizer.decode(tokens[:room])
+            return min((text.partition(s)[0] for s in [*request.args[1]["until"], "\0"]), key=len)
 
         lm, task = Writer(tiny, reply), TASK.format(variant)
         metadata = {"pretrained": tiny, "max_length": 8192, "icl_seeds": 1, **dict(settings)}
@@ -158,16 +159,67 @@ def test_a_long_solution_gets_more_room_and_still_stops(write):
 def test_a_solution_that_is_cut_off_has_no_score(write):
     with pytest.raises(IclError, match=r"4 of its 4 calls were unanswered.*icl_max_gen_toks"):
         write(lambda _, answer, __: f" {answer}" * 99, settings={"icl_max_gen_toks": 20})
+    with pytest.raises(IclError, match="lower --num_fewshot"):
+        write(
+            lambda prompt, *_: prompt.replace("Question", "Then")[::-1],
+            "no_demos",
+            {"max_length": 128},
+        )
 
 
 @pytest.mark.parametrize("in_chat", [False, True])
-@pytest.mark.parametrize(("start", "acc"), [("", 0), ("The answer is {}.\n", 1)])
-def test_an_endless_loop_is_wrong_unless_it_follows_an_answer(write, start, acc, in_chat):
-    def loops(_, answer, room):
-        return start.format(answer) + LOOP.format(999 if start else answer) * room
+@pytest.mark.parametrize(
+    ("start", "loop", "acc", "strict"),
+    [
+        ("", "Let me see.\n", 0, 0),
+        ("The answer is {}.\n", "I hope that helps. ", 1, 1),
+        ("She has {}.\n", "I hope that helps. ", 1, 0),
+        ("The answer is {}.\n", LOOP.format(999), 0, 1),
+        ("She has {}.\n", LOOP.format(999), 0, 0),
+        ("", " The answer is {}.", 1, 1),
+        ("", "Answer: {}\n", 1, 0),
+        ("<think>\n", "The answer is {}. Wait. ", 0, 0),
+    ],
+)
+def test_a_loop_is_scored_as_if_said_once(write, start, loop, acc, strict, in_chat):
+    scores, asked = write(
+        lambda _, answer, room: start.format(answer) + loop.format(answer) * room,
+        apply_chat_template=in_chat,
+        limit=1,
+    )
+    assert (scores["acc"], scores["acc_strict"], scores["loops"], len(asked)) == (acc, strict, 1, 2)
 
-    scores, asked = write(loops, apply_chat_template=in_chat)
-    assert (scores["acc"], scores["acc_strict"], scores["loops"], len(asked)) == (acc, acc, 1, 8)
+
+def days(count):
+    return "".join(f"On day {n} she has {3 * n} coins and gains 3 more.\n" for n in range(count))
+
+
+def test_lines_that_differ_in_digits_are_no_loop_while_there_is_room(write):
+    scores, asked = write(lambda _, a, __: days(70) + f"The answer is {a}.", limit=1)
+    assert (scores["acc"], scores["loops"], asked[-1][1]["max_gen_toks"]) == (1, 0, 4096)
+
+
+@pytest.mark.parametrize("window", [3000, 10**5])
+def test_a_model_that_counts_for_ever_is_wrong(write, window):
+    scores, asked = write(lambda _, __, room: days(room), settings={"max_length": window}, limit=1)
+    assert (scores["acc"], scores["loops"], len(asked)) == (0, 1, 3)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        " <think>\nThe answer is 0? \\boxed{{0}}\nQuestion: 2 bags?\n</think>\nThe answer is {}.",
+        " There are 2 parts.\nQuestions answered: 0.\nThe answer is {}.",
+        " First understand the Problem: 2 bags.\n1. Question: how many?\nThe answer is {}.",
+        " The answer is {}.\n\n**Question:** 2 bags?\nAnswer: The answer is 0.",
+        " The answer is {}.\n\nProblem: 2 bags?\nAnswer: The answer is 0.",
+        " The answer is {}.\nQuestion 2\nAnswer: <think>Hm.</think> The answer is 0.",
+        " The answer is {}. Question: 2 bags? Answer: 0.",
+    ],
+)
+def test_a_base_model_is_scored_on_its_own_answer(write, reply):
+    scores, _ = write(lambda _, answer, __: reply.format(answer), "no_demos", limit=1)
+    assert (scores["acc"], scores["acc_strict"]) == (1, 1)
 
 
 @pytest.mark.parametrize(
@@ -201,7 +253,7 @@ def test_hf_icl_writes_what_hf_does(tiny):
 @pytest.mark.parametrize(
     ("task", "settings", "reason"),
     [
-        ("icl_gold_labels_gsm8k", {}, "Use icl_gold_labels_gsm8k_generate"),
+        ("icl_gold_labels_gsm8k_channel", {}, "gsm8k is worked solutions"),
         (TASK.format("gold_labels"), {"icl_vary": "format"}, "without icl_vary=format"),
         (TASK.format("gold_labels"), {"icl_max_input_tokens": 40}, "shown whole"),
     ],
@@ -211,12 +263,11 @@ def test_what_has_no_meaning_is_refused(tiny, task, settings, reason):
         load_task(task, pretrained=tiny, **settings).test_docs()
 
 
-def test_a_study_writes_where_its_default_method_cannot_score():
-    asked = Overrides(["gsm8k", "sample"], ["gold_labels", "no_rationale"])
-    assert [job.task for job in jobs_of(read_presets(["quick"], ()), asked)] == [
-        *("icl_gold_labels_gsm8k_generate", "icl_no_rationale_gsm8k_generate"),
-        "icl_gold_labels_sample",
-    ]
+def test_the_direct_task_writes_on_worked_solutions(tiny):
+    task, metadata = "icl_no_rationale_word_problems", {"pretrained": tiny, "icl_seeds": 1}
+    lm = Writer(tiny, lambda request: f" So {request.doc['answer']}.")
+    row = evaluate(lm, task, metadata | {"max_length": 8192}, limit=2)["results"][task]
+    assert (row["acc,none"], row["acc_strict,none"], row["k_used,none"]) == (1, 0, 8)
 
 
 def test_show_lists_the_changed_steps(tiny):
@@ -294,6 +345,54 @@ def test_a_model_that_needs_the_steps(studied, tmp_path, seeds, reading):
     assert estimate(results, "acc", "no_rationale", "gold_labels").estimate == -1
     assert "reply_tokens" not in {*results.reasoning.metric}
     assert re.search(reading, reported(tmp_path))
+
+
+def with_steps(asked):
+    return any("=" in turn["content"] for turn in asked["messages"])
+
+
+@pytest.mark.parametrize(
+    ("reply", "reading"),
+    [
+        (lambda asked: "She has 0." if asked["messages"][1:] else "She has {}.", "lower this"),
+        (lambda asked: "The answer is {}." + " In 1 go." * (not with_steps(asked)), "help this"),
+    ],
+)
+def test_what_is_no_gain_in_strict_accuracy_is_neither_form_nor_steps(
+    studied, tmp_path, reply, reading
+):
+    variants = "no_demos,gold_labels,no_rationale"
+    studied(lambda asked, answer: choice(reply(asked).format(answer)), variants=variants)
+    report = reported(tmp_path)
+    assert f"Worked examples {reading} model" in report
+    assert "The form alone" not in report
+
+
+@pytest.mark.parametrize("data", ["word_problems", "own.jsonl", "harness"])
+def test_a_study_on_a_chat_api_chooses_to_write(studied, server, tmp_path, monkeypatch, data):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
+    rows = ({"question": f"{n} + 1?", "answer": f"Add 1.\n#### {n + 1}"} for n in range(40))
+    (tmp_path / "own.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    data = write_task(tmp_path, WRITTEN) if data == "harness" else data
+    flags = {"variants": "gold_labels", "methods": "direct", "num_fewshot": 2, "limit": 2}
+    studied(lambda *_: choice("3"), (1,), datasets=data, **flags)
+    assert len(server.seen) == 2
+    assert len([*tmp_path.glob("runs/*/*_generate*")]) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "most_room"),
+    [("<think>\n" + "Wait, let me check. " * 99, 8192), (days(99), 2048)],
+    ids=["in a thought", "no more room"],
+)
+def test_a_loop_on_a_server_is_scored(studied, server, text, most_room):
+    def respond(asked, _):
+        return choice(text, "length") if asked["max_tokens"] <= most_room else 400
+
+    results = studied(respond, (1,), variants="gold_labels", limit=1)
+    assert results.predictions.correct.tolist() == [False]
+    assert max(asked["max_tokens"] for asked in server.seen) == 8192
 
 
 def test_a_server_is_asked_again_for_a_solution_that_it_cut_off(studied, server):

@@ -57,7 +57,9 @@ def test_every_registered_task_runs(data_dir, tmp_path):
     tasks = catalogue()
     assert set(manager.all_subtasks) == tasks.keys()
     scored = (n for n, t in tasks.items() if t.method in ("direct", "channel") or t.scorer.logs)
-    for name in (name for name in scored if tasks[name].applies and tasks[name].kinds):
+    for name in (
+        name for name in scored if tasks[name].applies and {*tasks[name].kinds} - {"worked"}
+    ):
         task = manager.load(name)["tasks"][name]
         task.build_all_requests(limit=1)
         lm.seen = []
