@@ -6,7 +6,7 @@ high, so a trial that one term of a sum left unanswered is left out of all its t
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from icl_tasks.analysis.intervals import (
     uncertainty,
 )
 from icl_tasks.protocol.metrics import Labels, Mask, Values, filled, table_mean, weighing_alike
-from icl_tasks.results.result import SUBTASK, TaskResult
+from icl_tasks.results.result import SUBTASK, Predictions, TaskResult
 
 
 class Examples(NamedTuple):
@@ -107,13 +107,8 @@ def score_of(result: TaskResult, metric: Metric) -> ScoreTable:
     names = ("acc", "macro_f1", *predictions.arrays) if predictions else ()
     if predictions is None or metric not in names or metric in record.corpus_metrics:
         return ScoreTable(mean, scale=scale)
-
-    def without(left_out: Mask | None) -> Values:
-        table = score_table(predictions, metric, left_out)
-        if record.weight_by_size or metric not in record.mean_metrics:
-            return table
-        return weighing_alike(table, predictions.arrays[SUBTASK].values[0])
-
+    by_subtask = not record.weight_by_size and metric in record.mean_metrics
+    without = partial(_weighing_subtasks if by_subtask else score_table, predictions, metric)
     hashes = b"" if predictions.fingerprints is None else predictions.fingerprints.tobytes()
     examples = Examples((record.dataset, record.evaluation_sha256, count), count, hashes)
     if predictions.axes[0] != "seed":
@@ -171,6 +166,10 @@ def shared_examples(sums: Sequence[PairedSum]) -> tuple[list[int], int]:
     groups = [group for group in _sharing(tuple(s.examples for s in sums)) if len(group) > 1]
     columns = (np.concatenate([*group.values()]) for group in groups)
     return sorted(p for group in groups for p in group), sum(len(c) - c.max() - 1 for c in columns)
+
+
+def _weighing_subtasks(tables: Predictions, metric: Metric, left_out: Mask | None) -> Values:
+    return weighing_alike(score_table(tables, metric, left_out), tables.arrays[SUBTASK].values[0])
 
 
 def _without(missing: Mask, score: ScoreTable) -> ScoreTable:
