@@ -4,7 +4,7 @@ The built-in ones are in `icl_tasks/experiments/`. Each overrides what differs f
 scores the likelihood of each option under each seed.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -177,9 +177,9 @@ class Method:
     def measures_for(self, kind: Kind) -> dict[str, Measure]:
         return {name: measure for name, measure in self.measures.items() if kind in measure.kinds}
 
-    def outcomes(self, trials: Sequence[Trial], replies: Replies) -> list[Outcome]:
+    def outcomes(self, trials: Sequence[Trial], replies: Replies) -> Iterable[Outcome]:
         """Judges all of a task's trials."""
-        return [trial.judge(replies) for trial in trials]
+        return (trial.judge(replies) for trial in trials)
 
     def corpus_scores(self, setup: "Setup", columns: Sequence[Sequence[Any]]) -> dict[str, float]:
         """Computes `corpus_metrics` from each example's logged outcomes."""
