@@ -28,7 +28,7 @@ def print_catalogue() -> None:
         )
         for name, s in dataset_specs().items()
     ]
-    datasets.append((CUSTOM, "any", "Your own data: --metadata icl_data=FILE"))
+    datasets.append((CUSTOM, "any", "Your own data: --metadata icl_data=FILE, or harness:TASK"))
     console.print(_table(("Dataset", "Kind", "Content"), datasets))
     console.print(_table(("Variant", "Demonstrations"), starmap(_variant_row, VARIANTS.items())))
     listed = {name: method for name, method in methods().items() if method.summary}

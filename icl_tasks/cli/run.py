@@ -34,7 +34,7 @@ def run(
     ] = None,
     step: Annotated[int | None, typer.Option(help="The training step of this checkpoint.")] = None,
     datasets: Annotated[
-        Words, typer.Option(help="Datasets, suites or your own files, with commas.")
+        Words, typer.Option(help="Datasets, suites, your own files or harness:TASK, with commas.")
     ] = None,
     variants: Annotated[Words, typer.Option(help="Variants, with commas.")] = None,
     methods: Annotated[

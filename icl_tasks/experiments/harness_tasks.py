@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from itertools import accumulate, count
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, cast
@@ -81,9 +81,8 @@ class _OnHarnessTask(Method):
         if not places or self._by_size is not False:
             return places
         turns: dict[Subtask, Iterator[int]] = defaultdict(count)
-        return sorted(
-            places, key=lambda i: next(turns[cast("Document", dataset.evaluation[i]).subtask])
-        )
+        examples = cast("Sequence[Document]", dataset.evaluation)
+        return sorted(places, key=lambda i: next(turns[examples[i].subtask]))
 
     def row_text(self, row: Example, layout: Layout) -> str:
         subtask = cast("Document", row).subtask
@@ -168,8 +167,8 @@ class HarnessGenerate(_OnHarnessTask, GenerateMethod):
             )
         from icl_tasks.harness.stock.prompts import TaskWriting  # which imports lm-eval
 
-        until = frozenset.intersection(*(frozenset(each.stops) for each in _subtasks(setup)))
-        writing = TaskWriting(**vars(self.writing(setup)), until=until)
+        stops = tuple(set.intersection(*(set(each.stops) for each in _subtasks(setup))))
+        writing = TaskWriting(**vars(replace(self.writing(setup), stops=stops)))
         if writing.chat and _subtasks(setup)[0].has_prefix:  # the reply is begun for the model
             begun = replace(writing.chat, starts_in_thought=False, header="")
             writing = replace(writing, chat=begun)
@@ -180,9 +179,10 @@ class HarnessGenerate(_OnHarnessTask, GenerateMethod):
         reply = text if isinstance(text, Reply) else request.writing.reply(text)
         if reply.unanswered:
             return Unanswered(query.options, query.answer, "", unanswered=reply.unanswered)
-        return [
-            reduce(lambda text, stop: text.partition(stop)[0], query.subtask.stops, reply.answer)
-        ]
+        answer = reply.answer
+        for stop in query.subtask.stops:
+            answer = answer.partition(stop)[0]
+        return [answer]
 
     def _predicted(self, query: Example, replies: list[Any], items: Mapping[str, Any]) -> Outcome:
         return Outcome(query.options, query.answer, replies[0].strip()[:_LONGEST_KEPT])
@@ -196,10 +196,9 @@ class HarnessCurve(_OnHarnessTask, CurveMethod):
         (first, *others), name = _subtasks(setup), setup.dataset.name
         if others:
             raise IclError(f"A curve is of one pool, and {name} is a group. Name a subtask.")
-        is_alike = first.asks_as_it_shows and bool(first.pool[0].options) == bool(
-            first.evaluation[0].options
-        )
-        if setup.dataset.needs_writing or not (is_alike and self.headline):
+        lacks_options = first.evaluation[0].options and not first.pool[0].options
+        is_scored = first.asks_as_it_shows and self.headline and not lacks_options
+        if setup.dataset.needs_writing or not is_scored:
             raise IclError(
                 f"A curve scores the likelihood of each demonstration's answer, which {name} does "
                 "not. Compare separate tasks at several --num_fewshot."

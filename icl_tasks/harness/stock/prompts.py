@@ -32,14 +32,11 @@ class TaskFormat(Format):
 
 @dataclass(frozen=True)
 class TaskWriting(Writing):
-    """In a chat, the task's stop strings are for the answer after any reasoning."""
-
-    until: frozenset[str] = frozenset()
-    """Those that all its subtasks have."""
+    """Its `stops` are those of all the subtasks. In a chat, they end only the answer."""
 
     def cut_reply(self, text: str, had_chance: bool) -> Reply:
         reply = self.reply(text)
-        has_ended = any(stop in reply.answer for stop in self.until)
+        has_ended = any(stop in reply.answer for stop in self.stops)
         return reply if has_ended else super().cut_reply(text, had_chance)
 
     def local_reply(self, text: object, room: int, had_chance: bool) -> Reply:
