@@ -78,6 +78,8 @@ class _SolutionWriting(Writing):
         tokens = count_tokens(reply, self.tokenizer)
         if tokens >= room - room // 32:  # a text can be read as fewer tokens than were written
             reply = self.cut_reply(reply, had_chance)
+        if not self.in_chat and (another := _NEXT_QUESTION.search(reply.answer)):
+            tokens -= count_tokens(reply.answer[another.start() :], self.tokenizer)
         reply.tokens = tokens if self.is_local else None  # a server may hide some
         return reply
 

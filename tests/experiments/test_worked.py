@@ -222,6 +222,12 @@ def test_a_base_model_is_scored_on_its_own_answer(write, reply):
     assert (scores["acc"], scores["acc_strict"]) == (1, 1)
 
 
+def test_a_made_up_question_is_not_among_a_reply_s_tokens(write):
+    replies = (" It is 5.", " It is 5.\nQuestion 2: 2 bags?\nAnswer: 0.")
+    alone, going_on = (write(lambda *_, text=text: text, limit=1)[0] for text in replies)
+    assert alone["reply_tokens"] == going_on["reply_tokens"]
+
+
 @pytest.mark.parametrize(
     ("reply", "strict"),
     [
