@@ -132,9 +132,8 @@ def runs_of(results: Iterable[TaskResult], metric: Metric | None = None) -> list
     """Names and sorts the results. Those that have `metric` are scored by it."""
     results = _with_true_headlines(under_intact_models(list(results)))
     check_metric(metric, results)
-    if (having := [r for r in results if metric in r.metrics]) and not any(
-        _is_ranked_by(metric, result) for result in having
-    ):
+    having = [result for result in results if metric and metric in result.metrics]
+    if having and not any(_is_ranked_by(metric, result) for result in having):
         raise IclError(
             f"Effects and rankings need a share that is a mean over examples, and {metric} is "
             "not known as one. Leave it out: the report's task_metrics has every metric."

@@ -20,7 +20,6 @@ from icl_tasks.protocol.method import Method, Metric
 from icl_tasks.protocol.metrics import Values, weighing_alike
 from icl_tasks.protocol.outcome import Measure, Outcome, Unanswered, check_finite, highest
 from icl_tasks.protocol.prompts import Format
-from icl_tasks.protocol.replies import Reply
 from icl_tasks.protocol.scorers import Replies
 from icl_tasks.results.result import SUBTASK
 
@@ -175,8 +174,7 @@ class HarnessGenerate(_OnHarnessTask, GenerateMethod):
         return replace(super()._format(setup), writing=writing)
 
     def _read(self, query: "Document", trial: Trial, replies: list[Any]) -> list[Any] | Unanswered:
-        (text,), request = replies, cast(Generation, trial.requests[0])
-        reply = text if isinstance(text, Reply) else request.writing.reply(text)
+        reply = cast(Generation, trial.requests[0]).reply(replies[0])
         if reply.unanswered:
             return Unanswered(query.options, query.answer, "", unanswered=reply.unanswered)
         answer = reply.answer

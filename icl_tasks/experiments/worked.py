@@ -77,13 +77,13 @@ class _SolutionWriting(Writing):
         reply = self.reply(text)
         tokens = count_tokens(reply, self.tokenizer)
         if tokens >= room - room // 32:  # a text can be read as fewer tokens than were written
-            reply = self.cut_reply(reply, had_chance)
+            reply = self.cut_reply(reply)
         if not self.in_chat and (another := _NEXT_QUESTION.search(reply.answer)):
             tokens -= count_tokens(reply.answer[another.start() :], self.tokenizer)
         reply.tokens = tokens if self.is_local else None  # a server may hide some
         return reply
 
-    def cut_reply(self, text: str, had_chance: bool) -> Reply:
+    def cut_reply(self, text: str) -> Reply:
         reply = self.reply(text)
         has_ended = not self.in_chat and _NEXT_QUESTION.search(reply.answer)
         return reply if has_ended else Reply.of(text, None)
@@ -152,8 +152,7 @@ class WorkedMethod(GenerateMethod):
 
 def _judge(query: Example, request: Any, closings: Collection[str], replies: Replies) -> Outcome:
     assert isinstance(request, Generation)
-    text = replies[request]
-    reply = text if isinstance(text, Reply) else request.writing.reply(text)
+    reply = request.reply(replies[request])
     if reply.unanswered:
         return Unanswered((), query.answer, "", unanswered=reply.unanswered)
     solution = _said_once(reply.answer) if reply.loops else reply.answer

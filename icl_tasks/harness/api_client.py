@@ -146,7 +146,7 @@ class _Asker:
     def _reply(self, request: Generation) -> Reply:
         room, rejected = request.continuation_tokens, None
         bodies = [_request_body(self._lm, request, room)]
-        reply = self._ask(bodies[0], had_chance=self._writing.room_is_fixed)
+        reply = self._ask(bodies[0])
         while reply.unanswered == CUT_OFF and not self._writing.room_is_fixed:
             self._writing.settle(reply, room, is_last=False)
             larger = more_room(room) if rejected is None else (room + rejected) // 2
@@ -154,7 +154,7 @@ class _Asker:
                 break
             bodies.append(_request_body(self._lm, request, larger, reply.opens_thought))
             try:
-                reply, room = self._ask(bodies[-1], had_chance=True), larger
+                reply, room = self._ask(bodies[-1]), larger
             except CallError as error:
                 if error.is_transient and not error.is_busy:
                     break  # as when a reply that loops outlasts the timeout
@@ -167,7 +167,7 @@ class _Asker:
             self._unfinished.extend(bodies)
         return reply
 
-    def _ask(self, body: Body, *, had_chance: bool) -> Reply:
+    def _ask(self, body: Body) -> Reply:
         response = self._response(body)
         tests_window = response.prompt_tokens and self._untested.acquire(blocking=False)
         longer = _with_longer_first_turn(body) if tests_window else None
@@ -176,7 +176,7 @@ class _Asker:
             raise _window_too_small(response.prompt_tokens)
         text, why = response.text, response.unfinished
         if why == CUT_OFF:
-            reply = self._writing.cut_reply(text, had_chance)
+            reply = self._writing.cut_reply(text)
         else:
             reply = Reply.of(text, None, why) if why else self._writing.reply(text)
         reply.tokens = response.reply_tokens

@@ -63,15 +63,15 @@ class Writing:
             )
         return Reply.of(text, self.chat.answer(text) if self.chat else text)
 
-    def cut_reply(self, text: str, had_chance: bool) -> Reply:
-        """The same for a text that ran out of room. Outside a chat, that may end a line.
-
-        It `had_chance` if it was given more room than at first, or if there is no more.
-        """
+    def cut_reply(self, text: str) -> Reply:
+        """The same for a text that ran out of room. Outside a chat, that may end a line."""
         return self.reply(text) if text.strip() and not self.in_chat else Reply.of(text, None)
 
     def local_reply(self, text: object, room: int, had_chance: bool) -> Reply:
-        """Either of the two, for a back end that does not say why a text ended."""
+        """Either of the two, for a back end that does not say why a text ended.
+
+        It `had_chance` if it was given more room than at first, or if there is no more.
+        """
         return self.reply(text)
 
     def settle(self, reply: Reply, room: int, is_last: bool) -> None:
@@ -125,6 +125,10 @@ class Generation(Request):
         limits = {"until": until, "max_gen_toks": self.continuation_tokens}
         return self.writing.wrap(self.context), limits | greedy
 
+    def reply(self, text: object) -> Reply:
+        """What the back end gave for it, read now unless it has been already."""
+        return text if isinstance(text, Reply) else self.writing.reply(text)
+
 
 def more_room(room: int) -> int:
     """The room for the next try at a reply that was cut off."""
@@ -139,7 +143,7 @@ def only_samples(model: object) -> bool:
 def read_reply(query: Example, request: Request, text: object) -> Outcome:
     """Predicts the candidate that the answer's first line names. Any other line is kept as is."""
     assert isinstance(request, Generation)
-    reply = text if isinstance(text, Reply) else request.writing.reply(text)
+    reply = request.reply(text)
     if reply.unanswered:
         return Unanswered(query.options, query.answer, "", unanswered=reply.unanswered)
     lines = reply.answer.split("\n")[: None if request.writing.in_chat else 1]

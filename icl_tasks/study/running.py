@@ -175,6 +175,7 @@ class Runner:
         for index, step in enumerate(plan.asked for plan in self.missing):
             start = time.perf_counter()
             outcome = self._attempt(lm, step)
+            gc.collect()  # a task's prompts refer to each other
             seconds, words = time.perf_counter() - start, "stored by another run"
             if isinstance(outcome, Failure):
                 self.failures.append(outcome)
@@ -206,8 +207,9 @@ class Runner:
         with self._together():
             for piece in plan.pieces:
                 for examples in piece.batches(self.processes.count):
+                    if computed:
+                        gc.collect()  # the prompts of the batch before
                     computed.append(self._compute(lm, piece, examples, usage))
-                    gc.collect()  # a task's prompts refer to each other
         seconds = time.perf_counter() - start
         effort = Effort(
             back_end=model.back_end,

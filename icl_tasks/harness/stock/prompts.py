@@ -34,10 +34,10 @@ class TaskFormat(Format):
 class TaskWriting(Writing):
     """Its `stops` are those of all the subtasks. In a chat, they end only the answer."""
 
-    def cut_reply(self, text: str, had_chance: bool) -> Reply:
+    def cut_reply(self, text: str) -> Reply:
         reply = self.reply(text)
         has_ended = any(stop in reply.answer for stop in self.stops)
-        return reply if has_ended else super().cut_reply(text, had_chance)
+        return reply if has_ended else super().cut_reply(text)
 
     def local_reply(self, text: object, room: int, had_chance: bool) -> Reply:
         reply = self.reply(text)
