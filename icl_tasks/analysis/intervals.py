@@ -1,7 +1,7 @@
 """The one confidence interval, for reports, the gate, the dual metrics and the twins.
 
 A table of seeds by examples gives an `Uncertainty`. These add up over datasets, and `interval_of`
-turns one into bounds. docs/intervals.md has the method and the measured coverage.
+turns one into bounds. docs/reference/intervals.md has the method and the measured coverage.
 """
 
 import math

@@ -316,7 +316,7 @@ def test_one_example_gives_no_bounds():
     assert not Interval(0.5, None, None).excludes_zero
 
 
-if __name__ == "__main__":  # prints the tables of docs/intervals.md
+if __name__ == "__main__":  # prints the tables of docs/reference/intervals.md
     for seeds in (5, 3, 2, 1):
         for skill, seed_spread in ((0.4, 0), (0.4, 0.4), (2.5, 0))[: 3 if seeds > 2 else 2]:
             print(seeds, skill, seed_spread, coverage(seed_spread, 2000, seeds, skill), flush=True)

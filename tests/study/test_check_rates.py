@@ -1,4 +1,4 @@
-"""How often the gate fails, on simulated models. Run this file for the tables of docs/check.md."""
+"""How often the gate fails, on simulated models. Run it for docs/reference/studies.md."""
 
 from dataclasses import replace
 from functools import cache

@@ -41,7 +41,7 @@ def test_a_preset_names_real_tasks(name, caplog):
 
 def test_the_help_and_the_docs_name_every_preset():
     words = re.findall(r"\w+", CliRunner().invoke(app, ["run", "--help"]).stdout)
-    page = (Path(__file__).parents[2] / "docs/studies.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/studies.md").read_text(encoding="utf-8")
     listed = {name: int(n) for name, n in re.findall(r"(?m)^\| `(\w+)` \|.*\| (\d+) \|$", page)}
     assert listed == {path.stem: len(jobs(path.stem)) for path in PRESETS.glob("*.yaml")}
     assert listed.keys() <= set(words)
