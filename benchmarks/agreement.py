@@ -1,6 +1,6 @@
 """Holds each path of `hf-icl`, on a device and in a precision, to `hf` in float32 on the CPU.
 
-docs/gpus.md gives the reasons for the limits.
+docs/reference/models.md gives the reasons for the limits.
 """
 
 import copy

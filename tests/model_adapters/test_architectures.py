@@ -271,7 +271,7 @@ def test_a_cache_belongs_to_one_choice_of_adapter(tokenizer, tmp_path):
 
 
 def test_the_manual_lists_each_architecture_under_its_path():
-    page = (ROOT / "docs/hf-icl.md").read_text()
+    page = (ROOT / "docs/reference/models.md").read_text()
     for path, names in (("tree", TREE), ("prefix", PREFIX_ONLY)):
         rows = re.findall(rf"^\|(.*)\| `{path}` \|", page, re.MULTILINE)
         assert set(names) <= set(re.findall(r"`(\w+)`", " ".join(rows)))

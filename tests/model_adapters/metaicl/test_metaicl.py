@@ -250,7 +250,7 @@ def test_training_overlap(setting, dataset, overlap, datasets):
 
 def test_the_table_names_our_datasets_and_is_the_documented_one():
     assert set().union(*metaicl.TRAINED_ON.values(), *metaicl.SHARED_TEXT) <= set(dataset_specs())
-    page = (ROOT / "docs/metaicl.md").read_text()
+    page = (ROOT / "docs/reference/models.md").read_text()
     rows = dict(re.findall(r"^\| `(\w+_to_\w+)` \| (.*) \|$", page, re.MULTILINE))
     assert {name: tuple(row.split()) for name, row in rows.items()} == metaicl.TRAINED_ON
 
