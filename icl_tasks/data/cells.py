@@ -14,7 +14,7 @@ _SCORE = re.compile(r"[\d.]+|true|false")
 _FLATTEN = (
     'Write each row flat, as {"text": "...", "options": ["a", "b"], "label": "a"}, where the '
     "options are for multiple choice alone. Or leave the file as it is, and pass a dataset YAML "
-    'file that reaches into it: "Nested fields" in docs/own-data.md has some to copy.'
+    'file that reaches into it: "Nested fields" in docs/reference/data-files.md has some to copy.'
 )
 
 

@@ -27,7 +27,7 @@ _ROLES = ("text", "label", "options", "rationale")
 _EVALUATION_SPLITS = ("validation", "dev", "test")
 _WITHOUT_OPTIONS = (
     " To leave the options out, set 'icl_options_column=[]'. To show them in the text, see "
-    '"Nested fields" in docs/own-data.md.'
+    '"Nested fields" in docs/reference/data-files.md.'
 )
 
 
