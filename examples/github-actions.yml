@@ -1,6 +1,6 @@
-# Checks a model against its previous release. A release that passes is added to the branch
-# icl-results, and the report of all releases is published on GitHub Pages. A pull request is only
-# checked.
+# Measures a model's in-context learning profile, and checks it against the previous release. A
+# release that passes is added to the branch icl-results, and the leaderboard of all releases is
+# published on GitHub Pages. A pull request is only checked.
 #
 # 1. Copy this file to .github/workflows/, and set the variables under `env`.
 # 2. In Settings > Pages, choose GitHub Actions as the source.
@@ -28,7 +28,7 @@ env:
   ICL_TASKS: ./icl-tasks # what pip should install: a folder, a wheel or a git URL
   MODEL: gpt2 # a Hub id, or a folder of the checkout
   NAME: my-model # the same for every release
-  STUDY: quick # a preset
+  STUDY: profile # a preset
   BRANCH: icl-results
   KEEP: ${{ github.event_name == 'release' || inputs.accept == true }}
 
@@ -67,6 +67,11 @@ jobs:
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }} # only for a private or gated model
         run: icl-eval run "$STUDY" --model_args "pretrained=$MODEL" --name "$NAME" --output_path icl-runs
+      - name: Show the profile
+        if: env.STUDY == 'profile'
+        run: |
+          icl-eval report icl-runs --output_path icl-card
+          cat icl-card/profile.md >> "$GITHUB_STEP_SUMMARY"
       - name: Check it against the previous release
         continue-on-error: ${{ inputs.accept == true }}
         run: |

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from helpers.made_up import study
+from helpers.profiles import ABLE, profile
 from helpers.releases import store_release
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "github-actions.yml"
@@ -35,7 +35,7 @@ def release(tmp_path):
     def release(day, score):
         clone = tmp_path / f"v{day}"
         shell(f"git clone --depth 1 file://$PWD/origin {clone.name}", tmp_path).check_returncode()
-        results = study({"gold_labels": score}, model=WORKFLOW["env"]["NAME"])
+        results = profile(WORKFLOW["env"]["NAME"], ABLE | {"gold_labels": score})
         store_release(clone / "icl-runs", results, f"weights{day}", day)
         variables = {"GITHUB_REF_NAME": clone.name, "GITHUB_STEP_SUMMARY": "summary.md"}
         for step in WORKFLOW["jobs"]["check"]["steps"]:
@@ -49,12 +49,15 @@ def release(tmp_path):
 
 
 def test_releases_that_pass_are_kept_and_one_that_fails_is_not(release, tmp_path):
-    assert release(1, 0.8) == (None, "Nothing was checked: there is no earlier release.\n")
+    failed, summary = release(1, 0.75)
+    assert (failed, "| my-model | 75.0 (" in summary) == (None, True)
+    assert summary.endswith("Nothing was checked: there is no earlier release.\n")
     failed, summary = release(2, 0.5)
     assert (failed, "**dropped**" in summary) == ("Check it against the previous release", True)
-    failed, summary = release(3, 0.9)
-    assert (failed, "| 0.900 | baseline 0.800 |" in summary) == (None, True)
+    failed, summary = release(3, 0.875)
+    assert (failed, "| 0.875 | baseline 0.750 |" in summary) == (None, True)
     kept = shell("git -C origin ls-tree -r --name-only icl-results", tmp_path).stdout.split()
     assert {str(Path(file).parent) for file in kept} == {"releases/v1", "releases/v3"}
     page = (tmp_path / "v3/icl-site/index.html").read_text(encoding="utf-8")
+    assert "Profile 1, direct" in page
     assert [f"my-model@1970-01-0{day}" in page for day in (1, 2, 3)] == [True, False, True]

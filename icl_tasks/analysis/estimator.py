@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from icl_tasks.analysis.caveats import Caveats, caveats_of
 from icl_tasks.analysis.common_data import best_common_data
-from icl_tasks.analysis.intervals import Interval, Metric, interval_of
+from icl_tasks.analysis.intervals import Interval, Metric, Uncertainty, interval_of
 from icl_tasks.analysis.names import CHANCE
 from icl_tasks.analysis.pairing import (
     PairedSum,
@@ -61,8 +61,12 @@ class Estimate:
         return replace(self, beside=[runs for other in others for _, runs in other.terms])
 
     @cached_property
+    def uncertainty(self) -> Uncertainty:
+        return over_datasets(self._sums)
+
+    @cached_property
     def interval(self) -> Interval:
-        return interval_of(over_datasets(self._sums))
+        return interval_of(self.uncertainty)
 
     @property
     def mean(self) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import chdtri, ndtri, stdtrit
 
 from icl_tasks.protocol.metrics import (
     UNANSWERED,
@@ -184,6 +184,30 @@ def interval_of(noise: Uncertainty, confidence: float = CONFIDENCE) -> Interval:
         low = min(low, mean - unseen * (mean - least))
         high = max(high, mean + unseen * (most - mean))
     return Interval(*(float(min(max(value, least), most)) for value in (mean, low, high)))
+
+
+def seed_deviation(noise: Uncertainty) -> Interval | None:
+    """Bounds the standard deviation of the seeds' scores, without the noise of few examples.
+
+    This is the chi-squared interval, with fewer degrees of freedom if some seeds stand far out.
+    """
+    scores = noise.scored_seeds
+    if (count := len(scores)) < 2 or noise.from_examples is None:
+        return None
+    squares = (scores - scores.mean()).round(12) ** 2
+    variance = float(squares.sum()) / (count - 1)
+    residual = count * max(noise.with_seeds_fixed - noise.from_examples, 0)
+    kurtosis = float((squares**2).mean() / squares.mean() ** 2) if variance else 0
+    freedom = 2 * count / (max(kurtosis, 3) - (count - 3) / (count - 1))
+    low, high = freedom / chdtri(freedom, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    totals = (variance, low * variance, high * max(variance, residual))  # seeds may agree by chance
+    return Interval(*(math.sqrt(max(total - residual, 0)) for total in totals))
+
+
+def seed_means(mean: float, variance: float, count: int) -> Values:
+    """Makes up the means of `count` seeds, for an interval needs only their mean and variance."""
+    steps = np.arange(count) - (count - 1) / 2
+    return np.asarray(mean + steps * np.sqrt(variance / steps.var(ddof=1) if count > 1 else 0))
 
 
 def _wilson(share: float, half: float, noise: Uncertainty, quantile: float) -> tuple[float, float]:

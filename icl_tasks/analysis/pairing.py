@@ -25,7 +25,15 @@ from icl_tasks.analysis.intervals import (
     score_table,
     uncertainty,
 )
-from icl_tasks.protocol.metrics import Labels, Mask, Values, filled, table_mean, weighing_alike
+from icl_tasks.protocol.metrics import (
+    Labels,
+    Mask,
+    Values,
+    filled,
+    stratified,
+    table_mean,
+    weighing_alike,
+)
 from icl_tasks.results.result import SUBTASK, Predictions, TaskResult
 
 
@@ -108,7 +116,9 @@ def score_of(result: TaskResult, metric: Metric) -> ScoreTable:
     if predictions is None or metric not in names or metric in record.corpus_metrics:
         return ScoreTable(mean, scale=scale)
     by_subtask = not record.weight_by_size and metric in record.mean_metrics
-    without = partial(_weighing_subtasks if by_subtask else score_table, predictions, metric)
+    by_class = record.balanced and metric == "acc" and predictions.axes[0] == "seed"
+    table = _weighing_subtasks if by_subtask else _within_classes if by_class else score_table
+    without = partial(table, predictions, metric)
     hashes = b"" if predictions.fingerprints is None else predictions.fingerprints.tobytes()
     examples = Examples((record.dataset, record.evaluation_sha256, count), count, hashes)
     if predictions.axes[0] != "seed":
@@ -170,6 +180,10 @@ def shared_examples(sums: Sequence[PairedSum]) -> tuple[list[int], int]:
 
 def _weighing_subtasks(tables: Predictions, metric: Metric, left_out: Mask | None) -> Values:
     return weighing_alike(score_table(tables, metric, left_out), tables.arrays[SUBTASK].values[0])
+
+
+def _within_classes(tables: Predictions, metric: Metric, left_out: Mask | None) -> Values:
+    return stratified(score_table(tables, metric, left_out), tables.answers[0])
 
 
 def _without(missing: Mask, score: ScoreTable) -> ScoreTable:

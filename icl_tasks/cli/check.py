@@ -19,7 +19,9 @@ def check(
         typer.Argument(metavar="DIR...", help="The --output_path of icl-eval run or of lm_eval."),
     ],
     baseline: Annotated[Path | None, typer.Option(help="A folder of earlier results.")] = None,
-    thresholds: Annotated[Path | None, typer.Option(help="A YAML file of least scores.")] = None,
+    thresholds: Annotated[
+        Path | None, typer.Option(help="Least scores or effects, as YAML.")
+    ] = None,
     tolerance: Annotated[
         float | None,
         typer.Option(
@@ -56,9 +58,10 @@ def check(
     from icl_tasks.files import write_atomically
     from icl_tasks.results.naming import given_name
     from icl_tasks.results.result import check_metric
-    from icl_tasks.study.gate.checks import Check, Thresholds, against_baseline, against_thresholds
+    from icl_tasks.study.gate.checks import Check, against_baseline
     from icl_tasks.study.gate.releases import of_model
     from icl_tasks.study.gate.summary import summarise
+    from icl_tasks.study.gate.thresholds import Thresholds, against_thresholds
     from icl_tasks.study.gate.verdicts import Allowance, judge, passed
 
     results = of_model(_read(folders), name, "--name")
@@ -72,7 +75,7 @@ def check(
         earlier = of_model(earlier, baseline_name, "--baseline_name")
         checks += against_baseline(results, earlier, metric)
     if thresholds:
-        listed = read_validated(thresholds, Thresholds, "thresholds").thresholds
+        listed = read_validated(thresholds, Thresholds, "thresholds", "docs/check.md").thresholds
         checks += against_thresholds(results, listed, metric)
     allowance = Allowance(tolerance, max_drop)
     judged = judge(checks, allowance)

@@ -17,7 +17,7 @@ def run(
     presets: Annotated[
         Words,
         typer.Argument(
-            help="YAML files of your own, or: quick, min2022_main, min2022_correct_share, "
+            help="YAML files of your own, or: profile, quick, min2022_main, min2022_correct_share, "
             "min2022_k, min2022_templates, min2022_inputs, min2022_label_space, min2022_format, "
             "dai2023, metaicl2022, free_answers, generation, selection, order, sensitivity, "
             "curves, many_shot, recognition_learning, mechanisms, reasoning."
@@ -62,6 +62,12 @@ def run(
         typer.Option("--fewshot_as_multiturn", help="In a chat, one exchange a demonstration."),
     ] = None,
     system_instruction: Annotated[str | None, typer.Option("--system_instruction")] = None,
+    within: Annotated[
+        float | None,
+        typer.Option(
+            metavar="POINTS", help="Add seeds and examples until each effect is known this closely."
+        ),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the tasks, tokens and expected time.")
     ] = False,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from icl_tasks.data import hub
 from icl_tasks.data.example import Dataset, Wording, fingerprint
@@ -107,7 +107,10 @@ def _load(spec: DatasetSpec, source: Source, access: _Access) -> tuple[Dataset, 
             f"{spec.path}: drop ({spec.drop}) matches no row. Cells of CSV and numbers of JSON are "
             "text, so compare as in x == '1' or x | float > 0.5."
         )
-    record = {"dataset_description": spec.description, "dataset_source": str(source)}
+    record: dict[str, Any] = {"dataset_description": spec.description}
+    record["dataset_source"] = str(source)
+    if spec.label and spec.label.balanced:
+        splits, record = [split.balanced() for split in splits], record | {"balanced": True}
     dataset = dataset_of(spec.name, splits, spec.kind, spec.label_column, record)
     verified = spec.published and all(published.sha256 for _, published in spec.published)
     as_published = False if any(_differences(spec, dataset)) else verified or None

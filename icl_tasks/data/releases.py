@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from icl_tasks.data import hub
+from icl_tasks.data.made_up import made_up
 from icl_tasks.data.spec import ReleaseSource
 from icl_tasks.data.table import Table, from_records
 from icl_tasks.data.word_problems import word_problems
@@ -86,6 +87,9 @@ class Release:
             for row in csv.DictReader(_text(archive.read(path))):
                 text = archive.read(f"{root}all_files/{row['file_id']}.txt").decode()
                 yield {"text": text, "label": labels.index(row["label"])}
+
+    def made_up(self) -> Rows:
+        yield from made_up(*self.split.split("."))
 
     def medical_questions_pairs(self) -> Rows:
         for _, first, second, label in csv.reader(_text(self._fetch())):

@@ -90,6 +90,8 @@ class Label(_Section):
 
     column: str
     values: tuple[str, ...] = Field(min_length=2)
+    balanced: bool = False
+    """Whether both splits are cut to classes of equal size, which take turns."""
 
 
 class Choices(_Section):

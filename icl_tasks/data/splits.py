@@ -8,6 +8,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from numpy.random import RandomState
@@ -31,10 +32,26 @@ class Split:
         """Min et al.'s pool and evaluation set. The examples of one group stay on one side."""
         order, size = RandomState(42).permutation(len(groups)).tolist(), int(0.8 * len(groups))
         sides = ([i for g in side for i in groups[g]] for side in (order[:size], order[size:]))
-        return [
-            Split(self.table, [self.rows[i] for i in side], [self.examples[i] for i in side])
-            for side in sides
-        ]
+        return list(map(self._at, sides))
+
+    def balanced(self) -> "Split":
+        """Takes rounds of one random example of each class, until the rarest class runs out.
+
+        The draw starts from the sorted texts, so the order of the source's rows has no say.
+        """
+        texts = [(example.input, example.answer) for example in self.examples]
+        classes: dict[str, list[int]] = {option: [] for option in self.examples[0].options}
+        for place in RandomState(0).permutation(sorted(range(len(texts)), key=texts.__getitem__)):
+            classes[self.examples[place].answer].append(place)
+        if lacking := {option for option, places in classes.items() if not places}:
+            raise IclError(
+                f"{self.table.source} cannot be balanced: a split has no example of "
+                f"{some(lacking)}. Add some, or leave the class out of label.values and options."
+            )
+        return self._at([*chain(*zip(*classes.values(), strict=False))])
+
+    def _at(self, places: Sequence[int]) -> "Split":
+        return Split(self.table, [self.rows[i] for i in places], [self.examples[i] for i in places])
 
 
 def dataset_of(

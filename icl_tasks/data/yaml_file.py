@@ -64,12 +64,12 @@ def read_yaml(path: Path, *, typed: bool = False) -> Any:
         raise IclError(f"{path} is not valid YAML: {' '.join(str(error).split())}.{hint}") from None
 
 
-def read_validated(path: Path, schema: type[S], what: str) -> S:
+def read_validated(path: Path, schema: type[S], what: str, example: str = "docs/studies.md") -> S:
     """The file as an instance of `schema`. `what` completes "does not describe" in an error."""
     content = read_yaml(path, typed=True)
     pairs = content.items() if isinstance(content, dict) else ()
     fields = {key: value for key, value in pairs if value is not None}  # a bare key has its default
-    return validated(path, fields, schema, what, "docs/studies.md")
+    return validated(path, fields, schema, what, example)
 
 
 def validated(path: Path, fields: dict[str, Any], schema: type[S], what: str, example: str) -> S:

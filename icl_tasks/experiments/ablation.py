@@ -14,13 +14,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from icl_tasks.analysis.caveats import Caveats
+from icl_tasks.analysis.contrasts import GOLD, RANDOM, Contrast, Sweep
 from icl_tasks.analysis.estimator import COLUMNS
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.labels import natural_key
 from icl_tasks.analysis.series import ABOUT, Series, SeriesKey, preferred_ks
 from icl_tasks.analysis.table import Runs
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.contrasts import GOLD, RANDOM, Contrast, Sweep
 from icl_tasks.experiments.induction import (
     Head,
     Scores,

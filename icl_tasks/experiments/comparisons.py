@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from icl_tasks.analysis.contrasts import GOLD, LABELS, RANDOM, Contrast, contrasts_of
 from icl_tasks.analysis.estimator import COLUMNS, Estimate, estimates
 from icl_tasks.analysis.labels import SettingPairs
 from icl_tasks.analysis.runs import SEEDS, outgrown
 from icl_tasks.analysis.series import ABOUT, OF_CHOICE, Series, grouped, preferred_ks
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.contrasts import GOLD, LABELS, RANDOM, Contrast, contrasts_of
 from icl_tasks.experiments.effects import EFFECT_COLUMNS, effect_columns, folded_by_k
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Fold, Part, Section, Table, if_few, section

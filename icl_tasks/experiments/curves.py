@@ -15,6 +15,7 @@ from pydantic import Field, StrictInt
 from scipy.special import entr, log_softmax
 
 from icl_tasks.analysis.caveats import Caveats, caveats_of
+from icl_tasks.analysis.contrasts import BASELINES, GOLD
 from icl_tasks.analysis.intervals import (
     DIFFERENCE,
     SCORE,
@@ -30,7 +31,6 @@ from icl_tasks.analysis.series import grouped, series_of
 from icl_tasks.analysis.table import Runs
 from icl_tasks.data.example import Dataset, Example, Kind
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.contrasts import BASELINES, GOLD
 from icl_tasks.protocol.experiment import Experiment, Trial
 from icl_tasks.protocol.method import WITH_ERROR, Method, Metric, require_kind
 from icl_tasks.protocol.metrics import Values

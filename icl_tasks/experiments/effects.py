@@ -5,13 +5,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from icl_tasks.analysis.caveats import merged
-from icl_tasks.analysis.common_data import best_common_data
+from icl_tasks.analysis.contrasts import BASELINES, Contrast, effects_of
 from icl_tasks.analysis.estimator import Estimate, estimate
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.labels import natural_key
 from icl_tasks.analysis.series import Series, preferred_ks
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.contrasts import BASELINES, PERCENT_CORRECT, Contrast, contrasts_of
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Definitions, Fold, Part, Section, Table, section
 
@@ -101,12 +100,8 @@ class ModelEffects:
     def __init__(self, series: Series, k: int) -> None:
         self.series, self.k = series, k
         self.seeds = max(len(run.record.icl_seeds) for run in series.runs)
-        common = best_common_data(series.at(k, PERCENT_CORRECT), lambda arms: len(arms) > 1)
-        shares = [arm.variant for arm in common.members] if common else []
         self.effects = {
-            name: Effect(contrast.title, contrast, effect)
-            for name, contrast in contrasts_of([series], k, shares).items()
-            if (effect := estimate(series, k, contrast.weights))
+            name: Effect(c.title, c, e) for name, (c, e) in effects_of(series, k).items()
         }
         baselines = estimate(series, k, dict.fromkeys(BASELINES, 1))
         self.gler = Gler(baselines) if baselines else None

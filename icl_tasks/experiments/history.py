@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from icl_tasks.analysis.contrasts import BASELINES, Contrast, Sweep, contrasts_of
 from icl_tasks.analysis.estimator import COLUMNS
 from icl_tasks.analysis.labels import short_labels, with_condition
 from icl_tasks.analysis.lineages import Lineage
 from icl_tasks.analysis.runs import outgrown
 from icl_tasks.analysis.series import ABOUT, Series, preferred_ks
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.contrasts import BASELINES, Contrast, Sweep, contrasts_of
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Entry, Fold, Section, Table, section
 from icl_tasks.report.figure import Figure, Line, Look, Plot, Point, looks_of

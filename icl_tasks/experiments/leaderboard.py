@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from icl_tasks.analysis.caveats import Caveats, merged
 from icl_tasks.analysis.common_data import CommonData, partition
+from icl_tasks.analysis.contrasts import GOLD
 from icl_tasks.analysis.estimator import COLUMNS, Estimate, chance_of, left_out
 from icl_tasks.analysis.intervals import Interval, ends
 from icl_tasks.analysis.labels import SettingPairs, printable
 from icl_tasks.analysis.runs import SEEDS, VARY, BySubset, Run, outgrown
 from icl_tasks.analysis.series import ABOUT, OF_CHOICE, Arm, Series, preferred_ks
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.contrasts import GOLD
 from icl_tasks.protocol.intervention import intervention_of
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Part, Section, Table, section

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from icl_tasks.analysis.contrasts import GOLD, NO_DEMOS
 from icl_tasks.analysis.estimator import COLUMNS, Estimate
 from icl_tasks.analysis.intervals import Interval, interval_of
 from icl_tasks.analysis.pairing import paired_sum
 from icl_tasks.analysis.runs import Run, outgrown
 from icl_tasks.analysis.series import ABOUT, Series, preferred_ks
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.contrasts import GOLD, NO_DEMOS
 from icl_tasks.experiments.worked import STRICT, TOKENS
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Entry, Fold, Section, Table, section

@@ -15,18 +15,18 @@ from icl_tasks.report.wording import counted
 from icl_tasks.results.reading import read_results
 
 _MODULES = (
-    *("effects", "published", "leaderboard", "history", "variant_figures", "curves"),
+    *("profile", "effects", "published", "leaderboard", "history", "variant_figures", "curves"),
     *("task_metrics", "comparisons", "spreads", "reasoning", "ablation", "task_vectors"),
     *("dual.section", "momentum", "scores"),
 )
 # Anchors. `None` stands for all others, which keep the order of the modules.
 _ON_THE_PAGE = (
-    *("summary", "published", "leaderboard", "history", None, "effects", "comparisons"),
+    *("profile", "summary", "published", "leaderboard", "history", None, "effects", "comparisons"),
     *("mechanisms", "dual", "momentum", "replies", "scores", "notes"),
 )
 _IN_THE_TERMINAL = (
-    *("summary", "scores", "replies", "published", "leaderboard", "comparisons", "mechanisms"),
-    *(None, "dual", "momentum"),
+    *("profile", "summary", "scores", "replies", "published", "leaderboard", "comparisons"),
+    *("mechanisms", None, "dual", "momentum"),
 )
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from icl_tasks.analysis.caveats import Caveats, caveats_of
+from icl_tasks.analysis.contrasts import GOLD, RANDOM
 from icl_tasks.analysis.estimator import Estimate
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.runs import SEEDS, VARY, Run, Subset, outgrown
 from icl_tasks.analysis.series import ABOUT, Arm, Series, grouped, preferred_ks
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.contrasts import GOLD, RANDOM
 from icl_tasks.protocol.metrics import row_means, without_missing
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Entry, Fold, Section, Table, section

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from icl_tasks.analysis.caveats import Caveats
+from icl_tasks.analysis.contrasts import BASELINES
 from icl_tasks.analysis.estimator import Estimate
 from icl_tasks.analysis.intervals import (
     DIFFERENCE,
@@ -24,7 +25,6 @@ from icl_tasks.analysis.labels import printable
 from icl_tasks.analysis.runs import Run, Subset, outgrown
 from icl_tasks.analysis.series import Series, preferred_ks
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.contrasts import BASELINES
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Entry, Fold, Section, Table, section, titled

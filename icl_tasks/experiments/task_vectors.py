@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, cast
 from pydantic import AfterValidator, Field
 
 from icl_tasks.analysis.caveats import Caveats, caveats_of
+from icl_tasks.analysis.contrasts import GOLD, NO_DEMOS
 from icl_tasks.analysis.estimator import Estimate
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.runs import Run, Subset, outgrown
@@ -22,7 +23,6 @@ from icl_tasks.analysis.series import Arm, Series, preferred_ks
 from icl_tasks.analysis.table import Runs
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.contrasts import GOLD, NO_DEMOS
 from icl_tasks.plugins import load_plugins
 from icl_tasks.protocol.experiment import Experiment, Trial, corpus_without
 from icl_tasks.protocol.method import DEFAULT_METHOD, WITH_ERROR, Method, Metric

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from icl_tasks.analysis.caveats import Caveats, merged
 from icl_tasks.analysis.common_data import best_common_data, partition
+from icl_tasks.analysis.contrasts import BASELINES, CONTRASTS, PERCENT_CORRECT, contrasts_of
 from icl_tasks.analysis.estimator import COLUMNS, Estimate, chance_of, estimate, left_out
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.labels import natural_key
 from icl_tasks.analysis.runs import BySubset, Subset, outgrown
 from icl_tasks.analysis.series import ABOUT, Arm, Series, preferred_ks
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.contrasts import BASELINES, CONTRASTS, PERCENT_CORRECT, contrasts_of
 from icl_tasks.experiments.effects import Effect, effects_table
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import (

@@ -49,7 +49,8 @@ TRAINED_ON = {setting: tuple(names.split()) for setting, names in _TRAINED_ON.it
 """For each setting, our datasets among its training tasks."""
 
 SHARED_TEXT = (
-    {"sst2", "sst5", "mr"},
+    {"sst2", "sst2_balanced", "sst5", "mr"},
+    {"trec", "trec_balanced"},
     {"medical_questions_pairs", "medical_questions_pairs_min2022"},
     {"quartz_no_knowledge", "quartz_with_knowledge"},
 )

@@ -182,6 +182,7 @@ class Setup:
                 **self._prompt_record(),
                 **self.model.record(),
                 **self.dataset.describe(),
+                "evaluation_size": len(experiment.queries),
                 **(self.checkpoint.record(task) if self.checkpoint else {}),
             }
         )

@@ -143,8 +143,11 @@ class Method:
     def query_places(self, dataset: Dataset) -> Sequence[int] | None:
         """Each document's place in the evaluation set, or None if documents are not from there.
 
-        The order is shuffled and fixed, so that its head is a fair sample.
+        The order is shuffled and fixed, so that its head is a fair sample. A balanced dataset's
+        own order is such already, and keeps the classes of its head even.
         """
+        if dataset.record.get("balanced"):
+            return range(len(dataset.evaluation))
         return list(RandomState(0).permutation(len(dataset.evaluation)).tolist())
 
     def experiment(self, setup: "Setup") -> Experiment:

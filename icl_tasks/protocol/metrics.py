@@ -67,6 +67,19 @@ def weighing_alike(table: Values, subtasks: Labels) -> Values:
     return np.asarray(means + weights * (table - means))
 
 
+def stratified(table: Values, classes: Labels) -> Values:
+    """A table with the same means of rows, whose examples vary only within their classes.
+
+    That is all the luck if the classes have equal numbers of trials. Any other table stays as is.
+    """
+    members = classes == np.unique(classes)[:, None]
+    size, *others = {*members.sum(axis=1).tolist()}
+    if others or size < 2 or np.isnan(table).any():
+        return table
+    within = table - (table @ members.T / size) @ members
+    return np.asarray(row_means(table)[:, None] + within * math.sqrt(size / (size - 1)))
+
+
 def mean_of(table: Values) -> Estimate:
     return _estimate(row_means(table), table)
 

@@ -91,6 +91,8 @@ class Section:
     """Its numbers, under the names that `@section` declared."""
     counts: Mapping[str, int] = field(default_factory=dict)
     """What it read besides results, for the report's first line."""
+    stands_alone: bool = False
+    """Whether its text and tables are also a Markdown file, to be pasted elsewhere."""
 
     @classmethod
     def of(cls, name: str, title: str, lead: str, entries: Sequence[Entry]) -> "Section":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from icl_tasks.errors import IclError, did_you_mean
@@ -10,14 +11,12 @@ from icl_tasks.report.data_files import FORMAT, as_csv, as_json
 from icl_tasks.report.document import CREATOR, SECTIONS, Section, signature, walk
 from icl_tasks.report.figure import Figure
 from icl_tasks.report.latex import as_latex, named_tables
-from icl_tasks.report.pages import as_html, as_markdown
+from icl_tasks.report.pages import as_excerpt, as_html, as_markdown
 from icl_tasks.report.plotter import figure_files, lettered
 
 PAGE = "index.html"
 NO_PART = "by_layer"
 """The name of a figure that another command writes, and that a report leaves alone."""
-
-_SIGNATURES = {".csv": '"model","task","k","dataset"', ".json": f'"format": "{FORMAT}"'}
 
 
 def figures_of(sections: Sequence[Section]) -> dict[str, Figure]:
@@ -57,7 +56,8 @@ def report_files(
     return {
         **figures,
         **{f"tables/{table.name}.tex": as_latex(table) for table in named_tables(page)},
-        **{f"{name}.csv": as_csv(frames[name]) for name in _csv_names() if name in frames},
+        **{f"{name}.csv": as_csv(frames[name]) for name in _csv_columns() if name in frames},
+        **{f"{s.anchor}.md": as_excerpt(s) for s in page if s.stands_alone},
         "report.json": as_json(sections),
         "report.md": as_markdown(overview, page),
         PAGE: as_html(overview, page, figures),
@@ -75,8 +75,8 @@ def write_report(files: Mapping[str, bytes | str], folder: Path) -> None:
                 )
         for name, content in files.items():
             write_atomically(folder / name, content)
-        data = (folder / f"{name}.csv" for name in _csv_names())
-        for path in (*folder.glob("figures/*"), *folder.glob("tables/*.tex"), *data):
+        data = (f"{name}.csv" for name in _csv_columns())
+        for path in chain(*map(folder.glob, ("figures/*", "tables/*.tex", "*.md", *data))):
             is_stale = path.relative_to(folder).as_posix() not in files and path.stem != NO_PART
             if is_stale and _is_signed(path, signature(path.stem)):
                 path.unlink(missing_ok=True)
@@ -86,9 +86,15 @@ def write_report(files: Mapping[str, bytes | str], folder: Path) -> None:
         ) from None
 
 
-def _csv_names() -> list[str]:
-    return [name for analysis in SECTIONS.values() if analysis.as_csv for name in analysis.frames]
+def _csv_columns() -> dict[str, Sequence[str]]:
+    return dict(chain(*(each.frames.items() for each in SECTIONS.values() if each.as_csv)))
 
 
 def _is_signed(path: Path, signed: str) -> bool:
-    return path.is_file() and _SIGNATURES.get(path.suffix, signed).encode() in path.read_bytes()
+    """A data file has no room for a signature, so its first keys stand for one."""
+    if path.suffix == ".csv":
+        first = _csv_columns().get(path.stem, ())[:4] or ("model", "task", "k", "dataset")
+        signed = ",".join(f'"{column}"' for column in first)
+    elif path.suffix == ".json":
+        signed = f'"format": "{FORMAT}"'
+    return path.is_file() and signed.encode() in path.read_bytes()

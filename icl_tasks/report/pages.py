@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -10,7 +11,8 @@ from matplotlib.ticker import MaxNLocator
 
 from icl_tasks.analysis.caveats import CAVEATS
 from icl_tasks.analysis.labels import code_span
-from icl_tasks.report.document import CREATOR, Section, Table
+from icl_tasks.report.document import CREATOR, Definitions, Section, Table, signature
+from icl_tasks.report.figure import Figure
 
 # An underscore inside a word is not markup, and task names are full of them. GitHub makes links of
 # bare addresses and mentions of @names.
@@ -20,6 +22,15 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|
 def as_html(overview: str, sections: Sequence[Section], figures: Mapping[str, bytes]) -> str:
     filters = {"encoded": lambda file: base64.b64encode(figures[file]).decode()}
     return _render("index.html.j2", overview, sections, **filters, at=_place, extent=_ticks)
+
+
+def as_excerpt(section: Section) -> str:
+    """Gives a section as Markdown that needs no other file: no figures, and caveats explained."""
+    parts = [part for part in section.parts if not isinstance(part, Figure)]
+    marks = {key for t in parts if isinstance(t, Table) for c in t.cells for key in c.caveats}
+    terms = [(c.label, f"{c.meaning}.") for key, c in CAVEATS.items() if key in marks]
+    page = as_markdown("", [replace(section, parts=[*parts, Definitions(terms)])])
+    return f"<!-- Written by {signature(section.anchor)} -->\n{page[page.index('## ') :]}"
 
 
 def as_markdown(overview: str, sections: Sequence[Section]) -> str:

@@ -84,7 +84,11 @@ class Record(BaseModel):
     evaluation_columns: Annotated[list[str] | None, Role.READING] = None
     dataset_description: Annotated[str | None, Role.NOTE] = None
     data_as_published: Annotated[bool | None, Role.NOTE] = None
+    evaluation_size: Annotated[int | None, Role.NOTE] = None
+    """The examples that the task has, whatever `--limit` was."""
     classes: Annotated[int | None, Role.NOTE] = None
+    balanced: Annotated[bool, Role.TASK] = False
+    """Whether the classes take turns among the examples, so that their shares are no luck."""
     free_answers: Annotated[bool, Role.NOTE] = False
     chance: Annotated[dict[str, FiniteFloat], Role.NOTE] = {}
     protocol: Annotated[str | None, Role.TASK] = None
@@ -118,7 +122,7 @@ class Record(BaseModel):
     def portable(self) -> dict[str, Any]:
         """The fields that stay the same when the data and the model move to other folders."""
         fields = self.written(*(role for role in Role if role is not Role.PATH))
-        return {key: value for key, value in fields.items() if key != "tokenizer"}
+        return {k: v for k, v in fields.items() if k not in ("tokenizer", "evaluation_size")}
 
 
 _ROLES = {

@@ -164,7 +164,7 @@ class TaskResult:
     @property
     def default_metric(self) -> str | None:
         """The share that it is ranked by. A task that brings its own metrics may have none."""
-        if "macro_f1" in self.metrics and not self.record.protocol:
+        if "macro_f1" in self.metrics and not (self.record.protocol or self.record.balanced):
             return "macro_f1"
         return name if (name := self.method.headline) and self.is_share(name) else None
 

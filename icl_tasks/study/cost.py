@@ -28,6 +28,8 @@ class Cost(NamedTuple):
     """Those that the back end runs through the model. Ours compute a shared prefix once."""
     host_seconds: float
     """To set it up, and to build, tokenise and judge its requests."""
+    each: float
+    """The tokens that one more example adds to those computed."""
 
 
 @dataclass
@@ -56,7 +58,9 @@ def cost_of(first: PromptTokens, examples: int, back_end: str, seconds: float = 
     half, distinct = len(first) // 2, _tree_size(first)
     each = (distinct - _tree_size(first[:half])) / (len(first) - half)
     computed = round(distinct + each * (examples - len(first)))
-    return Cost(sent, computed if back_end in MODELS else sent, seconds)
+    if back_end not in MODELS:
+        computed, each = sent, sent / examples
+    return Cost(sent, computed, seconds, each)
 
 
 @contextmanager

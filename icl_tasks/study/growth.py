@@ -40,7 +40,7 @@ class Piece:
     def tokens(self) -> float:
         """Its share of the tokens that its step would compute."""
         of_seeds = len(self.seeds) / len(self.step.seeds) if self.seeds else 1
-        return self.step.tokens * of_seeds * len(self.examples) / self.step.examples
+        return self.step.cost.computed * of_seeds * len(self.examples) / self.step.examples
 
     def batches(self, least: int) -> list[list[int]]:
         """Cuts its examples so that memory holds the requests of only some subtasks at a time."""

@@ -163,7 +163,8 @@ def _datasets(
         raise IclError(f"{min(misplaced)} is an argument of the model: move it to model_args.")
     parse_settings({k: v for k, v in shared.items() if k not in _OF_MODEL}, allow_others=False)
     own_files.check_exist(shared, "icl_ood_corpus")
-    entries = [e for word in overrides.datasets for e in _entries(preset, word)] or preset.datasets
+    listed = condition.datasets or preset.datasets
+    entries = [e for word in overrides.datasets for e in _entries(listed, word)] or listed
     own_files.check_shared(shared, entries)
     for entry in entries:
         if entry.file == CUSTOM or is_own_data(entry.file):
@@ -178,9 +179,9 @@ def _datasets(
                 yield member, shared, None
 
 
-def _entries(preset: Preset, word: str) -> list[DatasetEntry]:
+def _entries(listed: Sequence[DatasetEntry], word: str) -> list[DatasetEntry]:
     """Finds a word of `--datasets` among the preset's, so that a file keeps its settings."""
-    named = [e for e in preset.datasets if word in (e.file, e.name or default_name(e.file))]
+    named = [e for e in listed if word in (e.file, e.name or default_name(e.file))]
     return named or [DatasetEntry(file=word)]
 
 

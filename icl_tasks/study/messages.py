@@ -11,7 +11,7 @@ from icl_tasks.study.growth import Growth, Piece
 from icl_tasks.study.planning import Study
 
 _SHOWN_IF_ANY = ("off_label", "unanswered")
-_MOST_METRICS = 4
+_MOST_METRICS, _MOST_SEEDS = 4, 8
 
 
 def growth_lines(plans: Sequence[Growth]) -> Iterator[str]:
@@ -33,7 +33,10 @@ def _columns(plan: Growth) -> str:
 def _piece_words(piece: Piece, plan: Growth) -> str:
     seeds, count = size_of(plan.asked.result)
     words = f"{_columns(plan)} {piece.examples.start + 1} to {piece.examples.stop}"
-    words += f" of seeds {','.join(map(str, piece.seeds))}" if piece.seeds else ""
+    if len(piece.seeds) > _MOST_SEEDS:
+        words += f" of {len(piece.seeds)} seeds"
+    elif piece.seeds:
+        words += f" of seeds {','.join(map(str, piece.seeds))}"
     is_asked = {*piece.seeds} <= seeds and piece.examples.stop <= count
     return words if is_asked else f"{words} (filled in, so that all seeds have the same examples)"
 
@@ -57,7 +60,7 @@ def cost_table(study: Study, plans: Sequence[Growth], title: str | None) -> str:
     }
 
     def cells(costs: Sequence[Cost]) -> tuple[str, ...]:
-        sent, computed, host = map(sum, zip(*costs, strict=True))
+        sent, computed, host, _ = map(sum, zip(*costs, strict=True))
         time = _duration(host + computed / pace.tokens_per_second) if pace else "?"
         return f"{sent:,}", f"{computed:,}", _duration(host), time
 

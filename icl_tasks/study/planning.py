@@ -32,6 +32,7 @@ from icl_tasks.protocol.artifact import Artifact, TaskArtifact, artifacts
 from icl_tasks.protocol.method import methods
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.protocol.tokens import Request, Tokens
+from icl_tasks.results.growth import seeds_of
 from icl_tasks.results.identity import default_name, without_paths
 from icl_tasks.results.paths import without_user_paths
 from icl_tasks.results.redaction import digest
@@ -58,8 +59,7 @@ class Step:
     job: Job
     result: TaskResult
     """What its result will say of itself, with no scores yet."""
-    tokens: int
-    """About as many as its back end will compute."""
+    cost: Cost
     artifacts: Mapping[str, Path]
     """Where each of its artifacts belongs."""
     batches: Sequence[int] = ()
@@ -72,6 +72,12 @@ class Step:
     @property
     def examples(self) -> int:
         return self.result.example_count
+
+    def tokens_at(self, seeds: int, examples: int) -> float:
+        """About as many as its back end would compute at another size."""
+        more = min(examples, self.result.record.evaluation_size or examples) - self.examples
+        times = seeds / len(self.seeds) if seeds_of(self.result.record) else 1
+        return times * (self.cost.computed + more * self.cost.each)
 
     @property
     def path(self) -> Path:
@@ -170,8 +176,7 @@ class Study:
         }
         is_separable = task.setup.task.scorer.separable(record.written())
         batches = array("H", task.setup.experiment.batches if is_separable else ())
-        tokens = cost_of(prompts, count, model.back_end).computed
-        return Step(job, result, tokens, folders, batches), task
+        return Step(job, result, cost_of(prompts, count, model.back_end), folders, batches), task
 
     def resized(self, step: Step, seeds: Sequence[int], examples: int) -> Step:
         """The same step on other seeds, or on another number of examples."""

@@ -18,7 +18,7 @@ from icl_tasks.data.spec import BUNDLE
 from icl_tasks.data.yaml_file import YamlSchema, read_validated
 from icl_tasks.errors import IclError, did_you_mean
 from icl_tasks.protocol.artifact import ModelArtifact, TaskArtifact, artifacts
-from icl_tasks.protocol.method import DEFAULT_METHOD
+from icl_tasks.protocol.method import DEFAULT_METHOD, methods
 from icl_tasks.study.arguments import parse_limit, parse_pairs
 
 PRESETS = BUNDLE / "studies"
@@ -78,10 +78,14 @@ class DatasetEntry(_Entry, extra="allow"):
     name: str | None = None
 
 
+_Datasets = Annotated[list[DatasetEntry], BeforeValidator(_datasets), _SOME]
+
+
 class Condition(_Entry, extra="allow"):
     """One of a preset's `conditions`. Its other keys are settings."""
 
     model_args: _ModelArgs = Field(default_factory=dict, repr=False)
+    datasets: _Datasets = Field(default=[])
     variants: _Names = Field(default=[])
     methods: _Names = Field(default=[])
     num_fewshot: _Counts = Field(default=[])
@@ -91,7 +95,7 @@ class Preset(YamlSchema):
     """A study's YAML file. Every combination of its lists is a task."""
 
     models: Annotated[list[ModelEntry], BeforeValidator(_models)] = Field([])
-    datasets: Annotated[list[DatasetEntry], BeforeValidator(_datasets), _SOME]
+    datasets: _Datasets
     variants: _Names
     methods: _Names = Field([DEFAULT_METHOD])
     num_fewshot: _Counts = Field([])
@@ -138,6 +142,14 @@ def as_published(presets: Sequence[Preset], model_type: str | None) -> list[Pres
         for p in presets
     )
     return [p.model_copy(update={"metadata": m}) for p, m in zip(presets, published, strict=True)]
+
+
+def for_text_only(preset: Preset) -> Preset:
+    """Lets a model that gives no log-likelihoods write, unless the preset names its methods."""
+    if "methods" in preset.model_fields_set:
+        return preset
+    writer = next(name for name, method in methods().items() if method.writes)
+    return preset.model_copy(update={"methods": [writer]})
 
 
 def _shipped() -> list[str]:

@@ -1,6 +1,8 @@
 """Does what `icl-eval run` does, for the command and for Python alike."""
 
 import os
+from functools import partial
+from numbers import Real
 from pathlib import Path
 
 from icl_tasks.errors import IclError
@@ -39,6 +41,7 @@ def run_study(
     apply_chat_template: bool = False,
     fewshot_as_multiturn: bool | None = None,
     system_instruction: str | None = None,
+    within: float | None = None,
     dry_run: bool = False,
 ) -> list[Path]:
     """Runs the tasks that have no stored result, and prints its progress.
@@ -48,6 +51,8 @@ def run_study(
     """
     if step is not None and not str(step).isdecimal():
         raise IclError(f"--step must be a whole number from 0 up, not {step!r}.")
+    if within is not None and not (isinstance(within, Real) and 0 < within < 100):
+        raise IclError(f"--within takes points above 0 and below 100, such as 3, not {within!r}.")
     if not isinstance(model, str):
         raise IclError("model names a back end, such as hf-icl. A loaded model goes to evaluate.")
     if fewshot_as_multiturn and not (apply_chat_template or model in CHAT_ONLY):
@@ -81,8 +86,12 @@ def run_study(
         work = []
         for spec, to_run in models_of(chosen, flags, chat):
             settled = studies.as_published(to_run, spec.model_type) if as_published else to_run
+            if spec.back_end in CHAT_ONLY:
+                settled = list(map(studies.for_text_only, settled))
             work += by_condition(spec, settled, jobs_of(settled, overrides), flags)
 
         from icl_tasks.study.running import run_in_turn
+        from icl_tasks.study.within import run_within
 
-        return run_in_turn(work, Path(output_path).expanduser(), dry_run=dry_run)
+        run = run_in_turn if within is None else partial(run_within, points=float(within))
+        return run(work, Path(output_path).expanduser(), dry_run=dry_run)

@@ -34,10 +34,10 @@ from icl_tasks.study.processes import join_processes
 
 _log = logging.getLogger(__name__)
 
+Work = Sequence[tuple[ModelSpec, Sequence[Job]]]
 
-def run_in_turn(
-    work: Sequence[tuple[ModelSpec, Sequence[Job]]], output: Path, *, dry_run: bool
-) -> list[Path]:
+
+def run_in_turn(work: Work, output: Path, *, dry_run: bool) -> list[Path]:
     """Runs each model's jobs, and returns the results' files. A failure stops no other model."""
     runners: list[Runner] = []
     failures = []

@@ -6,10 +6,10 @@ import pytest
 from helpers.made_up import BASELINES, study
 from helpers.reports import report_of
 from helpers.score_tables import average, effect
+from icl_tasks.analysis.contrasts import CONTRASTS, slope_weights
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.names import CHANCE
 from icl_tasks.analysis.pairing import ScoreTable
-from icl_tasks.experiments.contrasts import CONTRASTS, slope_weights
 from icl_tasks.protocol.variants import VARIANTS
 
 GAP = {"a": 1, "b": -1}

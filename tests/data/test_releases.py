@@ -160,7 +160,7 @@ def test_every_reader_is_used_and_tested():
     used = {source.reader for source in sources if isinstance(source, ReleaseSource)}
     tested = {"word_pairs", *(dataset_specs()[name].fallbacks[-1].reader for name in WRITERS)}
     readers = {name for name in vars(Release) if not name.startswith("_")} - {"table"}
-    assert used == readers == tested | {"word_problems"}  # which test_worked_texts.py reads
+    assert used == readers == tested | {"word_problems", "made_up"}  # which generate their rows
 
 
 @pytest.mark.parametrize("name", suites()["word_tasks"])

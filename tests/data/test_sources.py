@@ -94,7 +94,9 @@ def test_first_choices_and_fallbacks(online, name, first, last):
     assert last in str(online.asked[-1])
 
 
-@pytest.mark.parametrize("name", sorted(SPECS.keys() - {"sample", "word_problems"}))
+@pytest.mark.parametrize(
+    "name", [name for name, spec in SPECS.items() if getattr(spec.source, "offline", None)]
+)
 def test_with_no_source_left_the_error_names_the_ways_out(online, name):
     online.serve = unreachable
     repository = SPECS[name].source.offline

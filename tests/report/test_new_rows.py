@@ -7,7 +7,7 @@ import pytest
 
 from helpers.made_up import result, study
 from helpers.reports import legend, report_of
-from icl_tasks.experiments.contrasts import CONTRASTS, Contrast
+from icl_tasks.analysis.contrasts import CONTRASTS, Contrast
 from icl_tasks.experiments.variant_figures import FIGURES, FigureSpec
 from icl_tasks.protocol.method import METHODS, method_of
 from icl_tasks.protocol.variants import VARIANTS, Variant

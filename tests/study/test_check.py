@@ -189,11 +189,34 @@ def test_max_drop_overrules_the_noise_and_gives_way_to_a_larger_tolerance(check,
 
 @pytest.mark.parametrize(
     ("right", "advice"),
-    [(GOOD, None), (GOOD[:1, :20], "About 100 examples would do"), (GOOD[:1, :1], None)],
+    [(GOOD, None), (GOOD[:1, :20], "About 1 seed by 65 examples would do"), (GOOD[:1, :1], None)],
 )
 def test_a_check_that_is_too_weak_says_so_and_passes(check, right, advice):
-    code, text = check([made_up(right)], [made_up(right)])
+    code, text = check(*[[made_up(right, evaluation_size=400)]] * 2)
     assert (code, "too weak" in text, (advice or "") in text) == (0, bool(advice), True)
+
+
+@pytest.mark.parametrize(
+    ("record", "advice"),
+    [
+        ({"evaluation_size": 62}, "About 1 seed by 62 examples"),
+        ({"evaluation_size": 40}, "No study"),
+        ({"dataset": "wnli", "data_as_published": True}, "About 1 seed by 65 examples"),
+        ({"dataset": "country_capital", "data_as_published": True}, "No study"),
+        ({"dataset": "custom"}, "No study"),
+    ],
+)
+def test_the_advice_names_no_more_examples_than_exist(check, record, advice):
+    assert advice in check(*[[made_up(GOOD[:1, :20], **record)]] * 2)[1]
+
+
+def test_a_dataset_that_is_too_small_does_not_spoil_the_advice_for_the_others(check):
+    sizes = {"sst2": 400, "rte": 20}
+    results = [made_up(GOOD[:1, :20], name, evaluation_size=n) for name, n in sizes.items()]
+    assert (
+        "fewer, would do for all but 1, whose known examples are too few"
+        in check(results, results)[1]
+    )
 
 
 def test_a_new_checkpoint_beside_the_released_one_is_not_passed_over(check):

@@ -11,10 +11,11 @@ from scipy.special import ndtri
 
 from helpers.score_tables import effect
 from helpers.stored import made_up
+from icl_tasks.analysis.forecast import Supply
 from icl_tasks.analysis.intervals import score_table
 from icl_tasks.analysis.pairing import ScoreTable
 from icl_tasks.study.gate.checks import against_baseline
-from icl_tasks.study.gate.verdicts import Allowance, judge, passed, sizes_that_would_do, too_weak
+from icl_tasks.study.gate.verdicts import Allowance, judge, passed, size_that_would_do, too_weak
 
 USUAL = Allowance(tolerance=0.01, max_drop=0.1)
 
@@ -78,9 +79,9 @@ def power_after_advice(studies, seeds, count, noise, by_seed):
     for _ in range(studies):
         weak = too_weak(judged(*two_runs(rng, (1, seeds, count), noise, 0, by_seed)), 0.1)
         weak_checks += bool(weak)
-        for size in sizes_that_would_do(weak, 0.1) if weak else []:
-            shape = (1, *np.maximum(size, (seeds, count)))
-            shown.append(judged(*two_runs(rng, shape, noise, 0.1, by_seed))[0].change.high < 0)
+        weak = [replace(check, supplies=[Supply(count, 5000)]) for check in weak]
+        if weak and (size := size_that_would_do(weak, 0.1)[0]):
+            shown.append(judged(*two_runs(rng, (1, *size), noise, 0.1, by_seed))[0].change.high < 0)
     return weak_checks / studies, np.mean(shown)
 
 

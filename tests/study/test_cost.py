@@ -30,7 +30,7 @@ def test_cuts_that_repeat_are_counted_once(study):
     run.run()
     computed = read_file(step.path).effort.tokens
     assert estimate == pytest.approx(computed, rel=0.1)
-    assert step.tokens > 1.5 * computed  # what the first examples alone suggest
+    assert step.cost.computed > 1.5 * computed  # what the first examples alone suggest
 
 
 @pytest.mark.parametrize("examples", [9, 60])

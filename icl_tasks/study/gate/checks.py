@@ -1,15 +1,12 @@
-"""Sets each result against its baseline or its thresholds. Each such pair is a check."""
+"""Sets each result against its baseline. Such a pair is a check, as is a score and a threshold."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from typing import Annotated, Literal, Self
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
-
+from icl_tasks.analysis.forecast import Supply
 from icl_tasks.analysis.intervals import CONFIDENCE, Interval, Metric, Uncertainty, combined
-from icl_tasks.data.yaml_file import YamlSchema
 from icl_tasks.harness.catalogue import with_data_name
 from icl_tasks.results import comparable
 from icl_tasks.results.growth import in_seed_order
@@ -20,38 +17,8 @@ from icl_tasks.study.gate.score_changes import Pair, compared_scores
 Status = Literal["dropped", "one class", "missing", "not comparable", "within noise", "new", "ok"]
 """What became of a check, worst first."""
 
-_AVERAGED = ("acc", "macro_f1")
+AVERAGED = ("acc", "macro_f1")
 """The metrics whose changes have one mean over tasks. Any other share has a mean of its own."""
-
-
-class Threshold(BaseModel):
-    """The least score of some tasks."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    task: str
-    """A name, or a pattern with `*`."""
-    at_least: Annotated[float, Field(strict=True, allow_inf_nan=False)]
-    metric: Metric | None = None
-    num_fewshot: StrictInt | None = None
-    exact: StrictBool = False
-    """Whether any shortfall fails, whatever the tolerance and the noise."""
-
-    @model_validator(mode="after")
-    def _is_within_its_scale(self) -> Self:
-        if self.metric in (None, *_AVERAGED) and not 0 <= self.at_least <= 1:
-            raise ValueError(f"at_least is a fraction, so it cannot be {self.at_least:g}")
-        return self
-
-    def applies_to(self, result: TaskResult) -> bool:
-        named = any(fnmatchcase(name, self.task) for name in (result.task, _task_name(result)))
-        return named and self.num_fewshot in (None, result.k)
-
-
-class Thresholds(YamlSchema):
-    """The file that `--thresholds` names."""
-
-    thresholds: Annotated[list[Threshold], Field(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -84,6 +51,8 @@ class Check:
     """The larger share of unanswered trials, of the result and its baseline."""
     one_seed: bool = False
     """Whether other seeds would show other demonstrations, and only one was run."""
+    supplies: Sequence[Supply] = ()
+    """The examples of each of its datasets."""
 
 
 def against_baseline(
@@ -104,28 +73,12 @@ def against_baseline(
                 yield from _against_model(release, before, metric)
 
 
-def against_thresholds(
-    results: Sequence[TaskResult], thresholds: Sequence[Threshold], metric: Metric | None
-) -> Iterator[Check]:
-    """Sets every model against every threshold."""
-    for name, release in releases.by_model(results).items():
-        release = _current(release)
-        for threshold in thresholds:
-            named = list(filter(threshold.applies_to, release))
-            if not named:
-                k = threshold.num_fewshot
-                yield Check(name, threshold.task, k, "threshold", status="missing")
-            for result in named:
-                check = _held_to(threshold, result, metric)
-                yield replace(check, condition=_apart(result, release))
-
-
-def _current(release: Sequence[TaskResult]) -> list[TaskResult]:
+def current(release: Sequence[TaskResult]) -> list[TaskResult]:
     """Leaves out a superseded result if the model has been run on the current version too."""
     # Seeds that were joined without their predictions have no standard error but their own.
     release = [p for r in release for p in (r.parts if _is_noise_unknown(r) else [r])]
-    renewed = {(_task_name(result), result.k) for result in release if not result.superseded}
-    return [r for r in release if not (r.superseded and (_task_name(r), r.k) in renewed)]
+    renewed = {(task_name(result), result.k) for result in release if not result.superseded}
+    return [r for r in release if not (r.superseded and (task_name(r), r.k) in renewed)]
 
 
 def _is_noise_unknown(result: TaskResult) -> bool:
@@ -138,19 +91,19 @@ def _against_model(
 ) -> Iterator[Check]:
     """Sets one model against another. Every result of the baseline needs its like."""
     whole = Check(results[0].model, None, None, "baseline", baseline=baseline[0].model)
-    candidates, baseline = defaultdict(list), _current(baseline)
+    candidates, baseline = defaultdict(list), current(baseline)
     for result in results:
         candidates[result.task, result.k].append(result)
     likes = [[r for r in candidates[old.task, old.k] if _same_dataset(r, old)] for old in baseline]
-    added = {(_task_name(r), r.k) for r in results}
-    for task, k in sorted(added - {(_task_name(r), r.k) for like in likes for r in like}):
+    added = {(task_name(r), r.k) for r in results}
+    for task, k in sorted(added - {(task_name(r), r.k) for like in likes for r in like}):
         yield replace(whole, task=task, k=k, status="new", notes=["the baseline lacks it"])
     means: dict[str, list[Pair]] = defaultdict(list)
     for old, like in zip(baseline, likes, strict=True):
-        check, pair = _compared(replace(whole, task=_task_name(old), k=old.k), like, old, metric)
+        check, pair = _compared(replace(whole, task=task_name(old), k=old.k), like, old, metric)
         if pair and _is_share(*pair):
-            means["mean" if check.metric in _AVERAGED else f"mean {check.metric}"].append(pair)
-        yield replace(check, condition=_apart(old, baseline))
+            means["mean" if check.metric in AVERAGED else f"mean {check.metric}"].append(pair)
+        yield replace(check, condition=apart(old, baseline))
     for name, pairs in means.items():
         if len(pairs) > 1 and (mean := score_changes.mean_change(pairs)):
             score = sum(compared_scores(*pair)[0].mean for pair in pairs) / len(pairs)
@@ -161,11 +114,11 @@ def _is_share(new: TaskResult, old: TaskResult, metric: Metric) -> bool:
     return new.is_share(metric) and old.is_share(metric)
 
 
-def _metric_of(result: TaskResult, wish: Metric | None) -> Metric | None:
+def metric_of(result: TaskResult, wish: Metric | None) -> Metric | None:
     return wish if wish in result.metrics else result.default_metric
 
 
-def _relative(row: Check, reference: float, higher_is_better: bool = True) -> Check:
+def relative(row: Check, reference: float, higher_is_better: bool = True) -> Check:
     """Counts a change as a share of the reference, so that one tolerance fits any scale."""
     assert row.noise is not None
     unit = (abs(reference) or 1) * (1 if higher_is_better else -1)
@@ -186,13 +139,13 @@ def _compared(
         for after in (result, *result.parts)
     ]
     whole, (new, old) = old, min(sizes, key=_distance)  # of equally near ones, the largest
-    row = replace(row, task=_task_name(new))
-    metric = _metric_of(old, wish) or old.metrics[0]
+    row = replace(row, task=task_name(new))
+    metric = metric_of(old, wish) or old.metrics[0]
     if new.source.resolve() == old.source.resolve():
         return replace(row, notes=["the result and its baseline are one file"]), None
-    if obstacles := comparable.differences(new, old) or _lacking(new, metric):
+    if obstacles := comparable.differences(new, old) or lacking(new, metric):
         return replace(row, notes=obstacles), None
-    row = _with_cautions(replace(row, metric=metric), new, old)
+    row = with_cautions(replace(row, metric=metric), new, old)
     notes = [*comparable.caveats(new, old), *row.notes]
     if old is not whole:
         seeds = max(len(old.record.icl_seeds), 1)
@@ -205,29 +158,14 @@ def _compared(
     now, before = (score.mean for score in compared_scores(*pair))
     row = replace(row, score=now, noise=score_changes.change(*pair))
     row = replace(row, newly_one_class=one_class, notes=notes)
-    return row if _is_share(*pair) else _relative(row, before, old.higher_is_better(metric)), pair
+    return row if _is_share(*pair) else relative(row, before, old.higher_is_better(metric)), pair
 
 
 def _distance(pair: tuple[TaskResult, TaskResult]) -> tuple[int, bool, int]:
     return len(comparable.differences(*pair)), pair[0].superseded, len(comparable.caveats(*pair))
 
 
-def _held_to(threshold: Threshold, result: TaskResult, wish: Metric | None) -> Check:
-    metric = threshold.metric or _metric_of(result, wish)
-    row = Check(result.model, _task_name(result), result.k, "threshold", metric)
-    if metric is None:
-        return replace(row, notes=[f"give the threshold a metric, one of {result.metrics}"])
-    if lacking := _lacking(result, metric):
-        return replace(row, notes=lacking)
-    if not result.higher_is_better(metric):
-        return replace(row, notes=["lower is better, so at_least has no meaning"])
-    noise = score_changes.margin(result, metric, threshold.at_least)
-    row = replace(row, score=result.scores[metric], noise=noise, exact=threshold.exact)
-    row = _with_cautions(row, result)
-    return row if result.is_share(metric) else _relative(row, threshold.at_least)
-
-
-def _with_cautions(row: Check, *results: TaskResult) -> Check:
+def with_cautions(row: Check, *results: TaskResult) -> Check:
     """Notes unanswered calls, sampled replies and a single seed, of a result and any baseline."""
     shares = " against ".join(f"{result.unanswered:.3g}" for result in results)
     notes = {
@@ -240,16 +178,17 @@ def _with_cautions(row: Check, *results: TaskResult) -> Check:
         notes=[note for note, applies in notes.items() if applies],
         unanswered=max(result.unanswered for result in results),
         one_seed=results[0].k > 0 and len(results[0].record.icl_seeds) == 1,
+        supplies=[Supply.of(results[0])],
     )
 
 
-def _task_name(result: TaskResult) -> str:
+def task_name(result: TaskResult) -> str:
     return with_data_name(result.task, result.record.dataset_name)
 
 
-def _apart(result: TaskResult, others: Sequence[TaskResult]) -> str:
+def apart(result: TaskResult, others: Sequence[TaskResult]) -> str:
     """Words the settings in which a result differs from others of its task and k."""
-    alike = [r for r in others if (_task_name(r), r.k) == (_task_name(result), result.k)]
+    alike = [r for r in others if (task_name(r), r.k) == (task_name(result), result.k)]
     settings, *rest = (
         {"variant": r.record.variant} | comparable.settings_of(r) for r in (result, *alike)
     )
@@ -263,6 +202,6 @@ def _same_dataset(new: TaskResult, old: TaskResult) -> bool:
     return len(names) < 2 or new.record.evaluation_sha256 == old.record.evaluation_sha256
 
 
-def _lacking(result: TaskResult, metric: Metric) -> list[str]:
+def lacking(result: TaskResult, metric: Metric) -> list[str]:
     names = result.metrics
     return [] if metric in names else [f"the result has no {metric}, but {', '.join(names)}"]

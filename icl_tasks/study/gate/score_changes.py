@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from icl_tasks.analysis.intervals import Metric, Scale, Uncertainty
+from icl_tasks.analysis.intervals import Metric, Scale, Uncertainty, seed_means
 from icl_tasks.analysis.one_class import became_one_class, f1_beyond_one_class
 from icl_tasks.analysis.pairing import PairedSum, ScoreTable, over_datasets, paired_sum, score_of
-from icl_tasks.protocol.metrics import Values
 from icl_tasks.results.result import TaskResult
 
 Pair = tuple[TaskResult, TaskResult, Metric]
@@ -54,12 +51,6 @@ def newly_one_class(new: TaskResult, old: TaskResult) -> bool:
     )
     # With two even classes, 5% of other predictions add at most 0.18.
     return now < 1e-6 and before > 0.2
-
-
-def seed_means(mean: float, variance: float, count: int) -> Values:
-    """Makes up the means of `count` seeds, for an interval needs only their mean and variance."""
-    steps = np.arange(count) - (count - 1) / 2
-    return np.asarray(mean + steps * np.sqrt(variance / steps.var(ddof=1) if count > 1 else 0))
 
 
 def _difference(new: TaskResult, old: TaskResult, metric: Metric) -> PairedSum:

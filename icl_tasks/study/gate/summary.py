@@ -8,7 +8,7 @@ from typing import get_args
 from icl_tasks.analysis.intervals import CONFIDENCE
 from icl_tasks.analysis.labels import code_span
 from icl_tasks.study.gate.checks import Check, Status
-from icl_tasks.study.gate.verdicts import FAILING, Allowance, passed, sizes_that_would_do, too_weak
+from icl_tasks.study.gate.verdicts import FAILING, Allowance, passed, size_that_would_do, too_weak
 
 _HEADER = (
     "| Verdict | Model | Task | k | Metric | Score | Against | Change | Interval | Notes |\n"
@@ -60,11 +60,13 @@ def _weakness(checks: Sequence[Check], drop: float) -> str:
     """Says if the study is too small, which its outcome alone would not show."""
     if not (weak := too_weak(checks, drop)):
         return ""
-    sizes = [
-        " and ".join(f"{n:,} {of}" for n, of in zip(size, ("seeds", "examples"), strict=True) if n)
-        for size in sizes_that_would_do(weak, drop)
-    ]
-    advice = f"About {' or '.join(sizes)} would do" if sizes else "No study of usual size would do"
+    size, hopeless = size_that_would_do(weak, drop)
+    advice = "No study on the examples that are known to exist would do"
+    if size:
+        advice = f"About {size.seeds:,} seed{'s' * (size.seeds > 1)} by {size.examples:,} examples"
+        has_fewer = any(s.most < size.examples for check in weak for s in check.supplies)
+        advice += ", or all where there are fewer," * has_fewer + " would do"
+        advice += f" for all but {hopeless}, whose known examples are too few" * bool(hopeless)
     return (
         f"**This check is too weak** to tell a drop of {drop:g} from noise in {len(weak)} of its "
         f"{len(checks)} rows. There a smaller drop passes, and noise alone can fail. {advice}."

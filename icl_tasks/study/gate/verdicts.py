@@ -3,24 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
-from scipy.special import chdtri
-
-from icl_tasks.analysis.intervals import CONFIDENCE, Interval, Uncertainty, interval_of
+from icl_tasks.analysis.forecast import Goal, Size, cheapest
+from icl_tasks.analysis.intervals import CONFIDENCE, Interval, interval_of
 from icl_tasks.study.gate.checks import Check, Status
-from icl_tasks.study.gate.score_changes import seed_means
 
 FAILING: tuple[Status, ...] = ("dropped", "one class", "missing", "not comparable")
 
 _ROUNDING = 1e-9
-_SEEDS = (3, 5, 8, 10, 15, 20, 30, 50, 100, 200)
-_EXAMPLES = (50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000)
 
-_FOUR_IN_FIVE = 1.96 / (1.96 + 0.84)
-"""An interval that reaches this share of a drop excludes zero in at least four runs of five."""
-
-StudySize = tuple[int, int]
-"""The least seeds and examples of a task. 0 leaves them as they are."""
+_FOUR_IN_FIVE = 1.96 / (1.96 + 1.28)
+"""An interval that reaches this share of a drop excludes zero in nine runs of ten. That leaves
+four of five, since a real drop brings noise of its own."""
 
 
 @dataclass(frozen=True)
@@ -80,42 +75,16 @@ def too_weak(checks: Iterable[Check], drop: float) -> list[Check]:
     ]
 
 
-def sizes_that_would_do(weak: Sequence[Check], drop: float) -> list[StudySize]:
-    """Gives the seeds that would do and the examples that would do, or else enough of both."""
-
-    def first(sizes: Iterable[StudySize]) -> list[StudySize]:
-        enough = (s for s in sizes if all(_shows(c, drop, s) for c in weak))
-        return [size] if (size := next(enough, None)) else []
-
-    both = sorted(((s, n) for s in _SEEDS for n in _EXAMPLES), key=lambda size: size[0] * size[1])
-    return first((s, 0) for s in _SEEDS) + first((0, n) for n in _EXAMPLES) or first(both)
-
-
-def _shows(check: Check, drop: float, size: StudySize) -> bool:
-    assert check.noise is not None
-    predicted = interval_of(_grown(check.noise, *size), check.confidence)
-    return _reach(predicted) <= _FOUR_IN_FIVE * drop
+def size_that_would_do(weak: Sequence[Check], drop: float) -> tuple[Size | None, int]:
+    """Gives the cheapest study that would show the drop, and the rows whose data allow none."""
+    goals = [Goal(c.noise, c.supplies, _FOUR_IN_FIVE * drop, c.confidence) for c in weak if c.noise]
+    seeds = max(len(goal.noise.scored_seeds) for goal in goals)
+    least = Size(seeds, min(supply.used for goal in goals for supply in goal.supplies))
+    k = fmean(check.k or 0 for check in weak)  # a demonstration costs about as much as a query
+    feasible = [goal for goal in goals if goal.least_reach <= goal.within]
+    size = cheapest(feasible, least, lambda s: s.seeds * (k + s.examples)) if feasible else None
+    return size, len(goals) - len(feasible)
 
 
 def _reach(change: Interval) -> float:
     return 0 if change.high is None else change.high - change.mean
-
-
-def _grown(noise: Uncertainty, seeds: int, examples: int) -> Uncertainty:
-    """Predicts the uncertainty of a larger study. One seed says nothing of what more would do."""
-    had, parts = len(noise.scored_seeds), noise.variance_parts() or (0, 0)
-    seeds = max(seeds, had) if had > 1 else 1
-    times = max(examples / (noise.example_freedom + 1), 1)
-    residual = max(noise.with_seeds_fixed - parts[1], 0)
-    # A few seeds mostly understate their spread. So it is raised to be as often over as under, and
-    # more examples are not trusted to lessen it.
-    caution = (had - 1) / float(chdtri(had - 1, 0.5)) if had > 1 else 0
-    of_seeds = max(caution * parts[0], residual) * had / seeds
-    return replace(
-        noise,
-        by_seed=seed_means(float(noise.scored_seeds.mean()), of_seeds * seeds, seeds),
-        from_examples=parts[1] / times,
-        example_freedom=(noise.example_freedom + 1) * times - 1,
-        with_seeds_fixed=(parts[1] + residual * had / seeds) / times,
-        trials=noise.trials * times,
-    )

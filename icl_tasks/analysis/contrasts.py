@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from icl_tasks.analysis.estimator import Weights, chance_of, estimates
+from icl_tasks.analysis.common_data import best_common_data
+from icl_tasks.analysis.estimator import Estimate, Weights, chance_of, estimate, estimates
 from icl_tasks.analysis.names import CHANCE
 from icl_tasks.analysis.series import Series
 
@@ -148,6 +149,17 @@ def contrasts_of(
         verdicts = "rises", "falls"
         contrasts["sensitivity"] = Contrast("Sensitivity", meaning, verdicts=verdicts, slope=slope)
     return contrasts
+
+
+def effects_of(series: Series, k: int) -> dict[str, tuple[Contrast, Estimate]]:
+    """Estimates each effect that a series has the results for."""
+    common = best_common_data(series.at(k, PERCENT_CORRECT), lambda arms: len(arms) > 1)
+    shares = [arm.variant for arm in common.members] if common else []
+    return {
+        name: (contrast, effect)
+        for name, contrast in contrasts_of([series], k, shares).items()
+        if (effect := estimate(series, k, contrast.weights))
+    }
 
 
 def slope_weights(variants: Sequence[str], k: int) -> Weights | None:
