@@ -9,7 +9,8 @@ BENCHMARKS ?= server host hybrid half mechanisms matrix_units speed generation c
 .PHONY: demo test lint reference bench test-lowest gpu-check
 
 demo: $(READY)
-	$(BIN)/icl-eval run quick --model_args pretrained=gpt2 --methods direct,channel --output_path demo/runs
+	$(BIN)/icl-eval run quick --datasets sample,made_up_lookup --model_args pretrained=gpt2 --within 12 \
+		--output_path demo/runs
 	$(BIN)/icl-eval report demo/runs --output_path demo/report
 
 test: $(READY)
