@@ -180,9 +180,7 @@ def profile(runs: Runs) -> Section:
 def _profiles(runs: Runs) -> Iterator[Profile]:
     """Gives the rows at the preset's size, and then those of any other, such as a grown study's."""
     current = (run for run in runs.rows if run.row_axis == "seed" and not run.result.superseded)
-    wholes = [
-        replace(run, metric="acc") for run in current if run.record.dataset in _REAL + _MADE_UP
-    ]
+    wholes = [replace(r, metric="acc") for r in current if r.record.dataset in _REAL + _MADE_UP]
     standard = [replace(r, whole=None) for r in (*wholes, *parts_of(wholes)) if _is_standard(r)]
     yield from _rows(standard, VERSION)
     yield from (row for row in _rows(wholes, None) if not all(map(_is_standard, row.runs)))
@@ -223,9 +221,8 @@ def _rows(runs: Sequence[Run], version: int | None) -> Iterator[Profile]:
                 if len(value.datasets) == count
             }
             if "score" in estimates:
-                yield Profile(
-                    series, version if len(estimates) == len(COLUMNS) else None, estimates
-                )
+                is_whole = len(estimates) == len(COLUMNS)
+                yield Profile(series, version if is_whole else None, estimates)
 
 
 def _seeds(series: Series) -> frozenset[int]:
@@ -233,7 +230,15 @@ def _seeds(series: Series) -> frozenset[int]:
 
 
 def _ranked(board: Sequence[Profile]) -> dict[str, Profile]:
-    """Names the rows, the best first. A model that is there twice gets its settings too."""
+    """Names the rows, the best first. A model that is there twice gets its settings too.
+
+    No model may win by leaving hard examples unanswered, so all scores are on the same calls.
+    """
+    scores = [row.estimates["score"] for row in board]
+    board = [
+        replace(row, estimates={**row.estimates, "score": score.paired_with(*scores)})
+        for row, score in zip(board, scores, strict=True)
+    ]
     counts = Counter(row.series.key.model for row in board)
     named = {r.series.name if counts[m := r.series.key.model] > 1 else m: r for r in board}
     order = sorted(named, key=lambda n: (-named[n].estimates["score"].mean, natural_key(n)))
@@ -251,6 +256,8 @@ def _table(board: Mapping[str, Profile]) -> Table:
     ]
     size = f"k = {about['k']}, {words.counted(about['seeds'], 'seed')}."
     note = f"{size} {words.scope_note(words.coverage(score.datasets), chance_of(score.runs), ())}"
+    if len(board) > 1 and any("unanswered" in row.caveats for row in board.values()):
+        note += " A call that one model left unanswered is left out of every model's score."
     if lacking := [column.title for key, column in COLUMNS.items() if key not in first.estimates]:
         note += f" Some results are missing for {_listed(lacking)}."
     title = ", ".join(filter(None, (suite, about["method"], about["condition"])))

@@ -64,9 +64,7 @@ def run_within(work: Work, output: Path, points: float, *, dry_run: bool) -> lis
         try:
             files = run_in_turn(plan.sized(work, size), output, dry_run=False)
         except IclError as error:
-            raise IclError(
-                f"{error}\nThe study stopped growing. Mend that, and run again."
-            ) from None
+            raise IclError(f"{error}\nSo the study stopped growing.") from None
         goals = processes.in_first(plan.goals, files)
         if (final := final_size([*goals.values()], size, plan.price)) == size:
             break

@@ -3,6 +3,7 @@
 import csv
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import icl_tasks
@@ -10,6 +11,7 @@ from helpers.made_up import result, stored
 from helpers.profiles import BLIND, profile
 from helpers.reports import read_report, report_of
 from icl_tasks.errors import IclError
+from icl_tasks.protocol.metrics import UNANSWERED
 
 
 def test_a_row_has_every_column_and_the_effects_of_the_report():
@@ -75,6 +77,18 @@ def test_seeds_in_another_order_cost_no_other_model_a_column(tmp_path):
     stored(tmp_path, profile("a", seeds=range(20, 0, -1)) + profile("b"))
     first = read_report([tmp_path]).profile[0]
     assert (first.model, first.version, first.format_spread) == ("b", 1, 0)
+
+
+def test_no_model_wins_by_leaving_its_wrong_answers_unanswered():
+    def evasive(result):
+        tables = result.predictions
+        predicted = np.where(tables.predicted == tables.answers, tables.predicted, UNANSWERED)
+        scores = result.scores | {"acc": 1.0, "unanswered": 0.125}
+        return replace(result, predictions=replace(tables, predicted=predicted), scores=scores)
+
+    honest = [replace(r, model="a", model_identity={"arguments": {}}) for r in profile("b")]
+    rows = report_of(honest + [*map(evasive, profile("b"))]).profile
+    assert [(row.rank, row.score, row.marks) for row in rows] == [(1, 1, ""), (1, 1, "unanswered")]
 
 
 def test_a_grown_profile_keeps_its_standard_row():
