@@ -87,7 +87,7 @@ def test_no_model_wins_by_leaving_its_wrong_answers_unanswered():
         return replace(result, predictions=replace(tables, predicted=predicted), scores=scores)
 
     honest = [replace(r, model="a", model_identity={"arguments": {}}) for r in profile("b")]
-    rows = report_of(honest + [*map(evasive, profile("b"))]).profile
+    rows = report_of([*honest, *map(evasive, profile("b"))]).profile
     assert [(row.rank, row.score, row.marks) for row in rows] == [(1, 1, ""), (1, 1, "unanswered")]
 
 
