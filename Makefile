@@ -9,7 +9,7 @@ BENCHMARKS ?= server host hybrid half mechanisms matrix_units speed generation c
 .PHONY: demo test lint reference bench test-lowest gpu-check
 
 demo: $(READY)
-	$(BIN)/icl-eval run quick --datasets sample,made_up_lookup --model_args pretrained=gpt2 --within 12 \
+	$(BIN)/icl-eval run quick --datasets sample,made_up_lookup --model_args pretrained=gpt2 --within 15 \
 		--output_path demo/runs
 	$(BIN)/icl-eval report demo/runs --output_path demo/report
 
