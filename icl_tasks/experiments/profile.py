@@ -27,7 +27,7 @@ VERSION = 1
 
 _PRESET: Any = read_yaml(BUNDLE / "studies" / "profile.yaml", typed=True)
 _REAL = _PRESET["datasets"]
-_MADE_UP = [name for each in _PRESET["conditions"] for name in each.get("datasets", ())]
+_TWO_CLASSES, _MADE_UP = (c["datasets"] for c in _PRESET["conditions"] if "datasets" in c)
 
 
 class Column(NamedTuple):
@@ -196,7 +196,7 @@ def _is_standard(run: Run) -> bool:
 
 
 def _rows(runs: Sequence[Run], version: int | None) -> Iterator[Profile]:
-    every, real, made_up = series_of(runs), len(_REAL), len(_MADE_UP)
+    every = series_of(runs)
     # A series of formats lists its seeds in an order of its own.
     formats = {
         (s.key.without({SEEDS, VARY}), _seeds(s)): s
@@ -208,21 +208,26 @@ def _rows(runs: Sequence[Run], version: int | None) -> Iterator[Profile]:
         if key.kind != "classification" or VARY in series.settings:
             continue
         sources = {
-            "score": (series, {GOLD: 1}, real),
-            **{name: (series, CONTRASTS[name].weights, real) for name in _EFFECTS},
-            "format_spread": (formats.get((key.without({SEEDS}), _seeds(series))), {GOLD: 1}, real),
-            "made_up": (by_key.get(key._replace(kind="free_answer")), {GOLD: 1}, made_up),
+            "score": (series, _REAL),
+            **dict.fromkeys(_EFFECTS, (series, _REAL)),
+            "prior_override": (series, _TWO_CLASSES),
+            "format_spread": (formats.get((key.without({SEEDS}), _seeds(series))), _REAL),
+            "made_up": (by_key.get(key._replace(kind="free_answer")), _MADE_UP),
         }
         for k in series.ks:
-            estimates = {
-                name: value
-                for name, (source, weights, count) in sources.items()
-                if source and (value := estimate(source, k, weights))
-                if len(value.datasets) == count
-            }
+            cells = {name: _estimate(name, k, *source) for name, source in sources.items()}
+            estimates = {name: value for name, value in cells.items() if value}
             if "score" in estimates:
                 is_whole = len(estimates) == len(COLUMNS)
                 yield Profile(series, version if is_whole else None, estimates)
+
+
+def _estimate(name: str, k: int, series: Series | None, datasets: list[str]) -> Estimate | None:
+    weights = CONTRASTS[name].weights if name in _EFFECTS else {GOLD: 1}
+    if not (series and (value := estimate(series, k, weights))):
+        return None
+    subsets = [subset for subset in value.subsets if subset.dataset in datasets]
+    return replace(value, subsets=subsets) if len(subsets) == len(datasets) else None
 
 
 def _seeds(series: Series) -> frozenset[int]:
@@ -256,6 +261,7 @@ def _table(board: Mapping[str, Profile]) -> Table:
     ]
     size = f"k = {about['k']}, {words.counted(about['seeds'], 'seed')}."
     note = f"{size} {words.scope_note(words.coverage(score.datasets), chance_of(score.runs), ())}"
+    note += f" Labels are flipped on {_listed(_TWO_CLASSES)} alone."
     if len(board) > 1 and any("unanswered" in row.caveats for row in board.values()):
         note += " A call that one model left unanswered is left out of every model's score."
     if lacking := [column.title for key, column in COLUMNS.items() if key not in first.estimates]:

@@ -2,7 +2,7 @@
 # Rows are compared across releases, so any change here is a new version of the profile.
 version: 1
 datasets: [sst2_balanced, trec_balanced, banking_balanced]
-variants: [no_demos, gold_labels, random_labels, abstract_labels, permuted_labels]
+variants: [no_demos, gold_labels, random_labels, abstract_labels]
 num_fewshot: [16]
 limit: 48
 metadata:
@@ -10,5 +10,6 @@ metadata:
 conditions:
   - {}
   - {icl_vary: format, variants: [gold_labels]}
+  - {datasets: [sst2_balanced], variants: [permuted_labels]}  # only two classes can be flipped
   - datasets: [made_up_copy, made_up_lookup, made_up_order, made_up_rule]
     variants: [gold_labels]

@@ -8,7 +8,7 @@ import pytest
 
 import icl_tasks
 from helpers.made_up import result, stored
-from helpers.profiles import BLIND, profile
+from helpers.profiles import ABLE, BLIND, profile
 from helpers.reports import read_report, report_of
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.metrics import UNANSWERED
@@ -89,6 +89,12 @@ def test_no_model_wins_by_leaving_its_wrong_answers_unanswered():
     honest = [replace(r, model="a", model_identity={"arguments": {}}) for r in profile("b")]
     rows = report_of([*honest, *map(evasive, profile("b"))]).profile
     assert [(row.rank, row.score, row.marks) for row in rows] == [(1, 1, ""), (1, 1, "unanswered")]
+
+
+def test_only_two_classes_count_as_flipped():
+    others = [r for r in profile("m", ABLE | {"permuted_labels": 1}) if "sst2" not in r.task]
+    (row,) = report_of([r for r in profile("m") if "sst2" in r.task] + others).profile
+    assert (row.prior_override, row.version) == (-0.25, 1)
 
 
 def test_a_grown_profile_keeps_its_standard_row():
