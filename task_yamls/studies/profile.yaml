@@ -1,4 +1,4 @@
-# The standard suite, which gives a model one row. docs/profile.md says how it was chosen.
+# The standard suite, which gives a model one row. docs/results.md says how it was chosen.
 # Rows are compared across releases, so any change here is a new version of the profile.
 version: 1
 datasets: [sst2_balanced, trec_balanced, banking_balanced]
