@@ -201,7 +201,8 @@ def seed_deviation(noise: Uncertainty) -> Interval | None:
     freedom = 2 * count / (max(kurtosis, 3) - (count - 3) / (count - 1))
     low, high = freedom / chdtri(freedom, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     totals = (variance, low * variance, high * max(variance, residual))  # seeds may agree by chance
-    return Interval(*(math.sqrt(max(total - residual, 0)) for total in totals))
+    most = (noise.scale.most - noise.scale.least) / 2
+    return Interval(*(min(math.sqrt(max(total - residual, 0)), most) for total in totals))
 
 
 def seed_means(mean: float, variance: float, count: int) -> Values:

@@ -80,6 +80,10 @@ def test_the_noise_of_few_examples_is_no_spread():
     assert seed_deviation(uncertainty(1.0 * right, SCORE)).low == 0
 
 
+def test_the_spread_of_a_share_is_at_most_a_half():
+    assert seed_deviation(uncertainty(np.tri(2, 4), SCORE)).high == 0.5
+
+
 def test_one_format_has_no_spread():
     assert seed_deviation(uncertainty(np.eye(1, 10), SCORE)) is None
 
