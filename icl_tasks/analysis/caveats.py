@@ -176,6 +176,11 @@ class Caveats(dict[str, tuple[str, ...]]):
         return "".join(CAVEATS[key].symbol for key in self)
 
 
+def meanings(keys: Collection[str]) -> list[tuple[str, str]]:
+    """Gives the label and the explanation of some caveats, in their usual order."""
+    return [(c.label, f"{c.meaning}.") for key, c in CAVEATS.items() if key in keys]
+
+
 def merged(caveats: Iterable[Caveats]) -> Caveats:
     """Gives the caveats that any of several numbers has."""
     marks, datasets = defaultdict[str, set[str]](set), set[str]()

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -93,11 +94,11 @@ class Profile:
     """None if it lacks a column, or its seeds, examples, k or data are not the preset's."""
     estimates: Mapping[str, Estimate]
 
-    @property
+    @cached_property
     def runs(self) -> list[Run]:
         return [run for each in self.estimates.values() for run in each.runs]
 
-    @property
+    @cached_property
     def cells(self) -> dict[str, Interval | None]:
         cells = dict.fromkeys(COLUMNS) | {name: e.interval for name, e in self.estimates.items()}
         if formats := self.estimates.get("format_spread"):
@@ -110,7 +111,7 @@ class Profile:
         runs = ((r.variant, r.result.k, r.subset, r.uses_demos and r.settings) for r in self.runs)
         return self.series.key.method, frozenset(runs)
 
-    @property
+    @cached_property
     def caveats(self) -> Caveats:
         """To answer one class scores exactly chance here, so it needs no caveat."""
         every = [caveats_of([run]) for run in self.runs]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from icl_tasks.analysis.caveats import CAVEATS, caveats_of
+from icl_tasks.analysis.caveats import caveats_of, meanings
 from icl_tasks.analysis.estimator import Estimate
 from icl_tasks.analysis.intervals import Interval, ends
 from icl_tasks.analysis.labels import SettingPairs, printable, with_condition
@@ -205,7 +205,7 @@ def _notes(runs: Runs, marks: set[str], usual: SettingPairs) -> Definitions:
     }
     if "shared_examples" in Estimate.of(*each.values()).caveats:
         marks.add("shared_examples")
-    terms = [(c.label, f"{c.meaning}.") for key, c in CAVEATS.items() if key in marks]
+    terms = meanings(marks)
     terms += _TERMS.items()
     if said := ", ".join(map("=".join, usual)):
         terms.append(("settings", f"Unless a name says otherwise: {said}."))

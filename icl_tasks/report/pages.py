@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.ticker import MaxNLocator
 
-from icl_tasks.analysis.caveats import CAVEATS
+from icl_tasks.analysis.caveats import CAVEATS, meanings
 from icl_tasks.analysis.labels import code_span
 from icl_tasks.report.document import CREATOR, Definitions, Section, Table, signature
 from icl_tasks.report.figure import Figure
@@ -28,8 +28,7 @@ def as_excerpt(section: Section) -> str:
     """Gives a section as Markdown that needs no other file: no figures, and caveats explained."""
     parts = [part for part in section.parts if not isinstance(part, Figure)]
     marks = {key for t in parts if isinstance(t, Table) for c in t.cells for key in c.caveats}
-    terms = [(c.label, f"{c.meaning}.") for key, c in CAVEATS.items() if key in marks]
-    page = as_markdown("", [replace(section, parts=[*parts, Definitions(terms)])])
+    page = as_markdown("", [replace(section, parts=[*parts, Definitions(meanings(marks))])])
     return f"<!-- Written by {signature(section.anchor)} -->\n{page[page.index('## ') :]}"
 
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from icl_tasks.analysis.caveats import CAVEATS
+from icl_tasks.analysis.caveats import meanings
 from icl_tasks.report.document import Cell, Fold, Part, Table
 
 _COLOURS = {"above": "green", "below": "red"}
@@ -36,8 +36,8 @@ def print_parts(parts: Sequence[Part]) -> None:
             print_parts(part.parts)
         elif isinstance(part, str):
             say(part)
-    for key in filter(present.__contains__, CAVEATS):
-        say(f"{CAVEATS[key].label}: {CAVEATS[key].meaning}.")
+    for label, meaning in meanings(present):
+        say(f"{label}: {meaning}")
 
 
 def _print_cells(table: Table, room: int) -> None:

@@ -95,13 +95,10 @@ class _Plan:
         results = [*itertools.chain(*stored)]
         self.stored = [result.source for result in results]
         self.can_forecast = all(stored) and any(len(r.record.icl_seeds) > 1 for r in results)
-        seeded = [s.result for s in self.steps if not results or SEEDS in s.job.metadata]
-        self.seeds = [*{seed: 0 for r in (*results, *seeded) for seed in seeds_of(r.record)}]
-        self.seeds += {
-            record.icl_seeds[0]: 0
-            for record in (step.result.record for step in self.steps)
-            if record.icl_vary != "demos" and record.icl_seeds[0] not in self.seeds
-        }
+        asked = [s.result for s in self.steps if not results or SEEDS in s.job.metadata]
+        seeds = [seed for result in (*results, *asked) for seed in seeds_of(result.record)]
+        seeds += [s.seeds[0] for s in self.steps if s.result.record.icl_vary != "demos"]
+        self.seeds = list(dict.fromkeys(seeds))
         self._counts = [r.example_count for r in (*results, *(s.result for s in self.steps))]
 
     @property
