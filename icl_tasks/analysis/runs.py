@@ -92,10 +92,12 @@ class Run:
         return used < self.result.k - K_USED_TOLERANCE and bool(self.variant or used)
 
     @property
-    def is_retrieved(self) -> bool:
-        """Whether each query has its own demonstrations, in which the seeds have no say."""
+    def seeds_draw_demos(self) -> bool:
+        """They do not if each query retrieves its own, or if a saved prompt is shown as it is."""
+        if self.record.prompt:
+            return self.record.variant != "gold_labels"
         selector = SELECTORS.get(self.record.icl_select)
-        return selector is not None and selector.per_query
+        return selector is None or not selector.per_query
 
     @property
     def chance(self) -> float | None:

@@ -54,6 +54,8 @@ class Dataset:
     """Whether a draw stands even if it shows a query, as the papers' draws do."""
     fingerprints: Sequence[int] = field(default=(), compare=False)
     """For each evaluation example, a 64-bit hash of its source row before any wording."""
+    pool_rows: Sequence[int] = field(default=(), compare=False, kw_only=True)
+    """For each example of the pool, its row in its table, from 0. Empty if those are its places."""
 
     @property
     def classification(self) -> bool:

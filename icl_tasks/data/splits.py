@@ -60,7 +60,8 @@ def dataset_of(
     pool, evaluation = (split.examples for split in splits)
     hashes = {"pool_sha256": fingerprint(pool), "evaluation_sha256": fingerprint(evaluation)}
     rows = _RowFingerprints(splits[1], "" if kind == "multiple_choice" else label_column)
-    return Dataset(name, pool, evaluation, kind, {**record, **hashes}, fingerprints=rows)
+    record, in_table = {**record, **hashes}, splits[0].rows
+    return Dataset(name, pool, evaluation, kind, record, fingerprints=rows, pool_rows=in_table)
 
 
 def check_classes(splits: Sequence[Split], *, whole_pool: bool, fix: str) -> None:

@@ -166,7 +166,7 @@ class Curve(Experiment):
         if (flip_at := self.settings.flip_at) is not None:
             demos[flip_at:] = [next_label(demo, seed) for demo in demos[flip_at:]]
         asked = [self.variant.relabel(row, seed) for row in rows]
-        places, trials = [self.pool.place_of(row) for row in rows], []
+        places, trials = self.pool.places_of(rows), []
         for point, row in enumerate(asked):
             format = replace(self.format_for(row, seed), overflow="drop")
             prompt = format.prompter(demos[:point]).prompt(row)

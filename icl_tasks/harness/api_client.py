@@ -7,9 +7,9 @@ import copy
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from random import Random
 from threading import Lock
@@ -44,17 +44,23 @@ def api_replies(caller: Caller, folder: Path | None, instances: Sequence[Any]) -
     if folder is None:  # outside a study, the file is that of --use_cache, if any
         kept = {} if lm.cache_hook.dbdict is None else lm.cache_hook.dbdict
         return _Asker(caller, kept, writing).replies(task, requests)
-    write_atomically(folder / ".gitignore", "*\n")  # results get committed, and these should not
-    path = folder / "replies.sqlite"
+    with kept_replies(folder / "replies.sqlite") as kept:
+        return _Asker(caller, kept, writing).replies(task, requests)
+
+
+@contextmanager
+def kept_replies(path: Path) -> Iterator[Any]:
+    """Opens a mapping from text to JSON, which has each item on disk as soon as it is set."""
+    write_atomically(path.with_name(".gitignore"), "*\n")  # results get committed, these should not
     try:
         # By default it keeps no journal, and a kill could then damage the file.
         with SqliteDict(
             path, autocommit=True, journal_mode="DELETE", encode=json.dumps, decode=json.loads
         ) as kept:
-            return _Asker(caller, kept, writing).replies(task, requests)
+            yield kept
     except sqlite3.Error as error:
         raise IclError(
-            f"The server's replies cannot be kept in {path}: {error}. Make room on the disk, or "
+            f"The replies cannot be kept in {path}: {error}. Make room on the disk, or "
             "delete that file if it is damaged."
         ) from None
 

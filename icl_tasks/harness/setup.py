@@ -1,7 +1,7 @@
 """Sets a task up from its name, its settings and the model's arguments."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -17,7 +17,9 @@ from icl_tasks.harness import refusals
 from icl_tasks.harness.catalogue import VERSION, TaskId
 from icl_tasks.harness.chat import DATE, FixedDate, served_chat
 from icl_tasks.harness.inputs import FOR_TABLES, corpus_for, data_name, dataset_for, spec_for
+from icl_tasks.harness.instance import IclInstance
 from icl_tasks.harness.metaicl import Checkpoint, find_checkpoint, warn_of_misuse, with_base_model
+from icl_tasks.harness.saved import as_saved
 from icl_tasks.harness.tokenizer import NO_WINDOW, ModelView, view_model, view_writer
 from icl_tasks.harness.vocabulary import VocabularyCheck
 from icl_tasks.protocol.embeddings import find_encoder
@@ -25,15 +27,21 @@ from icl_tasks.protocol.experiment import PAPER_SEEDS, Experiment, Trial
 from icl_tasks.protocol.frames import ChatFrame, Frame, PlainFrame, Render
 from icl_tasks.protocol.layout import Layout, paper_style
 from icl_tasks.protocol.outcome import Outcome
+from icl_tasks.protocol.pool import pool_of
 from icl_tasks.protocol.prompts import Format
+from icl_tasks.protocol.saved_prompt import SavedPrompt, read_prompt
 from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.settings import Settings, parse_settings
+from icl_tasks.protocol.tokens import Request
 from icl_tasks.results.record import Record
 from icl_tasks.results.redaction import without_secrets
 
 Doc = dict[str, Any]
 E = TypeVar("E", bound=Experiment)
 
+CALIBRATION_ROWS = 24
+
+_CONTENT_FREE = ("N/A", "", "[MASK]")
 _POOL_SAMPLE = 256
 
 
@@ -62,6 +70,7 @@ class Setup:
     dataset: Dataset
     model: ModelView
     checkpoint: Checkpoint | None
+    saved: SavedPrompt | None = None
 
     @cached_property
     def experiment(self) -> Experiment:
@@ -84,8 +93,18 @@ class Setup:
             "format": self.format,
             "corpus": corpus_for(task, settings),
             "encoder": find_encoder(settings.encoder) if uses_encoder else None,
+            "fixed": self.saved.examples(self.dataset) if self.saved and task.uses_demos else None,
+            "calibration_inputs": self._calibration_inputs(),
         }
         return kind(dataset=self.dataset, settings=settings, **parts | overrides)
+
+    def _calibration_inputs(self) -> Sequence[str]:
+        if self.settings.calibration != "pool":
+            return _CONTENT_FREE * (self.settings.calibration == "contextual")
+        if self.saved and self.saved.calibration_inputs:
+            return self.saved.calibration_inputs
+        pool = pool_of(self.dataset)
+        return [row.input for row in pool.in_proportion(RandomState(0))[:CALIBRATION_ROWS]]
 
     @property
     def k(self) -> int:
@@ -105,6 +124,7 @@ class Setup:
         """How the task's examples become requests."""
         method, settings, system = self.task.scorer, self.settings, self.flags.system_instruction
         style = paper_style(settings.separator, free_answers=self.dataset.kind == "free_answer")
+        style = (self.saved and self.saved.style) or style
         cap, instruction = settings.max_input_tokens, settings.instruction or ""
         layout = Layout(method.direction, style, cap, self.model.tokenizer, instruction)
         frame: Frame = PlainFrame(system + style.lead if system else "")
@@ -141,7 +161,7 @@ class Setup:
             trials = [experiment.trial(query, seed) for seed in experiment.seeds if seed in seeds]
         for trial in trials:
             self._check_vocabulary(trial.query)
-        longest = max(p.length for t in trials for p in (t.prompt, *t.prompt.content_free))
+        longest = max(p.length for t in trials for p in (t.prompt, *t.prompt.calibration.values()))
         if longest > self.model.window and self.model.window_is_certain:
             raise IclError(
                 f"icl_max_length={settings.max_length} lets a prompt of {self.task.label} grow "
@@ -152,6 +172,17 @@ class Setup:
         if summed and query.options and not (method.writes or method.scores_input):
             refusals.check_summed_options(self.task, self.dataset, trials[0], self.model.tokenizer)
         return trials
+
+    def instances(
+        self, requests: Sequence[Request], doc: Doc, metadata: Any, run: Any = None
+    ) -> list[IclInstance]:
+        """Wraps requests for a back end. `metadata` is the harness's: task, document, repeats."""
+        kind: Any = self.task.scorer.request_type
+        of_task = {"run": run, "task": self.task, "pool_texts": self.pool_texts}
+        return [
+            IclInstance(kind, doc, r.arguments, place, metadata, request=r, **of_task)
+            for place, r in enumerate(requests)
+        ]
 
     @cached_property
     def _check_vocabulary(self) -> VocabularyCheck:
@@ -194,6 +225,8 @@ class Setup:
         if sha256 := (row := experiment.variant).source_sha256:
             record["variant_sha256"], record["variant_summary"] = sha256, row.summary
             record["variant_label"], record["variant_baseline"] = row.label, row.baseline
+        if self.saved:
+            record["prompt"] = self.saved.id
         if experiment.corpus:
             record["corpus_sha256"] = experiment.corpus.sha256()
         if experiment.encoder:
@@ -217,15 +250,22 @@ class Setup:
 def set_up(task: TaskId, metadata: Mapping[str, Any], flags: Flags) -> Setup:
     """Loads a task's data and tokenizer. `metadata` is the model's arguments and `--metadata`."""
     settings = parse_settings(metadata)
-    task = task.scorer.as_run(task, settings)
+    task, saved = task.scorer.as_run(task, settings), None
     task, spec = replace(task, data_name=data_name(task, settings)), spec_for(task, settings)
+    given = settings.model_fields_set
+    if task.dataset == CUSTOM and "max_input_tokens" not in given:
+        settings = settings.model_copy(update={"max_input_tokens": None})
+    if settings.prompt:
+        saved = read_prompt(settings.prompt)
+        task, settings, flags = as_saved(saved, task, settings, given, flags)
     if task.dataset != CUSTOM and spec:  # before any download
         if not spec.worked:  # else the method may yet change
             refusals.check_flags(task, settings, flags)
         refusals.check_kind(task, settings, task.dataset, spec.kind)
-    elif "max_input_tokens" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"max_input_tokens": None})
-    task = task.on(dataset := dataset_for(task, settings))
+    dataset = dataset_for(task, settings)
+    if saved:
+        saved.check_fits(dataset, settings.prompt)
+    task = task.on(dataset)
     refusals.check_flags(task, settings, flags)
     refusals.check_kind(task, settings, dataset.name, dataset.kind)
     if checkpoint := find_checkpoint(metadata):
@@ -234,6 +274,6 @@ def set_up(task: TaskId, metadata: Mapping[str, Any], flags: Flags) -> Setup:
     if model.window == NO_WINDOW:
         refusals.check_nothing_counted(settings)
         settings = settings.model_copy(update={"max_input_tokens": None})
-    setup = Setup(task, settings, flags, spec, dataset, model, checkpoint)
+    setup = Setup(task, settings, flags, spec, dataset, model, checkpoint, saved)
     _ = setup.experiment  # for its refusals
     return setup

@@ -21,7 +21,7 @@ from lm_eval.config.task import TaskConfig
 from lm_eval.defaults import DEFAULT_OTHER_SEED
 from lm_eval.filters import build_filter_ensemble
 
-from icl_tasks.errors import IclError
+from icl_tasks.errors import IclError, warn_once
 from icl_tasks.harness import back_end, refusals
 from icl_tasks.harness.aggregation import aggregate, document_values
 from icl_tasks.harness.catalogue import VERSION, find_task, with_data_name
@@ -74,7 +74,7 @@ class IclTask(Task):
         self._config.output_type = self.OUTPUT_TYPE
         self._filters = [build_filter_ensemble("none", [("take_first", None)])]
         self._instances = []
-        self._flags = Flags()
+        self._flags = self._set_up_with = Flags()
         self._samples: list[int] | None = None
         self._setup: Setup | None = None
         self._run: Any = None
@@ -102,8 +102,9 @@ class IclTask(Task):
         k = self.config.num_fewshot
         if (k := None if isinstance(k, _DefaultK) else k) is not self._flags.k:
             self._flags = replace(self._flags, k=k)
-        if self._setup is None or self._setup.flags != self._flags:
+        if self._setup is None or self._set_up_with != self._flags:
             self._setup = set_up(self._id, self._metadata, self._flags)
+            self._set_up_with = self._flags
             self._config.output_type = self.OUTPUT_TYPE = _output_type(self._setup.task.scorer)
         return self._setup
 
@@ -156,6 +157,8 @@ class IclTask(Task):
             chat_template=chat_template if apply_chat_template else None,
             multiturn=bool(fewshot_as_multiturn) or not apply_chat_template,
         )
+        if (saved := self.setup.saved) and saved.chat and not apply_chat_template:
+            warn_once("icl_prompt was chosen as a chat. Without --apply_chat_template it is text.")
         selected = list(enumerate(self._selected(limit, samples)))
         refusals.check_enough(self._label, len(selected), world_size, self._settings)
         docs, self._samples, self._is_shard = selected[rank::world_size], samples, world_size > 1
@@ -183,12 +186,7 @@ class IclTask(Task):
         requests += unsent
         self._sent[index] = trials, requests
         metadata = kwargs.get("metadata", (self.task_name, index, 1))
-        kind: Any = setup.task.scorer.request_type
-        of_task = {"run": self._run, "task": setup.task, "pool_texts": setup.pool_texts}
-        return [
-            IclInstance(kind, doc, r.arguments, place, metadata, request=r, **of_task)
-            for place, r in enumerate(requests)
-        ]
+        return setup.instances(requests, doc, metadata, self._run)
 
     def apply_filters(self) -> Any:
         """Judges every document, since one tie gives all of them `ties`. So with `unanswered`."""

@@ -79,11 +79,15 @@ class Experiment:
     settings: Settings
     corpus: Corpus | None
     encoder: Encoder | None
+    fixed: Sequence[Example] | None = field(default=None, kw_only=True)
+    """The demonstrations of a saved prompt, which take the selector's place."""
+    calibration_inputs: Sequence[str] = field(default=(), kw_only=True)
     _drawn: dict[tuple[int, int], _Drawn] = field(default_factory=dict, init=False)
     _narrowed: dict[tuple[Any, ...], Self] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        check_k(self.k, self.dataset.name, len(self.dataset.pool))
+        if self.fixed is None:
+            check_k(self.k, self.dataset.name, len(self.dataset.pool))
 
     @property
     def window(self) -> int:
@@ -119,19 +123,22 @@ class Experiment:
 
         # 4. Format them and the query as text, and 5. fit that to the window.
         prompt = prompter.prompt(asked)
-        if self.settings.calibration == "contextual":
-            prompt = replace(prompt, content_free=prompter.blanks(asked.options, len(prompt.demos)))
+        if inputs := self.calibration_inputs:
+            prompt.calibration = prompter.calibration(inputs, asked.options, len(prompt.demos))
 
         # 6. Ask the model, and 7. judge its replies. The harness carries them in between.
         judge = partial(self.method.judge, asked, prompt, self.settings.score)
-        blanks = [request for blank in prompt.content_free for request in blank.requests]
+        shared = [request for each in prompt.calibration.values() for request in each.requests]
         shown = last_rows(len(prompt.demos))
-        return Trial(seed, selected, prompter.demos, asked, prompt, judge, shown, blanks)
+        return Trial(seed, selected, prompter.demos, asked, prompt, judge, shown, shared)
 
     def draw(self, query: Example, seed: int) -> tuple[list[Example], list[Example]]:
         """Selects and corrupts. Gives the demonstrations before the variant, and after it."""
         pool, variant = self.pool, self.variant
-        selected = [pool[i] for i in self.selector.select(pool, query, self.k, seed)]
+        if self.fixed is None:
+            selected = [pool[i] for i in self.selector.select(pool, query, self.k, seed)]
+        else:
+            selected = list(map(pool.own, self.fixed))
         # Demonstrations that are selected for one query get random numbers of that query.
         entropy = [seed, zlib.crc32(query.input.encode())] if self.selector.per_query else seed
         words = self._query_words(query)
@@ -150,7 +157,8 @@ class Experiment:
             name = f"{self.dataset.name} without {left_out}"  # for the error if too few are left
             dataset = replace(self.dataset, name=name, pool=pool, allows_repeats=True)
             corpus = corpus_without(self.corpus, queries)
-            self._narrowed[key] = replace(self, dataset=dataset, corpus=corpus)
+            fixed = self.fixed and Pool(self.fixed).without(queries)
+            self._narrowed[key] = replace(self, dataset=dataset, corpus=corpus, fixed=fixed)
         return self._narrowed[key]
 
     def redraws(self, count: int) -> bool:
@@ -215,7 +223,7 @@ class Experiment:
             row if row and row.input == demo.input else by_input.get(demo.input, row)
             for row, demo in zip(paired, demos, strict=True)
         ]
-        return [self.pool.place_of(row) for row in rows[len(rows) - count :] if row]
+        return self.pool.places_of(filter(None, rows[len(rows) - count :]))
 
     def _query_words(self, query: Example) -> int:
         """Counts the query's words, if the variant draws sentences of that length."""

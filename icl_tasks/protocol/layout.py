@@ -110,7 +110,7 @@ class Layout:
         opening = self.instruction + "\n\n" if first and self.instruction else ""
         closing = ""
         if of_back := of_label if is_direct else of_input:  # all of it but its space is context
-            closing, joint = joint + of_back[:-1], " "
+            closing, joint = joint + of_back.rstrip(), of_back[len(of_back.rstrip()) :]
         if is_direct:
             front = opening + of_input + shown + closing
             return [Block(lead, front, joint, label, is_cut) for label in labels]

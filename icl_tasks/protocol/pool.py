@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -57,9 +58,24 @@ class Pool(tuple[Example, ...]):
         rows = [row for place, row in enumerate(self) if next(self._repeats(row)) == place]
         return self._part(rows)
 
-    def place_of(self, row: Example) -> int:
-        """Where one of its rows is in the dataset's whole pool, which may have equal ones."""
-        return (self._whole or self)._places[id(row)]
+    def places_of(self, rows: Iterable[Example]) -> list[int]:
+        """Where its own rows among these are in the dataset's whole pool, which may have copies."""
+        places = (self._whole or self)._places
+        return [places[id(row)] for row in rows if id(row) in places]
+
+    def own(self, example: Example) -> Example:
+        """Its row that shows the same as an example from elsewhere, or else that example."""
+        shown = attrgetter("input", "options", "answer")
+        rows = (self[place] for place in self._copies.get(folded(example.input), ()))
+        same = (row for row in rows if shown(row) == shown(example))
+        return next((r for r in same if not example.details or r == example), example)
+
+    def in_proportion(self, rng: RandomState) -> list[Example]:
+        """Shuffles a classification's rows so that any head has each class in its share."""
+        turns = np.empty(len(self))
+        for places in self.classes.values():
+            turns[places] = (rng.permutation(len(places)) + 0.5) / len(places)
+        return [self[place] for place in np.lexsort((rng.random_sample(len(self)), turns))]
 
     def nearest(self, similarity: Similarity, text: str, k: int) -> Sequence[int]:
         """Finds the k rows most similar to `text`, nearest last, and none that has that text."""

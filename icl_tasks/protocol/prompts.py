@@ -2,8 +2,8 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -18,8 +18,6 @@ from icl_tasks.protocol.tokens import NO_PREFIX, Request, Tokenizer, count_token
 Overflow = Literal["drop", "tokens", "error"]
 
 _SAMPLE = 16  # demonstrations whose length stands for that of the rest
-
-CONTENT_FREE = ("N/A", "", "[MASK]")
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,8 @@ class Prompt:
     """One block for each option. A prompt that was put together from tokens has no blocks."""
     inputs_cut: int = 0
     """How many of its inputs, the query's included, were cut to the cap on their length."""
-    content_free: Sequence["Prompt"] = ()
-    """The same demonstrations before queries that say nothing, for contextual calibration."""
+    calibration: Mapping[str, "Prompt"] = field(default_factory=dict)
+    """The same demonstrations before each of the inputs that measure their bias."""
 
     @property
     def length(self) -> int:
@@ -79,7 +77,7 @@ class Prompter:
         self._opening = cache(self._open)
         self._prefix_of = cache(format.layout.tokenizer.prefix_of)
         self._last_fit = self._first_guess()  # where the next search starts
-        self._blanks: dict[int, list[Prompt]] = {}
+        self._calibration: dict[int, dict[str, Prompt]] = {}
 
     def prompt(self, query: Example, at_most: int | None = None) -> Prompt:
         """Puts the last `at_most` demonstrations, by default all, before the query, as fit."""
@@ -117,12 +115,14 @@ class Prompter:
         most = _largest(lambda n: min(r.length for r in with_last(n).requests) <= window, kept, k)
         return _cut_from_left(with_last(min(most + 2, k)), window, self._format.layout.tokenizer)
 
-    def blanks(self, options: tuple[str, ...], shown: int) -> list[Prompt]:
-        """The content-free queries of a classification, after `shown` demonstrations."""
-        if shown not in self._blanks:
-            queries = (Example(text, options, "") for text in CONTENT_FREE)
-            self._blanks[shown] = [self.prompt(query, shown) for query in queries]
-        return self._blanks[shown]
+    def calibration(
+        self, inputs: Sequence[str], options: tuple[str, ...], shown: int
+    ) -> dict[str, Prompt]:
+        """The unlabelled queries that calibrate a classification, after `shown` demonstrations."""
+        if shown not in self._calibration:
+            queries = (Example(text, options, "") for text in inputs)
+            self._calibration[shown] = {query.input: self.prompt(query, shown) for query in queries}
+        return self._calibration[shown]
 
     def _first_guess(self) -> int:
         """How many of the last demonstrations would fill the window if each stood alone."""

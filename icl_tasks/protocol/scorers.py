@@ -10,7 +10,7 @@ from scipy.special import log_softmax, logsumexp
 from icl_tasks.data.example import Example
 from icl_tasks.protocol.metrics import Values
 from icl_tasks.protocol.outcome import Outcome, check_finite, highest
-from icl_tasks.protocol.prompts import CONTENT_FREE, Prompt
+from icl_tasks.protocol.prompts import Prompt
 from icl_tasks.protocol.tokens import Request
 
 Reduction = Literal["mean", "sum"]
@@ -29,8 +29,9 @@ def most_likely(query: Example, prompt: Prompt, reduction: Reduction, replies: R
         return Outcome((), query.answer, query.answer if is_greedy else "", [max(totals)])
     counts = divisors(prompt.requests, reduction)
     scores = [total / count for total, count in zip(totals, counts, strict=True)]
-    if prompt.content_free:
-        scores = (np.array(scores) - _bias(query, prompt, replies, counts)).tolist()
+    if prompt.calibration:  # a bias cancels only if both sides are divided by the same counts
+        bias = bias_of(calibration_totals(query, prompt, replies) / counts)
+        scores = (np.array(scores) - bias).tolist()
     return highest(query, scores)
 
 
@@ -46,15 +47,20 @@ def divisors(requests: Sequence[Request], reduction: Reduction) -> list[int]:
     return [r.continuation_tokens if reduction == "mean" else 1 for r in requests]
 
 
-def _bias(query: Example, prompt: Prompt, replies: Replies, counts: Sequence[int]) -> Values:
-    """Zhao et al. 2021: the log of each option's mean probability over content-free queries."""
-    totals = np.array([loglikelihoods(query, blank, replies) for blank in prompt.content_free])
-    scored = [blank.requests[0].continuation for blank in prompt.content_free]
+def bias_of(scores: Values) -> Values:
+    """Zhao et al. 2021: the log of each option's mean probability over some queries."""
+    return np.asarray(logsumexp(log_softmax(scores, axis=1), axis=0) - math.log(len(scores)))
+
+
+def calibration_totals(query: Example, prompt: Prompt, replies: Replies) -> Values:
+    """The total log-probability of each option after each input of the prompt's calibration."""
+    inputs, prompts = list(prompt.calibration), prompt.calibration.values()
+    totals = np.array([loglikelihoods(query, each, replies) for each in prompts])
+    scored = [each.requests[0].continuation for each in prompts]
     # The harness scores the whitespace before an empty query too. All options pay the same for
     # it, but not once they are divided by different counts. So that row is shifted, until its
     # options are as likely as the other rows'.
-    if scored[empty := CONTENT_FREE.index("")] != scored[0]:
+    if "" in inputs and scored[empty := inputs.index("")] != scored[0]:
         masses = logsumexp(totals, axis=1)
         totals[empty] += np.delete(masses, empty).mean() - masses[empty]
-    scores = totals / counts  # a bias cancels only if both sides are divided by the same counts
-    return np.asarray(logsumexp(log_softmax(scores, axis=1), axis=0) - math.log(len(scores)))
+    return totals

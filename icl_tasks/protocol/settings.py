@@ -119,6 +119,7 @@ def _data_dir_of_environment() -> Path | None:
     return Path(folder).expanduser() if folder else None
 
 
+Calibration = Literal["none", "contextual", "pool", "batch"]
 _Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
 _Seeds = Annotated[tuple[_Seed, ...], BeforeValidator(listed), AfterValidator(distinct)]
 Count = Annotated[StrictInt, Field(gt=0)]
@@ -160,8 +161,11 @@ class Settings(BaseModel):
     max_input_tokens: Annotated[Count | None, _none_as(None)] = Field(
         254, description="a positive whole number of tokens, or none"
     )
-    calibration: Annotated[Literal["none", "contextual", "batch"], _none_as("none")] = Field(
-        "none", description="none, contextual or batch"
+    calibration: Annotated[Calibration, _none_as("none")] = Field(
+        "none", description="none, contextual, pool or batch"
+    )
+    prompt: Annotated[_Path | None, Role.PATH] = Field(
+        None, description="the path of a prompt.json"
     )
     ood_corpus: Annotated[_Path | None, Role.NOTE] = Field(
         None, description="the path of a text file"

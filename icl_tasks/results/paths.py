@@ -12,14 +12,14 @@ from icl_tasks.results.redaction import digest
 
 DATA_FILES = ("icl_data", "icl_eval_data", "icl_ood_corpus")
 
-_OF_MODELS = ("tokenizer", "icl_encoder", "metaicl_checkpoint")
+_NOT_OF_DATA = ("tokenizer", "icl_encoder", "metaicl_checkpoint", "icl_prompt")
 _BETWEEN_SOURCES = re.compile(r"( and |, )(?=/|[A-Za-z]:)")
 
 
 def without_user_paths(record: Record, output: Path) -> Record:
     """The record as the folder `output` holds it. `locations` tells files of one name apart."""
     fields = {key: value for key, value in record.written().items() if isinstance(value, str)}
-    changes: dict[str, Any] = {key: hidden(fields[key]) for key in _OF_MODELS if key in fields}
+    changes: dict[str, Any] = {key: hidden(fields[key]) for key in _NOT_OF_DATA if key in fields}
     local = {}
     for key in filter(fields.get, DATA_FILES):
         path = str(harness_file(fields[key]) or fields[key])

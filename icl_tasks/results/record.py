@@ -55,6 +55,8 @@ class Record(BaseModel):
     icl_select: str = "random"
     icl_order: str = "drawn"
     icl_vary: str = "demos"
+    prompt: str | None = None
+    """Under `icl_prompt`, a hash of the saved prompt."""
     system_instruction: str | None = None
     fewshot_as_multiturn: bool | None = None
 

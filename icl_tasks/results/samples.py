@@ -60,7 +60,8 @@ def read_lm_eval(path: Path, only: str | None = None) -> Iterator[TaskResult]:
 
 def _name_as_run(task: str, record: Mapping[str, Any]) -> str:
     """A task of the default method is named after the method that took its place, as in a study."""
-    if record.get("protocol") and task == method_of(DEFAULT_METHOD).task_name.format_map(record):
+    may_give_way = record.get("protocol") or record.get("prompt")
+    if may_give_way and task == method_of(DEFAULT_METHOD).task_name.format_map(record):
         return method_of(record["method"]).task_name.format_map(record)
     return task
 

@@ -183,7 +183,7 @@ def test_predict_only_logs_the_answers(run):
         ({"icl_seeds": []}, r"not \[\]"),
         ({"icl_seeds": [13, 13]}, r"distinct .* not \[13, 13\]"),
         ({"icl_separator": "tab"}, "must be newline or space, not 'tab'"),
-        ({"icl_calibration": "yes"}, "none, contextual or batch, not 'yes'"),
+        ({"icl_calibration": "yes"}, "none, contextual, pool or batch, not 'yes'"),
         ({"icl_score": "max"}, "must be mean or sum, not 'max'"),
         ({"icl_overflow": None}, "must be drop, tokens or error, not None"),
         ({"icl_max_length": 1.5}, "icl_max_length must be a positive whole number"),

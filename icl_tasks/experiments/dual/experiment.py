@@ -193,7 +193,7 @@ class DualExperiment(Experiment):
                 f"{self.dataset.name} in the window of {self.window} tokens. Raise icl_max_length "
                 "or the model's max_length, or leave out the longest examples."
             )
-        places = [self.pool.place_of(row) for row in rows[:kept]]
+        places = self.pool.places_of(rows[:kept])
         return Demonstrations(seed, demos[:kept], places, self.bos, self.separator)
 
     def held_out(self, seed: int) -> list[Example]:
