@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 LOWEST ?= .venv-lowest
 BENCHMARKS ?= server host hybrid half mechanisms matrix_units speed generation curve dual \
-	momentum scaling group study report own_data startup
+	momentum scaling group study report own_data startup search
 
 .PHONY: demo test lint reference bench test-lowest gpu-check
 

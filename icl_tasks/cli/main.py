@@ -3,11 +3,11 @@
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from icl_tasks.cli import check, dual, heads, report, run, train
+from icl_tasks.cli import check, dual, flags, heads, report, run, search, train
 from icl_tasks.cli.console import protect_output
 from icl_tasks.errors import IclError
 
@@ -40,17 +40,10 @@ def show(
         list[str] | None,
         typer.Option("--model_args", help="As for lm_eval. GPT-2's tokenizer by default."),
     ] = None,
-    metadata: Annotated[
-        list[str] | None, typer.Option(help="icl_* settings, as key=value,... or JSON.")
-    ] = None,
-    apply_chat_template: Annotated[
-        bool, typer.Option("--apply_chat_template", help="Use the tokenizer's chat template.")
-    ] = False,
-    fewshot_as_multiturn: Annotated[
-        Literal["true", "false"],
-        typer.Option("--fewshot_as_multiturn", help="In a chat, one exchange a demonstration."),
-    ] = "true",
-    system_instruction: Annotated[str | None, typer.Option("--system_instruction")] = None,
+    metadata: flags.Metadata = None,
+    apply_chat_template: flags.InChat = False,
+    fewshot_as_multiturn: flags.Multiturn = None,
+    system_instruction: flags.SystemInstruction = None,
 ) -> None:
     """Print a task's exact prompt under its first seed, and mark what the variant changed."""
     from icl_tasks.harness.catalogue import find_task
@@ -75,8 +68,8 @@ def show(
     render = None
     if apply_chat_template:
         render = partial(view_model(merged).tokenizer.render_chat, **template_variables(arguments))
-    flags = Flags(num_fewshot, None, system_instruction, render, fewshot_as_multiturn == "true")
-    print_prompt(set_up(task_id, merged, flags), example)
+    framing = Flags(num_fewshot, None, system_instruction, render, fewshot_as_multiturn != "false")
+    print_prompt(set_up(task_id, merged, framing), example)
 
 
 @app.command("export-yamls")
@@ -87,7 +80,16 @@ def export(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     print(f"Wrote {export_yamls(folder)} files. Use them with: lm_eval --include_path {folder} ...")
 
 
-for command in (run.run, report.report, check.check, dual.dual, heads.heads, train.train):
+_COMMANDS = (
+    run.run,
+    report.report,
+    check.check,
+    search.search,
+    dual.dual,
+    heads.heads,
+    train.train,
+)
+for command in _COMMANDS:
     app.command()(command)
 
 

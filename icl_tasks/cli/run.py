@@ -1,13 +1,13 @@
 """Reads the flags of `icl-eval run`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
+from icl_tasks.cli import flags
 from icl_tasks.cli.console import resumable
-
-Words = list[str] | None
+from icl_tasks.cli.flags import Words
 
 
 @resumable()
@@ -23,16 +23,16 @@ def run(
             "curves, many_shot, recognition_learning, mechanisms, reasoning."
         ),
     ] = None,
-    model: Annotated[str, typer.Option(help="Any back end of lm_eval.")] = "hf-icl",
+    model: flags.BackEnd = "hf-icl",
     model_args: Annotated[
         Words,
         typer.Option("--model_args", help="As for lm_eval. pretrained=out/step* runs each match."),
     ] = None,
-    name: Annotated[str | None, typer.Option(help="The model's name in reports.")] = None,
+    name: flags.Name = None,
     revisions: Annotated[
         Words, typer.Option(help="Revisions of a model on the Hub, with commas. Each is run.")
     ] = None,
-    step: Annotated[int | None, typer.Option(help="The training step of this checkpoint.")] = None,
+    step: flags.Step = None,
     datasets: Annotated[
         Words, typer.Option(help="Datasets, suites, your own files or harness:TASK, with commas.")
     ] = None,
@@ -46,37 +46,28 @@ def run(
     limit: Annotated[
         float | None, typer.Option(help="Examples for each task: a count, or a fraction below 1.")
     ] = None,
-    metadata: Annotated[
-        Words, typer.Option(help="icl_* settings, as key=value,... or JSON.")
-    ] = None,
+    metadata: flags.Metadata = None,
     as_published: Annotated[
         bool, typer.Option("--as-published", help="The paper's window, cut and separator.")
     ] = False,
-    device: Annotated[str | None, typer.Option(help="A GPU if there is one, by default.")] = None,
-    batch_size: Annotated[str | None, typer.Option("--batch_size", help="As for lm_eval.")] = None,
-    apply_chat_template: Annotated[
-        bool, typer.Option("--apply_chat_template", help="Use the model's chat template.")
-    ] = False,
-    fewshot_as_multiturn: Annotated[
-        Literal["true", "false"] | None,
-        typer.Option("--fewshot_as_multiturn", help="In a chat, one exchange a demonstration."),
-    ] = None,
-    system_instruction: Annotated[str | None, typer.Option("--system_instruction")] = None,
+    device: flags.Device = None,
+    batch_size: flags.BatchSize = None,
+    apply_chat_template: flags.InChat = False,
+    fewshot_as_multiturn: flags.Multiturn = None,
+    system_instruction: flags.SystemInstruction = None,
     within: Annotated[
         float | None,
         typer.Option(
             metavar="POINTS", help="Add seeds and examples until each effect is known this closely."
         ),
     ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the tasks, tokens and expected time.")
-    ] = False,
+    dry_run: flags.DryRun = False,
 ) -> None:
     """Run a study on one model or several. Run again, it does only what is missing."""
     from icl_tasks.study.run import run_study
 
     # The parameters have the names of run_study's. Click gives an absent list as an empty one.
-    flags: dict[str, Any] = {name: value for name, value in context.params.items() if value != ()}
+    given: dict[str, Any] = {name: value for name, value in context.params.items() if value != ()}
     if fewshot_as_multiturn:
-        flags["fewshot_as_multiturn"] = fewshot_as_multiturn == "true"
-    run_study(**flags)
+        given["fewshot_as_multiturn"] = fewshot_as_multiturn == "true"
+    run_study(**given)

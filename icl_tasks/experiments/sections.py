@@ -17,15 +17,34 @@ from icl_tasks.results.reading import read_results
 _MODULES = (
     *("profile", "effects", "published", "leaderboard", "history", "variant_figures", "curves"),
     *("task_metrics", "comparisons", "spreads", "reasoning", "ablation", "task_vectors"),
-    *("dual.section", "momentum", "scores"),
+    *("dual.section", "momentum", "search.section", "scores"),
 )
 # Anchors. `None` stands for all others, which keep the order of the modules.
 _ON_THE_PAGE = (
-    *("profile", "summary", "published", "leaderboard", "history", None, "effects", "comparisons"),
+    *(
+        "profile",
+        "search",
+        "summary",
+        "published",
+        "leaderboard",
+        "history",
+        None,
+        "effects",
+        "comparisons",
+    ),
     *("mechanisms", "dual", "momentum", "replies", "scores", "notes"),
 )
 _IN_THE_TERMINAL = (
-    *("profile", "summary", "scores", "replies", "published", "leaderboard", "comparisons"),
+    *(
+        "profile",
+        "search",
+        "summary",
+        "scores",
+        "replies",
+        "published",
+        "leaderboard",
+        "comparisons",
+    ),
     *("mechanisms", None, "dual", "momentum"),
 )
 

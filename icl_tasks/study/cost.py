@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from icl_tasks.harness.registration import MODELS
+from icl_tasks.protocol.tokens import Request, Tokenizer, Tokens
 from icl_tasks.results.result import Effort
 from icl_tasks.study.model import ModelSpec
 
 _SHARE_OF_PEAK = 0.6  # of a large matrix product's rate; see docs/performance.md
 
-PromptTokens = Sequence[Sequence[tuple[int, ...]]]
+PromptTokens = Sequence[Sequence[Tokens]]
 """For each example, the tokens of its requests."""
 
 
@@ -46,6 +47,12 @@ class Pace(NamedTuple):
 
     tokens_per_second: float
     basis: str
+
+
+def tokens_of(request: Request, tokenizer: Tokenizer) -> Tokens:
+    if request.prefix.tokenizer and request.tail:  # they are the text's
+        return request.prefix.tokens + request.tail
+    return tokenizer.encode(request.context + request.continuation, special=True)
 
 
 def cost_of(first: PromptTokens, examples: int, back_end: str, seconds: float = 0) -> Cost:

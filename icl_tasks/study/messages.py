@@ -45,8 +45,8 @@ def scores_line(result: TaskResult, seconds: float, seconds_left: float) -> str:
     scores = [f"{m} {result.scores[m]:.3f}" for m in result.metrics[:_MOST_METRICS]]
     scores += [f"{m} {share:.3g}" for m in _SHOWN_IF_ANY if (share := result.scores.get(m))]
     scores += ["sampled"] * result.record.sampled
-    left = f"; about {_duration(seconds_left)} left" if seconds_left else ""
-    return f"{', '.join(scores)} ({_duration(seconds)}{left})"
+    left = f"; about {duration(seconds_left)} left" if seconds_left else ""
+    return f"{', '.join(scores)} ({duration(seconds)}{left})"
 
 
 def cost_table(study: Study, plans: Sequence[Growth], title: str | None) -> str:
@@ -61,8 +61,8 @@ def cost_table(study: Study, plans: Sequence[Growth], title: str | None) -> str:
 
     def cells(costs: Sequence[Cost]) -> tuple[str, ...]:
         sent, computed, host, _ = map(sum, zip(*costs, strict=True))
-        time = _duration(host + computed / pace.tokens_per_second) if pace else "?"
-        return f"{sent:,}", f"{computed:,}", _duration(host), time
+        time = duration(host + computed / pace.tokens_per_second) if pace else "?"
+        return f"{sent:,}", f"{computed:,}", duration(host), time
 
     rows: list[tuple[str, ...]] = [
         ("Task", "k", "Examples", "Tokens sent", "Tokens computed", "Host time", "Time")
@@ -83,7 +83,7 @@ def cost_table(study: Study, plans: Sequence[Growth], title: str | None) -> str:
     return "\n".join(lines)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

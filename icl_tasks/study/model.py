@@ -149,6 +149,11 @@ class ModelSpec:
         return self.back_end in OUR_BACK_ENDS and self.dtype in HALF_PRECISION
 
     @property
+    def scorer(self) -> str:
+        """Names what computes its scores. Releases that rounded the logits had the bare name."""
+        return self.back_end + " with float32 logits" * self.has_float32_logits
+
+    @property
     def device(self) -> str:
         return str(self.arguments.get("device", "default"))
 

@@ -31,7 +31,6 @@ from icl_tasks.progress import progress
 from icl_tasks.protocol.artifact import Artifact, TaskArtifact, artifacts
 from icl_tasks.protocol.method import methods
 from icl_tasks.protocol.settings import parse_settings
-from icl_tasks.protocol.tokens import Request, Tokens
 from icl_tasks.results.growth import seeds_of
 from icl_tasks.results.identity import default_name, without_paths
 from icl_tasks.results.paths import without_user_paths
@@ -39,7 +38,7 @@ from icl_tasks.results.redaction import digest
 from icl_tasks.results.result import TaskResult
 from icl_tasks.results.store import file_name, model_folder
 from icl_tasks.study.arguments import CHAT_ONLY
-from icl_tasks.study.cost import Cost, PromptTokens, cost_of
+from icl_tasks.study.cost import Cost, PromptTokens, cost_of, tokens_of
 from icl_tasks.study.failures import Failure, explain, is_disk_full
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec, template_variables
@@ -161,12 +160,10 @@ class Study:
             hashes["tokenizer_hash"] = self._tokenizer_hash(metadata)
         record = task.setup.record.model_copy(update=hashes | _later_demos(task.setup, count))
         k, model = task.setup.experiment.k, self.model
-        # A release that rounded the logits too stored other scores under the back end's bare name.
-        scorer = model.back_end + " with float32 logits" * model.has_float32_logits
         result = TaskResult(
             *(self.name, without_paths(model.identity), job.task, k),
             *(without_user_paths(task.setup.record, self.output), count, {}, None),
-            source=self.folder / file_name(scorer, job.task, k, record, range(count)),
+            source=self.folder / file_name(model.scorer, job.task, k, record, range(count)),
         )
         kinds = artifacts(TaskArtifact)
         folders = {
@@ -226,13 +223,7 @@ class Study:
     def _prompts(self, task: Any, job: Job) -> PromptTokens:
         """Tokenises the requests that were built last."""
         tokenizer = self._tokenizer(job)
-
-        def tokens(request: Request) -> Tokens:
-            if request.prefix.tokenizer and request.tail:  # they are the text's
-                return request.prefix.tokens + request.tail
-            return tokenizer.encode(request.context + request.continuation, special=True)
-
-        return [[tokens(sent.request) for sent in requests] for requests in _by_example(task)]
+        return [[tokens_of(each.request, tokenizer) for each in sent] for sent in _by_example(task)]
 
 
 def _check_back_end(model: ModelSpec, jobs: Sequence[Job]) -> None:

@@ -4,7 +4,7 @@ import gc
 import logging
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
@@ -35,10 +35,14 @@ from icl_tasks.study.processes import join_processes
 _log = logging.getLogger(__name__)
 
 Work = Sequence[tuple[ModelSpec, Sequence[Job]]]
+Load = Callable[[], Any]
 
 
-def run_in_turn(work: Work, output: Path, *, dry_run: bool) -> list[Path]:
-    """Runs each model's jobs, and returns the results' files. A failure stops no other model."""
+def run_in_turn(work: Work, output: Path, *, dry_run: bool, load: Load | None = None) -> list[Path]:
+    """Runs each model's jobs, and returns the results' files. A failure stops no other model.
+
+    `load` gives the back end of a single model, for a caller that may have loaded it already.
+    """
     runners: list[Runner] = []
     failures = []
     try:
@@ -48,7 +52,7 @@ def run_in_turn(work: Work, output: Path, *, dry_run: bool) -> list[Path]:
             if len(work) > 1:
                 processes.say(f"Model {number} of {len(work)}: {model.label}")
             try:
-                runners.append(Runner(study, jobs))
+                runners.append(Runner(study, jobs, load))
                 runners[-1].run(dry_run=dry_run)
             except StudyStoppedError:
                 raise
@@ -72,8 +76,8 @@ def run_in_turn(work: Work, output: Path, *, dry_run: bool) -> list[Path]:
 class Runner:
     """Runs what one model lacks. Making it plans the jobs, with no weights loaded."""
 
-    def __init__(self, study: Study, jobs: Sequence[Job]) -> None:
-        self.study, model = study, study.model
+    def __init__(self, study: Study, jobs: Sequence[Job], load: Load | None = None) -> None:
+        self.study, self._load, model = study, load or study.model.load, study.model
         self.processes = processes = join_processes(model.device, study.explain)
         with processes.together():
             steps, self.failures = study.plan(jobs, "Planning" if processes.is_first else None)
@@ -153,7 +157,7 @@ class Runner:
     def _load_model(self) -> Any:
         try:
             with self._together():
-                lm = self.study.model.load()
+                lm = self._load()
         except IclError as error:
             raise StudyStoppedError(error) if self._shares_model else error from None
         self._shares_model = lm.world_size < self.processes.count
