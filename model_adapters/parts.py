@@ -19,6 +19,7 @@ from icl_tasks.attributes import replaced
 from icl_tasks.errors import IclError, brief
 from model_adapters.architectures import listed_type, without_adapter
 from model_adapters.engine.attention import MaskRule, safe_kernels
+from model_adapters.engine.kernels import product_precision
 from model_adapters.engine.recurrent import find_mixers
 from model_adapters.engine.sizing import is_out_of_memory
 from model_adapters.interventions import hooked
@@ -321,6 +322,6 @@ def _same(one: Any, other: Tensor) -> bool:
     """Whether they differ only by rounding. A NaN is left to the error that names it."""
     if not isinstance(one, Tensor) or one.shape != other.shape:
         return False
-    rounding = max(1e-3, torch.finfo(other.dtype).eps ** 0.5)
+    rounding = max(1e-3, product_precision(other.device, other.dtype) ** 0.5)
     one, other = (x.to(other.device, torch.float32).nan_to_num(0, 0, 0) for x in (one, other))
     return bool((one - other).norm() <= rounding * other.norm())

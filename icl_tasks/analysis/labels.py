@@ -102,6 +102,8 @@ def _words(key: str, values: list[str]) -> list[str]:
     if key.endswith("_sha256"):
         what = key.removesuffix("_sha256").removeprefix("chat_").replace("_", " ")
         return numbered([what] * len(values), "{} {}") if len(values) > 1 else [""]
+    if key == "prompt":  # with no "=", so that no short label leaves it out
+        return [f"prompt {value}" for value in values]
     # Long values that start alike, as instructions do, are shown from the word where they part.
     long = [value for value in values if len(value) > _LONGEST_VALUE]
     start = os.path.commonprefix(long).rfind(" ") + 1 if len(long) > 1 else 0  # noqa: RUF071

@@ -50,6 +50,14 @@ def split_attention(
     return merged
 
 
+def product_precision(device: torch.device, dtype: torch.dtype) -> float:
+    """The machine epsilon of matrix products there. TF32 and autocast make it coarser."""
+    exact = 1 + 0.5 ** (torch.arange(64, device="cpu") % 23 + 1)
+    rows = exact.repeat(64, 1).to(device, dtype)
+    product = rows @ torch.eye(64, device=device, dtype=dtype)
+    return 0.5 ** int((product[0].cpu().float() == exact)[:23].sum())
+
+
 def can_split(query: Tensor, key: Tensor, value: Tensor) -> bool:
     """Whether `split_attention` takes such states."""
     kinds = {(part.dtype, part.shape[3], part.stride(3)) for part in (query, key, value)}

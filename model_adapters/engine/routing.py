@@ -10,6 +10,7 @@ import torch
 
 from icl_tasks.errors import brief
 from model_adapters import architectures
+from model_adapters.engine.kernels import product_precision
 from model_adapters.engine.prefix_scorer import call_on_rows, forgets_state, score_after_prefixes
 from model_adapters.engine.recurrent import find_mixers, score_hybrid, why_no_steps
 from model_adapters.engine.sequences import Likelihood, TokenSequence
@@ -118,10 +119,9 @@ def _fault(
         if is_out_of_memory(error):
             raise
         return f"failed ({brief(error)})"
-    kind = model.device.type
-    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else model.dtype
+    epsilon = product_precision(model.device, model.dtype)
     for key, score, _ in results:
-        rounding = 8 * torch.finfo(dtype).eps * math.sqrt(trial[key].count)  # in half precision
+        rounding = 8 * epsilon * math.sqrt(trial[key].count)
         if not (gap := abs(score - expected[key])) <= max(1e-3, rounding):
             return f"changed a log-likelihood by {gap:.2g}"
     return None

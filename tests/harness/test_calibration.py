@@ -20,10 +20,10 @@ def biased(pair, scored):
     return len(scored) * (-9 + 3 * (option == "positive") + (TRUTH.get(query) == option))
 
 
-@pytest.mark.parametrize(("calibration", "acc"), [("none", 0.5), ("contextual", 1), ("batch", 1)])
-def test_calibration_removes_a_bias(run, calibration, acc):
+@pytest.mark.parametrize("calibration", ["none", "contextual", "pool", "batch"])
+def test_calibration_removes_a_bias(run, calibration):
     results, _ = run(TASK, {"icl_calibration": calibration, "icl_seeds": [1, 2]}, biased, limit=100)
-    assert results["results"][TASK]["acc,none"] == acc
+    assert results["results"][TASK]["acc,none"] == (0.5 if calibration == "none" else 1)
     assert results["configs"][TASK]["metadata"]["icl_calibration"] == calibration
     assert ("log_loss,none" in results["results"][TASK]) == (calibration != "batch")
 
@@ -50,6 +50,14 @@ def test_contextual_divides_by_the_mean_over_three_queries_asked_once(run):
     assert found["acc,none"] == pytest.approx(np.mean(ratios.argmax(axis=1) == truth))
     chances = ratios[range(20), truth] / ratios.sum(axis=1)
     assert found["log_loss,none"] == pytest.approx(-np.log(chances).mean())
+
+
+def test_pool_asks_once_about_pool_rows_of_each_class(run):
+    _, lm = run(TASK, {"icl_calibration": "pool", "icl_seeds": 13}, limit=5)
+    pool = {e.input: e.answer for e in load_dataset(dataset_specs()["sample"], None).pool}
+    queries = [context.rpartition("\n\n\n")[2] for context, _ in lm.pairs[::2]]
+    labels = [pool[query] for query in queries if query not in TRUTH]
+    assert (len(queries), labels.count("positive"), labels.count("negative")) == (5 + 24, 12, 12)
 
 
 def test_batch_subtracts_each_seeds_own_mean(run):

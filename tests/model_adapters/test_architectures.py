@@ -28,6 +28,7 @@ from helpers.against_hf import (
 from helpers.support import VOCABULARY, DeafToPositions, as_requests, recast, tiny_model
 from icl_tasks.errors import IclError
 from model_adapters.architectures import PREFIX_ONLY, TREE
+from model_adapters.engine.kernels import product_precision
 from model_adapters.hf_icl import SharedPrefixLM
 
 PAIRS = random_pairs(random.Random(0))
@@ -216,6 +217,25 @@ def test_other_models_generate_on_the_tree_or_say_why_not(tokenizer, make, path,
 )
 def test_a_trial_tells_rounding_from_a_fault_in_bfloat16(tokenizer, make, path):
     assert path_of(make().to(torch.bfloat16), tokenizer) == path
+
+
+class Tf32(torch.overrides.TorchFunctionMode):
+    """Rounds the factors of float32 products to ten bits, as a GPU may."""
+
+    def __torch_function__(self, function, _types, args=(), kwargs=None):
+        if function.__name__ in ("matmul", "__matmul__", "linear", "addmm"):
+            args = [x.half().float() if torch.is_tensor(x) else x for x in args]
+        return function(*args, **kwargs or {})
+
+
+def test_a_trial_allows_for_the_rounding_that_products_really_have():
+    cpu = torch.device("cpu")
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        assert product_precision(cpu, dtype) == torch.finfo(dtype).eps
+    with torch.autocast("cpu", torch.bfloat16):
+        assert product_precision(cpu, torch.float32) == torch.finfo(torch.bfloat16).eps
+    with Tf32():
+        assert product_precision(cpu, torch.float32) == 2**-10
 
 
 def test_a_trial_is_repeated_only_for_a_longer_request(tokenizer):

@@ -66,16 +66,14 @@ def _title(search: SearchRecord) -> str:
 
 def _scores(search: SearchRecord) -> Table:
     marks = Caveats(dict.fromkeys(search.marks, (search.dataset,)), [search.dataset])
+    scores = (search.development, search.held_out, search.random)
     cells = [
-        *(
-            words.score_cell(s.interval)
-            for s in (search.development, search.held_out, search.random)
-        ),
+        Cell(words.METRICS.get(search.metric, printable(search.metric))),
+        *(words.score_cell(score.interval) for score in scores),
         words.difference_cell(search.gain.interval, marks),
     ]
-    metric = words.METRICS.get(search.metric, printable(search.metric))
-    headers = ("Development", "Held out", "Random prompts", "Gain")
-    return Table(f"{_title(search)}: {metric}", headers, [cells], list(_notes(search)))
+    headers = ("Metric", "Development", "Held out", "Random prompts", "Gain")
+    return Table("The winner and its gain", headers, [cells], [f"{_title(search)}.", *_notes(search)])
 
 
 def _notes(search: SearchRecord) -> Iterator[str]:
@@ -89,8 +87,8 @@ def _notes(search: SearchRecord) -> Iterator[str]:
             f"This evaluation set has also judged {count} other search{'es' * (count > 1)} here. "
             "If you choose among them by their held-out scores, that score is too high as well."
         )
-    choices = ", ".join(f"{name} {value!r}" for name, value in search.winner.items())
-    yield printable(f"The winner has {choices}.")
+    choices = "; ".join(f"{name}: {value}" for name, value in search.winner.items())
+    yield printable(f"The winner's {choices}.")
     yield (
         f"It was chosen on {search.development_rows} development rows, for {search.tokens:,} "
         f"tokens. The gain is over {words.counted(search.random_prompts, 'random prompt')} in the "
@@ -116,7 +114,7 @@ def _cells(row: RowInfluence) -> list[Cell]:
     )
     value = Interval(row.influence or 0, row.low, row.high)
     return [
-        words.number(str(row.row)),
+        Cell(str(row.row)),
         *(Cell(printable(t)) for t in texts),
         words.difference_cell(value),
     ]
