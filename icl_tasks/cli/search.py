@@ -48,7 +48,8 @@ def search(
     from icl_tasks.study.run import model_flags, overrides_of, work_of
 
     listed, numbers = parse_words("--methods", methods), parse_counts("--rows", rows)
-    first = listed[:1] or ("generate" if model in CHAT_ONLY else None)  # of the random prompts
+    usual = ["generate"] if model in CHAT_ONLY else ["direct", "generate", "channel"]
+    first = next((m for m in usual if m in listed or not listed), listed[:1])  # for random prompts
     overrides = overrides_of(datasets, "gold_labels", first, num_fewshot, limit, metadata)
     models = model_flags(model, model_args, device, batch_size, name, step, revisions)
     multiturn = fewshot_as_multiturn == "true" if fewshot_as_multiturn else None

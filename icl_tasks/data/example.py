@@ -35,6 +35,15 @@ class Example:
         return (self.answer,)
 
     @property
+    def around(self) -> tuple[str, str]:
+        """The words that a prompt has before and after its input, and that no variant changes."""
+        return "", ""
+
+    @property
+    def whole_input(self) -> str:
+        return self.input.join(self.around)
+
+    @property
     def details(self) -> Sequence[Any]:
         """What else a subclass holds that decides a prompt or a score, for its hash."""
         return ()

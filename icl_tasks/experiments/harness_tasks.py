@@ -85,7 +85,7 @@ class _OnHarnessTask(Method):
 
     def row_text(self, row: Example, layout: Layout) -> str:
         subtask = cast("Document", row).subtask
-        return f"{row.input.join(subtask.around)}{subtask.task.config.target_delimiter}{row.answer}"
+        return f"{row.whole_input}{subtask.task.config.target_delimiter}{row.answer}"
 
     def separable(self, record: Mapping[str, Any]) -> bool:
         return not self.corpus_metrics

@@ -26,6 +26,8 @@ from icl_tasks.protocol.generation import ROOM_FIELDS, Generation, Writing, more
 from icl_tasks.protocol.replies import CUT_OFF, MOST_UNANSWERED, Reply, too_many_unanswered
 from icl_tasks.results.redaction import digest, without_secrets
 
+REPLIES_FILE = "replies.sqlite"
+
 _STOPS = ("stop", "stop_sequences")
 # So many unanswered calls in a row stop a task: before its first answer, and after it.
 _FIRST_STREAK, _LATER_STREAK = 5, 15
@@ -44,7 +46,7 @@ def api_replies(caller: Caller, folder: Path | None, instances: Sequence[Any]) -
     if folder is None:  # outside a study, the file is that of --use_cache, if any
         kept = {} if lm.cache_hook.dbdict is None else lm.cache_hook.dbdict
         return _Asker(caller, kept, writing).replies(task, requests)
-    with kept_replies(folder / "replies.sqlite") as kept:
+    with kept_replies(folder / REPLIES_FILE) as kept:
         return _Asker(caller, kept, writing).replies(task, requests)
 
 

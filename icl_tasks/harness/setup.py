@@ -252,12 +252,11 @@ def set_up(task: TaskId, metadata: Mapping[str, Any], flags: Flags) -> Setup:
     settings = parse_settings(metadata)
     task, saved = task.scorer.as_run(task, settings), None
     task, spec = replace(task, data_name=data_name(task, settings)), spec_for(task, settings)
-    given = settings.model_fields_set
-    if task.dataset == CUSTOM and "max_input_tokens" not in given:
+    if task.dataset == CUSTOM and "max_input_tokens" not in settings.model_fields_set:
         settings = settings.model_copy(update={"max_input_tokens": None})
     if settings.prompt:
         saved = read_prompt(settings.prompt)
-        task, settings, flags = as_saved(saved, task, settings, given, flags)
+        task, settings, flags = as_saved(saved, task, settings, metadata, flags)
     if task.dataset != CUSTOM and spec:  # before any download
         if not spec.worked:  # else the method may yet change
             refusals.check_flags(task, settings, flags)

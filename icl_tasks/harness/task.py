@@ -158,7 +158,7 @@ class IclTask(Task):
             multiturn=bool(fewshot_as_multiturn) or not apply_chat_template,
         )
         if (saved := self.setup.saved) and saved.chat and not apply_chat_template:
-            warn_once("icl_prompt was chosen as a chat. Without --apply_chat_template it is text.")
+            warn_once("icl_prompt was chosen as a chat. For that, add --apply_chat_template.")
         selected = list(enumerate(self._selected(limit, samples)))
         refusals.check_enough(self._label, len(selected), world_size, self._settings)
         docs, self._samples, self._is_shard = selected[rank::world_size], samples, world_size > 1

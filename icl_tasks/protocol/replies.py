@@ -27,6 +27,10 @@ CUT_OFF = "cut off"
 _BARE_OPENING, _BARE_CLOSING = re.compile("analysis[A-Z]"), "assistantfinal"
 
 
+class UnansweredError(IclError):
+    """Too many of some calls gave no finished reply."""
+
+
 class Reply(str):
     """All that a model wrote, and what was made of it."""
 
@@ -118,7 +122,7 @@ def has_closed_thought(text: str) -> bool:
 
 def too_many_unanswered(
     task: str, causes: Iterable[str], share: str, room_is_fixed: bool
-) -> IclError:
+) -> UnansweredError:
     """The error of a task whose score would be of too few replies."""
     cause, _ = Counter(causes).most_common(1)[0]
     fix = "Check the server's log. If a filter objects to the data, use a server without one."
@@ -130,7 +134,7 @@ def too_many_unanswered(
             'can have it reason less: with icl_request={"reasoning_effort": "low"} on a server, or '
             "with enable_thinking=False in --model_args for a local model."
         )
-    return IclError(
+    return UnansweredError(
         f"{task} has no score, since {share} were unanswered. The commonest cause: {cause}. {fix} "
         f"At most {MOST_UNANSWERED:.0%} of a task's calls may be unanswered."
     )

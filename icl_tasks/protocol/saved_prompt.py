@@ -15,7 +15,8 @@ from icl_tasks.protocol.method import spelt
 from icl_tasks.versioned_json import read_versioned
 
 FORMAT, VERSION = "icl-tasks prompt", 1
-SETTINGS = {"separator", "instruction", "max_input_tokens", "score", "calibration"}
+OF_WRITING = {"max_gen_toks", "request"}
+SETTINGS = {"separator", "instruction", "max_input_tokens", "score", "calibration", *OF_WRITING}
 """Those that a prompt brings along."""
 
 
@@ -31,7 +32,7 @@ class Demonstration(BaseModel, frozen=True):
     def of(cls, row: Example, classes: tuple[str, ...]) -> Self:
         if isinstance(row, Solution):
             return cls(input=row.input, label=row.answer, steps=row.steps, closing=row.closing)
-        return cls(input=row.input, label=row.answer, options=() if classes else row.options)
+        return cls(input=row.whole_input, label=row.answer, options=() if classes else row.options)
 
 
 class SavedPrompt(BaseModel, frozen=True):
@@ -59,16 +60,21 @@ class SavedPrompt(BaseModel, frozen=True):
     def examples(self, dataset: Dataset) -> list[Example]:
         """Its demonstrations, with the classes in the order that the dataset has them."""
         classes = dataset.evaluation[0].options if self.classes else ()
+        before, after = dataset.evaluation[0].around
         return [
             Solution(demo.input, (), demo.label, demo.steps, demo.closing)
             if self.kind == "worked"
-            else Example(demo.input, classes or demo.options, demo.label)
+            else Example(
+                demo.input[len(before) :].removesuffix(after), classes or demo.options, demo.label
+            )
             for demo in self.demonstrations
         ]
 
     def check_fits(self, dataset: Dataset, path: object) -> None:
         """Refuses a dataset that asks something else."""
         classes = dataset.evaluation[0].options if dataset.classification else ()
+        before, after = dataset.evaluation[0].around
+        texts = (demo.input for demo in self.demonstrations)
         if self.kind != dataset.kind:
             why = f"is for {spelt(self.kind)}, and {dataset.name} is {spelt(dataset.kind)}"
         elif differing := {*self.classes} ^ {*classes}:
@@ -77,6 +83,8 @@ class SavedPrompt(BaseModel, frozen=True):
             why = f"is for one task, and {dataset.name} is a group"
         elif self.style and dataset.record.get("protocol"):
             why = f"has a wording, and {dataset.name} keeps its own"
+        elif not all(text.startswith(before) and text.endswith(after) for text in texts):
+            why = f"is worded otherwise than {dataset.name}"
         else:
             return
         raise IclError(f"The prompt in {path} {why}. Run it on the dataset that it was made for.")
@@ -98,6 +106,8 @@ def read_prompt(path: Path) -> SavedPrompt:
             )
         return SavedPrompt.model_validate(content["recipe"])
 
+    if not path.is_file():
+        raise IclError(f"There is no file {path}, which icl_prompt names. Check the path.")
     return read_versioned(path, VERSION, parse, "Name a prompt.json that icl-eval search wrote.")
 
 

@@ -25,11 +25,13 @@ from icl_tasks.harness.catalogue import find_task
 from icl_tasks.harness.chat import as_messages
 from icl_tasks.harness.inputs import dataset_for
 from icl_tasks.harness.metaicl import with_base_model
+from icl_tasks.harness.saved import by_saved_method
 from icl_tasks.harness.setup import Setup
 from icl_tasks.harness.tokenizer import HarnessTokenizer, runs_here, view_model, view_writer
 from icl_tasks.progress import progress
 from icl_tasks.protocol.artifact import Artifact, TaskArtifact, artifacts
 from icl_tasks.protocol.method import methods
+from icl_tasks.protocol.saved_prompt import read_prompt
 from icl_tasks.protocol.settings import parse_settings
 from icl_tasks.results.growth import seeds_of
 from icl_tasks.results.identity import default_name, without_paths
@@ -249,9 +251,12 @@ def _check_back_end(model: ModelSpec, jobs: Sequence[Job]) -> None:
 def _writes(job: Job) -> bool:
     """Whether the model only has to write, in the task that really runs on the job's data."""
     task = find_task(job.task)
-    if not task.scorer.writes and (task.dataset == CUSTOM or dataset_specs()[task.dataset].worked):
+    may_give_way = task.dataset == CUSTOM or dataset_specs()[task.dataset].worked
+    if not task.scorer.writes and (may_give_way or "icl_prompt" in job.metadata):
         try:
-            task = task.on(dataset_for(task, parse_settings(job.metadata)))
+            if (settings := parse_settings(job.metadata)).prompt:
+                task = by_saved_method(read_prompt(settings.prompt), task)
+            task = task.on(dataset_for(task, settings))
         except Exception:  # the job fails by itself, with the cause
             return True
     return task.scorer.writes

@@ -16,10 +16,9 @@ from icl_tasks.protocol.layout import candidates
 from icl_tasks.protocol.method import DEFAULT_METHOD
 from icl_tasks.protocol.scorers import Replies, calibration_totals
 from icl_tasks.protocol.tokens import Request
-from icl_tasks.results.redaction import without_secrets
 
 _SLOTS: Mapping[str, Callable[[Example, str], str]] = {
-    "input": lambda query, option: query.input,
+    "input": lambda query, option: query.whole_input,
     "option": lambda query, option: option,
     "option_list": lambda query, option: " | ".join(query.options),
     "option_names": lambda query, option: ", ".join(query.options),
@@ -37,12 +36,15 @@ def for_production(
     content["options"] = first.query.options if setup.dataset.classification else None
     text, encode = content["text"] or "", setup.model.tokenizer.encode
     content["add_special_tokens"] = encode(text, special=True) != encode(text, special=False)
-    content["max_input_tokens"] = settings.max_input_tokens
+    content["max_input_tokens"] = setup.experiment.format.layout.max_input_tokens
+    content["example_input"] = first.demos[0].whole_input
+    content["input_template"] = setup.spec and setup.spec.minimal.input
+    room = max(request.continuation_tokens for trial in trials for request in trial.requests)
     if isinstance(request := first.requests[0], Generation):
-        room = max(trial.requests[0].continuation_tokens for trial in trials)
-        stops = request.arguments[1]["until"]
-        sent = without_secrets(settings.request or {})
-        return content | {"generation": {"stop": stops, "max_tokens": room, "request": sent}}
+        stops, sent = request.arguments[1]["until"], setup.saved and setup.saved.settings["request"]
+        return content | {"generation": {"stop": stops, "max_tokens": room, "request": sent or {}}}
+    if not first.query.options:  # an answer counted if it was the greedy text
+        content["generation"] = {"stop": ["\n"], "max_tokens": 2 * room, "request": {}}
     calibration = None
     if method.calibrates and first.shared:
         totals = calibration_totals(first.query, first.prompt, ask(list(first.shared)))
@@ -57,7 +59,9 @@ def _templates(setup: Setup, queries: Sequence[Example]) -> dict[str, Any]:
     unlimited["instruction"] = (
         setup.experiment.format.layout.instruction or setup.settings.instruction
     )
-    settings = setup.settings.model_copy(update=unlimited | {"calibration": "none"})
+    settings = setup.settings.model_copy(
+        update=unlimited | {"calibration": "none", "score": "mean"}
+    )
     plain = setup = replace(setup, settings=settings, model=replace(setup.model, window=NO_WINDOW))
     if isinstance(frame := setup.format.frame, ChatFrame) and frame.wrap is not str:
         plain = replace(setup, flags=replace(setup.flags, chat_template=None))  # a server frames it
@@ -104,7 +108,9 @@ def _slotted(setup: Setup, query: Example, slots: Mapping[str, str]) -> Trial:
 
 def _with_slots(text: str, query: Example, slots: Mapping[str, str]) -> str:
     """A task of the harness words a query from its row, and so has the real input still."""
-    return text if slots["input"] in text else slots["input"].join(text.rsplit(query.input, 1))
+    return (
+        text if slots["input"] in text else slots["input"].join(text.rsplit(query.whole_input, 1))
+    )
 
 
 def _texts(trial: Trial) -> list[str]:

@@ -8,14 +8,13 @@ from typing import Any
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.search.record import DEFAULT, described
 from icl_tasks.harness.catalogue import TaskId
 from icl_tasks.harness.setup import Setup, set_up
 from icl_tasks.protocol.layout import Style
 from icl_tasks.protocol.method import methods
 from icl_tasks.protocol.saved_prompt import SETTINGS, Demonstration, SavedPrompt
-
-DEFAULT = "default"
-"""The wording that the dataset has without a search."""
+from icl_tasks.results.redaction import without_secrets
 
 _WORDINGS = (
     "Input: {input}\nOutput: {label}\n\n",
@@ -41,18 +40,24 @@ class PromptFormat:
         """The task that `icl_prompt` would make of this format and these demonstrations."""
         setup, flags, dataset = self.setup, self.setup.flags, self.setup.dataset
         classes = dataset.pool[0].options if dataset.classification else ()
+        settings = setup.settings.model_dump(include=SETTINGS)
+        settings["request"] = _shareable(settings["request"] or {}) or None
+        is_pooled = setup.settings.calibration == "pool"
         saved = SavedPrompt(
             kind=dataset.kind,
             method=setup.task.method,
             classes=classes,
             demonstrations=tuple(Demonstration.of(row, classes) for row in rows),
             style=self.style,
-            settings=setup.settings.model_dump(include=SETTINGS),
-            calibration_inputs=self.calibration_inputs * (setup.settings.calibration == "pool"),
+            settings=settings,
+            calibration_inputs=self.calibration_inputs if is_pooled else (),
             chat=("multi-turn" if flags.multiturn else "one turn") if flags.chat_template else None,
             system_instruction=flags.system_instruction,
         )
         return replace(setup, saved=saved)
+
+    def __str__(self) -> str:
+        return described(self.about())
 
     def about(self) -> dict[str, str]:
         settings = self.setup.settings
@@ -118,9 +123,14 @@ def formats_of(
             if method in costly or calibration not in ("none", *fixed):
                 continue
             raise
-        worded = styles or [None, *usual * (method not in costly)]
+        worded = styles or ([None] if method in costly else [None, *usual])
         formats += [PromptFormat(setup, style, is_optional=method in costly) for style in worded]
     return formats
+
+
+def _shareable(request: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of `icl_request` that hold no secret."""
+    return {key: value for key, value in without_secrets(request).items() if value == request[key]}
 
 
 def _scoring_inputs() -> list[str]:

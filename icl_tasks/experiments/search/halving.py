@@ -19,6 +19,7 @@ from icl_tasks.errors import IclError
 from icl_tasks.experiments.search.formats import PromptFormat
 from icl_tasks.experiments.search.influence import Influences, influences
 from icl_tasks.experiments.search.scorer import Candidate, Scored, Scorer
+from icl_tasks.protocol.selectors import ORDERS
 
 _FORMAT_SHARES = (0.08, 0.16)  # of the budget, by the end of each round of formats
 _RANDOM_SHARE, _COMPOSED_SHARE = 0.6, 0.15  # of what is left at their start
@@ -49,8 +50,8 @@ class Space:
     tries_all_rows: bool
     balanced: bool
     """Whether every prompt must have its classes as even as the rows allow."""
-    arrange: Callable[[Sequence[Example]], Sequence[Example]]
-    """Puts rows that are in a random order into the order that the user fixed, if any."""
+    order: str | None
+    """The row of `ORDERS` that the user fixed, which starts from the order of `rows`."""
 
     def draws(self, rows: Sequence[Example], rng: RandomState) -> Iterator[tuple[Example, ...]]:
         """Yields random prompts without end. They use all the rows before they repeat one."""
@@ -65,7 +66,11 @@ class Space:
     ) -> tuple[Example, ...]:
         """Makes a prompt of the first rows, or of the first of each class."""
         rows = in_turns(rows) if balanced else rows
-        return tuple(self.arrange([rows[place] for place in rng.permutation(self.k)]))
+        places: Iterable[int] = rng.permutation(self.k)
+        if self.order:
+            rows = sorted(rows[: self.k], key=self.rows.index)
+            places = ORDERS[self.order].arrange(rows)
+        return tuple(rows[place] for place in places)
 
 
 def in_turns(rows: Sequence[Example]) -> list[Example]:
@@ -79,14 +84,14 @@ class Search:
     space: Space
     scorer: Scorer
     budget: int
-    on_round: Callable[[Round], object] = id
+    on_round: Callable[[Round], object] | None = None
     rounds: list[Round] = field(default_factory=list)
     rng: RandomState = field(default_factory=lambda: RandomState(0))
 
     def run(self) -> Found:
         space, scorer = self.space, self.scorer
         format, first = self._best_format(), scorer.rungs[0]
-        each = scorer.cost([Candidate(format, tuple(space.rows[: space.k][::-1]))], first) or 1
+        each = scorer.cost([Candidate(format, tuple(space.rows[: space.k]))], first)
         count = math.ceil(_RANDOM_SHARE * (self.budget - scorer.spent) / each)
         size = max(count // (_PROMPTS_PER_ROW * space.k), 2) * space.k
         tried = space.rows if space.tries_all_rows else space.rows[:size]
@@ -103,7 +108,8 @@ class Search:
             raise IclError("No prompt fits the window and the budget. Lower --num_fewshot.")
         shown = ({*scored.candidate.rows} for scored in random)
         holds = np.array([[row in rows for row in tried] for rows in shown])
-        measured = influences(holds, np.array([scored.smooth for scored in random]))
+        by_class = np.argsort([row.answer for row in scorer.development[:first]], kind="stable")
+        measured = influences(holds, np.array([scored.smooth[by_class] for scored in random]))
         composed = new("prompts of the best rows", self._composed(tried, measured), _COMPOSED_SHARE)
         return Found(self._halve(_best_first([*random, *composed])), tried, measured)
 
@@ -116,7 +122,7 @@ class Search:
                 break
             prompts = [next(draws)]
             each = scorer.cost([Candidate(format, prompts[0]) for format in formats], rows)
-            count = int((share * self.budget - scorer.spent) / (each or 1))
+            count = int((share * self.budget - scorer.spent) / each)
             if self.rounds and count < 1:
                 break
             prompts += itertools.islice(draws, max(count - 1, 0))
@@ -145,7 +151,7 @@ class Search:
         rungs = self.scorer.rungs[1:]
         for place, rows in enumerate(rungs):
             candidates = [scored.candidate for scored in ranked[: max(len(ranked) // 2, 2)]]
-            least = self.scorer.spent + self.scorer.cost(candidates[:2], rows)
+            least = self.scorer.spent + self.scorer.cost(candidates[:2], rows, afresh=False)
             if least > self.budget:
                 break
             until = max(self._share(1 / (len(rungs) - place)), least)
@@ -161,7 +167,8 @@ class Search:
     ) -> list[Scored]:
         if scored := self.scorer.score(candidates, rows, until):
             self.rounds.append(Round(stage, _best_first(scored), self.scorer.spent))
-            self.on_round(self.rounds[-1])
+            if self.on_round:
+                self.on_round(self.rounds[-1])
         return scored
 
 

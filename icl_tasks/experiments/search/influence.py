@@ -1,15 +1,20 @@
 """Each row's influence on the score of the prompts that hold it."""
 
+import math
 from collections.abc import Iterator
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import spearmanr
 
 from icl_tasks.analysis.intervals import Interval, Uncertainty, interval_of, seed_means
-from icl_tasks.protocol.metrics import Mask, Values, filled, row_means
+from icl_tasks.protocol.metrics import Mask, Values
 
-_LEAST_AGREEMENT, _SIGNIFICANCE = 0.3, 0.05
+_LEAST_AGREEMENT = 0.2
+_BY_CHANCE = (
+    1.645  # standard errors, which a correlation of unrelated rankings exceeds in 5% of cases
+)
 
 
 class Influences(NamedTuple):
@@ -23,20 +28,15 @@ class Influences(NamedTuple):
 
 
 def influences(holds: Mask, table: Values) -> Influences:
-    """Takes which rows each random prompt holds, and its values on the development rows.
+    """Takes which rows each random prompt holds, and its values on the development rows, by class.
 
     An influence is the score with the row, less that with another tried row in its place.
     """
-    answered = ~np.isnan(table).all(axis=1)
-    holds, table = holds[answered], table[answered]
     by_row: list[Interval | None] = [None] * holds.shape[1]
-    counts = holds.sum(axis=0).tolist()
-    if not (varies := _varies(holds)).any():
-        return Influences(by_row, counts, None, False)
-    table = filled(table[:, ~np.isnan(table).all(axis=0)])
-    for place, value in zip(np.flatnonzero(varies), _fit(holds[:, varies], table), strict=True):
-        by_row[place] = value
-    return Influences(by_row, counts, *_agreement(holds, row_means(table)))
+    if (varies := _varies(holds)).any():
+        for place, value in zip(np.flatnonzero(varies), _fit(holds[:, varies], table), strict=True):
+            by_row[place] = value
+    return Influences(by_row, holds.sum(axis=0).tolist(), *_agreement(holds, table))
 
 
 def _varies(holds: Mask) -> Mask:
@@ -72,13 +72,18 @@ def _fit(holds: Mask, table: Values) -> Iterator[Interval]:
         yield interval_of(Uncertainty(means, from_examples, examples - 1))
 
 
-def _agreement(holds: Mask, scores: Values) -> tuple[float | None, bool]:
-    halves = np.array_split(np.arange(len(scores)), 2)
+def _agreement(holds: Mask, table: Values) -> tuple[float | None, bool]:
+    """Each half also has its own development rows, or both would share the luck of those.
+
+    Of the two ways to deal those rows out, it takes the mean.
+    """
+    halves = np.array_split(np.arange(len(table)), 2)
     shared = np.logical_and(*(_varies(holds[half]) for half in halves))
-    if shared.sum() < 3:
+    if (rows := int(shared.sum())) < 3:
         return None, False
-    first, second = ((_weights(holds[h][:, shared])[0] @ scores[h]).round(9) for h in halves)
-    if not (np.ptp(first) and np.ptp(second)):
+    fits = (_weights(holds[half][:, shared])[0] @ table[half] for half in halves)
+    first, second = ([fit[:, start::2].mean(axis=1).round(9) for start in (0, 1)] for fit in fits)
+    if not np.ptp([*first, *second], axis=1).all():
         return None, False
-    correlation, chance = map(float, spearmanr(first, second, alternative="greater"))
-    return correlation, correlation >= _LEAST_AGREEMENT and chance < _SIGNIFICANCE
+    correlation = fmean(spearmanr(a, b).statistic for a, b in zip(first, second[::-1], strict=True))
+    return correlation, correlation >= max(_LEAST_AGREEMENT, _BY_CHANCE / math.sqrt(rows - 1))

@@ -1,9 +1,8 @@
 """Sizes a search with no weights loaded: its rows, formats, budget and random prompts."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 from numpy.random import RandomState
@@ -19,7 +18,9 @@ from icl_tasks.protocol.experiment import PAPER_SEEDS
 from icl_tasks.protocol.layout import Style
 from icl_tasks.protocol.method import method_of, methods
 from icl_tasks.protocol.pool import Pool
-from icl_tasks.protocol.selectors import ORDERS, SELECTORS
+from icl_tasks.protocol.saved_prompt import SavedPrompt
+from icl_tasks.protocol.selectors import SELECTORS
+from icl_tasks.report.wording import counted
 from icl_tasks.results.redaction import digest
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.planning import Step, Study
@@ -53,8 +54,9 @@ class Plan:
     random: Job
     space: Space
     scorer: Scorer
-    """It can count tokens, but has no model."""
     budget: int
+    left_out: Mapping[PromptFormat, str]
+    """The formats that it will not try, and why."""
 
     @property
     def metric(self) -> str:
@@ -64,14 +66,13 @@ class Plan:
     def held_out_tokens(self) -> int:
         return round(self.step.tokens_at(len(self.random.metadata[SEEDS]) + 1, self.step.examples))
 
-    @property
-    def id(self) -> str:
-        """A hash of all that decides the winner."""
+    def id_of(self, winner: SavedPrompt) -> str:
+        """A hash of the search and its winner, which a server may decide anew."""
         space, record = self.space, self.setup.record.deciding() | {SEEDS: None}
-        formats = [format.about() for format in space.formats]
-        fixed = [self.numbers(space.rows) * space.tries_all_rows, space.arrange is list]
+        listed = self.numbers(space.rows) if space.tries_all_rows else None
+        choices = [[format.about() for format in space.formats], space.k, listed, space.order]
         model = [self.study.model.identity, self.study.model.scorer]
-        return digest([model, record, space.k, formats, fixed, self.metric, self.budget])[:12]
+        return digest([model, record, choices, self.metric, self.budget, winner.id])[:12]
 
     def numbers(self, rows: Sequence[Example]) -> list[int]:
         """Where rows of the pool are in their table."""
@@ -83,8 +84,8 @@ def plan_search(study: Study, job: Job, choices: Choices) -> Plan:
     """Takes the job that `icl-eval run` would make of the same flags."""
     for name in choices.methods:
         if not method_of(name).ranked:
-            known = " or ".join(name for name, method in methods().items() if method.ranked)
-            raise IclError(f"A search goes by the method {known}, not by {name!r}.")
+            known = ", ".join(name for name, method in methods().items() if method.ranked)
+            raise IclError(f"A search has the methods {known}. It cannot go by {name!r}.")
     job = replace(job, k=job.k if job.k is not None else len(choices.rows) or None)
     job = replace(job, limit=job.limit or _MOST_EXAMPLES)
     if failures := study.plan([job])[1]:
@@ -102,13 +103,14 @@ def plan_search(study: Study, job: Job, choices: Choices) -> Plan:
         replace(each, setup=replace(each.setup, dataset=dataset), calibration_inputs=inputs)
         for each in formats
     ]
-    scorer = Scorer(study.model, object, {}, development, rungs, _metric(step, choices.metric))
-    is_fixed = "order" in setup.settings.model_fields_set
-    arrange = partial(_arranged, rows, setup.settings.order) if is_fixed else list
+    scorer = Scorer(study.model, development, rungs, _metric(step, choices.metric))
+    order = setup.settings.order if "order" in setup.settings.model_fields_set else None
     balanced = setup.settings.select == "balanced"
-    space = Space(formats, rows, setup.k, bool(choices.rows), balanced, arrange)
-    _check_window(space, scorer)
-    space, budget = _within_budget(space, scorer, choices.budget)
+    space = Space(formats, rows, setup.k, bool(choices.rows), balanced, order)
+    left_out = _too_long(space, scorer)
+    space = replace(space, formats=[format for format in formats if format not in left_out])
+    budget, costly = _budget(space, scorer, choices.budget)
+    space = replace(space, formats=[format for format in space.formats if format not in costly])
     first = Candidate(space.formats[0], tuple(rows[: space.k]))
     affordable = itertools.takewhile(lambda n: scorer.cost([first], n) <= _COSTLY * budget, rungs)
     scorer = replace(scorer, rungs=rungs[: max(len([*affordable]), 3)])
@@ -116,7 +118,7 @@ def plan_search(study: Study, job: Job, choices: Choices) -> Plan:
     usual = [*PAPER_SEEDS, *range(1000, 1000 + _MOST_SEEDS)]
     seeds = setup.settings.seeds or usual[: min(max(count, _LEAST_SEEDS), _MOST_SEEDS)]
     random = replace(job, metadata={**job.metadata, SEEDS: list(seeds)})
-    return Plan(study, setup, step, random, space, scorer, budget)
+    return Plan(study, setup, step, random, space, scorer, budget, left_out | costly)
 
 
 def _check(setup: Setup) -> None:
@@ -144,8 +146,7 @@ def _check(setup: Setup) -> None:
 def _metric(step: Step, asked: str | None) -> str:
     """The share that reports rank the task by, unless another is asked for."""
     method, record = step.result.method, step.result.record
-    names = {"acc"} - {"acc" * bool(record.protocol)} | {*method.measures, method.headline or ""}
-    names |= {"macro_f1"} if record.classes else set()
+    names = [*method.measures, method.headline or "", "macro_f1" if record.classes else ""]
     result = replace(step.result, scores=dict.fromkeys(names, 0.0))
     known = [name for name in result.metrics if result.is_share(name)]
     if (metric := asked or result.default_metric) not in known:
@@ -203,23 +204,25 @@ def _rungs(most: int) -> list[int]:
     return [*itertools.takewhile(lambda rows: rows < 0.8 * most, doubling), most]
 
 
-def _arranged(listed: Sequence[Example], order: str, rows: Sequence[Example]) -> list[Example]:
-    rows = sorted(rows, key=listed.index)
-    return [rows[place] for place in ORDERS[order].arrange(rows)]
+def _too_long(space: Space, scorer: Scorer) -> dict[PromptFormat, str]:
+    """Finds the formats in which most prompts do not fit the window."""
+    draws = [*itertools.islice(space.draws(space.rows[: 8 * space.k], RandomState(0)), 4)]
+    why = (
+        f"most prompts of k = {space.k} demonstrations do not fit the window of "
+        f"{space.formats[0].setup.experiment.window} tokens"
+    )
+    left_out = {
+        format: why
+        for format in space.formats
+        if 2 * sum(scorer.fits(Candidate(format, rows)) for rows in draws) < len(draws)
+    }
+    if all(format in left_out or format.is_optional for format in space.formats):
+        raise IclError(f"In every format, {why}. Lower --num_fewshot or icl_max_input_tokens.")
+    return left_out
 
 
-def _check_window(space: Space, scorer: Scorer) -> None:
-    draws = itertools.islice(space.draws(space.rows[: 8 * space.k], RandomState(0)), _LEAST_PROMPTS)
-    if 2 * sum(scorer.fits(Candidate(space.formats[0], rows)) for rows in draws) < _LEAST_PROMPTS:
-        raise IclError(
-            f"Most prompts of k = {space.k} demonstrations do not fit the window of "
-            f"{space.formats[0].setup.experiment.window} tokens. Lower --num_fewshot or "
-            "icl_max_input_tokens."
-        )
-
-
-def _within_budget(space: Space, scorer: Scorer, asked: int | None) -> tuple[Space, int]:
-    """Settles the budget, and leaves out the formats that nobody asked for and it cannot pay."""
+def _budget(space: Space, scorer: Scorer, asked: int | None) -> tuple[int, dict[PromptFormat, str]]:
+    """Settles the budget, and finds the formats that nobody asked for and it cannot pay."""
 
     def cost(*formats: PromptFormat) -> int:
         rows = tuple(space.rows[: space.k])
@@ -229,9 +232,9 @@ def _within_budget(space: Space, scorer: Scorer, asked: int | None) -> tuple[Spa
     least = 2 * cost(*needed) + _LEAST_PROMPTS * max(map(cost, needed))
     if asked is not None and asked < least:
         raise IclError(
-            f"--budget {asked} is too little to try {len(needed)} formats and a few prompts. Give "
-            f"at least {least}, or fix more of the prompt, as with --wordings default."
+            f"--budget {asked} is too little to try {counted(len(needed), 'format')} and a few "
+            f"prompts. Give at least {least}."
         )
     budget = asked or max(BUDGET, round(3 * least, -4))
-    kept = [f for f in space.formats if not f.is_optional or cost(f) <= _COSTLY * budget]
-    return replace(space, formats=kept), budget
+    why = "it costs too much for this budget. --methods can ask for it"
+    return budget, {f: why for f in space.formats if f.is_optional and cost(f) > _COSTLY * budget}

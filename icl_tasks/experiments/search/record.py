@@ -1,10 +1,12 @@
 """What a search found, as `search.json` and `influence.csv`, and the folder that keeps them."""
 
 import json
-from collections.abc import Iterable
+from base64 import b64decode
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Final, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from icl_tasks.analysis.intervals import Interval
@@ -16,6 +18,8 @@ from icl_tasks.versioned_json import read_versioned
 FORMAT: Final = "icl-tasks search"
 VERSION = 1
 PROMPT, SEARCH, INFLUENCE = FILES = "prompt.json", "search.json", "influence.csv"
+DEFAULT = "default"
+"""The wording and the instruction that a task has without a search."""
 KEPT = "searches"
 """Has a folder with the files of each search. The latest search's are copied beside it."""
 
@@ -67,7 +71,6 @@ class SearchRecord(_Part):
     model: str
     model_sha256: str
     dataset: str
-    evaluation_sha256: str
     k: int
     metric: str
     development: Bounded
@@ -82,17 +85,36 @@ class SearchRecord(_Part):
     budget: int
     tokens: int
     winner: dict[str, str]
+    random_format: dict[str, str]
     winner_rows: list[int]
     rounds: list[RoundRecord]
     influence_measure: str
     agreement: float | None
     halves_agree: bool
     influences: list[RowInfluence]
+    fingerprints: str
+    """Of the held-out examples, as in a result."""
+
+    def others_among(self, searches: Iterable["SearchRecord"]) -> int:
+        """Counts the other searches that were judged on a tenth or more of the same examples."""
+        pairs = ((self._examples(), other._examples()) for other in searches if other.id != self.id)
+        return sum(10 * len(ours & theirs) >= min(len(ours), len(theirs)) for ours, theirs in pairs)
+
+    def _examples(self) -> set[int]:
+        return set(np.frombuffer(b64decode(self.fingerprints), "<u8").tolist())
+
+
+def described(format: Mapping[str, str]) -> str:
+    """Words what sets a format apart."""
+    parts = (
+        f"{name} {value!r}" for name, value in format.items() if value not in (DEFAULT, "none")
+    )
+    return ", ".join(parts)
 
 
 def read_searches(folders: Iterable[Path]) -> list[SearchRecord]:
     """Reads each search under the folders once, the oldest first."""
-    paths = (path for folder in folders for path in sorted(folder.rglob(SEARCH)))
+    paths = (path for folder in folders for path in sorted(folder.rglob(SEARCH)) if path.is_file())
     ours = (p for p in paths if p.parent.parent.name == KEPT or FORMAT.encode() in p.read_bytes())
     again = "Run its icl-eval search command again, or delete the file."
     records = [read_versioned(path, VERSION, SearchRecord.model_validate, again) for path in ours]

@@ -3,26 +3,31 @@
 import os
 import sys
 import time
+from base64 import b64encode
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from icl_tasks.analysis.estimator import Estimate
 from icl_tasks.analysis.intervals import SCORE, ends, interval
+from icl_tasks.analysis.labels import printable
 from icl_tasks.analysis.runs import SEEDS, runs_of
-from icl_tasks.errors import IclError
+from icl_tasks.errors import IclError, warn_once
 from icl_tasks.experiments.search import record as files
+from icl_tasks.experiments.search.asking import ask_model
 from icl_tasks.experiments.search.export import for_production
+from icl_tasks.experiments.search.formats import PromptFormat
 from icl_tasks.experiments.search.halving import Found, Round, Search
 from icl_tasks.experiments.search.planning import Choices, Plan, plan_search
 from icl_tasks.experiments.search.record import Bounded, RoundRecord, RowInfluence, SearchRecord
-from icl_tasks.experiments.search.section import findings, others_of
-from icl_tasks.harness.api_client import kept_replies
+from icl_tasks.experiments.search.section import findings
+from icl_tasks.harness.api_client import REPLIES_FILE
 from icl_tasks.harness.back_end import adapt, prepare
 from icl_tasks.progress import progress
 from icl_tasks.protocol.saved_prompt import as_file
@@ -57,34 +62,42 @@ def run_search(work: Work, output: Path, choices: Choices, *, dry_run: bool) -> 
     if dry_run:
         return
 
+    replies = study.folder / ".replies"
+    if not model.has_known_weights and (replies / REPLIES_FILE).exists():
+        warn_once(
+            f"The replies in {replies / REPLIES_FILE} are reused. If the model behind the server "
+            "has changed, give it a new --name."
+        )
+
     @cache
     def load() -> Any:
-        adapt(lm := model.load(), study.folder / ".replies")
+        adapt(lm := model.load(), replies)
         prepare(lm, "icl_request" in job.metadata, model.chat.apply_chat_template)
         return lm
 
+    scorer = replace(plan.scorer, ask=partial(ask_model, load, replies))
     with ExitStack() as stack:
-        kept = stack.enter_context(kept_replies(study.folder / ".replies" / "search.sqlite"))
         # The bar comes after the one that loading the model shows.
         bar = cache(lambda: stack.enter_context(progress("Searching", total=plan.budget)))
-        scorer = replace(plan.scorer, load=load, kept=kept)
         scorer.on_progress = lambda spent: bar().update(spent - bar().n)
         search = Search(plan.space, scorer, plan.budget, _say_round)
         found = search.run()
-        format, rows = found.winner.candidate
-        winner = format.showing(rows)
-        first = scorer.development[: scorer.rungs[0]]
-        production = for_production(winner, first, lambda asked: scorer.replies(winner, asked))
+    format, rows = found.winner.candidate
+    winner, first = format.showing(rows), scorer.development[: scorer.rungs[0]]
+    production = {"model": study.name} | for_production(
+        winner, first, partial(scorer.replies, winner)
+    )
     assert winner.saved
-    text = as_file(winner.saved, {"model": study.name, **production})
-    path = files.keep(output, plan.id, files.PROMPT, text)
+    name = plan.id_of(winner.saved)
+    path = files.keep(output, name, files.PROMPT, as_file(winner.saved, production))
 
     print("\nThe winner and the random prompts meet the evaluation set.", flush=True)
     settings = {key: value for key, value in plan.random.metadata.items() if key not in _CHOSEN}
     settings |= {"icl_prompt": str(path), SEEDS: settings[SEEDS][:1]}
     best = replace(plan.random, task=winner.task.name, metadata=settings)
-    record = _record(plan, search, found, _held_out(study, [best, plan.random], plan.metric, load))
-    record = record.model_copy(update={"other_searches": others_of(record, earlier)})
+    gain = _held_out(study, [best, plan.random], plan.metric, load)
+    record = _record(name, plan, search, found, gain)
+    record = record.model_copy(update={"other_searches": record.others_among(earlier)})
     files.publish(output, record)
     print()
     print_parts([*findings(record), f"Wrote {', '.join(files.FILES)} in {output}"])
@@ -100,6 +113,7 @@ def _plan_lines(plan: Plan, with_time: bool) -> list[str]:
         f"a budget of {plan.budget:,} tokens.",
         f"Then the winner and {counted(seeds, 'random prompt')} meet {counted(examples, 'example')}"
         f" of the evaluation set, for about {plan.held_out_tokens:,} tokens more.",
+        *(printable(f"Left out {format}, since {why}.") for format, why in plan.left_out.items()),
     ]
     if with_time:
         efforts = (result.effort for result in read_records(study.folder) if result.effort)
@@ -121,7 +135,7 @@ def _say_round(round: Round) -> None:
 
 
 def _round_record(round: Round) -> RoundRecord:
-    scores = [scored.means[0] for scored in round.scored if scored.means[0] >= 0] or [0]
+    scores = [scored.means[0] for scored in round.scored]
     size = {"prompts": len(round.scored), "rows": len(round.scored[0].parts)}
     mean = sum(scores) / len(scores)
     return RoundRecord(stage=round.stage, **size, tokens=round.spent, best=scores[0], mean=mean)
@@ -134,20 +148,23 @@ def _held_out(study: Study, jobs: Sequence[Job], metric: str, load: Callable[[],
     return Estimate.between(best.subset, best, random, metric)
 
 
-def _record(plan: Plan, search: Search, found: Found, gain: Estimate) -> SearchRecord:
+def _record(name: str, plan: Plan, search: Search, found: Found, gain: Estimate) -> SearchRecord:
     winner, (best, random) = found.winner, gain.runs
+    scores = (Estimate.of(run, metric=plan.metric).paired_with(gain) for run in gain.runs)
+    held_out, usual = (Bounded.of(score.interval) for score in scores)
+    prints = np.array([*map(plan.setup.fingerprint, range(best.result.example_count))], "<u8")
+    measure = "the right class's probability after batch calibration"
     return SearchRecord(
-        id=plan.id,
+        id=name,
         finished=time.time(),
         model=best.model,
         model_sha256=digest(best.result.model_identity),
         dataset=best.subset.dataset,
-        evaluation_sha256=digest(sorted(plan.setup.dataset.fingerprints)),
         k=plan.space.k,
         metric=plan.metric,
         development=Bounded.of(interval(winner.parts[None], scale=SCORE)),
-        held_out=Bounded.of(Estimate.of(best, metric=plan.metric).interval),
-        random=Bounded.of(Estimate.of(random, metric=plan.metric).interval),
+        held_out=held_out,
+        random=usual,
         gain=Bounded.of(gain.interval),
         development_rows=len(winner.parts),
         examples=best.result.example_count,
@@ -157,19 +174,17 @@ def _record(plan: Plan, search: Search, found: Found, gain: Estimate) -> SearchR
         budget=plan.budget,
         tokens=search.scorer.spent,
         winner=winner.candidate.format.about(),
+        random_format=PromptFormat(plan.setup, None).about(),
         winner_rows=plan.numbers(winner.candidate.rows),
         rounds=list(map(_round_record, search.rounds)),
-        influence_measure=_measure(plan, found),
+        influence_measure=METRICS.get(plan.metric, plan.metric)
+        if winner.chances is None
+        else measure,
         agreement=found.influences.agreement,
         halves_agree=found.influences.halves_agree,
         influences=_rows(plan, found),
+        fingerprints=b64encode(prints.tobytes()).decode(),
     )
-
-
-def _measure(plan: Plan, found: Found) -> str:
-    if found.winner.smooth is found.winner.parts:
-        return METRICS.get(plan.metric, plan.metric)
-    return "the right class's probability after batch calibration"
 
 
 def _rows(plan: Plan, found: Found) -> list[RowInfluence]:
@@ -179,6 +194,6 @@ def _rows(plan: Plan, found: Found) -> list[RowInfluence]:
         plan.numbers(found.tried), found.tried, measured.by_row, measured.counts, strict=True
     ):
         mean, low, high = ends("influence", value).values()
-        about: Any = {"row": number, "text": row.input, "label": row.answer, "prompts": count}
+        about: Any = {"row": number, "text": row.whole_input, "label": row.answer, "prompts": count}
         rows += [RowInfluence(**about, influence=mean, low=low, high=high)] * bool(count)
     return sorted(rows, key=lambda row: (row.influence is None, -(row.influence or 0)))

@@ -1,24 +1,21 @@
-"""Scores candidate prompts on development rows, within a budget, and pays for no reply twice."""
+"""Scores candidate prompts on development rows, within a budget."""
 
-import io
 import itertools
-from collections.abc import Callable, Iterable, MutableMapping, Sequence
-from contextlib import redirect_stderr
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from icl_tasks.analysis.intervals import score_table
 from icl_tasks.data.example import Example
+from icl_tasks.experiments.search.asking import Ask
 from icl_tasks.experiments.search.formats import PromptFormat
-from icl_tasks.harness.instance import IclInstance
-from icl_tasks.harness.refusals import check_replies
 from icl_tasks.harness.setup import Setup
 from icl_tasks.protocol.experiment import Trial
-from icl_tasks.protocol.metrics import Values, row_means
-from icl_tasks.protocol.replies import Reply
+from icl_tasks.protocol.metrics import UNANSWERED, Values
+from icl_tasks.protocol.scorers import Replies
 from icl_tasks.protocol.scores import tables_of
 from icl_tasks.protocol.tokens import Request
 from icl_tasks.results.redaction import digest
@@ -36,19 +33,23 @@ class Candidate(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """A candidate's values on the first development rows. NaN stands for an unanswered call."""
+    """A candidate's values on the first development rows. An unanswered call counts as wrong."""
 
     candidate: Candidate
     parts: Values
     """Each row's part in the metric."""
-    smooth: Values
-    """The right class's probability after batch calibration, if there is one. Else the parts."""
+    chances: Values | None
+    """The right class's probability after batch calibration, where there are probabilities."""
+
+    @property
+    def smooth(self) -> Values:
+        """The values with the least noise."""
+        return self.parts if self.chances is None else self.chances
 
     @property
     def means(self) -> tuple[float, float]:
         """The score, and what breaks a tie."""
-        score, smooth = np.nan_to_num(row_means(np.array([self.parts, self.smooth])), nan=-np.inf)
-        return round(float(score), 9), float(smooth)
+        return round(float(self.parts.mean()), 9), float(self.smooth.mean())
 
 
 class _Asked(NamedTuple):
@@ -64,31 +65,31 @@ class Scorer:
     """What it spends is counted as if no reply were kept, so a resumed search decides the same."""
 
     model: ModelSpec
-    load: Callable[[], Any]
-    kept: MutableMapping[str, Any]
     development: Sequence[Example]
     rungs: Sequence[int]
     """The numbers of development rows that a candidate may be scored on, ascending."""
     metric: str
-    on_progress: Callable[[int], object] = int
+    ask: Ask | None = None
+    """Without it, the scorer can only count tokens."""
+    on_progress: Callable[[int], object] | None = None
     spent: int = 0
 
     def __post_init__(self) -> None:
         self._paid: set[str] = set()
 
-    def cost(self, candidates: Iterable[Candidate], rows: int) -> int:
-        """The tokens that these would add to what is spent."""
-        paid = set(self._paid)
-        return sum(self._charge(self._ask(candidate, rows), paid) for candidate in candidates)
+    def cost(self, candidates: Iterable[Candidate], rows: int, *, afresh: bool = True) -> int:
+        """The tokens that these take by themselves, or else add to what is spent."""
+        paid = set() if afresh else set(self._paid)
+        return sum(self._charge(self._asked(candidate, rows), paid) for candidate in candidates)
 
     def fits(self, candidate: Candidate) -> bool:
         """Whether the window holds all its demonstrations beside each row of the first rung."""
-        return _is_whole(self._ask(candidate, self.rungs[0]))
+        return _is_whole(self._asked(candidate, self.rungs[0]))
 
     def score(self, candidates: Iterable[Candidate], rows: int, until: float) -> list[Scored]:
         """Scores candidates in turn while no more than `until` tokens are spent in all."""
         scored, waiting, least = list[Scored](), list[_Asked](), -(-_LEAST_TRIALS // rows)
-        for asked in (self._ask(candidate, rows) for candidate in candidates):
+        for asked in (self._asked(candidate, rows) for candidate in candidates):
             if rows == self.rungs[0] and not _is_whole(asked):
                 continue
             if self.spent + (tokens := self._charge(asked, self._paid & {*asked.blocks})) > until:
@@ -101,11 +102,12 @@ class Scorer:
                 del waiting[:least]
         return scored + self._judge(waiting)
 
-    def replies(self, setup: Setup, requests: list[Request]) -> dict[Request, Any]:
+    def replies(self, setup: Setup, requests: list[Request]) -> Replies:
         """Gives the replies to one block of requests, outside the budget."""
-        return self._replies([(setup, {self._key(requests): requests})])
+        assert self.ask
+        return self.ask([(setup, {self._key(requests): requests})])
 
-    def _ask(self, candidate: Candidate, rows: int) -> _Asked:
+    def _asked(self, candidate: Candidate, rows: int) -> _Asked:
         setup = candidate.format.showing(candidate.rows)
         trials = [setup.trials(query)[0] for query in self.development[:rows]]
         ends = itertools.pairwise([0, *(end for end in self.rungs if end <= rows)])
@@ -128,59 +130,25 @@ class Scorer:
         return cost_of([tokens], 1, self.model.back_end).computed
 
     def _judge(self, batch: Sequence[_Asked]) -> list[Scored]:
-        replies, scored = self._replies([(asked.setup, asked.blocks) for asked in batch]), []
+        assert self.ask
+        replies, scored = self.ask([(asked.setup, asked.blocks) for asked in batch]), []
         for candidate, setup, trials, _ in batch:
             outcomes = list(setup.task.scorer.outcomes(trials, replies))
             columns = [[setup.logged(*pair)] for pair in zip(trials, outcomes, strict=True)]
             answers, predicted, values = tables_of(columns)
-            table = values.get(self.metric)
+            # Else a prompt would gain by leaving the hard rows unanswered.
+            predicted[predicted == UNANSWERED] = answers.max() + 1
+            table, chances = values.get(self.metric), None
             if table is None:
                 table = score_table(Predictions((), answers, predicted), self.metric)
-            smooth = parts = table[0]
             if setup.dataset.classification and outcomes[0].scores:
                 scores = np.array([outcome.scores for outcome in outcomes])
-                smooth = softmax(scores - scores.mean(axis=0), 1)[range(len(scores)), answers[0]]
-            scored.append(Scored(candidate, parts, smooth))
-        self.on_progress(self.spent)
+                chances = softmax(scores - scores.mean(axis=0), 1)[range(len(scores)), answers[0]]
+            scored.append(Scored(candidate, np.nan_to_num(table[0]), chances))
+        if self.on_progress:
+            self.on_progress(self.spent)
         return scored
-
-    def _replies(
-        self, wanted: Sequence[tuple[Setup, dict[str, list[Request]]]]
-    ) -> dict[Request, Any]:
-        blocks = {key: (setup, block) for setup, each in wanted for key, block in each.items()}
-        missing = {key: _instances(*pair) for key, pair in blocks.items() if key not in self.kept}
-        every = [*itertools.chain(*missing.values())]
-        for kind in dict.fromkeys(instance.request_type for instance in every):
-            answer, sent = getattr(self.load(), kind), [i for i in every if i.request_type == kind]
-            with redirect_stderr(io.StringIO()):  # its progress bar
-                for instance, reply in zip(sent, answer(sent), strict=True):
-                    instance.resps.append(reply)
-            check_replies("The search", sent)
-        for key, sent in missing.items():
-            self.kept[key] = [_stored(instance.resps[0]) for instance in sent]
-        return {
-            request: _restored(reply)
-            for key, (_, block) in blocks.items()
-            for request, reply in zip(block, self.kept[key], strict=True)
-        }
 
 
 def _is_whole(asked: _Asked) -> bool:
     return all(trial.prompt.k_used == len(asked.candidate.rows) for trial in asked.trials)
-
-
-def _instances(setup: Setup, requests: Sequence[Request]) -> list[IclInstance]:
-    doc = {"options": setup.dataset.pool[0].options}
-    return setup.instances(requests, doc, ("The search", 0, 1))
-
-
-def _stored(reply: Any) -> Any:
-    return {"text": reply, **vars(reply)} if isinstance(reply, Reply) else [*map(float, reply)]
-
-
-def _restored(stored: Any) -> Any:
-    if isinstance(stored, list):
-        return stored[0], bool(stored[1])
-    reply = Reply(stored["text"])
-    vars(reply).update(stored)
-    return reply

@@ -1,12 +1,12 @@
 """Shows searches: the gain, the rows that help and hurt, and the progress."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from icl_tasks.analysis.caveats import Caveats
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.labels import printable
 from icl_tasks.analysis.table import Runs
-from icl_tasks.experiments.search.record import RowInfluence, SearchRecord, read_searches
+from icl_tasks.experiments.search.record import RowInfluence, SearchRecord, described, read_searches
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Fold, Part, Section, Table, first_opened, section
 from icl_tasks.report.figure import Figure, Line, Look, Plot, Point
@@ -27,7 +27,7 @@ def search_section(runs: Runs) -> Section:
         search.model_copy(
             update={
                 "model": names.get(search.model_sha256, search.model),
-                "other_searches": max(others_of(search, every), search.other_searches),
+                "other_searches": max(search.others_among(every), search.other_searches),
             }
         )
         for search in every
@@ -35,14 +35,13 @@ def search_section(runs: Runs) -> Section:
     ]
     folds = (Fold(_title(s), [*findings(s), _progress(s)]) for s in shown)
     printed = [_scores(search) for search in shown[-1:]]
-    data = {"searches": [search.model_dump() for search in shown]} if shown else {}
+    data = (
+        {"searches": [search.model_dump(exclude={"fingerprints"}) for search in shown]}
+        if shown
+        else {}
+    )
     parts, counts = first_opened(folds), {"prompt search": len(shown) * (not runs.rows)}
     return Section("search", "Prompt search", _LEAD, parts, printed, data, counts=counts)
-
-
-def others_of(search: SearchRecord, every: Sequence[SearchRecord]) -> int:
-    """Counts the other searches that its evaluation set has judged."""
-    return sum(s.evaluation_sha256 == search.evaluation_sha256 and s.id != search.id for s in every)
 
 
 def findings(search: SearchRecord) -> list[Part]:
@@ -73,7 +72,9 @@ def _scores(search: SearchRecord) -> Table:
         words.difference_cell(search.gain.interval, marks),
     ]
     headers = ("Metric", "Development", "Held out", "Random prompts", "Gain")
-    return Table("The winner and its gain", headers, [cells], [f"{_title(search)}.", *_notes(search)])
+    return Table(
+        "The winner and its gain", headers, [cells], [f"{_title(search)}.", *_notes(search)]
+    )
 
 
 def _notes(search: SearchRecord) -> Iterator[str]:
@@ -87,12 +88,11 @@ def _notes(search: SearchRecord) -> Iterator[str]:
             f"This evaluation set has also judged {count} other search{'es' * (count > 1)} here. "
             "If you choose among them by their held-out scores, that score is too high as well."
         )
-    choices = "; ".join(f"{name}: {value}" for name, value in search.winner.items())
-    yield printable(f"The winner's {choices}.")
-    yield (
-        f"It was chosen on {search.development_rows} development rows, for {search.tokens:,} "
-        f"tokens. The gain is over {words.counted(search.random_prompts, 'random prompt')} in the "
-        f"default format, paired on {words.counted(search.examples, 'held-out example')}."
+    yield printable(
+        f"The winner has {described(search.winner)}. It was chosen on {search.development_rows} "
+        f"development rows, for {search.tokens:,} tokens. The gain is over {search.random_prompts} "
+        f"random prompts with {described(search.random_format)} in the default wording, paired on "
+        f"{words.counted(search.examples, 'held-out example')}."
     )
 
 

@@ -48,6 +48,10 @@ class Document(Example):
         return self.right or (self.answer,)
 
     @property
+    def around(self) -> tuple[str, str]:
+        return self.subtask.around
+
+    @property
     def subtask(self) -> "Subtask":
         return self.split.subtask
 

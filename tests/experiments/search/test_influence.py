@@ -29,14 +29,16 @@ def test_intervals_cover_the_true_influences(prompts):
 def test_halves_agree_where_rows_matter_and_seldom_by_chance():
     rng = np.random.default_rng(0)
     assert influences(*simulate(rng, np.linspace(-0.1, 0.1, 20), 150)).halves_agree
-    holds = [rng.random((100, 20)).argsort(axis=1) < 4 for _ in range(100)]
-    assert sum(influences(each, rng.random((100, 8))).halves_agree for each in holds) <= 10
+    holds = [rng.random((120, 20)).argsort(axis=1) < 4 for _ in range(100)]
+    by_luck = (
+        each @ rng.normal(0, 0.1, (20, 24)) + rng.normal(0, 0.1, (120, 24)) for each in holds
+    )
+    assert sum(influences(*pair).halves_agree for pair in zip(holds, by_luck, strict=True)) <= 10
 
 
 def test_what_is_undefined_is_absent():
     holds, table = simulate(np.random.default_rng(0), np.zeros(8), 30)
     holds[:, 0], holds[:, 1] = True, False
-    table[0], table[:, 0], table[5, 5] = np.nan, np.nan, np.nan
     first, second, *others = influences(holds, table).by_row
     assert first is second is None
     assert all(np.isfinite([i.mean, i.low, i.high]).all() for i in others)

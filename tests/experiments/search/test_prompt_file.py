@@ -125,3 +125,19 @@ def test_each_kind_of_dataset_gets_the_text_that_was_scored(search, tiny, kind):
         *("user", "assistant", "user")
     ]
     assert "{input}" in found.prompt["messages"][-1]["content"]
+
+
+def test_a_harness_prompt_keeps_its_words_when_the_task_gets_other_rows(search, tiny, run):
+    data = harness_tasks.write_task(Path.cwd())
+    found = search(f"{TWO_ROWS} --limit 2", harness_tasks.Recorder(tiny), data)
+    assert found.rows.text[1] == "Question: What colour is thing 1 of the colours?\nAnswer:"
+    with Path("colours_train.jsonl").open("a") as rows:
+        rows.write("\n" + json.dumps(harness_tasks.rows("colours", 0, 1)[0] | {"question": "Why"}))
+    settings = {"icl_data": data, "icl_prompt": OWN["icl_prompt"]}
+    opening = found.prompt["text"].removesuffix("{input}")
+    assert all(
+        text.startswith(opening) for text, _ in run("icl_gold_labels_custom", settings)[1].pairs
+    )
+    settings["icl_data"] = harness_tasks.write_task(Path.cwd(), name="shapes")
+    with pytest.raises(IclError, match="worded otherwise"):
+        run("icl_gold_labels_custom", settings)

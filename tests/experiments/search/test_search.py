@@ -1,6 +1,7 @@
 """`icl-eval search`, on made-up models whose good prompts are known."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 from helpers.chat_server import choice, serve
 from helpers.reports import read_report
-from helpers.searches import FIXED, HELD_OUT, MadeUp, luck
+from helpers.searches import FIXED, HELD_OUT, LABELS, MadeUp, command, luck, write_rows
 from helpers.support import write_csv
 from icl_tasks.errors import IclError
 
@@ -138,22 +139,73 @@ def test_rows_of_the_evaluation_set_have_no_say_and_text_stays_text(search):
     assert "&lt;b&gt;" in read_report([Path("found")]).files["index.html"]
 
 
-def test_a_chat_api_is_sent_the_messages_of_the_prompt(search, monkeypatch, tiny, tokenizer):
+@pytest.fixture
+def api(monkeypatch, tiny, tokenizer):
+    """A chat API, whose `write` gets the rows shown, the query and the call's body."""
+
+    def respond(asked, _):
+        *shown, query = map(int, re.findall(r"item (\d+)", json.dumps(asked["messages"])))
+        return server.write(shown, query, asked)
+
     for server in serve(monkeypatch, tiny, tokenizer):
-        server.answers = {"item": ""}
-        server.respond = lambda asked, _: choice(
-            *(("", "length") if luck(asked) < 0.03 else (("no", "yes")[luck(1, asked) < 0.5],))
-        )
-        model = f"--model local-chat-completions --model_args model=m,base_url={server.url}/chat"
-        flags = "--num_fewshot 2 --wordings default --budget 25000 --limit 4"
-        found = search(f"{model} {flags} --system_instruction Hello")
-        sent = json.dumps(found.prompt["messages"]).replace("{input}", "item 1000")
-        assert found.prompt["messages"][0] == {"role": "system", "content": "Hello"}
-        queries = {asked["messages"][-1]["content"] for asked in server.seen}
-        query = next(text for text in queries if int(text.split()[-1]) >= HELD_OUT)
-        assert json.loads(sent.replace("item 1000", query)) in [a["messages"] for a in server.seen]
-        assert found.prompt["text"].endswith("\n\n\n{input}\n")
-        assert found.record["influence_measure"] == "macro-F1"
+        server.answers, server.respond = {"item": ""}, respond
+        server.flags = "--model local-chat-completions --model_args "
+        server.flags += f"model=m,base_url={server.url}/chat --limit 10"
+        yield server
+
+
+API = "--rows 1,2,3,4 --num_fewshot 1 --wordings default --metadata icl_seeds=[1,2]"
+
+
+def test_a_chat_api_gets_the_prompts_messages_and_request_again(search, api):
+    api.write = lambda _, query, asked: choice(LABELS[query % 2 * (asked.get("effort") == "high")])
+    request = """--metadata '{"icl_request": {"effort": "high", "api_key": "secret"}}'"""
+    found = search(f"{api.flags} {API} {request} --system_instruction Hello")
+    assert found.prompt["messages"][0] == {"role": "system", "content": "Hello"}
+    assert found.prompt["generation"]["request"] == {"effort": "high"}
+    assert found.record["influence_measure"] == "macro-F1"
+    api.seen.clear()
+    settings = "icl_eval_data=test.csv,icl_prompt=found/prompt.json"
+    flags = f"--datasets pool.csv --variants gold_labels --metadata {settings} --output_path runs"
+    assert "acc 1.000" in command(f"run {api.flags} {flags}")
+    query = api.seen[0]["messages"][-1]["content"]
+    sent = json.dumps(found.prompt["messages"]).replace("{input}", query)
+    assert api.seen[0]["messages"] == json.loads(sent)
+
+
+def test_no_prompt_gains_by_unanswered_calls_or_ends_the_search(search, api):
+    def write(shown, query, _):
+        is_hard = query % 11 == 0
+        if shown == [1] or (shown == [2] and is_hard):
+            return choice("", "content_filter")
+        return choice(LABELS[(query + (is_hard and shown != [3])) % 2])
+
+    api.write = write
+    found = search(f"{api.flags} {API} --metric acc")
+    assert found.record["winner_rows"] == [3]
+    assert found.rows.index[[0, -1]].tolist() == [3, 1]
+    assert found.rows.influence[2] == pytest.approx(found.rows.influence[4])
+
+    api.write = lambda *_: choice("", "content_filter")
+    with pytest.raises(IclError, match="unanswered"):
+        search(f"{api.flags} {API} --name other")
+
+
+def test_another_winner_on_much_the_same_examples_is_another_search(search):
+    first = search(SMALL, ignoring())
+    shutil.rmtree(next(Path("found").glob("*/.replies")))
+    assert search(SMALL, ignoring(1)).record["other_searches"] == 1
+    assert Path("found/searches", first.record["id"], "prompt.json").exists()
+    write_rows(evaluation=41)
+    assert search(SMALL, ignoring(1)).record["other_searches"] == 2
+
+
+def test_the_random_prompts_go_by_the_usual_method_and_what_is_left_out_is_named(search):
+    flags = "--rows 1 --wordings default --metadata icl_max_length=42,icl_calibration=none"
+    flags += f" --methods channel,direct --instructions none --instructions '{'Take care. ' * 3}'"
+    found = search(f"{flags} --limit 4", ignoring())
+    assert "random prompts with method 'direct'" in found.printed
+    assert "Left out method 'channel', instruction 'Take care." in found.printed
 
 
 @pytest.mark.parametrize(
@@ -168,7 +220,7 @@ def test_a_chat_api_is_sent_the_messages_of_the_prompt(search, monkeypatch, tiny
         ("--metadata icl_seeds=1", "One random prompt"),
         ("--metadata icl_max_length=30", "do not fit the window"),
         ("--metric log_loss", "Give --metric acc or macro_f1"),
-        ("--methods curve", "not by 'curve'"),
+        ("--methods curve", "go by 'curve'"),
         ("--wordings 'Q: {label} {input}'", "one {input} and then one {label}"),
         ("--rows 1,2,999", "--rows has 999"),
         ("--rows 1,2 --num_fewshot 3", "fewer than k = 3"),
