@@ -18,6 +18,8 @@ def read_versioned(path: Path, version: int, parse: Callable[[Any], _Parsed], fi
         content = dict(json.loads(path.read_bytes()))
         if content.get("version") in range(1, version + 1):
             return parse(content)
+    except IclError:
+        raise
     except ValidationError as error:
         raise IclError(f"{path} is damaged ({list_faults(error)}). {fix}") from None
     except (OSError, TypeError, ValueError) as error:

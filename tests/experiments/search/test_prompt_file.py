@@ -106,7 +106,7 @@ def test_it_may_be_formatted_but_not_edited(found, run):
     path.write_text(json.dumps(found.prompt, sort_keys=True, indent=4), "utf-16", newline="\r\n")
     assert run("icl_gold_labels_custom", OWN)[1].pairs == before
     path.write_text(json.dumps(found.prompt | {"text": "Another {input}"}))
-    with pytest.raises(IclError, match="has been edited"):
+    with pytest.raises(IclError, match=r"^\S+ has been edited"):
         run("icl_gold_labels_custom", OWN)
 
 
