@@ -125,7 +125,7 @@ CAVEATS: Mapping[str, Caveat] = {
         "△",
         "The interval holds for one draw of demonstrations, and others may give the opposite "
         "result, so there is no verdict. Run three seeds or more",
-        lambda run: run.result.k and len(run.record.icl_seeds) == 1 and run.seeds_draw_demos,
+        lambda run: run.result.has_one_draw,
     ),
     "shared_examples": Caveat(
         "shared examples",

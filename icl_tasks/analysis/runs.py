@@ -15,7 +15,6 @@ from icl_tasks.analysis.pairing import ScoreTable, score_of
 from icl_tasks.data.example import Kind
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.method import method_of
-from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.variants import VARIANTS, Variant
 from icl_tasks.results.comparable import K_USED_TOLERANCE, WINDOW, settings_of, shown
 from icl_tasks.results.record import Record
@@ -90,14 +89,6 @@ class Run:
         """Whether the window dropped demonstrations. A task with no variant may show none."""
         used = self.result.scores.get("k_used", self.result.k)
         return used < self.result.k - K_USED_TOLERANCE and bool(self.variant or used)
-
-    @property
-    def seeds_draw_demos(self) -> bool:
-        """They do not if each query retrieves its own, or if a saved prompt is shown as it is."""
-        if self.record.prompt:
-            return self.record.variant != "gold_labels"
-        selector = SELECTORS.get(self.record.icl_select)
-        return selector is None or not selector.per_query
 
     @property
     def chance(self) -> float | None:

@@ -61,7 +61,7 @@ def _studies(runs: Runs) -> Iterator[tuple[Series, int, dict[Subset, list[Spread
             for series in members:
                 for subset, gold in series.arms.get(Arm(GOLD, k), {}).items():
                     random = series.arms.get(Arm(RANDOM, k), {}).get(subset)
-                    varies = gold.record.icl_vary != "demos" or gold.seeds_draw_demos
+                    varies = gold.record.icl_vary != "demos" or gold.record.seeds_draw_demos
                     if varies and not outgrown([gold, random or gold]):
                         by_subset[subset].append(_spread(subset, gold, random))
             if kept := {

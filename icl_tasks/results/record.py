@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
 from icl_tasks.protocol.method import DEFAULT_METHOD, Method, method_of
+from icl_tasks.protocol.selectors import SELECTORS
 from icl_tasks.protocol.settings import Role, setting_roles
 
 
@@ -110,6 +111,14 @@ class Record(BaseModel):
     @property
     def scorer(self) -> Method:
         return method_of(self.setting or self.method, vars(self))
+
+    @property
+    def seeds_draw_demos(self) -> bool:
+        """They do not if each query retrieves its own, or if a saved prompt is shown as it is."""
+        if self.prompt:
+            return self.variant != "gold_labels"
+        selector = SELECTORS.get(self.icl_select)
+        return selector is None or not selector.per_query
 
     def written(self, *roles: Role) -> dict[str, Any]:
         """The fields that were set, as JSON: those with one of `roles`, or else all."""

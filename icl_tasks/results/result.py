@@ -149,6 +149,11 @@ class TaskResult:
         return self.dtype in HALF_PRECISION
 
     @property
+    def has_one_draw(self) -> bool:
+        """Whether it has one seed, and another would have shown other demonstrations."""
+        return self.k > 0 and len(self.record.icl_seeds) == 1 and self.record.seeds_draw_demos
+
+    @property
     def unanswered(self) -> float:
         """The share of its trials that gave no finished reply."""
         return self.scores.get("unanswered", 0)

@@ -177,7 +177,7 @@ def with_cautions(row: Check, *results: TaskResult) -> Check:
         row,
         notes=[note for note, applies in notes.items() if applies],
         unanswered=max(result.unanswered for result in results),
-        one_seed=results[0].k > 0 and len(results[0].record.icl_seeds) == 1,
+        one_seed=results[0].has_one_draw,
         supplies=[Supply.of(results[0])],
     )
 

@@ -85,6 +85,7 @@ def test_a_study_tells_it_from_random_prompts_and_a_check_gates_on_it(found, tin
     assert icl_tasks.load("found").scores.settings.str.contains("prompt=").sum() == 1
     Path("least.yaml").write_text("thresholds: [{task: icl_gold_*, at_least: 0.99, exact: true}]")
     assert "below" in command("check runs --thresholds least.yaml").lower()
+    assert "one seed" not in command("check found --thresholds least.yaml")
 
 
 def test_it_refuses_what_it_cannot_honour(found, run):
