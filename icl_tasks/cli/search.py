@@ -28,7 +28,7 @@ def search(
     ] = None,
     rows: Annotated[Words, Option(help="Try only these rows of the pool, with commas.")] = None,
     limit: Annotated[
-        float | None, Option(help="Held-out examples: a count or a fraction. 1000 by default.")
+        float | None, Option(help="Held-out examples: a count or a fraction. 500 by default.")
     ] = None,
     metadata: flags.Metadata = None,
     model: flags.BackEnd = "hf-icl",

@@ -28,7 +28,7 @@ from icl_tasks.study.planning import Step, Study
 BUDGET = 250_000
 """Tokens, unless prompts are so long that this would buy too few."""
 
-_MOST_EXAMPLES = 1000
+_MOST_EXAMPLES = 500  # more would hardly narrow the gain, whose noise is mostly that of prompts
 _FIRST_RUNG, _LEAST_DEVELOPMENT = CALIBRATION_ROWS, 8
 _LEAST_PROMPTS, _LEAST_SEEDS, _MOST_SEEDS = 8, 5, 20
 _COSTLY = 1 / 50  # of the budget, for one candidate
