@@ -71,6 +71,11 @@ class Dataset:
         return self.kind == "classification"
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        """The options that all examples of a classification share. Other kinds have none."""
+        return self.evaluation[0].options if self.classification else ()
+
+    @property
     def needs_writing(self) -> bool:
         """Whether only a text that the model writes can be scored."""
         return self.kind == "worked"
@@ -116,7 +121,7 @@ class Dataset:
         return replace(self, pool=pool, evaluation=evaluation)
 
     def describe(self) -> dict[str, Any]:
-        classes = len(self.evaluation[0].options) if self.classification else None
+        classes = len(self.classes) or None
         free = {"free_answers": True} if self.kind in ("free_answer", "worked") else {}
         worked = {"protocol": "worked"} if self.kind == "worked" else {}
         return {**self.record, "classes": classes, **free, **worked, "chance": self.chance}

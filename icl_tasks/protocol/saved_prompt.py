@@ -59,8 +59,7 @@ class SavedPrompt(BaseModel, frozen=True):
 
     def examples(self, dataset: Dataset) -> list[Example]:
         """Its demonstrations, with the classes in the order that the dataset has them."""
-        classes = dataset.evaluation[0].options if self.classes else ()
-        before, after = dataset.evaluation[0].around
+        classes, (before, after) = dataset.classes, dataset.evaluation[0].around
         return [
             Solution(demo.input, (), demo.label, demo.steps, demo.closing)
             if self.kind == "worked"
@@ -72,12 +71,11 @@ class SavedPrompt(BaseModel, frozen=True):
 
     def check_fits(self, dataset: Dataset, path: object) -> None:
         """Refuses a dataset that asks something else."""
-        classes = dataset.evaluation[0].options if dataset.classification else ()
         before, after = dataset.evaluation[0].around
         texts = (demo.input for demo in self.demonstrations)
         if self.kind != dataset.kind:
             why = f"is for {spelt(self.kind)}, and {dataset.name} is {spelt(dataset.kind)}"
-        elif differing := {*self.classes} ^ {*classes}:
+        elif differing := {*self.classes} ^ {*dataset.classes}:
             why = f"has other classes than {dataset.name}: only one has {some(differing)}"
         elif dataset.record.get("subtasks"):
             why = f"is for one task, and {dataset.name} is a group"

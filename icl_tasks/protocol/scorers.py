@@ -30,7 +30,7 @@ def most_likely(query: Example, prompt: Prompt, reduction: Reduction, replies: R
     counts = divisors(prompt.requests, reduction)
     scores = [total / count for total, count in zip(totals, counts, strict=True)]
     if prompt.calibration:  # a bias cancels only if both sides are divided by the same counts
-        bias = bias_of(calibration_totals(query, prompt, replies) / counts)
+        bias = _bias(calibration_totals(query, prompt, replies) / counts)
         scores = (np.array(scores) - bias).tolist()
     return highest(query, scores)
 
@@ -47,7 +47,7 @@ def divisors(requests: Sequence[Request], reduction: Reduction) -> list[int]:
     return [r.continuation_tokens if reduction == "mean" else 1 for r in requests]
 
 
-def bias_of(scores: Values) -> Values:
+def _bias(scores: Values) -> Values:
     """Zhao et al. 2021: the log of each option's mean probability over some queries."""
     return np.asarray(logsumexp(log_softmax(scores, axis=1), axis=0) - math.log(len(scores)))
 

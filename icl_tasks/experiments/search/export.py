@@ -33,7 +33,7 @@ def for_production(
     settings, method, first = setup.settings, setup.task.scorer, trials[0]
     content: dict[str, Any] = {"method": setup.task.method, "chat": bool(setup.flags.chat_template)}
     content |= _templates(setup, queries)
-    content["options"] = first.query.options if setup.dataset.classification else None
+    content["options"] = setup.dataset.classes or None
     text, encode = content["text"] or "", setup.model.tokenizer.encode
     content["add_special_tokens"] = encode(text, special=True) != encode(text, special=False)
     content["max_input_tokens"] = setup.experiment.format.layout.max_input_tokens

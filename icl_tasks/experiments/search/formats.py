@@ -39,15 +39,14 @@ class PromptFormat:
     def showing(self, rows: Sequence[Example]) -> Setup:
         """The task that `icl_prompt` would make of this format and these demonstrations."""
         setup, flags, dataset = self.setup, self.setup.flags, self.setup.dataset
-        classes = dataset.pool[0].options if dataset.classification else ()
         settings = setup.settings.model_dump(include=SETTINGS)
         settings["request"] = _shareable(settings["request"] or {}) or None
         is_pooled = setup.settings.calibration == "pool"
         saved = SavedPrompt(
             kind=dataset.kind,
             method=setup.task.method,
-            classes=classes,
-            demonstrations=tuple(Demonstration.of(row, classes) for row in rows),
+            classes=dataset.classes,
+            demonstrations=tuple(Demonstration.of(row, dataset.classes) for row in rows),
             style=self.style,
             settings=settings,
             calibration_inputs=self.calibration_inputs if is_pooled else (),

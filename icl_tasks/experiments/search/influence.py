@@ -12,9 +12,7 @@ from icl_tasks.analysis.intervals import Interval, Uncertainty, interval_of, see
 from icl_tasks.protocol.metrics import Mask, Values
 
 _LEAST_AGREEMENT = 0.2
-_BY_CHANCE = (
-    1.645  # standard errors, which a correlation of unrelated rankings exceeds in 5% of cases
-)
+_BY_CHANCE = 1.645  # standard errors, which unrelated rankings exceed in 5% of cases
 
 
 class Influences(NamedTuple):
