@@ -1,7 +1,7 @@
 """Generates greedy texts on the engine, by `hf`'s rules. `lm` is a `SharedPrefixLM`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, cycle, islice
 from typing import Any, NamedTuple
 
@@ -13,13 +13,19 @@ from lm_eval.models.utils import (
     postprocess_generated_text,
 )
 
+from icl_tasks.errors import IclError
 from icl_tasks.harness.greedy import beyond_greedy
 from icl_tasks.harness.piecewise import Piecewise
+from icl_tasks.protocol.intervention import Masker
 from model_adapters.architectures import length_limit, why_own_generation
 from model_adapters.engine.generation import Completion, TokenPrompt, generate
 from model_adapters.engine.routing import TRIAL_TEXT, listed_route
+from model_adapters.engine.sequences import NO_MASK
 from model_adapters.engine.sizing import shrinking
 from model_adapters.scoring import route_after_trial
+
+_Unshared = Callable[[str], None]
+"""Is told why some requests are left to `hf`."""
 
 
 class _Rules:
@@ -71,17 +77,28 @@ class _GreedyRequest(NamedTuple):
 
     context: str
     rules: _Rules
+    masker: Masker | None
     places: list[int]
 
 
 def greedy_texts(lm: Any, requests: Sequence[Instance], title: str | None) -> dict[int, str]:
     """Gives the texts by their requests' places. One that the engine cannot reproduce has none."""
     texts: dict[int, str] = {}
-    greedy = _greedy_requests(lm, requests)
+    maskers = list(map(lm.masker, requests))
+
+    def unshared(reason: str) -> None:
+        if any(maskers):
+            raise IclError(
+                f"Attention is knocked out only on the shared path, which cannot generate here: "
+                f"{reason}. Use the direct method, or choose another model."
+            )
+        lm.say(f"generates on hf's unshared path: {reason}")
+
+    greedy = _greedy_requests(lm, requests, maskers, unshared)
     total = sum(len(request.places) for request in greedy)
     with lm.computing(title if greedy else None, total) as bar:
-        for key, written in _completions(lm, greedy):
-            _, rules, places = greedy[key]
+        for key, written in _completions(lm, greedy, unshared):
+            _, rules, _, places = greedy[key]
             text = rules.text(written)
             lm.cache_hook.add_partial("generate_until", requests[places[0]].args, text)
             texts |= dict.fromkeys(places, text)
@@ -89,28 +106,32 @@ def greedy_texts(lm: Any, requests: Sequence[Instance], title: str | None) -> di
     return texts
 
 
-def _greedy_requests(lm: Any, requests: Sequence[Instance]) -> list[_GreedyRequest]:
+def _greedy_requests(
+    lm: Any, requests: Sequence[Instance], maskers: Sequence[Masker | None], unshared: _Unshared
+) -> list[_GreedyRequest]:
     """The distinct requests that need only greedy search, in the order of their prefix tree."""
     causal = lm.backend == "causal"
     if reason := why_own_generation(lm.model) if causal else "it is an encoder-decoder":
-        _say_unshared(lm, reason)
+        unshared(reason)
         return []
     rules: dict[str, _Rules] = {}
-    places: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    places: defaultdict[tuple[str, str, Masker | None], list[int]] = defaultdict(list)
     for place, (context, gen_kwargs) in enumerate(request.args for request in requests):
         if (kind := repr(gen_kwargs)) not in rules:
             rules[kind] = _Rules(lm, gen_kwargs)
         if obstacle := rules[kind].obstacle:
-            _say_unshared(lm, obstacle)
+            unshared(obstacle)
         else:
-            places[context, kind].append(place)
+            places[context, kind, maskers[place]].append(place)
     return [
-        _GreedyRequest(context, rules[kind], same)
-        for (context, kind), same in sorted(places.items())
+        _GreedyRequest(context, rules[kind], masker, same)
+        for (context, kind, masker), same in sorted(places.items(), key=lambda item: item[0][:2])
     ]
 
 
-def _completions(lm: Any, greedy: Sequence[_GreedyRequest]) -> Iterator[Completion]:
+def _completions(
+    lm: Any, greedy: Sequence[_GreedyRequest], unshared: _Unshared
+) -> Iterator[Completion]:
     """Yields, in any order, the completions of those requests that the engine can take."""
 
     def encode_whole(context: str) -> Any:
@@ -122,17 +143,18 @@ def _completions(lm: Any, greedy: Sequence[_GreedyRequest]) -> Iterator[Completi
 
     def prompts(keys: Sequence[int]) -> Iterator[TokenPrompt]:
         for key in keys:
-            context, rules, _ = greedy[key]
+            context, rules, masker, _ = greedy[key]
             tokens = encode(context)
             if len(tokens) > rules.context_limit:
                 tokens = tokens[-rules.context_limit :]
                 lm.say(f"cuts long contexts to their last {len(tokens)} tokens, as hf does")
             if not tokens:
-                _say_unshared(lm, "a context has no tokens")
+                unshared("a context has no tokens")
             elif len(tokens) + rules.limit - 1 > limit.tokens:
-                _say_unshared(lm, limit.reason)
+                unshared(limit.reason)
             else:
-                yield TokenPrompt(key, tokens, rules.limit, rules.stops)
+                mask = masker(context, tokens) if masker else NO_MASK
+                yield TokenPrompt(key, tokens, rules.limit, rules.stops, mask)
 
     longest_first = sorted(left, key=lambda key: -len(greedy[key].context))
     if (longest := next(prompts(longest_first), None)) is None:
@@ -143,13 +165,9 @@ def _completions(lm: Any, greedy: Sequence[_GreedyRequest]) -> Iterator[Completi
         tokens = islice(chain(longest.tokens, cycle(text)), min(length, lm.max_length))
         route = route_after_trial(lm, list(tokens))
     if not route.walks:
-        _say_unshared(lm, route.reason)
+        unshared(route.reason)
         return
     size = lm.pass_size(length, copies_cache=False)
     for key, written in shrinking(lambda now: generate(lm.model, prompts(sorted(left)), now), size):
         left.remove(key)
         yield key, written
-
-
-def _say_unshared(lm: Any, reason: str) -> None:
-    lm.say(f"generates on hf's unshared path: {reason}")

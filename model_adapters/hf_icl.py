@@ -20,7 +20,7 @@ from icl_tasks.harness.chat import with_control_tokens
 from icl_tasks.harness.checkpoint import fits_in_float32, wants_float32
 from icl_tasks.progress import progress
 from icl_tasks.protocol.generation import Generation
-from icl_tasks.protocol.intervention import Intervention, take_interventions
+from icl_tasks.protocol.intervention import Intervention, Masker, take_interventions
 from icl_tasks.protocol.settings import is_setting
 from model_adapters.cache_guard import claim_cache, claim_generation
 from model_adapters.dual import score_dual
@@ -37,8 +37,8 @@ from model_adapters.loading import (
     with_delta,
     without_tying,
 )
+from model_adapters.patching import score_by_block
 from model_adapters.scoring import score
-from model_adapters.task_vectors import score_by_block
 from model_adapters.workload import Answer, Workload, in_groups
 
 _log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class SharedPrefixLM(HFLM):
     """Scores and generates as `hf` does, with `hf`'s arguments and some of its own.
 
     `pack_size` is the number of tokens that attend together. `activations` is a folder for the logs
-    of the `icl_dual_*` tasks, and `task_vectors` one for the vectors of `icl_task_vector_*`.
+    of the `icl_dual_*` tasks, and `task_vectors` one for task and function vectors.
     `untrained` draws the weights anew, as a control. Each `Intervention` adds its own arguments,
     such as `ablate`.
 
@@ -174,6 +174,10 @@ class SharedPrefixLM(HFLM):
     def describe_interventions(self) -> dict[str, str]:
         return {k: v for each in self.interventions for k, v in each.describe().items()}
 
+    def masker(self, request: Instance) -> Masker | None:
+        """What masks the request's attention. Only one intervention can."""
+        return next(filter(None, (each.masker(request) for each in self.interventions)), None)
+
     def loglikelihood(self, requests: list[Instance], disable_tqdm: bool = False) -> list[Answer]:
         if self.enable_thinking:  # hf refuses it, in its own words
             return super().loglikelihood(requests, disable_tqdm)
@@ -200,7 +204,7 @@ class SharedPrefixLM(HFLM):
         return self._intervened(partial(score_dual, self), requests)
 
     def loglikelihood_by_block(self, requests: list[Instance]) -> list[list[Answer]]:
-        """Scores each request with its task vector at each block in turn. Nothing is cached."""
+        """Scores each request with its vector at each block in turn. Nothing is cached."""
         return self._intervened(partial(score_by_block, self), requests)
 
     def loglikelihood_rolling(

@@ -26,6 +26,8 @@ def score(
     lm: Any, work: Workload, title: str | None, hooks: Sequence[PassHook] = ()
 ) -> Iterator[Likelihood]:
     """Yields the results in any order, with a progress bar if it has a title."""
+    if not work.keys:
+        return
     done = 0
     with lm.computing(title, sum(map(len, work.copies))) as bar:
         for result in _results(lm, work, hooks, bar):
@@ -56,7 +58,7 @@ def _results(lm: Any, work: Workload, hooks: Sequence[PassHook], bar: Any) -> It
         lm.say(f"uses hf's unshared path for this model: {route.reason}")
     elif route.path == "prefix":
         lm.say(f"reuses prefixes but not every shared token for this model: {route.reason}")
-    needs_tree = bool(hooks) or work.has_patches
+    needs_tree = bool(hooks) or work.needs_tree
     if needs_tree and not route.walks:
         may_be_rounding = route.failed_trial and lm.model.dtype.itemsize == 2
         remedy = "Try dtype=float32." if may_be_rounding else "Choose another model."
@@ -116,6 +118,6 @@ def route_after_trial(lm: Any, longest: Sequence[int]) -> Route:
 
 def _no_tree(reason: str, remedy: str) -> IclError:
     return IclError(
-        f"Activations are recorded or patched only on the tree path, which this model cannot take "
-        f"here: {reason}. {remedy}"
+        "Activations are recorded or patched, and attention is knocked out, only on the tree path, "
+        f"which this model cannot take here: {reason}. {remedy}"
     )

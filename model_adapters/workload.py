@@ -11,7 +11,7 @@ from lm_eval.api.instance import Instance
 
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.dual.experiment import DualRequest
-from icl_tasks.experiments.task_vectors import Marked
+from icl_tasks.experiments.vectors import Marked
 from icl_tasks.harness.instance import IclInstance
 from icl_tasks.harness.piecewise import Piecewise
 from icl_tasks.harness.tokenizer import HarnessTokenizer
@@ -42,8 +42,8 @@ def in_groups(
 class Workload:
     """The distinct requests, sorted. A key is an index into `copies`, which holds their places.
 
-    `patches` has each request's patch, if any has one. Equal texts under different patches are
-    different requests. A request is tokenised only when its turn comes.
+    `patches` has each request's patch, if any has one. Equal texts under different patches or
+    masks are different requests. A request is tokenised only when its turn comes.
     """
 
     def __init__(
@@ -54,10 +54,14 @@ class Workload:
         self._has_our_rules = cache(lambda used: used.encodes_as(lm.tokenizer))
         self._trusted: dict[int, bool] = {}  # by id, since equal prefixes may have other tokenizers
         self._window: int = lm.max_length
-        self._patches = patches or [None] * len(requests)
-        self.has_patches = any(patches)
-        identity = _sort_keys(requests, self._patches).__getitem__
-        order = sorted(range(len(requests)), key=identity)
+        count = len(requests)
+        self._patches = patches or [None] * count
+        can_mask = getattr(lm, "interventions", ())  # a server has none
+        self._maskers = list(map(lm.masker, requests)) if can_mask else [None] * count
+        self.needs_tree = any(patches) or any(self._maskers)
+        changes = list(zip(self._patches, self._maskers, strict=True)) if self.needs_tree else ()
+        identity = _sort_keys(requests, changes or self._patches).__getitem__
+        order = sorted(range(count), key=identity)
         self.copies = [list(same) for _, same in itertools.groupby(order, key=identity)]
         self.keys = range(len(self.copies))
 
@@ -103,8 +107,7 @@ class Workload:
             count = request.continuation_tokens
         else:
             tokens, count = self._tokens(*first.args)
-        answer = request.answer_tokens if isinstance(request, Marked) else None
-        sequence = TokenSequence(key, tokens, count, self._patches[places[0]], answer)
+        sequence = TokenSequence(key, tokens, count, self._patches[places[0]])
         for place in places:
             if not isinstance(instance := self._requests[place], IclInstance):
                 continue
@@ -118,6 +121,13 @@ class Workload:
                     f"{instance.task_name} made a prompt of {len(tokens)} tokens, and the model "
                     f"would cut it to its window. Set --metadata icl_max_length={self._window}."
                 )
+        if isinstance(request, Marked):
+            sequence.answer = request.answer_tokens
+            if read := request.answer_tokens_scored:
+                tokens = tokens[: len(tokens) - request.answer_tokens + read]
+                sequence = replace(sequence, tokens=tokens, count=read, answer=read)
+        if masker := self._maskers[places[0]]:
+            sequence.mask = masker("".join(first.args), tokens)
         return sequence
 
     def _tokens(self, context: str, continuation: str) -> tuple[Sequence[int], int]:
@@ -169,15 +179,15 @@ class Workload:
         return None
 
 
-def _sort_keys(requests: Sequence[Instance], patches: Sequence[Patch | None]) -> list[Any]:
-    """Keys that sort requests by their text. A number stands for a prefix, and one for a patch."""
+def _sort_keys(requests: Sequence[Instance], changes: Sequence[Hashable]) -> list[Any]:
+    """Keys that sort requests by their text. Numbers stand for a prefix and for a change."""
     parts = [
         (r.request.prefix.text, r.request.rest) if isinstance(r, IclInstance) else ("", r.args[0])
         for r in requests
     ]
     rank = {text: number for number, text in enumerate(sorted({prefix for prefix, _ in parts}))}
-    numbers = {patch: number for number, patch in enumerate(dict.fromkeys(patches))}
+    numbers = {change: number for number, change in enumerate(dict.fromkeys(changes))}
     return [
-        (rank[prefix], rest, numbers[patch], request.args[1])
-        for (prefix, rest), request, patch in zip(parts, requests, patches, strict=True)
+        (rank[prefix], rest, numbers[change], request.args[1])
+        for (prefix, rest), request, change in zip(parts, requests, changes, strict=True)
     ]

@@ -38,7 +38,7 @@ def run(
     ] = None,
     variants: Annotated[Words, typer.Option(help="Variants, with commas.")] = None,
     methods: Annotated[
-        Words, typer.Option(help="direct, channel, generate, curve or task_vector, with commas.")
+        Words, typer.Option(help="Such as direct, channel, generate or curve, with commas.")
     ] = None,
     num_fewshot: Annotated[
         Words, typer.Option("--num_fewshot", help="k, or several with commas.")

@@ -14,7 +14,7 @@ from icl_tasks.files import write_atomically
 from icl_tasks.protocol.artifact import ModelArtifact
 from icl_tasks.report import wording as words
 from icl_tasks.report.document import Cell, Table
-from icl_tasks.report.figure import Figure, Plot
+from icl_tasks.report.figure import Figure, HeatMap, Plot
 from icl_tasks.results.identity import dtype_name, without_paths
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import model_folder
@@ -23,7 +23,7 @@ from icl_tasks.versioned_json import read_versioned
 FILE_NAME = "induction.heads.json"
 
 Scores = Sequence[Sequence[float]]
-"""Induction scores, as layers by heads."""
+"""Induction scores or indirect effects, as layers by heads."""
 
 
 class Head(NamedTuple):
@@ -34,6 +34,11 @@ class Head(NamedTuple):
 
     def __str__(self) -> str:
         return f"L{self.layer}H{self.number}"
+
+
+def spelled(heads: Iterable[Head]) -> str:
+    """Writes heads as a value of `ablate`."""
+    return "+".join(map(str, heads))
 
 
 def ranked_heads(scores: Scores) -> list[Head]:
@@ -98,11 +103,12 @@ class InductionScores(ModelArtifact):
         return False
 
 
+def heat_map(title: str, scores: Scores) -> Plot:
+    return Plot(title, "Head", "Layer", heat_map=HeatMap("Induction score", scores))
+
+
 def heads_figure(models: Mapping[str, Scores]) -> Figure:
-    plots = [
-        Plot(printable(name), "Head", "Layer", heat_map=("Induction score", scores))
-        for name, scores in models.items()
-    ]
+    plots = [heat_map(printable(name), scores) for name, scores in models.items()]
     return Figure("induction", "The induction score of each head, by layer", plots, columns=2)
 
 

@@ -16,8 +16,8 @@ from icl_tasks.results.reading import read_results
 
 _MODULES = (
     *("profile", "effects", "published", "leaderboard", "history", "variant_figures", "curves"),
-    *("task_metrics", "comparisons", "spreads", "reasoning", "ablation", "task_vectors"),
-    *("dual.section", "momentum", "search.section", "scores"),
+    *("task_metrics", "comparisons", "spreads", "reasoning", "ablation", "knockout"),
+    *("task_vectors", "function_vectors", "dual.section", "momentum", "search.section", "scores"),
 )
 # Anchors. `None` stands for all others, which keep the order of the modules.
 _ON_THE_PAGE = (

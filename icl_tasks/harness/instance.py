@@ -1,6 +1,5 @@
 """The requests that our tasks send to a back end, in the harness's wrapper."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,8 +17,8 @@ class IclInstance(Instance):
     run: Any = field(default=None, repr=False)
     """What the method tells a back end of the whole task."""
     task: TaskId | None = None
-    pool_texts: Callable[[], Sequence[str]] | None = field(default=None, repr=False)
-    """Gives a sample of the task's pool, each row alone with its right answer."""
+    setup: Any = field(default=None, repr=False, compare=False)
+    """The task's `Setup`, for an intervention that needs its pool."""
 
     @classmethod
     def of(cls, request_type: Any, request: Any, run: Any = None) -> "IclInstance":
@@ -28,4 +27,4 @@ class IclInstance(Instance):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves the task's pool out of a copy, so that a back end can pickle its requests."""
-        return vars(self) | {"pool_texts": None}
+        return vars(self) | {"setup": None}

@@ -81,6 +81,7 @@ class IclTask(Task):
         self._sent: dict[int, tuple[list[Trial], list[Request]]] = {}
         self._replies: dict[Request, Any] = {}
         self._judged: dict[int, tuple[list[Logged], dict[str, Any]]] = {}
+        self._by_seed: dict[str, dict[str, Any]] = {}
         self._is_shard = False
         self._metrics: Mapping[str, Metric] = {}
 
@@ -213,6 +214,8 @@ class IclTask(Task):
         self._metrics = {
             n: m for n, m in metrics.items() if n not in RARE or self._is_shard or m.table.any()
         }
+        of_seed, first = setup.task.scorer.of_seed, next(iter(trials.values()))
+        self._by_seed = {str(t.seed): x for t in first if (x := of_seed(t, self._replies))}
         values = document_values(setup, columns, self._metrics)
         self._judged = dict(zip(columns, zip(columns.values(), values, strict=True), strict=True))
 
@@ -240,6 +243,8 @@ class IclTask(Task):
         record = self.setup.record.written()
         if any(getattr(r, "sampled", False) for sent in self.instances for r in sent.resps):
             record["sampled"] = True
+        if self._by_seed:
+            record["by_seed"] = self._by_seed
         if self._samples:
             record["samples_sha256"] = _sha256(sorted(self._samples))
         method, is_batch = self.setup.task.scorer, self.setup.settings.calibration == "batch"

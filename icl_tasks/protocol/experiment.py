@@ -184,7 +184,8 @@ class Experiment:
         layout = self.format.layout
         instruction = layout.instruction.replace(OPTIONS_FIELD, ", ".join(query.options))
         layout = replace(layout, style=self.style(seed), instruction=instruction)
-        return replace(self.format, layout=layout)
+        reads_seed = self.variant.uses_demos or self.settings.vary == "format"
+        return replace(self.format, layout=layout, draw=seed if reads_seed else 0)
 
     @property
     def instruction(self) -> str:

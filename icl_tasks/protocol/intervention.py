@@ -1,13 +1,15 @@
 """A change to a model that its arguments ask for, such as ablating some of its heads."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any, ClassVar
 
+Masker = Callable[[str, Sequence[int]], Any]
+"""Makes the engine's `Mask` of a request's text and tokens. Equal ones make the same."""
 
-class Intervention(ABC):
+
+class Intervention:
     """Holds for as long as one of our back ends answers requests, and carries its own facts.
 
     The back end makes one before it loads the model, if any of its `arguments` is not at its
@@ -31,7 +33,7 @@ class Intervention(ABC):
         """The one spelling of an argument's value, so that equal requests share their results."""
         return value
 
-    def prepare(self, lm: Any) -> None:  # noqa: B027 (most have nothing to prepare)
+    def prepare(self, lm: Any) -> None:
         """Called once, on the loaded back end, before any intervention applies."""
 
     def describe(self) -> dict[str, str]:
@@ -42,9 +44,12 @@ class Intervention(ABC):
         """A key for each request. Those with equal keys are answered under one `applied`."""
         return [None] * len(requests)
 
-    @abstractmethod
     def applied(self, lm: Any, group: Any) -> AbstractContextManager[object]:
         """Hooks `lm.model` for the requests with the key `group`, and then leaves it as it was."""
+        return nullcontext()
+
+    def masker(self, request: Any) -> Masker | None:
+        """What masks the attention within one request, if anything does."""
 
 
 INTERVENTIONS: dict[str, type[Intervention]] = {}

@@ -1,13 +1,14 @@
 """Writes one example as text: order of the halves, separators, and the paper's cap on length."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
 from numpy.random import RandomState
 
 from icl_tasks.data.example import Example
+from icl_tasks.protocol.demo_spans import INPUT, LABEL, Mark
 from icl_tasks.protocol.tokens import Tokenizer, count_tokens
 
 Direction = Literal["direct", "channel"]
@@ -56,6 +57,8 @@ class Block:
     joint: str
     back: str
     input_cut: bool
+    margins: tuple[int, int]
+    """The characters at each end of `front` that are an instruction or a prefix."""
 
     @property
     def text(self) -> str:
@@ -93,6 +96,13 @@ class Layout:
         joint = self._joint(bool(query.input) or not query.answer, any(labels), first)
         return self._blocks(query, joint, labels, first)
 
+    def marked(self, block: Block, mark: Mark) -> Block:
+        """The block with `mark` applied to its input and its label."""
+        first, second = (INPUT, LABEL) if self.direction == "direct" else (LABEL, INPUT)
+        start, end = block.margins[0], len(block.front) - block.margins[1]
+        front = block.front[:start] + mark(block.front[start:end], first) + block.front[end:]
+        return replace(block, front=front, back=mark(block.back, second))
+
     def _blocks(
         self, example: Example, joint: str, labels: Sequence[str], first: bool
     ) -> list[Block]:
@@ -111,11 +121,13 @@ class Layout:
         closing = ""
         if of_back := of_label if is_direct else of_input:  # all of it but its space is context
             closing, joint = joint + of_back.rstrip(), of_back[len(of_back.rstrip()) :]
+        opening += of_input if is_direct else of_label
+        margins = len(opening), len(closing)
         if is_direct:
-            front = opening + of_input + shown + closing
-            return [Block(lead, front, joint, label, is_cut) for label in labels]
-        fronts = (opening + of_label + label + closing for label in labels)
-        return [Block(lead, front, joint, shown, is_cut) for front in fronts]
+            front = opening + shown + closing
+            return [Block(lead, front, joint, label, is_cut, margins) for label in labels]
+        fronts = (opening + label + closing for label in labels)
+        return [Block(lead, front, joint, shown, is_cut, margins) for front in fronts]
 
     def _joint(self, has_input: bool, has_label: bool, first: bool) -> str:
         """What joins the halves. As in the paper, an empty half mostly takes its newline along."""

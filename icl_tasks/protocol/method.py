@@ -184,6 +184,10 @@ class Method:
         """Judges all of a task's trials."""
         return (trial.judge(replies) for trial in trials)
 
+    def of_seed(self, trial: Trial, replies: Replies) -> dict[str, Any]:
+        """What it measured once for the trial's seed, as JSON. The record keeps it in `by_seed`."""
+        return {}
+
     def corpus_scores(self, setup: "Setup", columns: Sequence[Sequence[Any]]) -> dict[str, float]:
         """Computes `corpus_metrics` from each example's logged outcomes."""
         return {}

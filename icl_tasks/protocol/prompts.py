@@ -4,12 +4,13 @@ import bisect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from statistics import fmean
 from typing import Literal, NamedTuple
 
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
+from icl_tasks.protocol.demo_spans import Mark, SpanFinder
 from icl_tasks.protocol.frames import Frame
 from icl_tasks.protocol.generation import Generation, Writing
 from icl_tasks.protocol.layout import Block, Layout
@@ -30,9 +31,16 @@ class Format:
     overflow: Overflow
     writing: Writing | None = None
     """If it is set, a prompt is one request for text, and not one request for each option."""
+    draw: int = 0
+    """That of its requests."""
 
     def prompter(self, demos: Sequence[Example]) -> "Prompter":
         return Prompter(demos, self)
+
+    def opening(self, demos: Sequence[Block], mark: Mark | None = None) -> str:
+        """The text before any query."""
+        blocks = [self.layout.marked(block, mark) for block in demos] if mark else demos
+        return self.frame.opening(blocks, self.layout.lead(first=not demos))
 
 
 @dataclass(slots=True)
@@ -61,6 +69,7 @@ class _Opening(NamedTuple):
     demos: Sequence[Block]
     text: str
     inputs_cut: int
+    finder: SpanFinder
 
 
 class Prompter:
@@ -139,8 +148,8 @@ class Prompter:
     def _open(self, count: int) -> _Opening:
         start = len(self.demos) - count
         demos = [self._block(i, i == start) for i in range(start, len(self.demos))]
-        text = self._format.frame.opening(demos, self._format.layout.lead(first=not count))
-        return _Opening(demos, text, sum(block.input_cut for block in demos))
+        write = partial(self._format.opening, demos)
+        return _Opening(demos, write(), sum(block.input_cut for block in demos), SpanFinder(write))
 
     def _with_last(self, count: int, query: Example) -> Prompt:
         layout, opening = self._format.layout, self._opening(count)
@@ -157,6 +166,8 @@ class Prompter:
             requests = [writing.request(start + "".join(pairs[0]), room, layout.tokenizer, prefix)]
         else:
             requests = [make_request(start + a, b, layout.tokenizer, prefix) for a, b in pairs]
+        for request in requests:
+            request.draw, request.demos = self._format.draw, opening.finder
         inputs_cut = opening.inputs_cut + options[0].input_cut
         return Prompt(requests, count, opening.demos, options, inputs_cut)
 
@@ -194,4 +205,5 @@ def _cut_request(request: Request, window: int, tokenizer: Tokenizer) -> tuple[R
         else:
             cut = make_request(context[lost:], request.continuation, tokenizer)
         excess += 1  # in case the rest tokenises differently on its own
+    cut.draw, cut.demos = request.draw, request.demos and replace(request.demos, cut=lost)
     return cut, lost

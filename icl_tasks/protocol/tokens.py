@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
+from icl_tasks.protocol.demo_spans import SpanFinder
+
 Tokens = tuple[int, ...]
 
 
@@ -81,6 +83,10 @@ class Request:
     """In tokens, with the prefix."""
     tail: Tokens = field(default=(), compare=False)
     """The tokens after the prefix, if there is one."""
+    draw: int = field(default=0, kw_only=True)
+    """The seed of what an intervention draws for it, such as a control."""
+    demos: SpanFinder | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """None if it is not known where its demonstrations' parts are."""
 
     def __hash__(self) -> int:
         return hash((self.prefix.text, self.rest, self.continuation))

@@ -102,6 +102,10 @@ class Section:
         data, rows = [entry.data for entry in entries], [r for entry in entries for r in entry.rows]
         return cls(name, title, lead, folds, printed, data={name: data}, frames={name: rows})
 
+    def within(self, anchor: str) -> "Section":
+        """Makes it a part of another section, on the page and in `report.json`."""
+        return replace(self, anchor=anchor, data={anchor: self.data})
+
 
 Build = Callable[[Runs], Section | Iterable[Section]]
 

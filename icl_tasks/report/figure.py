@@ -56,6 +56,13 @@ class Line(NamedTuple):
         return self._replace(points=points)
 
 
+class HeatMap(NamedTuple):
+    label: str
+    rows: Sequence[Sequence[float]]
+    most: float = 1
+    """The colours run from 0 to this."""
+
+
 @dataclass(frozen=True)
 class Plot:
     """One panel. Those of a figure that have the same `y_label` share their range."""
@@ -74,8 +81,8 @@ class Plot:
     categories: Sequence[str] = ()
     """The names of x = 0, 1, 2 and so on, if x is no quantity."""
     vertical_lines: Sequence[tuple[float, Look]] = ()
-    heat_map: tuple[str, Sequence[Sequence[float]]] | None = None
-    """In place of lines: the name of a value from 0 to 1, and its rows."""
+    heat_map: HeatMap | None = None
+    """In place of lines."""
     note: str = ""
     """What the footnote says of this panel alone."""
 

@@ -271,11 +271,11 @@ def _draw_bars(axes: Axes, plot: Plot, width: float) -> list[Line]:
     return [Line(Look(), points)]
 
 
-def _draw_heat_map(axes: Axes, label: str, rows: Sequence[Sequence[float]]) -> None:
-    """Draws on a scale from 0 to 1, so that the maps of two models compare. Rows may be short."""
+def _draw_heat_map(axes: Axes, label: str, rows: Sequence[Sequence[float]], most: float) -> None:
+    """Rows may be short."""
     rows = [[*row, *[math.nan] * (max(map(len, rows)) - len(row))] for row in rows]
     xs, ys = (np.arange(len(cells) + 1) - 0.5 for cells in (rows[0], rows))
-    cells = axes.pcolormesh(xs, ys, rows, cmap="Blues", clim=(0, 1))
+    cells = axes.pcolormesh(xs, ys, rows, cmap="Blues", clim=(0, most if most > 0 else 1))
     cells.set_cmap(cells.cmap.with_extremes(bad="0.8"))  # white would pass for 0
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))

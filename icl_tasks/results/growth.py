@@ -148,6 +148,9 @@ def _like_pieces(wanted: TaskResult, pieces: Sequence[TaskResult]) -> TaskResult
         raise ValueError("its trials were computed in several precisions")
     if any(piece.record.sampled for piece in pieces):
         wanted = wanted.with_record(sampled=True)
+    if by_seed := {s: x for piece in pieces for s, x in piece.record.by_seed.items()}:
+        seeds = filter(by_seed.__contains__, map(str, wanted.record.icl_seeds))
+        wanted = wanted.with_record(by_seed={seed: by_seed[seed] for seed in seeds})
     return replace(wanted, dtype=pieces[0].dtype, float32_logits=pieces[0].float32_logits)
 
 

@@ -49,6 +49,8 @@ class Record(BaseModel):
     instruction: Annotated[str | None, Role.TASK] = None
     formats: Annotated[list[str] | None, Role.NOTE] = None
     """Under `icl_vary=format`, that of each seed."""
+    by_seed: Annotated[dict[str, dict[str, Any]], Role.NOTE] = {}
+    """What the method measured once for each seed."""
 
     icl_seeds: tuple[int, ...] = ()
     icl_max_length: int | None = None

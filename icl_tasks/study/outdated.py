@@ -4,46 +4,26 @@ Most corrections change a task's prompts, and so its key. Those that do not have
 The other results of earlier releases are completed here, so that they can grow.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from icl_tasks.errors import IclError
-from icl_tasks.experiments.ablation import HeadShare, heads_of_share, parse_ablate
-from icl_tasks.experiments.induction import read_heads
 from icl_tasks.harness.greedy import to_turn_off
 from icl_tasks.harness.setup import Setup
 from icl_tasks.harness.tokenizer import find_tokenizer
 from icl_tasks.protocol.answers import is_only_markup, match
 from icl_tasks.protocol.experiment import Experiment, Trial
 from icl_tasks.protocol.generation import Writing, only_samples
-from icl_tasks.protocol.intervention import intact
 from icl_tasks.protocol.layout import candidates
 from icl_tasks.protocol.outcome import Outcome, highest
 from icl_tasks.protocol.replies import THOUGHT_MARKS, Conventions
 from icl_tasks.results.result import Predictions, TaskResult
 from icl_tasks.results.samples import predictions_of
-from icl_tasks.results.store import model_folder
 from icl_tasks.study.model import ModelSpec
 
 _SMALLEST_WINDOW = 2048  # that a server is known to have by default
 _OF_LOADING = ("subfolder", "token", "cache_dir")
-
-
-def _had_an_induction_head_as_control(result: TaskResult, model: ModelSpec, _: Setup) -> bool:
-    """Draws the old control from the whole model's stored induction scores, if there are any."""
-    arguments = model.identity["arguments"]
-    share = parse_ablate(arguments["ablate"]) if "ablate" in arguments else None
-    if not (isinstance(share, HeadShare) and share.kind == "control"):
-        return False
-    with suppress(IclError):  # a damaged file, or too few heads with a low score
-        for heads in read_heads([model_folder(result.source.parents[1], intact(model.identity))]):
-            old = heads_of_share(share, heads.induction, control_under=math.inf)
-            return old != heads_of_share(share, heads.induction)
-    return True
 
 
 def _had_no_echo(result: TaskResult, _model: ModelSpec, _setup: Setup) -> bool:
@@ -138,7 +118,8 @@ FAULTS: tuple[Callable[[TaskResult, ModelSpec, Setup], bool], ...] = (
     lambda _, model, __: model.is_changed_by_tying,
     # A user's data showed a query among its own demonstrations.
     lambda result, _, setup: setup.experiment.redraws(result.example_count),
-    _had_an_induction_head_as_control,
+    # An ablation's control was one draw for all seeds, and could hold an induction head.
+    lambda _, model, __: model.identity["arguments"].get("ablate", "").startswith("control:"),
     _had_no_echo,
     _may_be_misread,
     _may_have_lost_turns,

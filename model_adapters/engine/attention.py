@@ -1,7 +1,8 @@
 """Attention over a prefix tree, put in the place of a model's own for the length of a pass.
 
 The model keeps no cache and builds no mask. It hands each layer's queries, keys and values to
-`attend`, with its own rule for which positions see which, such as a sliding window.
+`attend`, with its own rule for which positions see which, such as a sliding window. A sequence's
+`Mask` may hide more in some layers.
 
 Attention takes a pass in short *packs*, since the tokens of other branches in a pack are wasted
 work. Packs that follow each other under one prefix are a *stretch*, and go into a kernel together.
@@ -11,7 +12,7 @@ rows. Only the path to the last row outlives the pass.
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
@@ -75,6 +76,7 @@ class TreeWalk:
         self.current = current
         self.observers: list[Observer] = []
         self._plan = cache(partial(_plan, current, self._pack_size))
+        self._blocks: tuple[int, ...] = ()  # which of the pass's `masked` apply to this layer
         self._hides = cache(partial(_hides_ancestors, current))
         self._grouped = cache(lambda mask, groups: mask.repeat(1, 1, groups, 1))
         self._layer = 0
@@ -99,6 +101,7 @@ class TreeWalk:
         """The next layer's attention."""
         for observe in self.observers:
             observe(query, key, more)
+        self._blocks = tuple(n for n, (of, _) in enumerate(self.current.masked) if module in of)
         scale, groups = more.get("scaling"), query.shape[1] // key.shape[1]
         packs, eager = self._packs(query, key, value, rule), None
         if self._eager or any(more.get(name) is not None for name in BEYOND_SDPA):
@@ -118,7 +121,8 @@ class TreeWalk:
 
     def _splits(self, query: Tensor, key: Tensor, value: Tensor, rule: MaskRule) -> bool:
         """Whether the layer can attend to a prefix apart."""
-        return can_split(query, key, value) and not self._hides(rule, query.device)
+        sees_all = not (self._blocks or self._hides(rule, query.device))
+        return sees_all and can_split(query, key, value)
 
     def _packs(
         self, query: Tensor, key: Tensor, value: Tensor, rule: MaskRule
@@ -130,7 +134,7 @@ class TreeWalk:
         self, query: Tensor, key: Tensor, value: Tensor, rule: Any, *, split: bool
     ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor, Any]]:
         """Does the same for stretches, and adds the keys and values of each one's prefix."""
-        stretches, path = self._plan(rule, query.device, query.dtype, split)
+        stretches, path = self._plan(rule, self._blocks, query.device, query.dtype, split)
         states, kept = [s[0].transpose(0, 1) for s in (key, value)], self.current.positions[0]
         held = self._paths.get(self._layer) or [each.new_empty(0) for each in states]
         if kept:
@@ -190,8 +194,24 @@ def _hides_ancestors(current: Pass, rule: MaskRule, device: torch.device) -> boo
     return not (rule(zero, zero, queries, keys) | (keys > queries)).all()
 
 
+def unblocked(current: Pass, blocks: Sequence[int], device: torch.device) -> Tensor | None:
+    """For each row and position, whether these of the pass's `masked` let the one see the other."""
+    if not blocks:
+        return None
+    allowed = np.ones((len(current.positions), max(current.positions) + 1), bool)
+    for _, (rows, keys) in map(current.masked.__getitem__, blocks):
+        allowed[rows.start : rows.stop, keys] = False
+    return torch.from_numpy(allowed).to(device, non_blocking=True)
+
+
 def _plan(
-    current: Pass, size: int, rule: MaskRule, device: torch.device, dtype: torch.dtype, split: bool
+    current: Pass,
+    size: int,
+    rule: MaskRule,
+    blocks: Sequence[int],
+    device: torch.device,
+    dtype: torch.dtype,
+    split: bool,
 ) -> tuple[list[_Stretch], Tensor]:
     """A pass's stretches, and the slots of its last row's path, after one copy to the device."""
     positions, kept = np.array(current.positions), current.positions[0]
@@ -211,11 +231,13 @@ def _plan(
         lists += [prefix, slots.ravel()]
     joined = torch.from_numpy(np.concatenate(lists)).to(device, non_blocking=True)
     end_of, depth_of, path, *rest = torch.split(joined, list(map(len, lists)))
-    stretches = []
+    stretches, allowed = [], unblocked(current, blocks, device)
     for (packs, _), of_prefix, flat in zip(cuts, rest[::2], rest[1::2], strict=True):
         own = torch.arange(packs.start, packs.stop, device=device).view(len(packs), 1, -1, 1)
         seen = flat.view(len(packs), 1, 1, -1)
         ancestors = (seen - kept <= own) & (own < end_of[seen])
+        if allowed is not None:
+            ancestors &= allowed[own, depth_of[seen]]
         mask = masked(ancestors, rule, depth_of[own + kept], depth_of[seen], dtype)
         filled = flat.clamp(max=len(ends) - 2).view(len(packs), -1)
         stretches.append(_Stretch(slice(packs.start, packs.stop), of_prefix[None], filled, mask))

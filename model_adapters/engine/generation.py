@@ -15,7 +15,7 @@ from icl_tasks.errors import IclError
 from model_adapters.architectures import key_shapes
 from model_adapters.engine.prefix_tree import Pass
 from model_adapters.engine.recurrent import Recurrence
-from model_adapters.engine.sequences import Read, common_length
+from model_adapters.engine.sequences import NO_MASK, Mask, Read, common_length
 from model_adapters.engine.sizing import PassSize, free_memory
 from model_adapters.engine.slots import SlotTable, SlotWalk
 from model_adapters.engine.tree_scorer import PassHook, PassRunner
@@ -33,6 +33,7 @@ class TokenPrompt:
     tokens: Sequence[int]
     limit: int
     stops: Callable[[list[int]], bool]
+    mask: Mask = NO_MASK
 
 
 Completion = tuple[int, list[int]]
@@ -72,7 +73,7 @@ class _Batch:
         self._pass_tokens, self._slots = pass_tokens, slots
         self._waiting = enumerate(prompts)
         self._running: list[_Running] = []
-        self._next = self._after(())
+        self._next = self._after((), NO_MASK)
 
     def next_pass(self, most: int) -> Pass:
         """The next call of the model, on at most `most` sequences. At the end it has no tokens."""
@@ -89,7 +90,7 @@ class _Batch:
             self.table.branch(new.number, shared=new.position)
             self._running.append(new)
             self._feed(new, current)
-            self._next = self._after(new.prompt.tokens)
+            self._next = self._after(new.prompt.tokens, new.prompt.mask)
         return current
 
     def extend(self, chosen: list[int]) -> Iterator[Completion]:
@@ -105,10 +106,11 @@ class _Batch:
                 going_on.append(sequence)
         self._running[: len(chosen)] = going_on
 
-    def _after(self, latest: Sequence[int]) -> _Running | None:
+    def _after(self, latest: Sequence[int], mask: Mask) -> _Running | None:
         """The next prompt. Its last token runs even if it is shared, since logits are not kept."""
         for number, prompt in self._waiting:
-            shared = min(common_length(latest, prompt.tokens), len(prompt.tokens) - 1)
+            common = common_length(latest, prompt.tokens), mask.common_length(prompt.mask)
+            shared = min(*common, len(prompt.tokens) - 1)
             return _Running(number, prompt, shared, prompt.tokens[shared:])
         return None
 
@@ -117,8 +119,7 @@ class _Batch:
         new = sequence.unread[: self._pass_tokens - len(current.tokens)]
         positions = range(sequence.position, sequence.position + len(new))
         self.table.add(sequence.number, positions, of_prompt=not sequence.written)
-        current.tokens += new
-        current.positions += positions
+        current.extend(new, positions, sequence.prompt.mask)
         sequence.position, sequence.unread = positions.stop, sequence.unread[len(new) :]
         if not sequence.unread:
             current.reads.append(Read(sequence.prompt.key, len(current.tokens) - 1, _NO_TARGET))

@@ -8,14 +8,23 @@ its depth, and the depths alone give the tree's shape: a node's parent is the la
 that is one less deep.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from model_adapters.engine.sequences import Patch, Prefixed, Read, TokenSequence, common_length
+from model_adapters.engine.sequences import (
+    Blocked,
+    Mask,
+    Patch,
+    Prefixed,
+    Read,
+    TokenSequence,
+    common_length,
+)
 
 Indices = NDArray[np.int64]
 
@@ -33,6 +42,18 @@ class Pass:
     """Keys that have no reads in any later pass."""
     patched: dict[Patch, list[int]] = field(default_factory=dict)
     """The rows at which each patch acts."""
+    masked: list[tuple[Container[Any], Blocked]] = field(default_factory=list)
+    """Attention modules, and what is blocked in them. Here the queries are rows."""
+
+    def extend(self, tokens: Iterable[int], positions: range, mask: Mask) -> None:
+        """Adds some consecutive tokens of one sequence."""
+        shift = len(self.tokens) - positions.start
+        for queries, keys in mask.blocked:
+            start, stop = max(queries.start, positions.start), min(queries.stop, positions.stop)
+            if rows := range(start + shift, stop + shift):
+                self.masked.append((mask.modules, Blocked(rows, keys)))
+        self.tokens += tokens
+        self.positions += positions
 
     def paths_to(self, rows: Iterable[int]) -> Iterator[Indices]:
         """Each row's path from the root, as places among the pass's ancestors and then its rows."""
@@ -61,8 +82,7 @@ def cut_into_passes(sequences: Iterable[TokenSequence], size: int) -> Iterator[P
             stop = min(sequence.length, depth + size - filled)
             if depth < stop:
                 rows += range(filled, filled + stop - depth)
-                current.tokens += sequence.tokens[depth:stop]
-                current.positions += range(depth, stop)
+                current.extend(sequence.tokens[depth:stop], range(depth, stop), sequence.mask)
                 current.ends += [size] * (stop - depth)
             if sequence.patch is not None and depth <= sequence.patched < stop:
                 row = rows[sequence.patched - computed]
@@ -81,7 +101,7 @@ def cut_into_passes(sequences: Iterable[TokenSequence], size: int) -> Iterator[P
 
 
 def _shared_nodes(one: TokenSequence, other: TokenSequence) -> int:
-    """How many input tokens two sequences have in common, before any patch that differs."""
+    """How many input tokens two sequences have in common, before a patch or a mask differs."""
     a, b = one.tokens, other.tokens
     if isinstance(a, Prefixed) and isinstance(b, Prefixed) and a.prefix is b.prefix:
         common = len(a.prefix) + common_length(a.tail, b.tail)
@@ -91,6 +111,8 @@ def _shared_nodes(one: TokenSequence, other: TokenSequence) -> int:
         places = [sequence.patched for sequence in (one, other) if sequence.patch is not None]
         if one.patch != other.patch or len(set(places)) > 1:
             common = min(common, *places)
+    if one.mask is not other.mask:
+        common = min(common, one.mask.common_length(other.mask))
     return min(common, one.length, other.length)
 
 

@@ -1,9 +1,10 @@
 """What goes into the engine, and what comes out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from itertools import chain, compress, count
+from itertools import chain, compress, count, zip_longest
 from operator import ne
 from typing import Any, NamedTuple
 
@@ -13,6 +14,33 @@ Patch = Callable[[list[int]], AbstractContextManager[object]]
 Given that token's rows in a pass, it makes a `with` block for the call of the model. It is
 hashable, and sequences share that token and what follows only if their patches are equal.
 """
+
+
+class Blocked(NamedTuple):
+    """The tokens at `queries` do not attend to those at `keys`, which are earlier positions."""
+
+    queries: range
+    keys: Sequence[int]
+
+
+class Mask(NamedTuple):
+    """What some layers' attention may not see in one sequence, besides what the model hides."""
+
+    modules: Container[Any] = ()
+    """The attention modules of those layers."""
+    blocked: Sequence[Blocked] = ()
+    """In the order of their queries."""
+
+    def common_length(self, other: "Mask") -> int:
+        """For how many tokens two sequences are masked alike. Only those can be shared."""
+        is_alike = self.modules == other.modules
+        for pair in zip_longest(self.blocked, other.blocked):
+            if pair[0] != pair[1] or not is_alike:
+                return min(each.queries.start for each in pair if each)
+        return sys.maxsize
+
+
+NO_MASK = Mask()
 
 
 @dataclass(slots=True)
@@ -49,6 +77,7 @@ class TokenSequence:
     patch: Patch | None = None
     answer: int | None = None
     """How many of the scored tokens come after the patched one. By default, all."""
+    mask: Mask = NO_MASK
     length: int = field(init=False)
     """The number of tokens that go into the model. The last one is only a target."""
     first_read: int = field(init=False)

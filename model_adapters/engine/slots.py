@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model_adapters.engine.attention import MaskRule, TreeWalk, masked
+from model_adapters.engine.attention import MaskRule, TreeWalk, masked, unblocked
 from model_adapters.engine.prefix_tree import Pass
 
 _STILL_OPEN = 2**62
@@ -134,15 +134,18 @@ class SlotWalk(TreeWalk):
         keys, values, device = self.keys[self._layer], self.values[self._layer], query.device
         keys.write(self._filled_on(device), key, len(self._table))
         values.write(self._filled_on(device), value, len(self._table))
-        masks = self._masks(rule, device, query.dtype)
+        masks = self._masks(rule, self._blocks, device, query.dtype)
         for pack, mask in zip(self.packs_on(device), masks, strict=True):
             yield query[:, :, pack.rows], keys.read(pack.slots), values.read(pack.slots), mask
 
-    def _make_masks(self, rule: MaskRule, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
-        return [
-            masked(pack.ancestors, rule, pack.row_positions, pack.slot_positions, dtype)
-            for pack in self.packs_on(device)
-        ]
+    def _make_masks(
+        self, rule: MaskRule, blocks: Sequence[int], device: torch.device, dtype: torch.dtype
+    ) -> list[Tensor]:
+        allowed, masks = unblocked(self.current, blocks, device), []
+        for rows, _, queries, keys, ancestors in self.packs_on(device):
+            seen = ancestors if allowed is None else ancestors & allowed[rows, keys]
+            masks.append(masked(seen, rule, queries, keys, dtype))
+        return masks
 
 
 class Store:

@@ -1,7 +1,7 @@
 """Scores attention heads for induction, and ablates them at the input of the output projection."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.ablation import HeadShare, heads_of_share, spelled
-from icl_tasks.experiments.induction import Head
+from icl_tasks.experiments.induction import Head, spelled
 from model_adapters.architectures import why_never_shared, without_adapter
 from model_adapters.engine.attention import safe_kernels
 from model_adapters.interventions import hooked
@@ -105,13 +104,9 @@ def mean_outputs(model: Any, texts: Sequence[Sequence[int]]) -> dict[int, Tensor
     return {layer: total / sum(map(len, texts)) for layer, total in totals.items()}
 
 
-def choose_heads(
-    model: Any, asked: tuple[Head, ...] | HeadShare, scores: Callable[[], list[list[float]]]
-) -> tuple[Head, ...]:
-    """Finds the heads that `ablate` names. `scores` gives the induction scores, if needed."""
+def check_heads(model: Any, asked: Sequence[Head]) -> None:
+    """Refuses heads that the model lacks, and a model whose heads cannot be ablated."""
     counts = {layer: find_attention(model)[layer].heads for layer in output_projections(model)}
-    if isinstance(asked, HeadShare):
-        return heads_of_share(asked, scores())
     if unknown := [head for head in asked if head.number >= counts.get(head.layer, 0)]:
         ends = [f"{Head(layer, 0)} to {Head(layer, count - 1)}" for layer, count in counts.items()]
         if len(set(counts.values())) == 1 and len(counts) == len(find_blocks(model)):
@@ -120,4 +115,3 @@ def choose_heads(
             f"This model has no head {spelled(unknown)}. Its heads are {', '.join(ends)}: both "
             "numbers count from 0."
         )
-    return asked

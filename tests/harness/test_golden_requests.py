@@ -216,7 +216,7 @@ def run_task(name, given):
         for sample in samples
     ]
     scores = [output["results"][name], output["higher_is_better"][name], config]
-    lm.asked.append(task.instances[0].pool_texts())  # what a mean ablation is taken over
+    lm.asked.append(task.instances[0].setup.pool_texts())  # what a mean ablation is taken over
     parts = {"requests": lm.asked, "record": record, "scores": scores, "samples": logged}
     if not flags:
         words = ["--model_args", "pretrained=bytes", "--metadata", json.dumps(settings)]

@@ -1,6 +1,7 @@
 """Ablation and patching written the slow way: plain hooks, and one text in each call."""
 
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import torch
 
@@ -77,3 +78,53 @@ def assert_no_hooks(model):
         assert not (module._forward_hooks)
         assert not (module._forward_pre_hooks)
         assert "forward" not in vars(module)
+
+
+@contextmanager
+def knocked_out(model, layers, blocked):
+    """`blocked` says for each query and key whether the one may not see the other."""
+
+    def narrowed(mask):
+        if not (isinstance(mask, torch.Tensor) and mask.ndim == 4):
+            return mask
+        return mask.masked_fill(blocked[: mask.shape[2], : mask.shape[3]].to(mask.device), -1e30)
+
+    def hook(_, args, kwargs):
+        return tuple(map(narrowed, args)), {name: narrowed(x) for name, x in kwargs.items()}
+
+    with ExitStack() as stack:
+        for module in map(families.attentions(model).get, layers):
+            stack.enter_context(module.register_forward_pre_hook(hook, with_kwargs=True))
+        yield
+
+
+@torch.no_grad()
+def head_outputs(model, tokens):
+    """Each layer's input of the output projection at the last token, a row for each head."""
+    found = {}
+
+    def keep(layer, _, inputs):
+        found[layer] = inputs[0][0, -1].view(families.head_count(model, layer), -1)
+
+    with ExitStack() as stack:
+        for layer in families.attentions(model):
+            projection = families.output_projection(model, layer)
+            stack.enter_context(projection.register_forward_pre_hook(partial(keep, layer)))
+        model(torch.tensor([tokens], device=model.device))
+    return found
+
+
+def head_patched(model, layer, number, position, vector):
+    def hook(_, inputs):
+        states = inputs[0].clone()
+        states[0, position, number * len(vector) : (number + 1) * len(vector)] = vector
+        return states
+
+    return families.output_projection(model, layer).register_forward_pre_hook(hook)
+
+
+def added(model, layer, position, vector):
+    def hook(_block, _inputs, output):
+        _states(output)[0, position] += vector
+
+    return families.blocks(model)[layer].register_forward_hook(hook)

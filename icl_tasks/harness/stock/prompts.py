@@ -4,13 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from lm_eval.defaults import DEFAULT_MAX_GEN_TOKS
 
 from icl_tasks.data.example import Example
 from icl_tasks.harness.stock.subtask import Document
+from icl_tasks.protocol.demo_spans import INPUT, LABEL, Mark, SpanFinder
 from icl_tasks.protocol.frames import ChatFrame
 from icl_tasks.protocol.generation import ROOM_FIELDS, Generation, Writing
 from icl_tasks.protocol.prompts import Format, Prompt, Prompter
@@ -74,25 +75,26 @@ class _TaskPrompter(Prompter):
             "fewshot_as_multiturn": bool(chat and chat.multiturn),
         }
         self._shown = cache(lambda subtask: list(map(subtask.shown, demos)))
-        self._prefixes: dict[int, Span] = {}
+        self._openings: dict[int, tuple[Span, SpanFinder]] = {}
 
     def _with_last(self, count: int, query: Example) -> Prompt:
         assert isinstance(query, Document)
         subtask, layout, start = query.subtask, self._format.layout, len(self.demos) - count
         shown = self._shown(subtask)[start:]
-        if count not in self._prefixes:
-            contexts = [subtask.arguments(shown, query, self._flags, text)[0][0] for text in "ab"]
-            self._prefixes[count] = self._prefix_of(os.path.commonprefix(contexts))  # noqa: RUF071
-        requests = []
+        if count not in self._openings:
+            finder = SpanFinder(partial(_marked, self.demos[start:], query, self._flags))
+            self._openings[count] = self._prefix_of(_opening(shown, query, self._flags)), finder
+        (shared, finder), requests = self._openings[count], []
         for context, asked in subtask.arguments(shown, query, self._flags):
-            prefix = self._prefixes[count]
-            prefix = prefix if context.startswith(prefix.text) else NO_PREFIX
+            prefix = shared if context.startswith(shared.text) else NO_PREFIX
             if self._format.writing:
                 requests.append(self._generation(prefix, context, asked))
                 continue
             if context and self._chat and self._chat.opens_thought and not subtask.has_prefix:
                 context = self._chat.up_to_label(context)  # else it is scored as reasoning
             requests.append(_unmoved(prefix, context, asked, layout.tokenizer))
+        for request in requests:
+            request.draw, request.demos = self._format.draw, finder
         blocks = self._opening(count).demos
         return Prompt(requests, count, blocks, layout.query(query, first=not count))
 
@@ -112,6 +114,17 @@ class _TaskPrompter(Prompter):
         return TaskGeneration(
             sized.prefix, rest, "", room, sized.length, sized.tail, writing, settings
         )
+
+
+def _opening(shown: Sequence[Any], query: Document, flags: Mapping[str, Any]) -> str:
+    """The text before any query."""
+    contexts = [query.subtask.arguments(shown, query, flags, text)[0][0] for text in "ab"]
+    return str(os.path.commonprefix(contexts))  # noqa: RUF071
+
+
+def _marked(demos: Sequence[Example], query: Document, flags: Mapping[str, Any], mark: Mark) -> str:
+    marked = (replace(d, input=mark(d.input, INPUT), answer=mark(d.answer, LABEL)) for d in demos)
+    return _opening(list(map(query.subtask.shown, marked)), query, flags)
 
 
 def _unmoved(prefix: Span, context: str, continuation: str, tokenizer: Tokenizer) -> Request:

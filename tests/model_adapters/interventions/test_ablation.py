@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import peft
@@ -15,11 +16,10 @@ from helpers import dual_runs, families, plain_dual, plain_heads
 from helpers.against_hf import random_pairs, random_prompts
 from helpers.support import DEVICE, as_requests, load_task, tiny_model
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.ablation import parse_ablate
+from icl_tasks.experiments.ablation import heads_of_share, parse_ablate
 from icl_tasks.experiments.dual.log import open_logs
 from icl_tasks.results.identity import model_identity
 from model_adapters.hf_icl import SharedPrefixLM
-from model_adapters.interventions.heads import choose_heads
 from model_adapters.metaicl import MetaIclLM
 from model_adapters.moattn import with_momentum
 from model_adapters.moattn.lm import MoAttnLM
@@ -42,7 +42,8 @@ def assert_ablates(ours, model, tokenizer, requests=PAIRS, means=None, heads=HEA
 
 def task_requests(tiny, *pools):
     """The same requests under each pool, in turn."""
-    return [replace(own, pool_texts=pool) for own in instances(tiny) for pool in pools]
+    setups = [SimpleNamespace(pool_texts=pool) for pool in pools]
+    return [replace(own, setup=setup) for own in instances(tiny) for setup in setups]
 
 
 @cache
@@ -147,12 +148,11 @@ def test_an_error_leaves_the_model_as_it_was(tokenizer):
 
 
 def test_a_share_is_the_top_heads_rounded_up_and_its_control_is_others_in_their_layers():
-    model = tiny_model(num_hidden_layers=5, num_attention_heads=8)
     found = np.zeros((5, 8))
     found[3, 2], found[1, 7], found[3, 0], found[4, 4] = 0.9, 0.8, 0.7, 0.6
 
     def chosen(ablate):
-        return choose_heads(model, parse_ablate(ablate), found.tolist)
+        return heads_of_share(parse_ablate(ablate), found.tolist())
 
     assert chosen("induction:5") == ((1, 7), (3, 2))
     assert (top := chosen("induction:5.1")) == ((1, 7), (3, 0), (3, 2))
@@ -166,11 +166,11 @@ def test_a_share_is_the_top_heads_rounded_up_and_its_control_is_others_in_their_
 
 @pytest.mark.parametrize("low", range(1, 8))
 def test_a_control_has_only_heads_that_score_under_a_fifth(low):
-    model, found = tiny_model(num_attention_heads=8), np.zeros((2, 8))
+    found = np.zeros((2, 8))
     found[1], found[1, 0], found[1, low] = 0.2, 0.9, 0.19
-    assert choose_heads(model, parse_ablate("control:1"), found.tolist) == ((1, low),)
+    assert heads_of_share(parse_ablate("control:1"), found.tolist()) == ((1, low),)
     with pytest.raises(IclError, match=r"2 other heads in layer 1 .* under 0\.2, and there are 1"):
-        choose_heads(model, parse_ablate("control:10"), found.tolist)
+        heads_of_share(parse_ablate("control:10"), found.tolist())
 
 
 def test_the_chosen_heads_are_logged_and_in_the_model_info(tiny, caplog):

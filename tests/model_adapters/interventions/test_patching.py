@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from helpers import families, plain_heads
 from helpers.support import DEVICE, as_requests, evaluate, load_task, tiny_model
 from icl_tasks.errors import IclError
-from icl_tasks.experiments.task_vectors import BY_BLOCK, Marked
+from icl_tasks.experiments.vectors import BY_BLOCK, Marked
 from icl_tasks.harness.instance import IclInstance
 from icl_tasks.protocol.tokens import NO_PREFIX
 from model_adapters.hf_icl import SharedPrefixLM
