@@ -59,7 +59,8 @@ def dataset_of(
 ) -> Dataset:
     pool, evaluation = (split.examples for split in splits)
     hashes = {"pool_sha256": fingerprint(pool), "evaluation_sha256": fingerprint(evaluation)}
-    rows = _RowFingerprints(splits[1], "" if kind == "multiple_choice" else label_column)
+    label_column = "" if kind == "multiple_choice" else label_column
+    rows = RowFingerprints(splits[1].table, splits[1].rows, label_column)
     record, in_table = {**record, **hashes}, splits[0].rows
     return Dataset(name, pool, evaluation, kind, record, fingerprints=rows, pool_rows=in_table)
 
@@ -89,15 +90,15 @@ def check_classes(splits: Sequence[Split], *, whole_pool: bool, fix: str) -> Non
         )
 
 
-class _RowFingerprints(Sequence[int]):
+class RowFingerprints(Sequence[int]):
     """A 64-bit hash of each example's source row, computed when it is asked for.
 
     It is the same in every wording and file format, and in any order of rows and columns. It covers
     the label column's name, since a row with two labels, as in ETHOS, holds two examples.
     """
 
-    def __init__(self, split: Split, label_column: str) -> None:
-        self._table, self._rows, self._label_column = split.table, split.rows, label_column
+    def __init__(self, table: Table, rows: Sequence[int], label_column: str) -> None:
+        self._table, self._rows, self._label_column = table, rows, label_column
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -20,10 +20,9 @@ from lm_eval.defaults import DEFAULT_OTHER_SEED
 from icl_tasks.data.example import Dataset, Kind, fingerprint
 from icl_tasks.errors import IclError, brief
 from icl_tasks.files import last_changes
-from icl_tasks.harness.stock.configs import Members, members, unusable, writes
-from icl_tasks.harness.stock.examples import UnusableError, add_examples, row_fingerprints
+from icl_tasks.harness.stock.configs import members, unusable, writes
 from icl_tasks.harness.stock.sources import local_data, source_of, task_with_data
-from icl_tasks.harness.stock.subtask import Doc, Document, Subtask, compiling_once
+from icl_tasks.harness.stock.subtask import Doc, Document, Subtask, UnusableError, compiling_once
 from icl_tasks.protocol.experiment import PAPER_K
 from icl_tasks.results.redaction import digest
 
@@ -65,38 +64,26 @@ class HarnessDataset(Dataset):
 def load_harness_task(name: str, data_dir: Path | None) -> HarnessDataset:
     listed = members(name, with_functions=True)
     files = {path for config in listed.configs for path in local_data(config, data_dir)}
-    return _load(_Request(name, repr(listed), data_dir, last_changes(*files), listed))
-
-
-@dataclass(frozen=True)
-class _Request:
-    """As a cache key, it changes when a task's files, its code or its data do."""
-
-    name: str
-    text: str
-    data_dir: Path | None
-    last_changes: object
-    listed: Members = field(compare=False)
+    return _load(name, data_dir, (repr(listed), last_changes(*files)))
 
 
 @lru_cache(maxsize=8)
-def _load(request: _Request) -> HarnessDataset:
-    name, (configs, aggregated), subtasks = request.name, request.listed, list[Subtask]()
+def _load(name: str, data_dir: Path | None, _key: object) -> HarnessDataset:
+    """The key changes when a task's files, its code or its data do."""
+    configs, aggregated = members(name, with_functions=True)
     hashes = [digest(_deciding(config)) for config in configs]
-    fingerprints, probes = [], []
+    subtasks, rows, probes = list[Subtask](), list[int](), []
     for place, config in enumerate(configs):
         with _explained(name, config["task"], len(configs) > 1), _seeded(), compiling_once():
-            task = task_with_data(config, request.data_dir)
-            subtasks.append(subtask := Subtask(task, place))
+            task = task_with_data(config, data_dir)
             if _picks_one(task) and not task.aggregation().keys() & _GUESSABLE:  # as with mcc alone
                 task._metric_fn_list["acc"], task.aggregation()["acc"] = None, mean
-            add_examples(subtask)
-            fingerprints.append(row_fingerprints(subtask))
+            subtasks.append(subtask := Subtask(task, place))
+            rows += subtask.fingerprints()
             probes.append(_probe(subtask))
     pool = [example for subtask in subtasks for example in subtask.pool]
     evaluation = [example for subtask in subtasks for example in subtask.evaluation]
-    rows = np.concatenate(fingerprints).tolist()
-    sizes = [min(subtask.most_demos, len(subtask.pool)) for subtask in subtasks]
+    sizes = [subtask.most_demos for subtask in subtasks]
     wordings = [subtask.around for subtask in subtasks]
     by_size = all(metric.get("weight_by_size", True) for metric in aggregated[:1])
     record = {

@@ -2,9 +2,11 @@
 
 import copy
 import numbers
+import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
@@ -16,6 +18,11 @@ from lm_eval.api.metrics import mean, nanmean
 
 from icl_tasks.attributes import replaced
 from icl_tasks.data.example import Example
+from icl_tasks.data.splits import RowFingerprints
+from icl_tasks.data.table import check_size, from_arrow
+from icl_tasks.errors import warn_once
+from icl_tasks.harness.stock.configs import NO_ANSWERS
+from icl_tasks.protocol.experiment import PAPER_K
 from icl_tasks.protocol.settings import listed
 
 Doc = Mapping[str, Any]
@@ -25,6 +32,10 @@ _OUR_NAMES = {
     *("k_used", "inputs", "inputs_cut", "subtask", "pool_rows", "off_label", "empty"),
 }
 _compiled = lru_cache(maxsize=256)(utils.env.from_string)
+
+
+class UnusableError(ValueError):
+    """Why a subtask cannot be used, as only its data tells."""
 
 
 @contextmanager
@@ -38,7 +49,9 @@ def compiling_once() -> Iterator[None]:
 class Document(Example):
     """An example, and the row of a split that it was made from."""
 
-    split: "Split"
+    subtask: "Subtask"
+    split: Any = field(compare=False, repr=False)
+    """A `datasets.Dataset`, or the list of a task's fixed examples."""
     row: int
     right: tuple[str, ...] = ()
     """Its right options, if it has several."""
@@ -52,36 +65,48 @@ class Document(Example):
         return self.subtask.around
 
     @property
-    def subtask(self) -> "Subtask":
-        return self.split.subtask
-
-    @property
     def doc(self) -> Doc:
-        return dict(self.split.docs[self.row])
+        return dict(self.split[self.row])
 
 
-@dataclass(frozen=True, eq=False)
-class Split:
-    subtask: "Subtask"
-    docs: Any
-    """A `datasets.Dataset`, or the list of a task's fixed examples."""
-
-
-@dataclass(eq=False)
 class Subtask:
-    """A `ConfigurableTask` whose demonstrations are chosen from outside."""
+    """A `ConfigurableTask` whose demonstrations are chosen from outside, and its examples."""
 
-    task: Any
-    place: int
-    """Among the subtasks of its group."""
-    pool: Sequence[Document] = ()
-    evaluation: Sequence[Document] = ()
-    around: tuple[str, str] = ("", "")
-    """What all its inputs begin and end with, such as `Question: `. Examples are without it."""
-    most_demos: int = 0
-    """The size of its pool, less any query."""
-    has_classes: bool = False
+    has_classes = False
     """Whether it is a classification, whose labels a variant may change in a query too."""
+
+    def __init__(self, task: Any, place: int) -> None:
+        """`place` is among the subtasks of its group."""
+        if task.multiple_input:
+            raise UnusableError(f"{NO_ANSWERS}, since each option is a whole input")
+        self.task, self.place = task, place
+        config, task.sampler = task.config, None  # which holds a copy of every row
+        scored = config.test_split or config.validation_split
+        is_scored = (task.fewshot_cfg.split or config.training_split) == scored
+        is_scored &= bool(task.fewshot_cfg.split or not task.fewshot_cfg.samples)
+        # To process a split twice may shuffle its choices twice, and so hide a query in the pool.
+        is_same = is_scored and task.fewshot_cfg.process_docs == config.process_docs
+        pool_docs = task.task_docs if is_same else task.fewshot_docs()
+        pool = self._documents(pool_docs, task.fewshot_cfg)
+        evaluation = self._documents(task.task_docs, config)
+        if not self.asks_as_it_shows:  # a query is known in the pool by its input
+            inputs = {repr(example.doc): example.input for example in pool}
+            evaluation = [replace(e, input=inputs.get(repr(e.doc), e.input)) for e in evaluation]
+        if not pool:
+            raise UnusableError("its pool of demonstrations is empty")
+        texts = [example.input for example in (*pool, *evaluation)]
+        if len(set(texts)) == 1 or not any(example.answer.strip() for example in pool):
+            raise UnusableError(NO_ANSWERS)
+        if len(pool) > PAPER_K and len({example.answer for example in pool}) == 1:
+            raise UnusableError(f"every demonstration has the same answer, {pool[0].answer[:60]!r}")
+        self.most_demos: int = min(len(pool_docs) - is_scored, len(pool))
+        """The size of its pool, less any query."""
+        before, after = self.around = _around(texts)
+        """What all its inputs begin and end with, such as `Question: `. Examples are without it."""
+        self.pool, self.evaluation = (
+            [replace(e, input=e.input.removeprefix(before).removesuffix(after)) for e in examples]
+            for examples in (pool, evaluation)
+        )
 
     @property
     def name(self) -> str:
@@ -169,6 +194,44 @@ class Subtask:
     def is_better_higher(self, name: str) -> bool:
         return self.task.higher_is_better().get(name.partition(":")[0]) is not False
 
+    def fingerprints(self) -> Sequence[int]:
+        """Those that a shipped dataset gives the same rows, so that a mean counts them once."""
+        docs = self.task.task_docs
+        table = from_arrow(self.name, docs.with_format("arrow")[:], docs.features)
+        return RowFingerprints(table, [example.row for example in self.evaluation], "")
+
+    def _documents(self, split: Any, templates: Any) -> list[Document]:
+        """Words a split by the task's templates, or by those that it has for demonstrations."""
+        task, is_pool = self.task, templates is not self.task.config
+        check_size(self.name, len(split))
+        has_options = templates.doc_to_choice and task.OUTPUT_TYPE != "loglikelihood"
+        examples, shared = [], lru_cache(maxsize=8)(lambda options: options)
+        for row, doc in enumerate(split):
+            text = task.doc_to_text(doc, templates.doc_to_text)
+            if not isinstance(text, str):
+                raise UnusableError(f"the input of its row {row} is {text!r}, which is no text")
+            choices = templates.doc_to_choice and task.doc_to_choice(doc, templates.doc_to_choice)
+            targets = listed(task.doc_to_target(doc, templates.doc_to_target)) or [""]
+            options = shared(tuple(map(str, choices)) if has_options else ())
+            answer, *others = (_answer(t, choices) for t in targets[: None if options else 1])
+            right = (answer, *others) if others else ()
+            examples.append(Document(text, options, answer, self, split, row, right))
+        if not has_options:
+            return examples
+        fitting = [e for e in examples if e.answer in e.options]
+        if is_pool and 2 * sum(not {*e.options} <= {*e.answers} for e in fitting) < len(examples):
+            # Its answers are worked solutions, say, or its choices are only the right answers.
+            return [replace(example, options=()) for example in examples]
+        if 2 * len(fitting) < len(examples):
+            raise UnusableError("most answers in the split that it scores are no choice")
+        if count := len(examples) - len(fitting):
+            warn_once(
+                f"{self.name}: {count} of the {len(examples)} examples of its "
+                f"{'pool' if is_pool else 'evaluation set'} have an answer that is not among their "
+                "choices, and are left out."
+            )
+        return fitting
+
     def _asking(self, query: Example) -> Any:
         """A copy of the task, with the query's labels."""
         task = copy.copy(self.task)
@@ -184,3 +247,19 @@ def _metric_name(metric: str, pipeline: str) -> str:
     if pipeline == "none":
         return metric + ":task" * (metric in _OUR_NAMES)
     return f"{metric}:{pipeline}"
+
+
+def _answer(target: Any, choices: Sequence[Any]) -> str:
+    """The text of a target. An index that is out of range has none."""
+    if choices and isinstance(target, numbers.Integral):
+        return str(choices[int(target)]) if 0 <= int(target) < len(choices) else ""
+    return str(target)
+
+
+def _around(texts: Sequence[str]) -> tuple[str, str]:
+    """The whole words that all texts begin and end with, if that leaves each text something."""
+    start = os.path.commonprefix(texts)  # noqa: RUF071
+    before = re.sub(r"[^\s:\uff1a]*\Z", "", start)
+    end = os.path.commonprefix([text.removeprefix(before)[::-1] for text in texts])[::-1]  # noqa: RUF071
+    after = re.sub(r"\A\S*", "", end)
+    return (before, after) if min(map(len, texts)) > len(before + after) else ("", "")
