@@ -9,6 +9,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -132,17 +133,11 @@ def _json_rows(path: Path, text: str, expected: Expected) -> Iterator[tuple[int,
     """Parses JSON Lines or one JSON document, whichever the text is, whatever its suffix says."""
     lines = text.split("\n")
     filled = [number for number, line in enumerate(lines, start=1) if line.strip()]
-    if len(filled) > 1 and _is_json(lines[filled[0] - 1]):
-        return ((number, _decode(path, lines[number - 1], number)) for number in filled)
+    if len(filled) > 1:
+        with suppress(ValueError, RecursionError):  # a document's first line is no JSON by itself
+            _JSON.decode(lines[filled[0] - 1])
+            return ((number, _decode(path, lines[number - 1], number)) for number in filled)
     return enumerate(_document_rows(path, _decode(path, text, 1), expected) if filled else [], 1)
-
-
-def _is_json(line: str) -> bool:
-    try:
-        _JSON.decode(line)
-    except (ValueError, RecursionError):
-        return False
-    return True
 
 
 def _decode(path: Path, text: str, first_line: int) -> Any:

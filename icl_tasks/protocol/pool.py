@@ -4,7 +4,7 @@ import unicodedata
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from operator import attrgetter
 from typing import Self
 
@@ -32,7 +32,7 @@ class Pool(tuple[Example, ...]):
     def __init__(self, _rows: object, name: str = "", encoder: Encoder | None = None) -> None:
         self.name, self._encoder = name, encoder
         self._whole: Pool | None = None
-        self._nearest: dict[tuple[Similarity, str, int], tuple[int, ...]] = {}
+        self.nearest = cache(self._nearest)
 
     def __hash__(self) -> int:
         return hash(self[:: len(self) // 64 + 1])  # a sample, since a pool may have a million rows
@@ -77,12 +77,6 @@ class Pool(tuple[Example, ...]):
             turns[places] = (rng.permutation(len(places)) + 0.5) / len(places)
         return [self[place] for place in np.lexsort((rng.random_sample(len(self)), turns))]
 
-    def nearest(self, similarity: Similarity, text: str, k: int) -> Sequence[int]:
-        """Finds the k rows most similar to `text`, nearest last, and none that has that text."""
-        if k and (similarity, text, k) not in self._nearest:
-            self._nearest[similarity, text, k] = self._search(similarity, text, k)
-        return self._nearest[similarity, text, k] if k else ()
-
     def bm25_scores(self, text: str) -> NDArray[np.float64]:
         """Scores each row by the words that its input shares with `text`."""
         scores = self._bm25.scores(folded(text))
@@ -114,7 +108,10 @@ class Pool(tuple[Example, ...]):
             if not row.options or row.answer in query.options or query.answer in row.options:
                 yield place
 
-    def _search(self, similarity: Similarity, text: str, k: int) -> tuple[int, ...]:
+    def _nearest(self, similarity: Similarity, text: str, k: int) -> tuple[int, ...]:
+        """Finds the k rows most similar to `text`, nearest last, and none that has that text."""
+        if not k:
+            return ()
         copies = self._copies.get(folded(text), [])
         if (others := len(self) - len(copies)) < k:
             raise IclError(

@@ -126,6 +126,7 @@ Count = Annotated[StrictInt, Field(gt=0)]
 _Path = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(Path.expanduser)]
 _Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 _Columns = Annotated[_Name | tuple[_Name, ...] | None, BeforeValidator(_unquoted), Role.READING]
+_COLUMN = "a column's name or number"
 
 
 class Settings(BaseModel):
@@ -180,18 +181,10 @@ class Settings(BaseModel):
         None, description="the path of a file, or a Hub id"
     )
     data_name: Annotated[_Name | None, Role.PATH] = Field(None, description="a name")
-    text_column: _Columns = Field(
-        None, min_length=1, description="a column's name or number, or a list of them"
-    )
-    label_column: Annotated[_Name | None, Role.READING] = Field(
-        None, description="a column's name or number"
-    )
-    options_column: _Columns = Field(
-        None, description="a column's name or number, or a list of them"
-    )
-    rationale_column: Annotated[_Name | None, Role.READING] = Field(
-        None, description="a column's name or number"
-    )
+    text_column: _Columns = Field(None, min_length=1, description=f"{_COLUMN}, or a list of them")
+    label_column: Annotated[_Name | None, Role.READING] = Field(None, description=_COLUMN)
+    options_column: _Columns = Field(None, description=f"{_COLUMN}, or a list of them")
+    rationale_column: Annotated[_Name | None, Role.READING] = Field(None, description=_COLUMN)
     header: Annotated[StrictBool, Role.READING] = Field(True, description="true or false")
     label_words: Annotated[dict[_Name, _Name] | None, BeforeValidator(_unquoted), Role.READING] = (
         Field(None, description='the word for each label, as in {"0": "negative", "1": "positive"}')

@@ -102,7 +102,15 @@ def load_weights(path: Path, config: Any) -> tuple[Weights, str]:
 
 def read_state_dict(path: Path) -> Weights:
     """Reads the zip format and the legacy one, and runs no code from the file."""
-    _check_start(path)
+    try:
+        with path.open("rb") as file:
+            start = file.read(40)
+    except OSError as error:
+        raise IclError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
+    if not start.startswith((_ZIP, _PICKLE)):
+        fault = f"begins with {start!r}" if start else "is empty"
+        fault = "is an HTML or XML page" if b"<" in start[:8] else fault
+        raise IclError(f"{path} is not a checkpoint from torch.save: it {fault}. {_AGAIN}")
     try:
         if zipfile.is_zipfile(path):  # torch.load skips the checksums. The legacy format has none.
             with zipfile.ZipFile(path) as archive:
@@ -124,21 +132,6 @@ def read_state_dict(path: Path) -> Weights:
     if others := [str(key) for key, x in loaded.items() if not isinstance(x, torch.Tensor)]:
         raise IclError(f"{path} has entries that are not weights: {_some(others)}. {_RESAVE}")
     return {str(name): weight for name, weight in loaded.items()}
-
-
-def _check_start(path: Path) -> None:
-    try:
-        with path.open("rb") as file:
-            start = file.read(256)
-    except OSError as error:
-        raise IclError(
-            f"The checkpoint {path} cannot be read ({error.strerror}). Check the path."
-        ) from None
-    if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"<"):
-        raise IclError(f"{path} is an HTML or XML page, not a checkpoint. {_AGAIN}")
-    if not start.startswith((_ZIP, _PICKLE)):
-        fault = f"begins with {start[:40]!r}" if start else "is empty"
-        raise IclError(f"{path} is not a checkpoint from torch.save: it {fault}. {_AGAIN}")
 
 
 def _check_fit(weights: Weights, config: Any, path: Path) -> None:
