@@ -21,7 +21,7 @@ from icl_tasks.protocol.experiment import PAPER_SEEDS
 from icl_tasks.protocol.variants import VARIANTS
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
-from icl_tasks.results.store import store_result
+from icl_tasks.results.store import SUFFIX, write_file
 
 TARGETS = {"report": 60, "load": 15}
 LOAD = "import icl_tasks, sys; assert len(icl_tasks.load(sys.argv[1]).scores) == int(sys.argv[2])"
@@ -100,8 +100,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         runs, site = Path(scratch, "runs"), Path(scratch, "site")
         for model in range(size.models):
-            for task in itertools.islice(tasks(), size.tasks):
-                store_result(runs, made_up(model, task, size.examples))
+            for number, task in enumerate(itertools.islice(tasks(), size.tasks)):
+                path = runs / str(model) / f"{number}{SUFFIX}"
+                write_file(path, made_up(model, task, size.examples), time.time())
         program, count = Path(sys.executable).with_name("icl-eval"), size.models * size.tasks
         print(f"{count:,} results")
         seconds = {

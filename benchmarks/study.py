@@ -19,7 +19,7 @@ import numpy as np
 from icl_tasks.results.reading import read_results
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
-from icl_tasks.results.store import store_result
+from icl_tasks.results.store import SUFFIX, write_file
 
 HELP_TARGET = 0.5
 OVERHEAD_TARGET = 0.10
@@ -84,7 +84,7 @@ def reading_is_quick(folder: Path, count: int, seeds: int = 5, examples: int = 8
     record = Record(dataset="sst2", variant="gold_labels", icl_seeds=tuple(range(seeds)))
     result = TaskResult("model", {}, "", 16, record, examples, scores, predictions, folder)
     for number in range(count):
-        store_result(folder, replace(result, task=f"task{number}"))
+        write_file(folder / f"{number}{SUFFIX}", replace(result, task=f"task{number}"), time.time())
     start = time.perf_counter()
     found = len(read_results([folder]))
     seconds = time.perf_counter() - start

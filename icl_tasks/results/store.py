@@ -6,7 +6,6 @@ a kill, or a second run, could corrupt.
 
 import json
 import re
-import time
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping, Sequence
@@ -121,15 +120,6 @@ def file_name(back_end: str, task: str, k: int, record: Record, examples: Sequen
     """Names a result's file by all that decides its score besides the model."""
     key = digest([_KEY_VERSION, back_end, task, k, record.deciding(), list(examples)])
     return f"{_slug(task)}-k{k}-{key[:16]}{SUFFIX}"
-
-
-def store_result(folder: Path, result: TaskResult) -> Path:
-    """Adds `result` to a study's folder and returns its file. `result.source` is not used."""
-    examples = result.predictions.examples if result.predictions else range(result.example_count)
-    name = file_name("", result.task, result.k, result.record, examples)
-    path = model_folder(folder, result.model_identity) / name
-    write_file(path, result, time.time())
-    return path
 
 
 def write_file(path: Path, result: TaskResult, finished: float) -> None:

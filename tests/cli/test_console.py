@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from helpers.stored import made_up
+from helpers.stored import made_up, store_result
 from icl_tasks.cli.main import app, main
 from icl_tasks.data.spec import BUNDLE
 from icl_tasks.results.reading import read_results
-from icl_tasks.results.store import store_result
 
 DRAWS = np.random.default_rng(0).random((5, 400))
 NAME = "模型 →"

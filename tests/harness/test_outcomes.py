@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from lm_eval.evaluator import evaluate
 
+from helpers.stored import store_result
 from helpers.support import StandIn, load_task, write_csv
 from icl_tasks.errors import IclError
 from icl_tasks.protocol.variants import VARIANTS, Variant
 from icl_tasks.results.result import check_whole
 from icl_tasks.results.samples import task_result
-from icl_tasks.results.store import store_result
 
 
 def result_of(output):

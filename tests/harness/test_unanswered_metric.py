@@ -10,13 +10,14 @@ from lm_eval.loggers import EvaluationTracker
 from sklearn.metrics import f1_score
 
 import icl_tasks
+from helpers.stored import store_result
 from helpers.support import evaluate
 from helpers.words import Writer
 from icl_tasks.errors import IclError
 from icl_tasks.experiments import scoring
 from icl_tasks.protocol.outcome import Outcome, Unanswered
 from icl_tasks.results.samples import task_result
-from icl_tasks.results.store import read_file, store_result
+from icl_tasks.results.store import read_file
 
 TASK = "icl_gold_labels_sample_generate"
 

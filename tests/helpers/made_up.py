@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from helpers.stored import store_result
 from icl_tasks.protocol import metrics
 from icl_tasks.results.naming import named_apart
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
-from icl_tasks.results.store import store_result
 
 SEEDS = [100, 13, 21, 42, 87]
 BASELINES = {"no_demos": 0.5, "gold_labels": 0.8, "random_labels": 0.6}

@@ -1,6 +1,7 @@
 """Made-up results, and the files that `lm_eval --output_path` would hold for them."""
 
 import json
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from icl_tasks.protocol import metrics
 from icl_tasks.results.identity import model_identity
 from icl_tasks.results.record import Record
 from icl_tasks.results.result import Predictions, TaskResult
+from icl_tasks.results.store import file_name, model_folder, write_file
 
 OPTIONS = ["no", "yes"]
 
@@ -38,6 +40,15 @@ def made_up(right, dataset="sst2", model="mine", variant="gold_labels", **settin
         Predictions(tuple(range(count)), answers, predicted),
         Path(model, dataset, variant),
     )
+
+
+def store_result(folder, result):
+    """Adds `result` to a study's folder and returns its file. `result.source` is not used."""
+    examples = result.predictions.examples if result.predictions else range(result.example_count)
+    name = file_name("", result.task, result.k, result.record, examples)
+    path = model_folder(folder, result.model_identity) / name
+    write_file(path, result, time.time())
+    return path
 
 
 def write_lm_eval(folder, result, day=1, **config):

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers.stored import accuracy, made_up
+from helpers.stored import accuracy, made_up, store_result
 from icl_tasks.errors import IclError
 from icl_tasks.protocol import metrics
 from icl_tasks.protocol.settings import Role, Settings
 from icl_tasks.results.reading import read_results
 from icl_tasks.results.record import Record, role_of
 from icl_tasks.results.result import Predictions
-from icl_tasks.results.store import read_file, store_result
+from icl_tasks.results.store import read_file
 
 
 def with_option_scores(seeds=2, examples=20, classes=3):

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from lm_eval.utils import sanitize_model_name
 
-from helpers.stored import made_up, write_lm_eval
+from helpers.stored import made_up, store_result, write_lm_eval
 from icl_tasks.errors import IclError
 from icl_tasks.results.identity import default_name, model_identity
 from icl_tasks.results.reading import read_results
 from icl_tasks.results.redaction import scrub
 from icl_tasks.results.result import Array, Predictions
 from icl_tasks.results.samples import predictions_of
-from icl_tasks.results.store import read_file, store_result
+from icl_tasks.results.store import read_file
 from icl_tasks.study.weights import identify_weights
 
 RESULT = made_up(np.random.default_rng(0).random((3, 10)) < 0.7)

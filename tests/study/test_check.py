@@ -9,11 +9,10 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
-from helpers.stored import made_up, write_lm_eval
+from helpers.stored import made_up, store_result, write_lm_eval
 from icl_tasks.analysis.intervals import interval_of
 from icl_tasks.cli.main import app
 from icl_tasks.errors import IclError
-from icl_tasks.results.store import store_result
 from icl_tasks.study.gate.checks import against_baseline
 from icl_tasks.study.gate.score_changes import margin
 from icl_tasks.study.gate.verdicts import FAILING, Allowance, judge, passed

@@ -9,12 +9,11 @@ import torch
 from typer.testing import CliRunner
 
 from helpers.reports import read_report
-from helpers.stored import made_up, write_lm_eval
+from helpers.stored import made_up, store_result, write_lm_eval
 from helpers.support import save, tiny_model
 from icl_tasks.cli.main import app
 from icl_tasks.results.comparable import caveats
 from icl_tasks.results.reading import read_results
-from icl_tasks.results.store import store_result
 from icl_tasks.study.model import ModelSpec
 from model_adapters.hf_icl import SharedPrefixLM
 
