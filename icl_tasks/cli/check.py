@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Exit, Option
 
+from icl_tasks.cli.flags import Folders
 from icl_tasks.errors import IclError
 
 if TYPE_CHECKING:
@@ -14,37 +15,32 @@ TOLERANCE, MAX_DROP = 0.01, 0.1
 
 
 def check(
-    folders: Annotated[
-        list[Path],
-        typer.Argument(metavar="DIR...", help="The --output_path of icl-eval run or of lm_eval."),
-    ],
-    baseline: Annotated[Path | None, typer.Option(help="A folder of earlier results.")] = None,
-    thresholds: Annotated[
-        Path | None, typer.Option(help="Least scores or effects, as YAML.")
-    ] = None,
+    folders: Folders,
+    baseline: Annotated[Path | None, Option(help="A folder of earlier results.")] = None,
+    thresholds: Annotated[Path | None, Option(help="Least scores or effects, as YAML.")] = None,
     tolerance: Annotated[
         float | None,
-        typer.Option(
+        Option(
             help="The drop that is always allowed. 0.01 is one point.", show_default=str(TOLERANCE)
         ),
     ] = None,
     max_drop: Annotated[
         float | None,
-        typer.Option(
+        Option(
             "--max_drop",
             help="Any larger drop fails, whatever the noise.",
             show_default=str(MAX_DROP),
         ),
     ] = None,
     metric: Annotated[
-        str | None, typer.Option(help="Judge the results that have it by this, as acc_norm.")
+        str | None, Option(help="Judge the results that have it by this, as acc_norm.")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="Check only this model.")] = None,
+    name: Annotated[str | None, Option(help="Check only this model.")] = None,
     baseline_name: Annotated[
-        str | None, typer.Option("--baseline_name", help="Use only this model of the baseline.")
+        str | None, Option("--baseline_name", help="Use only this model of the baseline.")
     ] = None,
     output_path: Annotated[
-        Path | None, typer.Option("--output_path", help="A file for the Markdown summary.")
+        Path | None, Option("--output_path", help="A file for the Markdown summary.")
     ] = None,
 ) -> None:
     """Fail if a score has dropped, a model newly answers one class, or a task is missing."""
@@ -83,7 +79,7 @@ def check(
     print(summary, end="")
     if output_path:
         write_atomically(output_path, summary)
-    raise typer.Exit(0 if passed(judged) else 1)
+    raise Exit(0 if passed(judged) else 1)
 
 
 def _allowed(tolerance: float | None, max_drop: float | None) -> tuple[float, float]:

@@ -55,8 +55,8 @@ def show(
             "commas, or repeat the flag. --apply_chat_template takes no template name here."
         )
     task_id = find_task(task)
-    arguments = parse_pairs("--model_args", model_args or [])
-    merged = arguments | parse_pairs("--metadata", metadata or [])
+    arguments = parse_pairs("--model_args", model_args)
+    merged = arguments | parse_pairs("--metadata", metadata)
     if not merged.keys() & {"tokenizer", "pretrained", "model"}:
         merged["tokenizer"] = "gpt2"
 
@@ -80,17 +80,13 @@ def export(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     print(f"Wrote {export_yamls(folder)} files. Use them with: lm_eval --include_path {folder} ...")
 
 
-_COMMANDS = (
-    run.run,
-    report.report,
-    check.check,
-    search.search,
-    dual.dual,
-    heads.heads,
-    train.train,
-)
-for command in _COMMANDS:
-    app.command()(command)
+app.command()(run.run)
+app.command()(report.report)
+app.command()(check.check)
+app.command()(search.search)
+app.command()(dual.dual)
+app.command()(heads.heads)
+app.command()(train.train)
 
 
 def main() -> None:

@@ -3,36 +3,35 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
+
+from icl_tasks.cli.flags import Folders
 
 
 def report(
-    folders: Annotated[
-        list[Path],
-        typer.Argument(metavar="DIR...", help="The --output_path of icl-eval run or of lm_eval."),
-    ],
+    folders: Folders,
     output_path: Annotated[
-        Path, typer.Option("--output_path", help="The folder for the page, tables and figures.")
+        Path, Option("--output_path", help="The folder for the page, tables and figures.")
     ] = Path("report"),
     models: Annotated[
         list[str] | None,
-        typer.Option("--models", help="Report only these models: names or patterns, as a,b*."),
+        Option(help="Report only these models: names or patterns, as a,b*."),
     ] = None,
     renames: Annotated[
         list[str] | None,
-        typer.Option("--rename", metavar="OLD=NEW", help="Rename a model. May be repeated."),
+        Option("--rename", metavar="OLD=NEW", help="Rename a model. May be repeated."),
     ] = None,
     metric: Annotated[
         str | None,
-        typer.Option("--metric", help="Score the results that have it by this, as acc_norm."),
+        Option(help="Score the results that have it by this, as acc_norm."),
     ] = None,
     reference: Annotated[
         str | None,
-        typer.Option("--reference", help="The model that the others' effects are compared with."),
+        Option(help="The model that the others' effects are compared with."),
     ] = None,
     panels: Annotated[
         list[str] | None,
-        typer.Option("--panel", help="Also write one panel alone, as in main:b. May be repeated."),
+        Option("--panel", help="Also write one panel alone, as in main:b. May be repeated."),
     ] = None,
 ) -> None:
     """Turn results into a page, tables and figures, with paired effects and a leaderboard."""

@@ -1,9 +1,9 @@
 """Reads the flags of `icl-eval run`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
+from typer import Argument, Context, Option
 
 from icl_tasks.cli import flags
 from icl_tasks.cli.console import resumable
@@ -12,11 +12,11 @@ from icl_tasks.cli.flags import Words
 
 @resumable()
 def run(
-    context: typer.Context,
-    output_path: Annotated[Path, typer.Option("--output_path", help="The folder of results.")],
+    context: Context,
+    output_path: Annotated[Path, Option("--output_path", help="The folder of results.")],
     presets: Annotated[
         Words,
-        typer.Argument(
+        Argument(
             help="YAML files of your own, or: profile, quick, min2022_main, min2022_correct_share, "
             "min2022_k, min2022_templates, min2022_inputs, min2022_label_space, min2022_format, "
             "dai2023, metaicl2022, free_answers, generation, selection, order, sensitivity, "
@@ -26,29 +26,29 @@ def run(
     model: flags.BackEnd = "hf-icl",
     model_args: Annotated[
         Words,
-        typer.Option("--model_args", help="As for lm_eval. pretrained=out/step* runs each match."),
+        Option("--model_args", help="As for lm_eval. pretrained=out/step* runs each match."),
     ] = None,
     name: flags.Name = None,
     revisions: Annotated[
-        Words, typer.Option(help="Revisions of a model on the Hub, with commas. Each is run.")
+        Words, Option(help="Revisions of a model on the Hub, with commas. Each is run.")
     ] = None,
     step: flags.Step = None,
     datasets: Annotated[
-        Words, typer.Option(help="Datasets, suites, your own files or harness:TASK, with commas.")
+        Words, Option(help="Datasets, suites, your own files or harness:TASK, with commas.")
     ] = None,
-    variants: Annotated[Words, typer.Option(help="Variants, with commas.")] = None,
+    variants: Annotated[Words, Option(help="Variants, with commas.")] = None,
     methods: Annotated[
-        Words, typer.Option(help="Such as direct, channel, generate or curve, with commas.")
+        Words, Option(help="Such as direct, channel, generate or curve, with commas.")
     ] = None,
     num_fewshot: Annotated[
-        Words, typer.Option("--num_fewshot", help="k, or several with commas.")
+        Words, Option("--num_fewshot", help="k, or several with commas.")
     ] = None,
     limit: Annotated[
-        float | None, typer.Option(help="Examples for each task: a count, or a fraction below 1.")
+        float | None, Option(help="Examples for each task: a count, or a fraction below 1.")
     ] = None,
     metadata: flags.Metadata = None,
     as_published: Annotated[
-        bool, typer.Option("--as-published", help="The paper's window, cut and separator.")
+        bool, Option("--as-published", help="The paper's window, cut and separator.")
     ] = False,
     device: flags.Device = None,
     batch_size: flags.BatchSize = None,
@@ -57,7 +57,7 @@ def run(
     system_instruction: flags.SystemInstruction = None,
     within: Annotated[
         float | None,
-        typer.Option(
+        Option(
             metavar="POINTS", help="Add seeds and examples until each effect is known this closely."
         ),
     ] = None,
@@ -66,8 +66,4 @@ def run(
     """Run a study on one model or several. Run again, it does only what is missing."""
     from icl_tasks.study.run import run_study
 
-    # The parameters have the names of run_study's. Click gives an absent list as an empty one.
-    given: dict[str, Any] = {name: value for name, value in context.params.items() if value != ()}
-    if fewshot_as_multiturn:
-        given["fewshot_as_multiturn"] = fewshot_as_multiturn == "true"
-    run_study(**given)
+    run_study(**flags.for_study(context))

@@ -1,9 +1,9 @@
 """Reads the flags of `icl-eval search`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from icl_tasks.cli import flags
 from icl_tasks.cli.console import resumable
@@ -12,6 +12,7 @@ from icl_tasks.cli.flags import Words
 
 @resumable()
 def search(
+    context: Context,
     datasets: Annotated[list[str], Option(help="One dataset, a file of yours or harness:TASK.")],
     output_path: Annotated[Path, Option("--output_path", help="The folder for its files.")],
     num_fewshot: Annotated[Words, Option("--num_fewshot", help="k.")] = None,
@@ -45,21 +46,21 @@ def search(
 ) -> None:
     """Find a good prompt on the pool, measure its gain on held-out examples, and export it."""
     from icl_tasks.study.arguments import CHAT_ONLY, parse_counts, parse_words
-    from icl_tasks.study.run import model_flags, overrides_of, work_of
+    from icl_tasks.study.run import run_study
 
     listed, numbers = parse_words("--methods", methods), parse_counts("--rows", rows)
     usual = ["generate"] if model in CHAT_ONLY else ["direct", "generate", "channel"]
     first = next((m for m in usual if m in listed or not listed), listed[:1])  # for random prompts
-    overrides = overrides_of(datasets, "gold_labels", first, num_fewshot, limit, metadata)
-    models = model_flags(model, model_args, device, batch_size, name, step, revisions)
-    multiturn = fewshot_as_multiturn == "true" if fewshot_as_multiturn else None
-    with work_of(
-        None, overrides, models, apply_chat_template, multiturn, system_instruction
-    ) as work:
+
+    def run(work: Any, output: Path, dry_run: bool) -> None:
         from icl_tasks.experiments.search.formats import parse_wordings
         from icl_tasks.experiments.search.planning import Choices
         from icl_tasks.experiments.search.running import run_search
 
         styles = parse_wordings(wordings or ())
         choices = Choices(listed, styles, instructions or (), numbers, metric, budget)
-        run_search(work, output_path.expanduser(), choices, dry_run=dry_run)
+        run_search(work, output, choices, dry_run=dry_run)
+
+    own = ("methods", "wordings", "instructions", "rows", "metric", "budget")
+    given = {name: value for name, value in flags.for_study(context).items() if name not in own}
+    run_study(**given, variants="gold_labels", methods=first, _run=run)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from icl_tasks.cli.console import resumable
+from icl_tasks.cli.flags import Device
 from icl_tasks.errors import IclError
 
 
@@ -33,7 +34,7 @@ def train(
     limit: Annotated[
         int | None, typer.Option(min=1, help="Examples a task. By default the recipe's.")
     ] = None,
-    device: Annotated[str | None, typer.Option(help="By default the GPU, if there is one.")] = None,
+    device: Device = None,
     batch_size: Annotated[
         int, typer.Option("--batch_size", min=1, help="Windows in one forward pass, for memory.")
     ] = 4,
@@ -63,7 +64,7 @@ def train(
     disable_progress_bar()
     for name in ("lm_eval.models.huggingface", "lm_eval.evaluator"):
         logging.getLogger(name).setLevel(logging.ERROR)  # they warn of how we call them
-    changed = parse_pairs("--set", changes or [], limit=limit)
+    changed = parse_pairs("--set", changes, limit=limit)
     data_dir = parse_settings({}).data_dir
     sources = [source for name in data for source in find_sources(name, data_dir)]
     to_train, output = read_recipe(recipe, changed), output_path.expanduser()
