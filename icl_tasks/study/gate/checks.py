@@ -12,7 +12,7 @@ from icl_tasks.results import comparable
 from icl_tasks.results.growth import in_seed_order
 from icl_tasks.results.result import TaskResult
 from icl_tasks.study.gate import releases, score_changes
-from icl_tasks.study.gate.score_changes import Pair, compared_scores
+from icl_tasks.study.gate.score_changes import Pair, difference
 
 Status = Literal["dropped", "one class", "missing", "not comparable", "within noise", "new", "ok"]
 """What became of a check, worst first."""
@@ -106,7 +106,7 @@ def _against_model(
         yield replace(check, condition=apart(old, baseline))
     for name, pairs in means.items():
         if len(pairs) > 1 and (mean := score_changes.mean_change(pairs)):
-            score = sum(compared_scores(*pair)[0].mean for pair in pairs) / len(pairs)
+            score = sum(difference(*pair).terms[0][1].mean for pair in pairs) / len(pairs)
             yield replace(whole, metric=name, score=score, noise=mean)
 
 
@@ -155,8 +155,9 @@ def _compared(
     if one_class := score_changes.newly_one_class(new, old):
         notes.insert(0, "answers one class, and the baseline did not")
     pair = new, old, metric
-    now, before = (score.mean for score in compared_scores(*pair))
-    row = replace(row, score=now, noise=score_changes.change(*pair))
+    change = difference(*pair)
+    now, before = (score.mean for _, score in change.terms)
+    row = replace(row, score=now, noise=score_changes.noise_of(change, metric, new, old))
     row = replace(row, newly_one_class=one_class, notes=notes)
     return row if _is_share(*pair) else relative(row, before, old.higher_is_better(metric)), pair
 
