@@ -19,6 +19,7 @@ from icl_tasks.harness.registration import register
 from icl_tasks.harness.tokenizer import find_tokenizer
 from icl_tasks.plugins import reload_plugins
 from icl_tasks.protocol.settings import parse_settings
+from icl_tasks.results.samples import scores_in
 from icl_tasks.study.arguments import parse_limit
 
 
@@ -74,7 +75,7 @@ def evaluate(
             **unseeded,
         )
     raw = raw or {"results": {}}  # only the first of several processes gets results
-    return Evaluation({task: _numbers(row) for task, row in raw["results"].items()}, raw)
+    return Evaluation({task: scores_in(row) for task, row in raw["results"].items()}, raw)
 
 
 def _matching(patterns: Sequence[str]) -> list[Any]:
@@ -124,11 +125,3 @@ def _git_commit() -> str | None:
         command = ["git", "describe", "--always"]
         return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True).strip()
     return None
-
-
-def _numbers(row: Mapping[str, Any]) -> dict[str, float]:
-    return {
-        key.removesuffix(",none"): value
-        for key, value in row.items()
-        if key.endswith(",none") and isinstance(value, float)
-    }

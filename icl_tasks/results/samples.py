@@ -60,9 +60,8 @@ def read_lm_eval(path: Path, only: str | None = None) -> Iterator[TaskResult]:
 
 def _name_as_run(task: str, record: Mapping[str, Any]) -> str:
     """A task of the default method is named after the method that took its place, as in a study."""
-    may_give_way = record.get("protocol") or record.get("prompt")
-    if may_give_way and task == method_of(DEFAULT_METHOD).task_name.format_map(record):
-        return method_of(record["method"]).task_name.format_map(record)
+    if "variant" in record and task == method_of(DEFAULT_METHOD).task_name.format_map(record):
+        return method_of(record.get("method", DEFAULT_METHOD)).task_name.format_map(record)
     return task
 
 
@@ -115,16 +114,21 @@ def task_result(
     """A task's result, with predictions if `output` has samples. `model` is name and identity."""
     config = output["configs"][task]
     record = Record.model_validate(config["metadata"])
-    scores = {
-        key.removesuffix(",none"): float(value)
-        for key, value in output["results"][task].items()
-        if key.endswith(",none") and isinstance(value, int | float) and math.isfinite(value)
-    }
+    scores = scores_in(output["results"][task])
     k, count = int(config["num_fewshot"]), int(output["n-samples"][task]["effective"])
     samples = output.get("samples", {}).get(task)
     predictions = predictions_of(samples, record) if samples else None
     dtype = computing_dtype(model[1]["arguments"], weights_dtype)
     return TaskResult(*model, task, k, record, count, scores, predictions, source, dtype)
+
+
+def scores_in(row: Mapping[str, Any]) -> dict[str, float]:
+    """Picks the defined scores from a task's row of the harness's results."""
+    return {
+        key.removesuffix(",none"): float(value)
+        for key, value in row.items()
+        if key.endswith(",none") and isinstance(value, int | float) and math.isfinite(value)
+    }
 
 
 def predictions_of(samples: Iterable[Sample], record: Record) -> Predictions:
