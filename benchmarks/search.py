@@ -10,7 +10,6 @@ import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -22,7 +21,6 @@ from scipy.stats import mannwhitneyu
 from icl_tasks.data.dataset import load_dataset
 from icl_tasks.data.example import Example
 from icl_tasks.data.spec import dataset_specs
-from icl_tasks.experiments.search.asking import ask_model
 from icl_tasks.experiments.search.halving import Search
 from icl_tasks.experiments.search.planning import Choices, Plan, plan_search
 from icl_tasks.experiments.search.scorer import Candidate
@@ -60,9 +58,8 @@ class Bench:
                     [("text", "label"), *((r.input, r.answer) for r in rows)]
                 )
         plan = plan_search(self.study, Job("icl_gold_labels_custom", K, None, settings), choices)
-        return replace(
-            plan, scorer=replace(plan.scorer, ask=partial(ask_model, lambda: self.lm, self.folder))
-        )
+        plan.scorer.ask.lm = self.lm
+        return plan
 
 
 def searched(plan: Plan) -> Candidate:

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 from icl_tasks.harness.registration import MODELS
 from icl_tasks.protocol.tokens import Request, Tokenizer, Tokens
-from icl_tasks.results.result import Effort
+from icl_tasks.results.result import TaskResult
 from icl_tasks.study.model import ModelSpec
 
 _SHARE_OF_PEAK = 0.6  # of a large matrix product's rate; see docs/performance.md
@@ -95,9 +95,10 @@ def metered(lm: Any, request_type: str, usage: Usage) -> Iterator[None]:
         usage.tokens = 0
 
 
-def expected_pace(model: ModelSpec, earlier: Iterable[Effort]) -> Pace | None:
+def expected_pace(model: ModelSpec, stored: Iterable[TaskResult]) -> Pace | None:
     """Estimates the speed from the model's earlier tasks on this device, or else from its size."""
-    alike = [e for e in earlier if (e.back_end, e.device) == (model.back_end, model.device)]
+    efforts = filter(None, (result.effort for result in stored))
+    alike = [e for e in efforts if (e.back_end, e.device) == (model.back_end, model.device)]
     if (seconds := sum(effort.seconds - effort.host_seconds for effort in alike)) > 0:
         pace = sum(effort.tokens for effort in alike) / seconds
         return Pace(pace, f"the pace of this model's {len(alike)} stored tasks")

@@ -75,7 +75,7 @@ class Growth:
         return results
 
 
-def plan_growth(study: Study, asked: Step, processes: int = 1, afresh: bool = False) -> Growth:
+def plan_growth(study: Study, asked: Step, afresh: bool = False) -> Growth:
     """Compares a step with the folder. `afresh` uses no stored trial."""
     valid, stale, damage = _stored_of_run(study, asked)
     whole, size = _whole(study, asked, valid), size_of(asked.result)
@@ -90,7 +90,7 @@ def plan_growth(study: Study, asked: Step, processes: int = 1, afresh: bool = Fa
     sources = _sources(study, whole, valid) if steps and not afresh else []
     if steps:
         at_hand = [*sources, *(piece.step.result for piece in pieces)]
-        pieces += _missing_pieces(steps[0], at_hand, processes)
+        pieces += _missing_pieces(steps[0], at_hand, study.processes.count)
     taken = {r.record.prompt_version for r in stale if r.source not in (asked.path, whole.path)}
     versions = [*(r.record.prompt_version for r in reversed(stored)), *range(len(taken) + 1)]
     version = next(version for version in versions if version not in taken)
@@ -100,7 +100,7 @@ def plan_growth(study: Study, asked: Step, processes: int = 1, afresh: bool = Fa
         if not pieces:
             plan.results([])
     except ValueError:  # the stored trials are not of one run
-        return plan_growth(study, asked, processes, afresh=True)
+        return plan_growth(study, asked, afresh=True)
     return plan
 
 

@@ -141,10 +141,7 @@ def _tell_of(left_out: Mapping[str, str], *, has_others: bool) -> None:
 
 
 def _check_known(
-    kind: str,
-    names: Iterable[str],
-    known: Collection[str],
-    offer: Any = did_you_mean,
+    kind: str, names: Iterable[str], known: Collection[str], offer: Any = did_you_mean
 ) -> None:
     for name in names:
         if name not in known:
@@ -175,7 +172,7 @@ def _datasets(
             if entry.name or entry.model_extra:
                 raise IclError(f"{entry.file} is no file, so it takes no name and no settings.")
             for member in suites().get(entry.file, [entry.file]):
-                names.reserve(member)
+                names.take(member, f"the dataset {member}")
                 yield member, shared, None
 
 

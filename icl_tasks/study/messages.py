@@ -49,14 +49,13 @@ def scores_line(result: TaskResult, seconds: float, seconds_left: float) -> str:
     return f"{', '.join(scores)} ({duration(seconds)}{left})"
 
 
-def cost_table(study: Study, plans: Sequence[Growth], title: str | None) -> str:
+def cost_table(study: Study, plans: Sequence[Growth]) -> str:
     """The table of a dry run, which counts only the trials that are missing."""
     missing = [plan for plan in plans if plan.pieces]
-    efforts = (result.effort for result in read_records(study.folder) if result.effort)
-    pace = expected_pace(study.model, efforts) if missing else None
+    pace = expected_pace(study.model, read_records(study.folder)) if missing else None
     costs = {
         id(plan): [study.measure(p.step, p.seeds, len(p.examples)) for p in plan.pieces]
-        for plan in progress(title, missing)
+        for plan in progress("Sizing the tasks" if study.processes.is_first else None, missing)
     }
 
     def cells(costs: Sequence[Cost]) -> tuple[str, ...]:

@@ -213,11 +213,6 @@ class ModelSpec:
         return lm
 
 
-def dtype_of(lm: Any) -> object:
-    """The type of a loaded back end's weights, or None if it does not say."""
-    return getattr(getattr(lm, "model", None), "dtype", None)
-
-
 def template_variables(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Picks the model's arguments that the `hf` back end passes to its chat template."""
     variables = arguments.get("chat_template_args") or {}

@@ -77,10 +77,6 @@ class DataNames:
     def __init__(self) -> None:
         self._holders: dict[str, tuple[str, object]] = {}
 
-    def reserve(self, shipped: str) -> None:
-        """Keeps the name of a shipped dataset from any file."""
-        self._take(shipped, f"the dataset {shipped}", None)
-
     def claim(self, entry: DatasetEntry, metadata: Mapping[str, Any]) -> str:
         """Gives a user's data its name."""
         settings = parse_settings(metadata)
@@ -89,10 +85,11 @@ class DataNames:
         described = read_yaml(path) if is_yaml(file) else None
         stated = described.get("name") if isinstance(described, dict) else None
         name = settings.data_name or str(stated or default_name(file))
-        self._take(name, file, (path.resolve(), entry.model_extra))
+        self.take(name, file, (path.resolve(), entry.model_extra))
         return name
 
-    def _take(self, name: str, shown: str, data: object) -> None:
+    def take(self, name: str, shown: str, data: object = None) -> None:
+        """Keeps a name for some `data`, or else for the shipped dataset."""
         first, its_data = self._holders.setdefault(name, (shown, data))
         if its_data != data:
             raise IclError(

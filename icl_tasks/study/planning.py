@@ -14,7 +14,6 @@ from typing import Any
 
 from lm_eval.api.registry import get_model
 from lm_eval.evaluator_utils import get_sample_size
-from lm_eval.tasks import TaskManager
 
 from icl_tasks.data.example import Example, fingerprint
 from icl_tasks.data.names import CUSTOM
@@ -27,12 +26,14 @@ from icl_tasks.harness.inputs import dataset_for
 from icl_tasks.harness.metaicl import with_base_model
 from icl_tasks.harness.saved import by_saved_method
 from icl_tasks.harness.setup import Setup
-from icl_tasks.harness.tokenizer import HarnessTokenizer, runs_here, view_model, view_writer
+from icl_tasks.harness.task import IclTask
+from icl_tasks.harness.tokenizer import runs_here, view_model, view_writer
 from icl_tasks.progress import progress
 from icl_tasks.protocol.artifact import Artifact, TaskArtifact, artifacts
 from icl_tasks.protocol.method import methods
 from icl_tasks.protocol.saved_prompt import read_prompt
 from icl_tasks.protocol.settings import parse_settings
+from icl_tasks.protocol.tokens import Tokens
 from icl_tasks.results.growth import seeds_of
 from icl_tasks.results.identity import default_name, without_paths
 from icl_tasks.results.paths import without_user_paths
@@ -44,6 +45,7 @@ from icl_tasks.study.cost import Cost, PromptTokens, cost_of, tokens_of
 from icl_tasks.study.failures import Failure, explain, is_disk_full
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.model import OUR_BACK_ENDS, ModelSpec, template_variables
+from icl_tasks.study.processes import Processes
 from icl_tasks.study.weights import identify_weights
 
 _SAMPLE = 8  # examples whose prompts size a task. They are in its key, so this cannot change.
@@ -105,9 +107,8 @@ class Study:
         return self.model.name or default_name(self.model.identity)
 
     @cached_property
-    def _manager(self) -> Callable[[str], TaskManager]:
-        """Gives the harness's index of tasks for some metadata, and makes each only once."""
-        return cache(lambda text: TaskManager(include_defaults=False, metadata=json.loads(text)))
+    def processes(self) -> Processes:
+        return Processes(self.model.device, self.explain)
 
     @cached_property
     def _tokenizer_hash(self) -> Callable[[str], str]:
@@ -118,18 +119,36 @@ class Study:
         """Words an error without this model's secrets."""
         return explain(error, self.model.arguments)
 
-    def plan(
-        self, jobs: Sequence[Job], title: str | None = None
-    ) -> tuple[list[Step], list[Failure]]:
-        """Makes each job a step or a failure. Jobs that come to the same thing are one step."""
-        _check_back_end(self.model, jobs)
+    def check(self, jobs: Sequence[Job]) -> None:
+        """Refuses what the back end cannot do, or a model on which every task would fail alike."""
+        model, back_end, tasks = self.model, self.model.back_end, [find_task(j.task) for j in jobs]
+        if back_end in CHAT_ONLY and (scored := next(filterfalse(_writes, jobs), None)):
+            writers = " or ".join(name for name, method in methods().items() if method.writes)
+            raise IclError(
+                f"{back_end} returns only text, and the {find_task(scored.task).method} method "
+                f"needs log-likelihoods. Use --methods {writers}."
+            )
+        wanted = sorted({*model.artifacts}.union(*(job.artifacts for job in jobs)))
+        actions = [artifacts(Artifact)[name].action for name in wanted]
+        actions += ["patch hidden states" for task in tasks if "patch" in task.scorer.needs]
+        if back_end not in OUR_BACK_ENDS and actions:
+            raise IclError(f"{back_end} cannot {actions[0]}. Use --model hf-icl.")
+        # A local back end is imported only to load it.
+        has_api_request = any(job.metadata.get("icl_request") for job in jobs)
+        if has_api_request or not runs_here(model.arguments) or back_end in CHAT_ONLY:
+            check_arguments(get_model(back_end), model.arguments, has_api_request)
         for job in jobs[:1]:
             if "tokenizer" not in job.metadata:
-                self.model.check_tokenizer()
-            self._tokenizer(job, writes=_writes(job))  # without one, every task would fail alike
+                model.check_tokenizer()
+            view = view_writer if _writes(job) else view_model
+            view(with_base_model(model.task_metadata(job.metadata)))
+
+    def plan(self, jobs: Sequence[Job]) -> tuple[list[Step], list[Failure]]:
+        """Makes each job a step or a failure. Jobs that come to the same thing are one step."""
+        self.check(jobs)
         steps: dict[tuple[Path, ...], Step] = {}
         failures = []
-        for job in progress(title, jobs):
+        for job in progress("Planning" if self.processes.is_first else None, jobs):
             try:
                 step, _ = self.prepare(job)
                 first = steps.setdefault((step.path, *step.artifacts.values()), step)
@@ -147,13 +166,13 @@ class Study:
         With the hash of a variant's code, the step's file is named as earlier releases named it.
         """
         metadata = json.dumps(self.model.task_metadata(job.metadata), default=str)
-        task: Any = self._manager(metadata).load(job.task)["tasks"][job.task]
+        task: Any = IclTask({"task": job.task, "metadata": json.loads(metadata)})
         if job.k is not None and task.get_config("num_fewshot") != 0:
             task.set_config("num_fewshot", job.k)
         job, available = replace(job, task=task.setup.task.name), len(task.eval_docs)
         count = min(get_sample_size(task, job.limit) or available, available)
-        self._build(task, job, range(min(count, _SAMPLE)))
-        prompts = self._prompts(task, job)
+        self._build(task, range(min(count, _SAMPLE)))
+        prompts = _prompts(task)
         # The record's hashes are of the minimal wording, and a user may edit another.
         hashes = {"prompts": digest(prompts)}
         if code_sha256:
@@ -192,29 +211,27 @@ class Study:
         seconds, each = time.perf_counter() - start, 0.0
         if seeds and tuple(seeds) != step.seeds:
             task.seeds_to_run = seeds
-            self._build(task, step.job, range(min(step.examples, _SAMPLE)))
-        prompts = list(self._prompts(task, step.job))[:count]
+            self._build(task, range(min(step.examples, _SAMPLE)))
+        prompts = _prompts(task)[:count]
+        reply = task.setup.task.scorer.made_up_reply
         while len(prompts) < count and _needs_more(prompts, task.setup.experiment.window):
             end = min(2 * len(prompts), count)
             examples = range(min(len(prompts), end - 2), end)  # batch calibration needs two
             start = time.perf_counter()
-            self._build(task, step.job, examples)
-            _judge_made_up_replies(task)
+            self._build(task, examples)
+            for sent in _by_example(task):
+                task.process_results(sent[0].doc, [reply] * len(sent))
             each = (time.perf_counter() - start) / len(examples)
             seconds += each * len(examples)
-            prompts[examples.start :] = self._prompts(task, step.job)
+            prompts[examples.start :] = _prompts(task)
         seconds += each * (count - len(prompts))
         return cost_of(prompts, count, self.model.back_end, seconds)
 
-    def _tokenizer(self, job: Job, *, writes: bool = False) -> HarnessTokenizer:
-        view = view_writer if writes or find_task(job.task).scorer.writes else view_model
-        return view(with_base_model(self.model.task_metadata(job.metadata))).tokenizer
-
-    def _build(self, task: Any, job: Job, examples: range) -> None:
+    def _build(self, task: Any, examples: range) -> None:
         """Builds these examples' requests. This also tells the task how to frame them."""
         variables = template_variables(self.model.arguments)
         sends_messages = self.model.back_end in CHAT_ONLY
-        render = as_messages if sends_messages else self._tokenizer(job).render_chat
+        render = as_messages if sends_messages else task.setup.model.tokenizer.render_chat
         # A task records `samples`, and so would have another key.
         which = {"samples": list(examples)} if examples.start else {"limit": len(examples)}
         with redirect_stderr(io.StringIO()):  # its progress bar
@@ -222,30 +239,11 @@ class Study:
                 **which, chat_template=partial(render, **variables), **vars(self.model.chat)
             )
 
-    def _prompts(self, task: Any, job: Job) -> PromptTokens:
-        """Tokenises the requests that were built last."""
-        tokenizer = self._tokenizer(job)
-        return [[tokens_of(each.request, tokenizer) for each in sent] for sent in _by_example(task)]
 
-
-def _check_back_end(model: ModelSpec, jobs: Sequence[Job]) -> None:
-    """Refuses a study that asks for what its back end cannot do."""
-    back_end, tasks = model.back_end, [find_task(job.task) for job in jobs]
-    if back_end in CHAT_ONLY and (scored := next(filterfalse(_writes, jobs), None)):
-        writers = " or ".join(name for name, method in methods().items() if method.writes)
-        raise IclError(
-            f"{back_end} returns only text, and the {find_task(scored.task).method} method needs "
-            f"log-likelihoods. Use --methods {writers}."
-        )
-    wanted = sorted({*model.artifacts}.union(*(job.artifacts for job in jobs)))
-    actions = [artifacts(Artifact)[name].action for name in wanted]
-    actions += ["patch hidden states" for task in tasks if "patch" in task.scorer.needs]
-    if back_end not in OUR_BACK_ENDS and actions:
-        raise IclError(f"{back_end} cannot {actions[0]}. Use --model hf-icl.")
-    # A local back end is imported only to load it.
-    has_api_request = any(job.metadata.get("icl_request") for job in jobs)
-    if has_api_request or not runs_here(model.arguments) or back_end in CHAT_ONLY:
-        check_arguments(get_model(back_end), model.arguments, has_api_request)
+def _prompts(task: Any) -> list[list[Tokens]]:
+    """Tokenises the requests that were built last."""
+    tokenizer = task.setup.model.tokenizer
+    return [[tokens_of(each.request, tokenizer) for each in sent] for sent in _by_example(task)]
 
 
 def _writes(job: Job) -> bool:
@@ -286,8 +284,3 @@ def _needs_more(prompts: PromptTokens, window: int) -> bool:
     lengths = list(map(len, chain(*prompts)))
     enough = _DRY_SAMPLE_IF_CUT if max(lengths) > _NEAR_THE_WINDOW * window else _DRY_SAMPLE
     return len(prompts) <= _SAMPLE or (len(prompts) < enough and sum(lengths) < _DRY_SAMPLE_TOKENS)
-
-
-def _judge_made_up_replies(task: Any) -> None:
-    for sent in _by_example(task):
-        task.process_results(sent[0].doc, [task.setup.task.scorer.made_up_reply] * len(sent))

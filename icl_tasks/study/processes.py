@@ -7,7 +7,6 @@ well. One that fails says so once, at whichever of these points the others have 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
@@ -23,19 +22,19 @@ class _OtherFailedError(IclError):
     pass
 
 
-@dataclass(frozen=True)
 class Processes:
-    """All the processes of a run, as the one of this `rank` sees them."""
+    """All the processes of a run, as this one sees them."""
 
-    rank: int
-    count: int
-    explain: Callable[[BaseException], str]
-    """Words an error for the other processes."""
+    def __init__(self, device: str, explain: Callable[[BaseException], str]) -> None:
+        """Connects to the others before any model is loaded. `explain` words an error for them."""
+        self.explain, self.count, self.is_first = explain, 1, True  # the first prints and stores
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            import torch
+            from accelerate import PartialState
 
-    @property
-    def is_first(self) -> bool:
-        """Whether this is the process that prints and stores."""
-        return self.rank == 0
+            on_cpu = device == "cpu" or not torch.accelerator.is_available()
+            state: Any = PartialState(cpu=on_cpu, timeout=timedelta(weeks=52))  # as hf waits
+            self.count, self.is_first = state.num_processes, state.process_index == 0
 
     def say(self, text: str) -> None:
         """Prints a line, in the first process only."""
@@ -83,15 +82,3 @@ class Processes:
         for rank, fault in enumerate(faults):
             if fault is not None:
                 raise _OtherFailedError(f"In process {rank}: {fault}")
-
-
-def join_processes(device: str, explain: Callable[[BaseException], str]) -> Processes:
-    """Connects to the other processes, so that all can agree whether the model is needed."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        return Processes(0, 1, explain)
-    import torch
-    from accelerate import PartialState
-
-    on_cpu = device == "cpu" or not torch.accelerator.is_available()
-    state: Any = PartialState(cpu=on_cpu, timeout=timedelta(weeks=52))  # as hf waits
-    return Processes(state.process_index, state.num_processes, explain)

@@ -77,8 +77,6 @@ def run_study(
         from icl_tasks.harness.registration import register
         from icl_tasks.study.model import ChatFlags
         from icl_tasks.study.model_list import by_condition, models_of
-        from icl_tasks.study.running import run_in_turn
-        from icl_tasks.study.within import run_within
 
         register()
         chat = ChatFlags(apply_chat_template, fewshot_as_multiturn is not False, system_instruction)
@@ -88,5 +86,9 @@ def run_study(
             if spec.back_end in CHAT_ONLY:
                 settled = list(map(studies.for_text_only, settled))
             work += by_condition(spec, settled, jobs_of(settled, overrides), flags)
+
+        from icl_tasks.study.running import run_in_turn  # which imports torch
+        from icl_tasks.study.within import run_within
+
         run = partial(run_within, points=float(within)) if within else run_in_turn
         return (_run or run)(work, Path(output_path).expanduser(), dry_run=dry_run)

@@ -27,10 +27,9 @@ from icl_tasks.study.cost import Usage, metered
 from icl_tasks.study.failures import Failure, StudyStoppedError, is_disk_full, listed
 from icl_tasks.study.growth import OWNER, Growth, Piece, plan_growth
 from icl_tasks.study.jobs import Job
-from icl_tasks.study.model import ModelSpec, dtype_of
+from icl_tasks.study.model import ModelSpec
 from icl_tasks.study.names import Names, make_current
 from icl_tasks.study.planning import Step, Study
-from icl_tasks.study.processes import join_processes
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ def run_in_turn(work: Work, output: Path, *, dry_run: bool, load: Load | None = 
     try:
         for number, (model, jobs) in enumerate(work, start=1):
             study = Study(model, output)
-            processes = join_processes(model.device, study.explain)
+            processes = study.processes
             if len(work) > 1:
                 processes.say(f"Model {number} of {len(work)}: {model.label}")
             try:
@@ -78,9 +77,9 @@ class Runner:
 
     def __init__(self, study: Study, jobs: Sequence[Job], load: Load | None = None) -> None:
         self.study, self._load, model = study, load or study.model.load, study.model
-        self.processes = processes = join_processes(model.device, study.explain)
+        self.processes = processes = study.processes
         with processes.together():
-            steps, self.failures = study.plan(jobs, "Planning" if processes.is_first else None)
+            steps, self.failures = study.plan(jobs)
         if len(set(processes.gather(tuple(_key(step) for step in steps)))) > 1:
             raise IclError(
                 "The processes do not have the same model, data and settings. Compare `icl-eval "
@@ -123,8 +122,7 @@ class Runner:
         for line in (*messages.growth_lines(self.plans), *(a.notice for a in self._artifacts)):
             say(line)
         if dry_run:
-            title = "Sizing the tasks" if self.processes.is_first else None
-            say(messages.cost_table(study, self.plans, title))
+            say(messages.cost_table(study, self.plans))
         elif self.plans or not self.failures:
             self.processes.in_first(self._ready_folder)
             if self.missing or self._artifacts:
@@ -142,7 +140,7 @@ class Runner:
             )
 
     def _plan(self, step: Step, *, afresh: bool = False) -> Growth:
-        return self.processes.in_first(plan_growth, self.study, step, self.processes.count, afresh)
+        return self.processes.in_first(plan_growth, self.study, step, afresh)
 
     def _ready_folder(self) -> None:
         """Does all that needs no model."""
@@ -252,7 +250,8 @@ class Runner:
         if not self.processes.is_first:
             return None
         named = step.result.model, step.result.model_identity
-        result = task_result(output, name, named, step.path, dtype_of(lm))
+        dtype = getattr(getattr(lm, "model", None), "dtype", None)
+        result = task_result(output, name, named, step.path, dtype)
         result = replace(result, float32_logits=getattr(lm, "in_half_precision", False))
         return result.with_record(icl_seeds=piece.seeds) if piece.seeds else result
 

@@ -33,7 +33,6 @@ from icl_tasks.results.reading import read_results
 from icl_tasks.study.growth import plan_growth
 from icl_tasks.study.jobs import Job
 from icl_tasks.study.planning import Step, Study
-from icl_tasks.study.processes import join_processes
 from icl_tasks.study.running import Work, run_in_turn
 
 _LEAST_EXAMPLES, _FOR_EACH_CLASS = 20, 10  # macro-F1 is biased on fewer
@@ -45,8 +44,7 @@ _NO_EFFECT = (
 
 def run_within(work: Work, output: Path, points: float, *, dry_run: bool) -> list[Path]:
     """Runs and grows the study, or predicts its size. Returns the results' files."""
-    first = Study(work[0][0], output)
-    processes = join_processes(first.model.device, first.explain)
+    processes = Study(work[0][0], output).processes
     say, plan = processes.say, processes.in_first(_Plan, work, output, points)
     if not plan.steps:
         run_in_turn(work, output, dry_run=True)  # which says why, if its tasks cannot run

@@ -1,10 +1,12 @@
 """What a dry run estimates, what a run records for it, and what a long task says meanwhile."""
 
 import time
+from dataclasses import replace
 
 import pytest
 from lm_eval.models.huggingface import HFLM
 
+from helpers.stored import made_up
 from icl_tasks.harness.task import IclTask
 from icl_tasks.results.result import Effort
 from icl_tasks.results.store import read_file
@@ -59,7 +61,8 @@ def test_the_hosts_time_grows_with_the_examples_and_its_warm_up_does_not(
 
 def test_the_pace_of_stored_tasks_leaves_the_host_out(study):
     effort = Effort(back_end="hf-icl", device="default", seconds=10, tokens=800, host_seconds=6)
-    assert expected_pace(study.model, [effort]).tokens_per_second == 200
+    stored = replace(made_up([[1, 0]]), effort=effort)
+    assert expected_pace(study.model, [stored]).tokens_per_second == 200
 
 
 @pytest.mark.parametrize(
@@ -82,9 +85,9 @@ def test_a_long_task_writes_plain_lines_to_a_log(
     monkeypatch.setattr(HFLM, "_create_model", load_a_slow_model)
     study = Study(ModelSpec(back_end, {"pretrained": tiny}), tmp_path)
     settings = {"icl_seeds": [1]} | ({"icl_ft_lr": [1e-4, 1e-3]} if "dual" in task else {})
-    steps = Runner(study, [Job(task, 2, 2, settings)])
     lm = study.model.load()
     monkeypatch.setattr(ModelSpec, "load", lambda _: lm)
+    steps = Runner(study, [Job(task, 2, 2, settings)])
     capsys.readouterr()
     steps.run()
     log = capsys.readouterr().err

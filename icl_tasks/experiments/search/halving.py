@@ -18,19 +18,13 @@ from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
 from icl_tasks.experiments.search.formats import PromptFormat
 from icl_tasks.experiments.search.influence import Influences, influences
+from icl_tasks.experiments.search.record import Round
 from icl_tasks.experiments.search.scorer import Candidate, Scored, Scorer
 from icl_tasks.protocol.selectors import ORDERS
 
 _FORMAT_SHARES = (0.08, 0.16)  # of the budget, by the end of each round of formats
 _RANDOM_SHARE, _COMPOSED_SHARE = 0.6, 0.15  # of what is left at their start
 _PROMPTS_PER_ROW = 5
-
-
-class Round(NamedTuple):
-    stage: str
-    scored: Sequence[Scored]
-    """The best first."""
-    spent: int
 
 
 class Found(NamedTuple):
@@ -84,7 +78,7 @@ class Search:
     space: Space
     scorer: Scorer
     budget: int
-    on_round: Callable[[Round], object] | None = None
+    on_round: Callable[[Round], object] = lambda round: None
     rounds: list[Round] = field(default_factory=list)
     rng: RandomState = field(default_factory=lambda: RandomState(0))
 
@@ -166,9 +160,10 @@ class Search:
         self, stage: str, candidates: Iterable[Candidate], rows: int, until: float
     ) -> list[Scored]:
         if scored := self.scorer.score(candidates, rows, until):
-            self.rounds.append(Round(stage, _best_first(scored), self.scorer.spent))
-            if self.on_round:
-                self.on_round(self.rounds[-1])
+            scores = [each.means[0] for each in scored]
+            size = {"prompts": len(scored), "rows": rows, "tokens": self.scorer.spent}
+            self.rounds.append(Round(stage=stage, **size, best=max(scores), mean=fmean(scores)))
+            self.on_round(self.rounds[-1])
         return scored
 
 

@@ -10,6 +10,7 @@ from numpy.random import RandomState
 from icl_tasks.analysis.runs import SEEDS
 from icl_tasks.data.example import Example
 from icl_tasks.errors import IclError
+from icl_tasks.experiments.search.asking import Asker
 from icl_tasks.experiments.search.formats import PromptFormat, formats_of
 from icl_tasks.experiments.search.halving import Space, in_turns
 from icl_tasks.experiments.search.scorer import Candidate, Scorer
@@ -47,7 +48,6 @@ class Choices(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    study: Study
     setup: Setup
     step: Step
     """This and the setup are of one random prompt on the evaluation set."""
@@ -58,21 +58,13 @@ class Plan:
     left_out: Mapping[PromptFormat, str]
     """The formats that it will not try, and why."""
 
-    @property
-    def metric(self) -> str:
-        return self.scorer.metric
-
-    @property
-    def held_out_tokens(self) -> int:
-        return round(self.step.tokens_at(len(self.random.metadata[SEEDS]) + 1, self.step.examples))
-
     def id_of(self, winner: SavedPrompt) -> str:
         """A hash of the search and its winner, which a server may decide anew."""
         space, record = self.space, self.setup.record.deciding() | {SEEDS: None}
         listed = self.numbers(space.rows) if space.tries_all_rows else None
         choices = [[format.about() for format in space.formats], space.k, listed, space.order]
-        model = [self.study.model.identity, self.study.model.scorer]
-        return digest([model, record, choices, self.metric, self.budget, winner.id])[:12]
+        model = [self.scorer.model.identity, self.scorer.model.scorer]
+        return digest([model, record, choices, self.scorer.metric, self.budget, winner.id])[:12]
 
     def numbers(self, rows: Sequence[Example]) -> list[int]:
         """Where rows of the pool are in their table."""
@@ -88,8 +80,7 @@ def plan_search(study: Study, job: Job, choices: Choices) -> Plan:
             raise IclError(f"A search has the methods {known}. It cannot go by {name!r}.")
     job = replace(job, k=job.k if job.k is not None else len(choices.rows) or None)
     job = replace(job, limit=job.limit or _MOST_EXAMPLES)
-    if failures := study.plan([job])[1]:
-        raise IclError(failures[0].reason)
+    study.check([job])
     step, task = study.prepare(job)
     setup: Setup = task.setup
     _check(setup)
@@ -103,7 +94,8 @@ def plan_search(study: Study, job: Job, choices: Choices) -> Plan:
         replace(each, setup=replace(each.setup, dataset=dataset), calibration_inputs=inputs)
         for each in formats
     ]
-    scorer = Scorer(study.model, development, rungs, _metric(step, choices.metric))
+    ask = Asker(study, "icl_request" in job.metadata)
+    scorer = Scorer(study.model, development, rungs, _metric(step, choices.metric), ask)
     order = setup.settings.order if "order" in setup.settings.model_fields_set else None
     balanced = setup.settings.select == "balanced"
     space = Space(formats, rows, setup.k, bool(choices.rows), balanced, order)
@@ -118,7 +110,7 @@ def plan_search(study: Study, job: Job, choices: Choices) -> Plan:
     usual = [*PAPER_SEEDS, *range(1000, 1000 + _MOST_SEEDS)]
     seeds = setup.settings.seeds or usual[: min(max(count, _LEAST_SEEDS), _MOST_SEEDS)]
     random = replace(job, metadata={**job.metadata, SEEDS: list(seeds)})
-    return Plan(study, setup, step, random, space, scorer, budget, left_out | costly)
+    return Plan(setup, step, random, space, scorer, budget, left_out | costly)
 
 
 def _check(setup: Setup) -> None:

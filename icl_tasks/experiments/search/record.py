@@ -53,7 +53,7 @@ class RowInfluence(_Part):
     """How many of the random prompts held it."""
 
 
-class RoundRecord(_Part):
+class Round(_Part):
     stage: str
     prompts: int
     rows: int
@@ -87,7 +87,7 @@ class SearchRecord(_Part):
     winner: dict[str, str]
     random_format: dict[str, str]
     winner_rows: list[int]
-    rounds: list[RoundRecord]
+    rounds: list[Round]
     influence_measure: str
     agreement: float | None
     halves_agree: bool

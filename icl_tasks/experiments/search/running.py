@@ -4,7 +4,6 @@ import os
 import sys
 import time
 from base64 import b64encode
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
@@ -20,15 +19,12 @@ from icl_tasks.analysis.labels import printable
 from icl_tasks.analysis.runs import SEEDS, runs_of
 from icl_tasks.errors import IclError, warn_once
 from icl_tasks.experiments.search import record as files
-from icl_tasks.experiments.search.asking import ask_model
 from icl_tasks.experiments.search.export import for_production
 from icl_tasks.experiments.search.formats import PromptFormat
-from icl_tasks.experiments.search.halving import Found, Round, Search
+from icl_tasks.experiments.search.halving import Found, Search
 from icl_tasks.experiments.search.planning import Choices, Plan, plan_search
-from icl_tasks.experiments.search.record import Bounded, RoundRecord, RowInfluence, SearchRecord
+from icl_tasks.experiments.search.record import Bounded, Round, RowInfluence, SearchRecord
 from icl_tasks.experiments.search.section import findings
-from icl_tasks.harness.api_client import REPLIES_FILE
-from icl_tasks.harness.back_end import adapt, prepare
 from icl_tasks.progress import progress
 from icl_tasks.protocol.saved_prompt import as_file
 from icl_tasks.report.terminal import print_parts
@@ -36,7 +32,6 @@ from icl_tasks.report.wording import METRICS, counted, points
 from icl_tasks.results.redaction import digest
 from icl_tasks.results.store import read_file, read_records
 from icl_tasks.study.cost import expected_pace
-from icl_tasks.study.jobs import Job
 from icl_tasks.study.messages import duration
 from icl_tasks.study.planning import Study
 from icl_tasks.study.running import Work, run_in_turn
@@ -58,24 +53,16 @@ def run_search(work: Work, output: Path, choices: Choices, *, dry_run: bool) -> 
     files.check_replaceable(output)
     earlier = files.read_searches([output / files.KEPT])
     plan = plan_search(study := Study(model, output), job, choices)
-    print(*_plan_lines(plan, dry_run), sep="\n", flush=True)
+    print(*_plan_lines(study, plan, dry_run), sep="\n", flush=True)
     if dry_run:
         return
 
-    replies = study.folder / ".replies"
-    if not model.has_known_weights and (replies / REPLIES_FILE).exists():
+    scorer = plan.scorer
+    if not model.has_known_weights and scorer.ask.file.exists():
         warn_once(
-            f"The replies in {replies / REPLIES_FILE} are reused. If the model behind the server "
-            "has changed, give it a new --name."
+            f"The replies in {scorer.ask.file} are reused. If the model behind the server has "
+            "changed, give it a new --name."
         )
-
-    @cache
-    def load() -> Any:
-        adapt(lm := model.load(), replies)
-        prepare(lm, "icl_request" in job.metadata, model.chat.apply_chat_template)
-        return lm
-
-    scorer = replace(plan.scorer, ask=partial(ask_model, load, replies))
     with ExitStack() as stack:
         # The bar comes after the one that loading the model shows.
         bar = cache(lambda: stack.enter_context(progress("Searching", total=plan.budget)))
@@ -94,8 +81,11 @@ def run_search(work: Work, output: Path, choices: Choices, *, dry_run: bool) -> 
     print("\nThe winner and the random prompts meet the evaluation set.", flush=True)
     settings = {key: value for key, value in plan.random.metadata.items() if key not in _CHOSEN}
     settings |= {"icl_prompt": str(path), SEEDS: settings[SEEDS][:1]}
-    best = replace(plan.random, task=winner.task.name, metadata=settings)
-    gain = _held_out(study, [best, plan.random], plan.metric, load)
+    jobs = [replace(plan.random, task=winner.task.name, metadata=settings), plan.random]
+    run_in_turn([(model, jobs)], output, dry_run=False, load=lambda: scorer.ask.lm)
+    results = (read_file(study.prepare(job)[0].path) for job in jobs)
+    best, random = (runs_of([result], scorer.metric)[0] for result in results)
+    gain = Estimate.between(best.subset, best, random, scorer.metric)
     record = _record(name, plan, search, found, gain)
     record = record.model_copy(update={"other_searches": record.others_among(earlier)})
     files.publish(output, record)
@@ -103,30 +93,26 @@ def run_search(work: Work, output: Path, choices: Choices, *, dry_run: bool) -> 
     print_parts([*findings(record), f"Wrote {', '.join(files.FILES)} in {output}"])
 
 
-def _plan_lines(plan: Plan, with_time: bool) -> list[str]:
-    space, scorer, study = plan.space, plan.scorer, plan.study
+def _plan_lines(study: Study, plan: Plan, with_time: bool) -> list[str]:
+    space, scorer, metric = plan.space, plan.scorer, plan.scorer.metric
     seeds, examples = len(plan.random.metadata[SEEDS]), plan.step.examples
+    held_out_tokens = round(plan.step.tokens_at(seeds + 1, examples))
     name = plan.random.dataset_name or plan.step.result.record.dataset
     lines = [
-        f"Searching {name} at k = {space.k} by {METRICS.get(plan.metric, plan.metric)}, with "
+        f"Searching {name} at k = {space.k} by {METRICS.get(metric, metric)}, with "
         f"{counted(len(space.formats), 'format')}, up to {scorer.rungs[-1]} development rows and "
         f"a budget of {plan.budget:,} tokens.",
         f"Then the winner and {counted(seeds, 'random prompt')} meet {counted(examples, 'example')}"
-        f" of the evaluation set, for about {plan.held_out_tokens:,} tokens more.",
+        f" of the evaluation set, for about {held_out_tokens:,} tokens more.",
         *(printable(f"Left out {format}, since {why}.") for format, why in plan.left_out.items()),
     ]
-    if with_time:
-        efforts = (result.effort for result in read_records(study.folder) if result.effort)
-        if pace := expected_pace(study.model, efforts):
-            seconds = (plan.budget + plan.held_out_tokens) / pace.tokens_per_second
-            lines.append(
-                f"With nothing stored, that takes about {duration(seconds)}, by {pace.basis}."
-            )
+    if with_time and (pace := expected_pace(study.model, read_records(study.folder))):
+        takes = duration((plan.budget + held_out_tokens) / pace.tokens_per_second)
+        lines.append(f"With nothing stored, that takes about {takes}, by {pace.basis}.")
     return lines
 
 
-def _say_round(round: Round) -> None:
-    done = _round_record(round)
+def _say_round(done: Round) -> None:
     tqdm.write(
         f"{done.stage.capitalize()}: {done.prompts} on {done.rows} rows. Best {points(done.best)}, "
         f"mean {points(done.mean)}. {done.tokens:,} tokens so far."
@@ -134,23 +120,9 @@ def _say_round(round: Round) -> None:
     sys.stdout.flush()
 
 
-def _round_record(round: Round) -> RoundRecord:
-    scores = [scored.means[0] for scored in round.scored]
-    size = {"prompts": len(round.scored), "rows": len(round.scored[0].parts)}
-    mean = sum(scores) / len(scores)
-    return RoundRecord(stage=round.stage, **size, tokens=round.spent, best=scores[0], mean=mean)
-
-
-def _held_out(study: Study, jobs: Sequence[Job], metric: str, load: Callable[[], Any]) -> Estimate:
-    """Runs two jobs as any study's, and gives the first one's score less the second's."""
-    run_in_turn([(study.model, jobs)], study.output, dry_run=False, load=load)
-    best, random = (runs_of([read_file(study.prepare(job)[0].path)], metric)[0] for job in jobs)
-    return Estimate.between(best.subset, best, random, metric)
-
-
 def _record(name: str, plan: Plan, search: Search, found: Found, gain: Estimate) -> SearchRecord:
-    winner, (best, random) = found.winner, gain.runs
-    scores = (Estimate.of(run, metric=plan.metric).paired_with(gain) for run in gain.runs)
+    winner, (best, random), metric = found.winner, gain.runs, plan.scorer.metric
+    scores = (Estimate.of(run, metric=metric).paired_with(gain) for run in gain.runs)
     held_out, usual = (Bounded.of(score.interval) for score in scores)
     prints = np.array([*map(plan.setup.fingerprint, range(best.result.example_count))], "<u8")
     measure = "the right class's probability after batch calibration"
@@ -161,7 +133,7 @@ def _record(name: str, plan: Plan, search: Search, found: Found, gain: Estimate)
         model_sha256=digest(best.result.model_identity),
         dataset=best.subset.dataset,
         k=plan.space.k,
-        metric=plan.metric,
+        metric=metric,
         development=Bounded.of(interval(winner.parts[None], scale=SCORE)),
         held_out=held_out,
         random=usual,
@@ -176,10 +148,8 @@ def _record(name: str, plan: Plan, search: Search, found: Found, gain: Estimate)
         winner=winner.candidate.format.about(),
         random_format=PromptFormat(plan.setup, None).about(),
         winner_rows=plan.numbers(winner.candidate.rows),
-        rounds=list(map(_round_record, search.rounds)),
-        influence_measure=METRICS.get(plan.metric, plan.metric)
-        if winner.chances is None
-        else measure,
+        rounds=search.rounds,
+        influence_measure=METRICS.get(metric, metric) if winner.chances is None else measure,
         agreement=found.influences.agreement,
         halves_agree=found.influences.halves_agree,
         influences=_rows(plan, found),

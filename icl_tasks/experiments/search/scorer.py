@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from icl_tasks.analysis.intervals import score_table
 from icl_tasks.data.example import Example
-from icl_tasks.experiments.search.asking import Ask
+from icl_tasks.experiments.search.asking import Asker
 from icl_tasks.experiments.search.formats import PromptFormat
 from icl_tasks.harness.setup import Setup
 from icl_tasks.protocol.experiment import Trial
@@ -69,9 +69,8 @@ class Scorer:
     rungs: Sequence[int]
     """The numbers of development rows that a candidate may be scored on, ascending."""
     metric: str
-    ask: Ask | None = None
-    """Without it, the scorer can only count tokens."""
-    on_progress: Callable[[int], object] | None = None
+    ask: Asker
+    on_progress: Callable[[int], object] = lambda spent: None
     spent: int = 0
 
     def __post_init__(self) -> None:
@@ -104,7 +103,6 @@ class Scorer:
 
     def replies(self, setup: Setup, requests: list[Request]) -> Replies:
         """Gives the replies to one block of requests, outside the budget."""
-        assert self.ask
         return self.ask([(setup, {self._key(requests): requests})])
 
     def _asked(self, candidate: Candidate, rows: int) -> _Asked:
@@ -130,7 +128,6 @@ class Scorer:
         return cost_of([tokens], 1, self.model.back_end).computed
 
     def _judge(self, batch: Sequence[_Asked]) -> list[Scored]:
-        assert self.ask
         replies, scored = self.ask([(asked.setup, asked.blocks) for asked in batch]), []
         for candidate, setup, trials, _ in batch:
             outcomes = list(setup.task.scorer.outcomes(trials, replies))
@@ -145,8 +142,7 @@ class Scorer:
                 scores = np.array([outcome.scores for outcome in outcomes])
                 chances = softmax(scores - scores.mean(axis=0), 1)[range(len(scores)), answers[0]]
             scored.append(Scored(candidate, np.nan_to_num(table[0]), chances))
-        if self.on_progress:
-            self.on_progress(self.spent)
+        self.on_progress(self.spent)
         return scored
 
 
