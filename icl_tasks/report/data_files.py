@@ -27,12 +27,13 @@ def as_json(sections: Sequence[Section]) -> str:
     return json.dumps(_plain(content), indent=1, allow_nan=False) + "\n"
 
 
-def as_csv(rows: Rows) -> str:
+def as_csv(rows: Rows, columns: Sequence[str] = ()) -> str:
+    """Writes `columns`, or else all that the rows have."""
     text = io.StringIO()
-    headers = {column: _FORMULA.sub(r"\1'", column) for column in dict.fromkeys(chain(*rows))}
+    headers = {column: _FORMULA.sub(r"\1'", column) for column in columns or chain(*rows)}
     writer = csv.DictWriter(text, headers, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(headers)
-    writer.writerows({column: _cell(column, row[column]) for column in row} for row in rows)
+    writer.writerows({c: _cell(c, row[c]) for c in headers if c in row} for row in rows)
     return text.getvalue()
 
 
@@ -43,7 +44,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
     if isinstance(value, Interval):
-        value = {"mean": value.mean, "low": value.low, "high": value.high}
+        value = vars(value)
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):

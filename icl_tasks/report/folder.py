@@ -56,7 +56,7 @@ def report_files(
     return {
         **figures,
         **{f"tables/{table.name}.tex": as_latex(table) for table in named_tables(page)},
-        **{f"{name}.csv": as_csv(frames[name]) for name in _csv_columns() if name in frames},
+        **{f"{n}.csv": as_csv(frames[n], c) for n, c in _csv_columns().items() if n in frames},
         **{f"{s.anchor}.md": as_excerpt(s) for s in page if s.stands_alone},
         "report.json": as_json(sections),
         "report.md": as_markdown(overview, page),
