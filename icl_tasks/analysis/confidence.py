@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import entr
 
 from icl_tasks.results.result import TaskResult
 
@@ -24,7 +25,7 @@ def with_confidence(result: TaskResult) -> TaskResult:
     if record.free_answers or record.icl_calibration == "batch":
         return result
     chances = probabilities(tables.option_scores)
-    scores = {**result.scores, "entropy": mean_entropy(chances)}
+    scores = {**result.scores, "entropy": float(entr(chances).sum(axis=0).mean())}
     correct, own = tables.answers == tables.predicted, tables.arrays.get("acc")
     if own is None or np.array_equal(own.values, correct):  # a task may have several right answers
         scores["calibration_error"] = calibration_error(chances.max(axis=0), correct)
@@ -51,9 +52,3 @@ def calibration_error(confidence: Floats, correct: NDArray[np.bool_]) -> float:
     bins = np.ceil(confidence * BINS).astype(int) - 1 + BINS * np.arange(len(correct))[:, None]
     gaps = np.bincount(bins.ravel(), (correct - confidence).ravel())
     return float(np.abs(gaps).sum() / correct.size)
-
-
-def mean_entropy(table: Floats) -> float:
-    """Gives the entropy of an example's probabilities, in nats, as a mean over all of them."""
-    logs = np.log(np.maximum(table, np.finfo(table.dtype).tiny))
-    return abs(float((table * logs).sum() / table[0].size))

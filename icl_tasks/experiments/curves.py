@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-import numpy as np
 from pydantic import Field, StrictInt
-from scipy.special import entr, log_softmax
+from scipy.special import entr
 
 from icl_tasks.analysis.caveats import Caveats, caveats_of
+from icl_tasks.analysis.confidence import probabilities
 from icl_tasks.analysis.contrasts import BASELINES, GOLD
 from icl_tasks.analysis.intervals import (
     DIFFERENCE,
@@ -253,12 +253,10 @@ def _entry(name: str, model: str, subset: Subset, k: int, runs: Sequence[Run]) -
     about = {"model": model, "dataset": subset.dataset, "k": k, "repeats": subset.examples}
     for curve in curves:
         for point in curve.measures.get("acc", ()):
-            row = (
-                about | curve._asdict() | {"demonstrations": point, "marks": " ".join(curve.marks)}
-            )
+            row = about | curve._asdict() | {"marks": " ".join(curve.marks)}
             for measure in _MEASURES:
                 row |= ends(measure, curve.at(measure, point))
-            rows.append({column: row[column] for column in _COLUMNS})
+            rows.append(row | {"demonstrations": point})
     title = f"{model}: {subset.dataset}, k = {k}"
     note = f"{title}, {words.counted(subset.examples, 'repeat')}."
     if (metric := _accuracy(runs[0])) != "acc":
@@ -307,12 +305,10 @@ def _tables(run: Run) -> dict[str, Values]:
     tables = {"acc": score_table(predictions, _accuracy(run))}
     if predictions.option_scores is None:
         return tables
-    scores = np.nan_to_num(predictions.option_scores.astype(np.float64), nan=-np.inf)
-    if run.record.free_answers:  # its one score is the answer's log-probability
-        return tables | {"log_loss": -scores[..., 0]}
-    logs = log_softmax(scores, axis=2)
-    tables["entropy"] = entr(np.exp(logs)).sum(axis=2)
-    loss = -np.take_along_axis(logs, predictions.answers[..., None], axis=2)[..., 0]
+    loss = predictions.log_losses()
+    if run.record.free_answers:
+        return tables | {"log_loss": loss}
+    tables["entropy"] = entr(probabilities(predictions.option_scores)).sum(axis=0)
     # An option that repeats the answer's text adds to its probability, and results keep no texts.
     stated = run.result.scores.get("log_loss", math.nan)
     is_exact = run.record.classes or math.isclose(loss.mean(), stated, abs_tol=1e-5)
