@@ -105,6 +105,14 @@ class Series:
         wanted = (Arm(variant, 0 if variant in any_k else k) for variant in variants)
         return {arm: self.arms[arm] for arm in wanted if arm in self.arms}
 
+    def by_subset(self, k: int, variants: Iterable[str]) -> dict[Subset, dict[str, Run]]:
+        """Gives the same runs by their examples, and then by variant."""
+        runs: dict[Subset, dict[str, Run]] = defaultdict(dict)
+        for arm, of_variant in self.at(k, variants).items():
+            for subset, run in of_variant.items():
+                runs[subset][arm.variant] = run
+        return runs
+
     def about(self, k: int | None, without: Collection[str] = ()) -> dict[str, Any]:
         """Gives `ABOUT` for a number at k."""
         kind, method, *_, metric = self.key

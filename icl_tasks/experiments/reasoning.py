@@ -1,6 +1,7 @@
 """Says whether worked examples teach a model the steps, or only the form of the answer."""
 
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import Any
 
 from icl_tasks.analysis.contrasts import GOLD, NO_DEMOS
@@ -24,16 +25,14 @@ class _Study:
 
     def __init__(self, series: Series, k: int, runs: Mapping[str, Run]) -> None:
         self.series, self.k, self.runs, self.gold = series, k, runs, runs[GOLD]
-
-    def score(self, variant: str, metric: str) -> Estimate | None:
-        run = self.runs[variant]
-        return Estimate.of(run, metric=metric) if metric in run.result.scores else None
-
-    def effect(self, variant: str, metric: str) -> Estimate | None:
-        """A variant's score minus that of gold demonstrations."""
-        if variant == GOLD or not (self.score(variant, metric) and self.score(GOLD, metric)):
-            return None
-        return Estimate.between(self.gold.subset, self.runs[variant], self.gold, metric)
+        self.estimates: dict[tuple[str, str, str | None], Estimate] = {}
+        """By variant, metric and what is subtracted, which is `GOLD` or nothing."""
+        for (variant, run), metric in product(runs.items(), ("acc", STRICT, TOKENS)):
+            if metric in run.result.scores:
+                self.estimates[variant, metric, None] = Estimate.of(run, metric=metric)
+                if variant != GOLD and metric in self.gold.result.scores:
+                    effect = Estimate.between(self.gold.subset, run, self.gold, metric)
+                    self.estimates[variant, metric, GOLD] = effect
 
     def lead_over(self, variant: str, metric: str = "acc") -> Estimate:
         return Estimate.between(self.gold.subset, self.gold, self.runs[variant], metric)
@@ -51,9 +50,7 @@ class _Study:
             return f"There is no verdict ({none.detail})."
         gain, steps = (leads[v].interval if v in leads else None for v in (NO_DEMOS, _NO_STEPS))
         in_strict = {v for v in leads if _is_gain(self.lead_over(v, STRICT).interval)}
-        form = (
-            self.form() if NO_DEMOS in in_strict else None
-        )  # else a loss in acc would pass for it
+        form = self.form() if NO_DEMOS in in_strict else None  # or a loss in acc would pass for it
         if gain is None or steps is None:
             answer = f"The answer needs both {NO_DEMOS} and {_NO_STEPS}."
         elif _is_gain(gain) and _is_gain(steps) and _NO_STEPS in in_strict:
@@ -72,21 +69,15 @@ class _Study:
             "The form alone is worth {} of strict accuracy.": form,
         }
         facts = [text.format(_in_points(size)) for text, size in sizes.items() if size]
-        spoilt = {
-            self.runs[v].label.lower(): leads[v].interval for v in _SPOILT_STEPS if v in leads
-        }
-        if worse := [label for label, lead in spoilt.items() if _is_gain(lead)]:
+        spoilt = (v for v in _SPOILT_STEPS if v in leads and _is_gain(leads[v].interval))
+        if worse := [self.runs[variant].label.lower() for variant in spoilt]:
             facts.append(f"It does worse with {', and with '.join(worse)}.")
         return " ".join((answer, *facts))
 
     def rows(self) -> Iterator[dict[str, Any]]:
         about = self.series.about(self.k) | {"dataset": self.gold.subset.dataset}
-        for variant in self.runs:
-            for metric in ("acc", STRICT, TOKENS):
-                for minus, measure in ((None, self.score), (GOLD, self.effect)):
-                    if value := measure(variant, metric):
-                        names = {"metric": metric, "variant": variant, "minus": minus}
-                        yield about | names | value.row()
+        for (variant, metric, minus), value in self.estimates.items():
+            yield about | {"metric": metric, "variant": variant, "minus": minus} | value.row()
         if NO_DEMOS in self.runs:
             form, names = self.form(), {"metric": "form", "variant": GOLD, "minus": NO_DEMOS}
             ends = {"estimate": form.mean, "low": form.low, "high": form.high}
@@ -96,10 +87,9 @@ class _Study:
         run, loops = self.runs[variant], self.runs[variant].result.scores.get("loops")
         detail = f"{words.points(loops)}% of replies loop" if loops else ""
         yield Cell(run.label, detail, caveats=self.lead_over(variant).caveats)
-        for metric in ("acc", STRICT):
-            score, effect = self.score(variant, metric), self.effect(variant, metric)
-            yield words.score_cell(score.interval if score else None)
-            yield words.difference_cell(effect.interval if effect else None)
+        for metric, minus in product(("acc", STRICT), (None, GOLD)):
+            value = self.estimates.get((variant, metric, minus))
+            yield words.score_cell(value.interval if value else None, sign="+" if minus else "")
         tokens = run.result.scores.get(TOKENS)
         yield words.number(words.UNDEFINED if tokens is None else f"{tokens:,.0f}")
 
@@ -132,8 +122,7 @@ def reasoning(runs: Runs) -> Section:
 def _studies(series: Series, k: int) -> Iterator[_Study]:
     """For each dataset, the examples on which the most variants stand beside gold ones."""
     names = [NO_DEMOS, GOLD, _NO_STEPS, *_SPOILT_STEPS, *sorted(series.variants)]
-    arms = {arm.variant: runs for arm, runs in series.at(k, names).items()}
-    by_subset = {s: {v: of[s] for v, of in arms.items() if s in of} for s in arms.get(GOLD, ())}
+    by_subset = {subset: of for subset, of in series.by_subset(k, names).items() if GOLD in of}
     by_size = sorted(by_subset, key=lambda s: (s.dataset, len(by_subset[s]), s.examples))
     for runs in {subset.dataset: by_subset[subset] for subset in by_size}.values():
         if len(runs) > 1 and not outgrown(runs.values()):

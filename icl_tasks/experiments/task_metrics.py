@@ -68,30 +68,26 @@ class _Metric:
         name = Cell(printable(self.name), "" if self.higher_is_better else "lower is better")
         for each in self.whole:
             gain = each.effect
-            if (
-                gain and not self.higher_is_better
-            ):  # a verdict reads its side and whether it spans 0
-                gain = replace(gain, mean=-gain.mean)
+            if gain and not self.higher_is_better:
+                gain = replace(gain, mean=-gain.mean)  # a verdict reads only its side of zero
             reading = words.verdict(gain, each.marks, "better", "worse")
             label = Cell(self.runs[each.variant].label, caveats=each.marks)
             against = Cell(self.runs[each.baseline].label if each.baseline else "")
-            yield [
-                name,
-                label,
-                self._cell(each.score),
-                against,
-                self._cell(each.effect, "+"),
-                reading,
-            ]
+            score, effect = self._cell(each.score), self._cell(each.effect, "+")
+            yield [name, label, score, against, effect, reading]
+
+    def frame(self) -> Iterator[dict[str, Any]]:
+        for each in self.whole + self.by_subtask:
+            row = each._asdict() | ends("effect", each.effect) | {"marks": " ".join(each.marks)}
+            row |= {"estimate": each.score.mean, "low": each.score.low, "high": each.score.high}
+            task = printable(self.runs[each.variant].result.task)
+            yield row | {"task": task, "higher_is_better": self.higher_is_better}
 
     def subtask_table(self) -> Table:
         """Gives a row to each subtask, and a column to each score and each effect."""
         labels = {variant: run.label for variant, run in self.runs.items()}
-        effects = {
-            s.variant: f"{labels[s.variant]} - {labels[s.baseline]}"
-            for s in self.whole
-            if s.baseline
-        }
+        baselines = {each.variant: each.baseline for each in self.whole if each.baseline}
+        effects = {v: f"{labels[v]} - {labels[baseline]}" for v, baseline in baselines.items()}
         cells: dict[tuple[str, int], dict[str, _Score]] = {}
         for each in self.by_subtask:
             cells.setdefault((each.subtask or "", each.examples), {})[each.variant] = each
@@ -152,25 +148,15 @@ def task_metrics(runs: Runs) -> Section:
 
 def _studies(series: Series) -> Iterator[tuple[int, Subset, dict[str, Run]]]:
     """Gives the variants that a series has at one k, on the same examples of one task."""
-    subsets = {
-        subset
-        for by_subset in series.arms.values()
-        for subset, run in by_subset.items()
-        if run.record.mean_metrics or run.record.corpus_metrics
-    }
-    variants = dict.fromkeys((*BASELINES, *sorted(series.variants))) if subsets else {}
-    for subset in sorted(subsets):
-        by_k = {
-            k: {
-                arm.variant: of[subset]
-                for arm, of in series.at(k, variants).items()
-                if subset in of
-            }
-            for k in preferred_ks(series)
-        }
+    variants = (*BASELINES, *sorted(series.variants))
+    studies = {k: series.by_subset(k, variants) for k in preferred_ks(series)}
+    for subset in sorted({subset for at_k in studies.values() for subset in at_k}):
+        by_k = {k: at_k.get(subset, {}) for k, at_k in studies.items()}
         few_shot = {k: at_k for k, at_k in by_k.items() if any(r.uses_demos for r in at_k.values())}
         for k, at_k in (few_shot or {0: next(iter(by_k.values()))}).items():
-            if not _repeats_wholes([*at_k.values()]):
+            runs = [*at_k.values()]
+            has_metrics = any(run.record.mean_metrics or run.record.corpus_metrics for run in runs)
+            if has_metrics and not _repeats_wholes(runs):
                 yield k, subset, at_k
 
 
@@ -191,29 +177,16 @@ def _entry(series: Series, k: int, subset: Subset, runs: Mapping[str, Run]) -> E
     note = words.coverage({subset.dataset: subset.examples})
     if record.subtasks:
         note += f" Each {'example' if record.weight_by_size else 'subtask'} weighs the same."
-        scored = Counter((s.metric, s.variant) for m in metrics[:1] for s in m.by_subtask)
-        if (fewest := min(scored.values(), default=math.inf)) < len(record.subtasks):
-            note += (
-                f" Only {fewest} of its {len(record.subtasks)} subtasks have a score throughout."
-            )
+        scored = Counter(s.variant for m in metrics[:1] for s in m.by_subtask)
+        if (fewest := min(scored.values(), default=math.inf)) < (count := len(record.subtasks)):
+            note += f" Only {fewest} of its {count} subtasks have a score throughout."
     if others := ", ".join(printable(metric.name) for metric in metrics if not metric.is_mean):
         note += f" No mean over examples, and so with no interval or effect: {others}."
     headers = ("Metric", "Variant", "Score", "Baseline", "Effect", "Reading")
     table = Table(title, headers, [row for metric in metrics for row in metric.rows()], [note])
     tables = titled(title, *(metric.subtask_table() for metric in metrics if metric.by_subtask))
-    about: dict[str, Any] = {"model": series.name, "dataset": subset.dataset}
-    about |= {"method": series.key.method, "k": k}
-    scores = [
-        (metric, score) for metric in metrics for score in (*metric.whole, *metric.by_subtask)
-    ]
-    rows = [_row(about, metric, score) for metric, score in scores]
+    about = {"model": series.name, "dataset": subset.dataset, "method": series.key.method, "k": k}
+    scores = [score for metric in metrics for score in metric.whole + metric.by_subtask]
+    rows = [about | row for metric in metrics for row in metric.frame()]
     fold = Fold(title, [table, Fold("Subtasks", tables)] if tables else [table])
-    return Entry(fold, about | {"scores": [score for _, score in scores]}, rows, [table])
-
-
-def _row(about: Mapping[str, Any], metric: _Metric, each: _Score) -> dict[str, Any]:
-    row = {**about, **each._asdict(), **ends("effect", each.effect), "marks": " ".join(each.marks)}
-    row |= {"estimate": each.score.mean, "low": each.score.low, "high": each.score.high}
-    row |= {"task": printable(metric.runs[each.variant].result.task)}
-    row |= {"higher_is_better": metric.higher_is_better}
-    return {column: row[column] for column in _COLUMNS}
+    return Entry(fold, about | {"scores": scores}, rows, [table])
