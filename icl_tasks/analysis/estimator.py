@@ -78,6 +78,11 @@ class Estimate:
         by_term = zip(*(term.terms for term in self._sums), strict=True)
         return [fmean(score.mean for _, score in scores) for scores in by_term]
 
+    def stated(self, name: str) -> float | None:
+        """Averages another score of its runs, such as `k_used`, if all of them state it."""
+        values = [run.result.scores[name] for run in self.runs if name in run.result.scores]
+        return fmean(values) if len(values) == len(self.runs) else None
+
     @cached_property
     def by_dataset(self) -> dict[str, Interval]:
         intervals = (interval_of(term.uncertainty) for term in self._sums)

@@ -3,7 +3,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from icl_tasks.analysis.contrasts import GOLD, LABELS, RANDOM, Contrast, contrasts_of
@@ -35,6 +34,12 @@ class Gap(NamedTuple):
     reference: Estimate
     difference: Estimate
 
+    @property
+    def copy_rates(self) -> list[float | None]:
+        """Of both sides of a score, if all their runs state one."""
+        rates = [side.stated("copy_rate") for side in (self.model, self.reference)]
+        return [] if self.contrast.second or None in rates else rates
+
     def as_json(self) -> dict[str, Any]:
         return {
             "model": self.model.mean,
@@ -61,10 +66,8 @@ def _gaps_at(pair: Pair, k: int, contrasts: Mapping[str, Contrast]) -> dict[str,
     for name, contrast in contrasts.items() if k in pair[1].ks else ():
         if sides := estimates(pair, k, contrast.weights):
             model, other = (sides[series] for series in pair)
-            difference = model.minus(other)
-            gaps[name] = Gap(
-                contrast, model.paired_with(other), other.paired_with(model), difference
-            )
+            paired = model.paired_with(other), other.paired_with(model)
+            gaps[name] = Gap(contrast, *paired, model.minus(other))
     return gaps
 
 
@@ -158,12 +161,12 @@ def selection(runs: Runs) -> Section:
             if not (gaps := _gaps_at(pair, k, _UNDER_CHOICE)):
                 continue
             about = model.about(k) | {"choice": choice, "reference": reference}
-            rates = {name: both for name, gap in gaps.items() if (both := _copy_rates(gap))}
+            rates = {name: gap.copy_rates for name, gap in gaps.items() if gap.copy_rates}
             as_json = {name: gap.as_json() for name, gap in gaps.items()}
             entries.append(about | {"gaps": as_json, "copy_rates": rates})
             rows += [about | {"statistic": name} | gaps[name].difference.row() for name in gaps]
             title = f"{choice} against {reference}: {words.heading_at(model.key, k)}"
-            tables[model.name].append(_choice_table(title, model.name, gaps, rates))
+            tables[model.name].append(_choice_table(title, model.name, gaps))
     parts = [Fold(name, shown, len(tables) <= _MOST_OPENED) for name, shown in tables.items()]
     printed = if_few([table for shown in tables.values() for table in shown])
     lead = (
@@ -192,27 +195,14 @@ def _choices(runs: Runs) -> Iterator[tuple[Series, Pair]]:
             yield from ((model, (series, reference)) for reference in nearest or [first])
 
 
-def _copy_rates(gap: Gap) -> list[float]:
-    """Gives the copy rate under the choice and under its reference, if all runs state one."""
-    sides = [[run.result.scores for run in side.runs] for side in (gap.model, gap.reference)]
-    if gap.contrast.second or not all("copy_rate" in scores for side in sides for scores in side):
-        return []
-    return [fmean(scores["copy_rate"] for scores in side) for side in sides]
-
-
-def _choice_table(
-    title: str, model: str, gaps: dict[str, Gap], rates: dict[str, list[float]]
-) -> Table:
+def _choice_table(title: str, model: str, gaps: Mapping[str, Gap]) -> Table:
     headers = ["Score", "This", "Reference", "Difference", "Reading"]
-    titles = {
-        name: "Label effect" if name == "labels" else _UNDER_CHOICE[name].title for name in gaps
-    }
-    rows = {name: gap.row(titles[name]) for name, gap in gaps.items()}
-    if rates:
+    named = {"Label effect" if g.contrast is LABELS else g.contrast.title: g for g in gaps.values()}
+    rows = [gap.row(name) for name, gap in named.items()]
+    if any(gap.copy_rates for gap in gaps.values()):
         headers.insert(3, "Copy rate")
-        for name, row in rows.items():
-            this, other = map(words.points, rates[name]) if name in rates else ("", "")
+        for row, gap in zip(rows, gaps.values(), strict=True):
+            this, other = [*map(words.points, gap.copy_rates)] or ("", "")
             row.insert(3, words.number(this, other and f"against {other}"))
-    titled = ((titles[name], gap.difference) for name, gap in gaps.items())
-    note = words.caption(f"The model is {model}", titled)
-    return Table(title, headers, [*rows.values()], [note], drawn=-2)
+    note = words.caption(f"The model is {model}", ((n, g.difference) for n, g in named.items()))
+    return Table(title, headers, rows, [note], drawn=-2)

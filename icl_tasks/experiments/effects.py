@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from icl_tasks.analysis.caveats import merged
@@ -189,10 +190,8 @@ def _basis(effect: Estimate, variants: Sequence[str]) -> dict[str, Any]:
 def _summary(models: Sequence[ModelEffects], runs: Runs) -> Section:
     """Sets gold against random labels, for each series at the k that has the most datasets."""
     labels = {m: m.effects["labels"].estimate for m in models if "labels" in m.effects}
-    fullest: dict[Series, ModelEffects] = {}
-    for model in labels:
-        best = fullest.get(model.series, model)
-        fullest[model.series] = max(best, model, key=lambda m: len(labels[m].datasets))
+    by_series = groupby(labels, lambda model: model.series)
+    fullest = {s: max(at_k, key=lambda m: len(labels[m].datasets)) for s, at_k in by_series}
     headers = ("Model", "Gold", "Random", "Difference", "Reading")
     unlike = "The rows differ in datasets or examples, so do not compare one row with another."
     parts: list[Part] = []

@@ -3,8 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from icl_tasks.analysis.caveats import Caveats, merged
@@ -53,9 +52,8 @@ class Board:
             rank = 1 + sum(other > means[series] for other in means.values())
             gap = None if score is best else score.minus(best).interval
             caveats = score.caveats_beside(best.runs + self.unanswered)
-            self.places.append(
-                Place(rank, series.name, score.interval, gap, _k_used(score), caveats)
-            )
+            k_used = score.stated("k_used")
+            self.places.append(Place(rank, series.name, score.interval, gap, k_used, caveats))
 
     def as_json(self) -> dict[str, Any]:
         basis = {key: vars(self)[key] for key in ("datasets", "chance", "left_out", "other_ks")}
@@ -95,7 +93,10 @@ def leaderboard(runs: Runs) -> Section:
     boards, reasons = [], dict[Series, str]()
     for _, group in itertools.groupby(_entrants(runs), lambda series: series.key.measure):
         rivals, ranked = list(group), list[Series]()
-        for (_, k), common in partition(_measured_alike(rivals), at_least=2):
+        alike = defaultdict[tuple[SettingPairs, int], dict[Series, BySubset]](dict)
+        for k, series in itertools.product(preferred_ks(*rivals), rivals):
+            alike[series.key.settings, k][series] = series.arms.get(Arm(GOLD, k), {})
+        for (_, k), common in partition(alike, at_least=2):
             if not outgrown(run for series in common.members for run in _gold_runs(series)):
                 boards.append(Board(k, common))
                 ranked += common.members
@@ -125,20 +126,6 @@ def _entrants(runs: Runs) -> list[Series]:
     intact = [s for s in runs.ranked if not any(map(intervention_of, s.settings))]
     models = {series.key.without(OF_CHOICE | {VARY, SEEDS})[2:5] for series in intact}
     return intact if min(len(models), len({series.name for series in intact})) > 1 else []
-
-
-def _measured_alike(
-    rivals: Sequence[Series],
-) -> Mapping[tuple[SettingPairs, int], Mapping[Series, BySubset]]:
-    groups: dict[tuple[SettingPairs, int], dict[Series, BySubset]] = defaultdict(dict)
-    for k, series in itertools.product(preferred_ks(*rivals), rivals):
-        groups[series.key.settings, k][series] = series.arms.get(Arm(GOLD, k), {})
-    return groups
-
-
-def _k_used(score: Estimate) -> float | None:
-    scores = [run.result.scores for run in score.runs]
-    return fmean(s["k_used"] for s in scores) if all("k_used" in s for s in scores) else None
 
 
 def _reason(series: Series, rivals: Sequence[Series]) -> str:

@@ -209,8 +209,7 @@ def _rows(runs: Sequence[Run], version: int | None) -> Iterator[Profile]:
         if key.kind != "classification" or VARY in series.settings:
             continue
         sources = {
-            "score": (series, _REAL),
-            **dict.fromkeys(_EFFECTS, (series, _REAL)),
+            **dict.fromkeys(COLUMNS, (series, _REAL)),
             "prior_override": (series, _TWO_CLASSES),
             "format_spread": (formats.get((key.without({SEEDS}), _seeds(series))), _REAL),
             "made_up": (by_key.get(key._replace(kind="free_answer")), _MADE_UP),
