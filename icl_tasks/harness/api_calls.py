@@ -1,15 +1,14 @@
 """Makes one call to an API back end's server, retries it while that may help, and reads it."""
 
-import random
 import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import requests
+import tenacity
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
@@ -23,7 +22,7 @@ T = TypeVar("T")
 BUSY_ATTEMPTS = 8
 LONGEST_WAIT = 900  # seconds
 
-_FIRST_WAIT, _LONGEST_BACKOFF = 0.5, 60  # seconds
+_BACKOFF = tenacity.wait_exponential_jitter(multiplier=0.5, max=60, jitter=0.5)
 _FILTER = re.compile(r"content.?(filter|policy|management)|invalid_prompt|was flagged", re.I)
 _TOO_LONG = re.compile(r"context.(length|size|window)|too long", re.I)
 _MOST_CONNECTIONS = 1024  # that are kept open
@@ -102,7 +101,7 @@ class Caller:
 
     def send(self, url: str, body: Body | None, read: Callable[[Any], T]) -> T:
         """Gives what `read` finds in the answer to any call. One with no body is a GET."""
-        return self._retried(lambda: _found(read, self._post(url, body)))
+        return self._retrying()(lambda: _found(read, self._post(url, body)))
 
     def take_cached_share(self) -> float | None:
         """The share of prompt tokens that were cached since last time, if the server has said."""
@@ -114,42 +113,57 @@ class Caller:
         """Unless the user chose the temperature, it is left out for a server that rejects it."""
         without = {key: value for key, value in body.items() if key != "temperature"}
         body = body if self._takes_temperature or own_temperature else without
-        lm = self.lm
-        post = self._litellm if hasattr(lm, "_litellm") else partial(self._post, lm.base_url)
         try:
-            response = self._retried(lambda: _found(read_response, post(body)))
+            response: Response = self._retrying()(self._attempt, body)
         except CallError as error:
             is_ours = "temperature" in body and not own_temperature
             # Some servers quote the whole body in any error.
             objects = re.search(r"temperature(?!\W+:\s*\d)", error.cause, re.I)
-            if error.status in (400, 403, 422) and _FILTER.search(error.cause):
-                response = Response("", FILTERED)
-            elif is_ours and error.is_bad_request and objects:
-                response, body = self.call(without, own_temperature), without
-                self._takes_temperature = False  # only now is it known to be the cause
-            else:
+            if not (is_ours and error.is_bad_request and objects):
                 raise
+            response = self.call(without, own_temperature)
+            self._takes_temperature = False  # only now is it known to be the cause
+            return response
         return response._replace(sampled=body.get("temperature") != 0)
 
-    def _retried(self, attempt: Callable[[], T]) -> T:
-        """Repeats an attempt that fails in a way that may pass, or whose reply is aborted."""
-        tries, backoff = 0, _FIRST_WAIT
-        while not self.stopped.is_set():
-            tries, seconds = tries + 1, backoff + random.uniform(0, _FIRST_WAIT)
-            try:
-                result = attempt()
-                if getattr(result, "unfinished", "") != ABORTED or tries >= self.lm.max_retries:
-                    return result
-            except CallError as error:
-                most = max(self.lm.max_retries, BUSY_ATTEMPTS if error.is_busy else 1)
-                if not error.is_transient or tries >= most:
-                    raise
-                seconds = max(seconds, error.retry_after)
+    def _retrying(self) -> tenacity.Retrying:
+        def failure(state: Any) -> CallError:
+            return state.outcome.exception() or CallError(ABORTED)
+
+        def gives_up(state: tenacity.RetryCallState) -> bool:
+            attempts = max(self.lm.max_retries, BUSY_ATTEMPTS if failure(state).is_busy else 1)
+            return bool(state.attempt_number >= attempts)
+
+        def sleep(seconds: float) -> None:
             if seconds >= 5:
                 warn_once("The server is busy or limits the rate of calls. Waiting for it.")
             self.stopped.wait(seconds)
-            backoff = min(2 * backoff, _LONGEST_BACKOFF)
-        raise InterruptedError
+
+        def check_wanted(_state: tenacity.RetryCallState) -> None:
+            if self.stopped.is_set():
+                raise InterruptedError
+
+        return tenacity.Retrying(
+            before=check_wanted,
+            retry=tenacity.retry_if_exception(lambda e: getattr(e, "is_transient", False))
+            | tenacity.retry_if_result(lambda result: getattr(result, "unfinished", "") == ABORTED),
+            wait=lambda state: max(_BACKOFF(state), failure(state).retry_after),
+            stop=gives_up,
+            sleep=sleep,
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )
+
+    def _attempt(self, body: Body) -> Response:
+        lm = self.lm
+        try:
+            answer = (
+                self._litellm(body) if hasattr(lm, "_litellm") else self._post(lm.base_url, body)
+            )
+        except CallError as error:
+            if error.status in (400, 403, 422) and _FILTER.search(error.cause):
+                return Response("", FILTERED)
+            raise
+        return _found(read_response, answer)
 
     def _post(self, url: str, body: Body | None) -> Any:
         lm = self.lm

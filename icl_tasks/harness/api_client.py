@@ -9,7 +9,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from pathlib import Path
 from random import Random
 from threading import Lock
@@ -41,11 +41,13 @@ _PADDING = "one two three four "
 def api_replies(caller: Caller, folder: Path | None, instances: Sequence[Any]) -> list[Reply]:
     """Answers one task's requests. Each response is kept on disk as it arrives."""
     requests = [instance.request for instance in instances]
-    writing = requests[0].writing.for_back_end(caller.lm)
-    cache = caller.lm.cache_hook.dbdict  # outside a study, the file is that of --use_cache, if any
-    with kept_replies(folder / REPLIES_FILE) if folder else nullcontext(cache) as kept:
-        asker = _Asker(caller, {} if kept is None else kept, writing)
-        return asker.replies(instances[0].task_name, requests)
+    task, lm = instances[0].task_name, caller.lm
+    writing = requests[0].writing.for_back_end(lm)
+    if folder is None:  # outside a study, the file is that of --use_cache, if any
+        kept = {} if lm.cache_hook.dbdict is None else lm.cache_hook.dbdict
+        return _Asker(caller, kept, writing).replies(task, requests)
+    with kept_replies(folder / REPLIES_FILE) as kept:
+        return _Asker(caller, kept, writing).replies(task, requests)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ TEMPLATE = (
 def start(tiny, monkeypatch):
     """Starts an engine, with these attributes."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("icl_tasks.harness.api_calls._FIRST_WAIT", 0)
+    monkeypatch.setattr("icl_tasks.harness.api_calls._BACKOFF", lambda _: 0)
     with ExitStack() as stack:
 
         def start(kind=Vllm, folder=tiny, **attributes):
