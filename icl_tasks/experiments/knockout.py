@@ -145,7 +145,7 @@ class Knockout(Intervention):
             raise IclError(
                 f"knockout= has to know where the demonstrations' inputs and labels are, and in "
                 f"{name} it does not. It knows that for the icl_* tasks but icl_dual_*, unless a "
-                "chat template rewrites the messages. For a task of the harness, use "
+                "chat template cuts the messages. For a task of the harness, use "
                 "icl_data=harness:TASK."
             )
         if not (spans.inputs or spans.labels):

@@ -150,9 +150,10 @@ class VectorExperiment(Experiment):
 
     def __post_init__(self) -> None:
         if type(self.k) is int and self.k > (most := len(self.dataset.pool) - 2):
+            fix = f"Set --num_fewshot to {most} or less" if most > 0 else "Add rows to the pool"
             raise IclError(
                 f"A vector needs a query and a row to choose its block on, besides k = {self.k} "
-                f"rows of {self.dataset.name}. Set --num_fewshot to {most} or less."
+                f"rows of {self.dataset.name}. {fix}."
             )
         super().__post_init__()
 

@@ -132,7 +132,7 @@ def test_a_hybrid_keeps_its_layer_numbers(tokenizer, tmp_path):
     with pytest.raises(IclError, match=r"no head L2H0\. Its heads are L1H0 to L1H3, L3H0 to L3H3"):
         SharedPrefixLM(model, tokenizer=tokenizer, ablate="L2H0+L3H0")
     lm = SharedPrefixLM(model, tokenizer=tokenizer, ablate="induction:100")
-    assert {head.layer for head in lm.interventions[0].heads} == {1, 3}
+    assert {head[:2] for head in lm.get_model_info()["ablated_heads"].split("+")} == {"L1", "L3"}
     dual_runs.run(model, tokenizer, tmp_path)
     results = analyse(tmp_path)
     by_layer = json.loads(dual_json(results))["datasets"]["sample"]["by_layer"]["simaou"]

@@ -136,8 +136,8 @@ def test_a_task_vector_is_made_and_chosen_without_its_queries(set_up, sources, s
         "icl_task_vector_custom", sources[source] | {"icl_select": select}
     ).experiment
     for seed in experiment.seeds:
-        dummy, held_out = experiment._source_and_held_out(seed)
-        rows = [*dummy.demos, dummy.query, *(trial.query for trial in held_out)]
+        dummy, _, held_out = experiment.source(seed)
+        rows = [*dummy.demos, dummy.query, *held_out]
         assert len(texts(rows)) == len(rows) > K + 1
         assert not texts(rows) & texts(experiment.queries)
 

@@ -1,18 +1,20 @@
-"""The section on heads and task vectors: on made-up results, and on those of a tiny model."""
+"""The section on mechanisms: on made-up results, and on those of a tiny model."""
 
 import json
 from dataclasses import replace
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import icl_tasks
 from helpers.made_up import result, stored, study, unlogged
 from helpers.reports import lines, read_report, report_of
 from icl_tasks.analysis.intervals import DIFFERENCE, Scale, interval
 from icl_tasks.cli.main import app
 from icl_tasks.experiments.induction import HeadScores, heads_path
-from icl_tasks.results.identity import default_name
+from icl_tasks.results.identity import default_name, model_identity
 from icl_tasks.results.reading import read_results
 from icl_tasks.results.result import Array
 
@@ -22,6 +24,13 @@ def ablated(ablate, gold, random=None, ablation=None, datasets=("sst2",), **othe
     identity = {"back_end": "hf", "arguments": arguments, "weights": {}}
     variants = {"gold_labels": gold} | ({"random_labels": random} if random else {})
     found = study(variants, datasets, model=default_name(identity), **others)
+    return [replace(own, model_identity=identity) for own in found]
+
+
+def knocked_out(knockout, layers, gold, random):
+    arguments = {"pretrained": "m", "knockout": knockout, "knockout_layers": layers}
+    identity = model_identity("hf-icl", arguments, {})
+    found = study({"gold_labels": gold, "random_labels": random}, model=default_name(identity))
     return [replace(own, model_identity=identity) for own in found]
 
 
@@ -117,6 +126,51 @@ def test_an_ablation_under_other_settings_is_not_paired(other):
     assert not report_of([*study(), *ablated("induction:3", 0.5, **other)]).mechanisms.ablations
 
 
+def test_knockouts_stand_by_depth_and_labels_against_the_control_of_their_layers(tmp_path):
+    results = [
+        *study(),
+        *knocked_out("labels", "all", 0.5, 0.5),
+        *knocked_out("labels", "10-11", 0.56, 0.52),
+        *knocked_out("control", "10-11", 0.78, 0.58),
+        *knocked_out("inputs", "10-11", 0.7, 0.6),
+        *knocked_out("labels", "2-9", 0.8, 0.62),
+    ]
+    found = report_of(results, "acc")
+    assert cells(found, "Score with random labels") == [
+        ["none", "60.0", "", "", ""],
+        ["labels, 2-9", "62.0", "+2.0", "", ""],
+        ["labels, 10-11", "52.0", "-8.0", "-6.0", ANY],
+        ["control, 10-11", "58.0", "-2.0", "", ""],
+        ["inputs, 10-11", "60.0", "+0.0", "", ""],
+        ["labels, all", "50.0", "-10.0", "", ""],
+    ]
+    assert cells(found, "Gold minus random labels")[2][1:4] == ["+4.0", "-16.0", "-16.0"]
+    gold = lines(found.axes("knockout_1")[0])
+    assert {name: [(round(x), y) for x, y in line] for name, line in gold.items()} == {
+        "Whole model": [(0, 80)],
+        "Labels knocked out": [(1, 80), (2, 56), (3, 50)],
+        "Control for labels": [(2, 78)],
+        "Inputs knocked out": [(2, 70)],
+    }
+    loaded = icl_tasks.load(stored(tmp_path, results))
+    frame = loaded.knockouts.query("statistic == 'gold' and knockout == 'labels'")
+    assert frame.knockout_layers.tolist() == ["2-9", "10-11", "all"]
+    assert frame.estimate.tolist() == pytest.approx([0.8, 0.56, 0.5], abs=1e-3)
+    assert "knockout" not in loaded.leaderboard.to_string()
+
+
+def test_each_kind_of_head_has_its_own_control():
+    shares = {"induction": 0.6, "control": 0.78, "function": 0.5, "function_control": 0.74}
+    results = [own for kind, gold in shares.items() for own in ablated(f"{kind}:3", gold)]
+    (own,) = report_of([*study(), *results], "acc").mechanisms.ablations
+    assert list(rows(own.score).items())[1:] == [
+        ("induction:3", (60, -20, -18)),
+        ("control:3", (78, -2, None)),
+        ("function:3", (50, -30, -24)),
+        ("function_control:3", (74, -6, None)),
+    ]
+
+
 def test_a_vector_stands_between_no_demonstrations_and_the_full_prompt():
     prompts, gold = study(), vector([0.5, 0.72, 0.7, 0.4], [1, 1, 2, 1, 1])
     random = vector([0.5, 0.52, 0.56, 0.4], [2] * 5, "random_labels")
@@ -193,13 +247,27 @@ def test_the_report_of_the_preset_has_the_numbers_that_were_stored(tiny, tmp_pat
         printed = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
     assert "Gold minus random labels" in printed
     results = {
-        (r.model_identity["arguments"].get("ablate", "none"), r.record.method, r.record.variant): r
+        (*(list(r.model_identity["arguments"].values())[:-1] or ["none"]), *what): r
         for r in read_results([runs])
+        for what in [(r.record.method, r.record.variant)]
     }
     found = json.loads((report / "report.json").read_text())["mechanisms"]
-    ((heads,), (ablation,), (vectors,)) = found.values()
+    (heads,), (ablation,), (knockout,), (vectors,), (function,), (effects,) = found.values()
+    assert len(knockout["random"]["rows"]) == 13
+    for row in knockout["random"]["rows"]:
+        named = [x for x in (row["knockout"], row["knockout_layers"]) if x not in (None, "all")]
+        stated = results[*named, "direct", "random_labels"].scores["acc"]
+        assert row["value"]["mean"] == pytest.approx(stated)
+    of_function = results["none", "function_vector", "gold_labels"]
+    by_seed = [of_function.record.by_seed[seed]["indirect_effects"] for seed in "12"]
+    assert np.allclose(effects["by_dataset"]["sample"], np.mean(by_seed, 0), rtol=0, atol=1e-9)
+    frame = icl_tasks.load(runs).indirect_effects
+    assert frame.estimate.tolist() == pytest.approx(np.mean(by_seed, 0).ravel())
+    assert (frame.low < frame.estimate).all()
+    (own,) = function["datasets"][0]["vectors"]
+    assert own["chosen"]["value"]["mean"] == pytest.approx(of_function.scores["acc"])
     assert np.shape(heads["induction"]) == (2, 4)
-    assert len(ablation["labels"]["rows"]) == 5
+    assert len(ablation["labels"]["rows"]) == 9
     for score, gap in zip(ablation["score"]["rows"], ablation["labels"]["rows"], strict=True):
         gold, random = (
             results[score["ablate"], "direct", f"{own}_labels"].scores["acc"]
@@ -217,5 +285,20 @@ def test_the_report_of_the_preset_has_the_numbers_that_were_stored(tiny, tmp_pat
         assert own["blocks"] == patched.predictions.arrays["block"].values[:, 0].tolist()
         assert own["full_prompt"]["value"]["mean"] == pytest.approx(full.scores["acc"])
     figures = {path.stem for path in report.glob("figures/*.pdf")}
-    assert figures >= {"induction", "ablation_1", "task_vector_1"}
-    assert len([*report.glob("tables/mechanisms-*.tex")]) == 6
+    assert figures >= {"induction", "ablation_1", "knockout_1", "task_vector_1", "function_heads_1"}
+    assert len([*report.glob("tables/mechanisms-*.tex")]) == 13
+
+
+def test_a_study_that_grows_keeps_each_seed_s_indirect_effects(tiny, tmp_path):
+    def effects(folder, seeds, limit):
+        flags = {"datasets": "sample", "variants": "gold_labels", "methods": "function_vector"}
+        flags |= {"num_fewshot": 2, "limit": limit, "metadata": {"icl_seeds": seeds}}
+        icl_tasks.run(model_args={"pretrained": tiny}, output_path=tmp_path / folder, **flags)
+        (found,) = read_results([tmp_path / folder])
+        return {seed: of["indirect_effects"] for seed, of in found.record.by_seed.items()}
+
+    assert list(effects("grown", [1], 4)) == ["1"]
+    grown, at_once = effects("grown", [2], 6), effects("at once", [1, 2], 6)
+    assert list(grown) == ["1", "2"]
+    assert np.allclose([*grown.values()], [*at_once.values()], rtol=1e-3, atol=1e-9)
+    assert not np.allclose(*grown.values(), rtol=0.1, atol=1e-9)

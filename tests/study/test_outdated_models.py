@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 from helpers.support import save, tiny_model
 from helpers.untied import untied, untied_t5
 from icl_tasks.cli.main import app
-from icl_tasks.experiments.induction import HeadScores, heads_path
 from icl_tasks.results.reading import read_results
 from icl_tasks.study.model import ModelSpec
 
@@ -79,17 +78,10 @@ def test_the_report_has_the_float32_result_in_place_of_the_checkpoints_own(tmp_p
     assert [result.dtype for result in read_results([runs])] == ["float32"]
 
 
-def test_a_control_is_reused_if_the_stored_scores_show_that_it_was_sound(tmp_path, tiny):
-    arguments = f"pretrained={tiny},ablate=control:1,ablation=mean"
-    store_as_released(tmp_path, arguments)
-    assert not is_reused(tmp_path, arguments)
-    whole, reused = ModelSpec("hf-icl", {"pretrained": tiny}).identity, []
-    (path := heads_path(tmp_path, whole)).parent.mkdir()
-    for others in ([0.5, 0, 0], [0, 0.5, 0], [0, 0, 0.5]):  # the old control was one of the three
-        scores = HeadScores(model="m", model_identity=whole, induction=[[0.9, *others], [0] * 4])
-        path.write_text(scores.model_dump_json())
-        reused.append(is_reused(tmp_path, arguments))
-    assert sorted(reused) == [False, True, True]
+@pytest.mark.parametrize("kind", ["induction", "control"])
+def test_a_control_that_was_one_draw_for_all_seeds_is_computed_again(tmp_path, tiny, kind):
+    store_as_released(tmp_path, arguments := f"pretrained={tiny},ablate={kind}:1,ablation=mean")
+    assert is_reused(tmp_path, arguments) == (kind == "induction")
 
 
 @pytest.mark.parametrize("stored", [torch.bfloat16, torch.float32])

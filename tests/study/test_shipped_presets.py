@@ -62,9 +62,10 @@ def test_ablation_by_the_mean_leaves_the_whole_model_as_it_is(tiny, tmp_path):
     arguments = {"pretrained": tiny, "ablation": "mean"}
     files = run_study("mechanisms", model_args=arguments, output_path=tmp_path, **flags)
     found = [read_file(file).model_identity["arguments"] for file in files]
+    kinds = ("induction", "control", "function", "function_control")
     assert {(own.get("ablate"), own.get("ablation")) for own in found} == {
         (None, None),
-        *((f"{kind}:{share}", "mean") for kind in ("induction", "control") for share in (1, 3)),
+        *((f"{kind}:{share}", "mean") for kind in kinds for share in (1, 3)),
     }
 
 
@@ -104,7 +105,8 @@ def test_check_pairs_two_checkpoints_by_ablation_and_tells_rows_apart(studied, t
     stated = scores.macro_f1.fillna(scores.acc)
     assert sorted(row[6] for row in rows) == sorted(f"baseline {score:.3f}" for score in stated)
     pairs = [line for line in lines if "is set against" in line]
-    assert sorted(line.count("(ablate=induction:3)") for line in pairs) == [0, 0, 0, 0, 2]
+    assert sorted(line.count("(ablate=induction:3)") for line in pairs) == [0] * 20 + [2]
+    assert sum(line.count("(knockout=labels)") == 2 for line in pairs) == 1
     for condition in ("icl_flip_at=8", "variant=random_labels"):
         assert sum(condition in row[2] for row in rows) == 1
 

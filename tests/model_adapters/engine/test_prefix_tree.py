@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from model_adapters.engine.attention import _CAUSAL, _plan
 from model_adapters.engine.kernels import KEY_MULTIPLE
 from model_adapters.engine.prefix_tree import cut_into_passes
-from model_adapters.engine.sequences import TokenSequence
+from model_adapters.engine.sequences import Blocked, Mask, TokenSequence
 
 
 @st.composite
@@ -32,7 +32,8 @@ def attended(passes, pack_size, split):
     for current in passes:
         new = count + torch.arange(len(current.tokens))
         numbers = torch.cat([path[: current.positions[0]], new])
-        stretches, last = _plan(current, pack_size, _CAUSAL, "cpu", torch.float32, split)
+        blocks = range(len(current.masked))
+        stretches, last = _plan(current, pack_size, _CAUSAL, blocks, "cpu", torch.float32, split)
         path, count, sizes, seen = numbers[last], count + len(new), [], []
         for rows, (prefix,), slots, masks in stretches:
             assert rows.start == len(seen)
@@ -65,6 +66,27 @@ def test_each_scored_token_is_read_once_after_exactly_its_own_prefix(sequences, 
         ends = range(len(s.tokens) - s.count + 1, len(s.tokens) + 1)
         own = [(token, s.patch if i == s.first_read else None) for i, token in enumerate(s.tokens)]
         assert reads[s.key] == [[*own[: end - 1], s.tokens[end - 1]] for end in ends]
+
+
+@given(sequence_sets(), st.data(), st.integers(1, 12), st.integers(1, 4))
+def test_a_token_is_shared_only_if_all_that_it_sees_is_masked_alike(sequences, data, size, packs):
+    """A token stands for its whole computation: itself, and the same of each token that it sees."""
+    blocks = [Blocked(range(2, 4), [1]), Blocked(range(4, 6), [0, 2]), Blocked(range(6, 99), [3])]
+    for sequence in sequences:
+        sequence.mask = Mask("layer", [b for b in blocks if data.draw(st.booleans())])
+    states, reads = [], defaultdict(list)
+    for current, _, rows_seen in attended(cut_into_passes(sequences, size * packs), size, False):
+        first = len(states)
+        for token, rows in zip(current.tokens, rows_seen, strict=True):
+            states.append(hash((token, *(states[row] for row in rows[:-1]))))
+        for read in current.reads:
+            reads[read.key].append(states[first + read.row])
+    for sequence in sequences:
+        own = []
+        for place, token in enumerate(sequence.tokens[:-1]):
+            hidden = [key for b in sequence.mask.blocked if place in b.queries for key in b.keys]
+            own.append(hash((token, *(state for n, state in enumerate(own) if n not in hidden))))
+        assert reads[sequence.key] == own[sequence.first_read :]
 
 
 @given(st.sets(st.tuples(*[st.integers(0, 2)] * 6), min_size=1), st.integers(1, 30))

@@ -320,11 +320,10 @@ def test_a_task_whose_parts_are_unknown_is_refused_by_name(tiny, tokenizer):
             method([request])
     with pytest.raises(IclError, match=r"in icl_dual_\w+_sample it does not"):
         evaluate(lm, "icl_dual_sample", {"pretrained": tiny}, limit=1, num_fewshot=2)
-    lm.tokenizer.chat_template = harness_tasks.CHAT.replace(
-        "content", "content | replace('e ', '')"
-    )
+    lm.tokenizer.chat_template = harness_tasks.CHAT.replace("content", "content[:60]")
+    chat = {"apply_chat_template": True, "fewshot_as_multiturn": False}
     with pytest.raises(IclError, match=f"in {GOLD} it does not"):
-        evaluate(lm, GOLD, {"pretrained": tiny}, limit=1, apply_chat_template=True)
+        evaluate(lm, GOLD, {"pretrained": tiny}, limit=1, **chat)
 
 
 def test_nothing_falls_back_to_a_path_without_the_mask(tiny, tokenizer):
