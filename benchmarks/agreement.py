@@ -165,6 +165,28 @@ def _finetuning(twins: Twins) -> Errors:
     return Errors(_distance(found, exact), twins.hf_error)
 
 
+def _knockout(twins: Twins) -> Errors:
+    """`hf` has no knockout either."""
+    ours, exact = (
+        SharedPrefixLM(model, tokenizer=tokenizer(), knockout="labels", pack_size=33)
+        for model in (twins.model, twins.reference)
+    )
+    tasks = ((lm, load_task(lm, "icl_gold_labels_sample", 4)) for lm in (ours, exact))
+    scores = (option_scores(samples_of(*task, limit=8)) for task in tasks)
+    return Errors(_distance(*scores), twins.hf_error)
+
+
+def _function_vector(twins: Twins) -> Errors:
+    """The scores with the vector at each block. It has all the heads, so no near-tie matters."""
+
+    def scores(lm: SharedPrefixLM) -> Tensor:
+        samples = samples_of(lm, load_task(lm, "icl_function_vector_sample", 2, icl_seeds=1), 8)
+        return torch.tensor([sample["filtered_resps"][:2] for sample in samples])[..., 0]
+
+    exact = scores(SharedPrefixLM(twins.reference, tokenizer=tokenizer()))
+    return Errors(_distance(scores(twins.ours), exact), twins.hf_error)
+
+
 CHECKS = {
     "tree, GPT-2": Check(_scoring, "gpt2"),
     "tree, long prefix": Check(_scoring, "qwen3", _LLAMA | {"head_dim": 32}, pack_size=16),
@@ -186,6 +208,8 @@ CHECKS = {
     "generation, momentum": Check(_generation, "llama", _LLAMA, eta=0.5),
     "activation log": Check(_activation_log, "llama", _LLAMA, pack_size=33),
     "finetuning": Check(_finetuning, "llama", _LLAMA),
+    "knockout": Check(_knockout, "llama", _LLAMA),
+    "function vector": Check(_function_vector, "llama", _LLAMA),
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from helpers import ROOT
-from model_adapters import dual
+from model_adapters import dual, patching
 from model_adapters.engine import attention, prefix_scorer, routing
 from model_adapters.moattn.fixed import FixedForm
 from model_adapters.moattn.learned import LearnedForm
@@ -70,6 +70,21 @@ def no_update_in_half_precision(finetuned):
     return faulty
 
 
+def no_mask_in_half_precision(plan):
+    def faulty(current, size, rule, blocks, device, dtype, split):
+        return plan(current, size, rule, blocks * (dtype == torch.float32), device, dtype, split)
+
+    return faulty
+
+
+def no_vector_in_half_precision(make):
+    def faulty(model, *rest):
+        heads, vector = make(model, *rest)
+        return heads, vector * (model.dtype == torch.float32)
+
+    return faulty
+
+
 FAULTS = {
     "tree": (attention, "masked", wrong_mask_row),
     "tree, long prefix": (attention, "split_attention", short_prefix),
@@ -81,6 +96,8 @@ FAULTS = {
     "generation": (attention, "grouped_attention", swapped_keys),
     "activation log": (attention, "split_attention", swapped_keys),
     "finetuning": (dual, "finetuned", no_update_in_half_precision),
+    "knockout": (attention, "_plan", no_mask_in_half_precision),
+    "function vector": (patching, "function_vector", no_vector_in_half_precision),
 }
 
 
