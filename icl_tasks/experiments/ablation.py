@@ -1,6 +1,5 @@
 """The `ablate` arguments, and what ablating heads costs a model."""
 
-import logging
 import math
 import re
 from collections import Counter, defaultdict
@@ -45,8 +44,6 @@ _LOOKS = {
 _HEAD = re.compile(r"l([0-9]{1,6})h([0-9]{1,6})")
 _SHARE = re.compile(rf"({'|'.join(_LOOKS)}):([0-9]*\.?[0-9]+)%?")
 _CONTROL_SCORE = 0.2  # a head that scores more may itself be of the kind that it is a control for
-
-_log = logging.getLogger(__name__)
 
 
 class HeadShare(NamedTuple):
@@ -151,6 +148,10 @@ class Ablation(Intervention):
             return value
         return str(heads) if isinstance(heads := parse_ablate(value), HeadShare) else spelled(heads)
 
+    @classmethod
+    def is_drawn(cls, value: Any) -> bool:
+        return bool((share := share_of(value)) and share.is_control)
+
     def prepare(self, lm: Any) -> None:
         from accelerate.utils import broadcast_object_list
 
@@ -172,8 +173,9 @@ class Ablation(Intervention):
             if lm.world_size > 1:  # devices may round a near-tie differently
                 (self._induction,) = broadcast_object_list([self._induction])
             self._heads = heads_of_share(share, self._induction)  # or refuses a control at once
-        if not self._varies:
-            self._tell(logging.WARNING, self._heads, f" ({share})" if share else "")
+        heads = "the heads that each task's record has in by_seed"
+        heads = heads if self._varies else spelled(self._heads)
+        lm.say(f"ablates {heads}{f' ({share})' if share else ''}, with ablation={self.by}")
 
     def describe(self) -> dict[str, str]:
         heads = str(self._share) if self._varies else spelled(self._heads)
@@ -192,8 +194,8 @@ class Ablation(Intervention):
             if not (self._share and self._varies):
                 return self._heads, texts[task]
             heads = heads_of_share(self._share, scores[task], draw)
-            if self._share.is_control:
-                self._tell(logging.INFO, heads, f" ({self._share}) under the seed {draw}")
+            if setup := getattr(samples[task], "setup", None):
+                setup.drawn[draw] = {"ablated_heads": spelled(heads)}
             return heads, texts[task]
 
         return list(map(group, tasks, draws))
@@ -221,13 +223,7 @@ class Ablation(Intervention):
         if key not in _EFFECTS:
             with replaced(self._lm, "interventions", []):
                 _EFFECTS[key] = prompts.mean_of(head_effects(self._lm, prompts, request)[1])
-        if not self._share.is_control:
-            heads = heads_of_share(self._share, _EFFECTS[key])
-            self._tell(logging.WARNING, heads, f" ({self._share}) in {setup.task.label}")
         return _EFFECTS[key]
-
-    def _tell(self, level: int, heads: Sequence[Head], which: str) -> None:
-        _log.log(level, "hf-icl ablates %s%s, with ablation=%s.", spelled(heads), which, self.by)
 
 
 def _setup(request: Any, need: str, instead: str) -> Any:
@@ -256,7 +252,7 @@ class _Ablations(Changes):
         return share and str(share._replace(kind=_CONTROL_OF.get(share.kind, share.kind)))
 
     def note(self) -> str:
-        controls = (e for name, e in self.values.items() if (s := share_of(name)) and s.is_control)
+        controls = (value for name, value in self.values.items() if Ablation.is_drawn(name))
         is_fixed = any(run.result.predates_corrections for each in controls for run in each.runs)
         return "The control is one draw of heads, which the intervals take as fixed." * is_fixed
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from icl_tasks.analysis.caveats import Caveats
+from icl_tasks.analysis.caveats import Caveats, merged
 from icl_tasks.analysis.contrasts import Contrast, Sweep
+from icl_tasks.analysis.estimator import Estimate
 from icl_tasks.analysis.intervals import Interval
 from icl_tasks.analysis.series import Series, SeriesKey, preferred_ks
 from icl_tasks.analysis.table import Runs
@@ -89,13 +90,15 @@ class Changes(Sweep):
             yield Table(title, ("Dataset", *shown), rows)
 
     def _row(self, name: str) -> Row:
-        def minus(other: str | None) -> Interval | None:
-            base = self.values.get(other or name, value)
+        def minus(base: Estimate) -> Interval | None:
             return None if base is value else value.minus(base).interval
 
         value = self.values[name]
         marks = value.caveats_beside(self.values[WHOLE].runs)
-        differences = minus(WHOLE), minus(self.control_of(name))
+        control = self.values.get(self.control_of(name) or name, value)
+        if datasets := control.caveats.get("one_seed"):  # its one draw bars a verdict too
+            marks = merged([marks, Caveats({"one_seed": datasets}, control.datasets)])
+        differences = minus(self.values[WHOLE]), minus(control)
         return Row(value.interval, value.by_dataset, *differences, marks)
 
     def _cell(self, row: Row, dataset: str) -> Cell:

@@ -86,6 +86,14 @@ class FunctionVectorMethod(VectorMethod):
 class FunctionVector(VectorExperiment):
     """Each prompt is a draw of its own, from the pool's rows that do not choose the block."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.k < 2:
+            raise IclError(
+                "A function vector's heads are found by permuting the demonstrations' answers. Set "
+                "--num_fewshot to 2 or more."
+            )
+
     def source(self, seed: int) -> Source:
         rng, pool = RandomState([self._seed_of_demos(seed), _STREAM]), self._distinct.pool
         # At least half of the spare rows stay, so that the prompts differ.
@@ -158,7 +166,7 @@ def prompts_for_ablation(setup: "Setup") -> HeadPrompts:
             "the heads, or choose another task."
         )
     settings = VectorSettings.model_construct(max_input_tokens=setup.settings.max_input_tokens)
-    flags = Flags(k=min(_PAPER_K, max(len(dataset.pool) // 2 - 1, 1)))
+    flags = Flags(k=min(_PAPER_K, max(len(dataset.pool) // 2 - 1, 2)))
     plain = replace(setup, task=task, settings=settings, flags=flags, dataset=dataset, saved=None)
     return cast(HeadPrompts, cast(FunctionVector, plain.experiment).source(PAPER_SEEDS[0]).prompts)
 
@@ -244,7 +252,8 @@ def _top_heads(
     ]
     note = (
         "Points of probability that the right answer gains. Intervals are over seeds, and do not "
-        "allow for these heads having been chosen as the best."
+        "allow for these heads having been chosen as the best. Ablation ranks heads by a run of "
+        "its own, and its results name them."
     )
     return Table(
         "Top indirect effects", ("Head", "Induction score", "Mean", *datasets), rows, [note]

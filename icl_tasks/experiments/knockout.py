@@ -3,7 +3,6 @@
 The prompt stays as it is. In the chosen layers, some tokens cannot attend to some others.
 """
 
-import logging
 import re
 import sys
 from collections import defaultdict
@@ -33,8 +32,6 @@ KINDS = {
 _ALL = "all"
 _LAYERS = re.compile(r"([0-9]{1,6})(?:%?-([0-9]{1,6})(%?))?")
 _STREAM = 3  # beside a seed, it gives numbers that are unrelated to those of the demonstrations
-
-_log = logging.getLogger(__name__)
 
 
 class Layers(NamedTuple):
@@ -112,6 +109,10 @@ class Knockout(Intervention):
             raise IclError(f"knockout must be one of {', '.join(KINDS)}, not {value!r}.")
         return str(value).lower()
 
+    @classmethod
+    def is_drawn(cls, value: Any) -> bool:
+        return bool(value == "control")
+
     def prepare(self, lm: Any) -> None:
         from model_adapters.parts import find_attention, find_blocks
 
@@ -126,7 +127,7 @@ class Knockout(Intervention):
         self._layers = "+".join(map(str, layers))
         self._modules = frozenset(attentions[layer].module for layer in layers)
         self._tokenizer = lm.tokenizer
-        _log.warning("hf-icl knocks out %s in the layers %s.", self._kind, self._layers)
+        lm.say(f"knocks out {self._kind} in the layers {self._layers}")
 
     def describe(self) -> dict[str, str]:
         return {"knockout": self._kind, "knocked_out_layers": self._layers}
@@ -140,17 +141,20 @@ class Knockout(Intervention):
 
     def masker(self, request: Any) -> Masker | None:
         ours, name = getattr(request, "request", None), request.task_name or "this request"
-        spans = ours and ours.demos and ours.demos.spans_in(ours.context + ours.continuation)
-        if not (ours and spans):
+        unknown = f"knockout= cannot tell the demonstrations' inputs and labels in {name}"
+        if not (ours and ours.demos):
             raise IclError(
-                f"knockout= has to know where the demonstrations' inputs and labels are, and in "
-                f"{name} it does not. It knows that for the icl_* tasks but icl_dual_*, unless a "
-                "chat template cuts the messages. For a task of the harness, use "
-                "icl_data=harness:TASK."
+                f"{unknown}. Leave it out, or run an icl_* task other than icl_dual_*. A task of "
+                "the harness becomes one with icl_data=harness:TASK."
+            )
+        if not (spans := ours.demos.spans_in(ours.context + ours.continuation)):
+            raise IclError(
+                f"{unknown}, since its template cuts or escapes them, or opens each query's prompt "
+                "differently. Use another template."
             )
         if not (spans.inputs or spans.labels):
             return None
-        masker: Masker = self._masker(spans, ours.draw if self._kind == "control" else 0)
+        masker: Masker = self._masker(spans, ours.draw if self.is_drawn(self._kind) else 0)
         return masker
 
     def _mask(

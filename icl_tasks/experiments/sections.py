@@ -21,8 +21,8 @@ _MODULES = (
 )
 # Anchors. `None` stands for all others, which keep the order of the modules.
 _ON_THE_PAGE = (
-    *("profile", "search", "summary", "published", "leaderboard", "history", None, "effects"),
-    *("comparisons", "mechanisms", "dual", "momentum", "replies", "scores", "notes"),
+    *("profile", "search", "summary", "published", "leaderboard", "history", "mechanisms", None),
+    *("effects", "comparisons", "dual", "momentum", "replies", "scores", "notes"),
 )
 _IN_THE_TERMINAL = (
     *("profile", "search", "summary", "scores", "replies", "published", "leaderboard"),

@@ -76,6 +76,11 @@ class Setup:
     def experiment(self) -> Experiment:
         return self.task.scorer.experiment(self)
 
+    @cached_property
+    def drawn(self) -> dict[int, dict[str, Any]]:
+        """What an intervention has chosen for the requests of each `draw`, for the record."""
+        return {}
+
     def build(self, kind: type[E], **overrides: Any) -> E:
         """Makes an experiment of the task's parts, but for those that its method gives."""
         task, settings, seeds = self.task, self.settings, self.chosen_seeds or PAPER_SEEDS

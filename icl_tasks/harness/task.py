@@ -163,7 +163,8 @@ class IclTask(Task):
         selected = list(enumerate(self._selected(limit, samples)))
         refusals.check_enough(self._label, len(selected), world_size, self._settings)
         docs, self._samples, self._is_shard = selected[rank::world_size], samples, world_size > 1
-        self._sent, self._replies, self._judged = {}, {}, {}
+        self._sent, self._replies, self._judged, self._by_seed = {}, {}, {}, {}
+        self.setup.drawn.clear()
         self._run = self.setup.task.scorer.run(self.setup, [doc["index"] for _, doc in selected])
         with _without_full_collections():
             self._instances = [
@@ -214,8 +215,10 @@ class IclTask(Task):
         self._metrics = {
             n: m for n, m in metrics.items() if n not in RARE or self._is_shard or m.table.any()
         }
-        of_seed, first = setup.task.scorer.of_seed, next(iter(trials.values()))
-        self._by_seed = {str(t.seed): x for t in first if (x := of_seed(t, self._replies))}
+        for trial in next(iter(trials.values())) if setup.task.scorer.over_seeds else ():
+            drawn = setup.drawn.get(trial.requests[0].draw, {})
+            if notes := setup.task.scorer.of_seed(trial, self._replies) | drawn:
+                self._by_seed[str(trial.seed)] = notes
         values = document_values(setup, columns, self._metrics)
         self._judged = dict(zip(columns, zip(columns.values(), values, strict=True), strict=True))
 

@@ -33,6 +33,11 @@ class Intervention:
         """The one spelling of an argument's value, so that equal requests share their results."""
         return value
 
+    @classmethod
+    def is_drawn(cls, value: Any) -> bool:
+        """Whether each seed draws its own, given the value of the first argument."""
+        return False
+
     def prepare(self, lm: Any) -> None:
         """Called once, on the loaded back end, before any intervention applies."""
 
@@ -80,6 +85,12 @@ def take_interventions(arguments: dict[str, Any]) -> list[Intervention]:
 def intervention_arguments(identity: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of a model that belong to any intervention. An intact model has none."""
     return {k: v for k, v in identity.get("arguments", {}).items() if intervention_of(k)}
+
+
+def any_drawn(arguments: Mapping[str, Any]) -> bool:
+    """Whether some of a model's arguments ask for an intervention that each seed draws."""
+    switches = ((kind, arguments.get(next(iter(kind.arguments)))) for kind in interventions())
+    return any(kind.is_drawn(value) for kind, value in switches if value is not None)
 
 
 def intact(identity: Mapping[str, Any]) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class Record(BaseModel):
     formats: Annotated[list[str] | None, Role.NOTE] = None
     """Under `icl_vary=format`, that of each seed."""
     by_seed: Annotated[dict[str, dict[str, Any]], Role.NOTE] = {}
-    """What the method measured once for each seed."""
+    """What the method measured, or an intervention chose, once for each seed."""
 
     icl_seeds: tuple[int, ...] = ()
     icl_max_length: int | None = None

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from scipy.special import log_softmax
 
 from icl_tasks.errors import IclError, did_you_mean
+from icl_tasks.protocol.intervention import any_drawn
 from icl_tasks.protocol.method import Method
 from icl_tasks.protocol.metrics import UNANSWERED, Labels
 from icl_tasks.protocol.scores import task_scores
@@ -150,8 +151,12 @@ class TaskResult:
 
     @property
     def has_one_draw(self) -> bool:
-        """Whether it has one seed, and another would have shown other demonstrations."""
-        return self.k > 0 and len(self.record.icl_seeds) == 1 and self.record.seeds_draw_demos
+        """Whether it has one seed, and another would draw other demonstrations or controls."""
+        if not self.k or len(self.record.icl_seeds) != 1:
+            return False
+        # A report moves an intervention's arguments into the record.
+        arguments = self.record.written() | self.model_identity.get("arguments", {})
+        return self.record.seeds_draw_demos or any_drawn(arguments)
 
     @property
     def unanswered(self) -> float:

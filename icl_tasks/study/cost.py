@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, pairwise
+from statistics import fmean
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -61,7 +62,9 @@ def cost_of(first: PromptTokens, examples: int, back_end: str, seconds: float = 
     The rest are taken to add as much as the later half of those did, since the earlier half also
     paid for the prefixes that all share.
     """
-    sent = round(sum(map(len, chain(*first))) * examples / len(first))
+    sizes = [sum(map(len, requests)) for requests in first]
+    # The first example also carries the requests that all share.
+    sent = round(sum(sizes) + fmean(sizes[1:] or sizes) * (examples - len(first)))
     half, distinct = len(first) // 2, _tree_size(first)
     each = (distinct - _tree_size(first[:half])) / (len(first) - half)
     computed = round(distinct + each * (examples - len(first)))

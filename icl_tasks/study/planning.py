@@ -223,7 +223,10 @@ class Study:
                 task.process_results(sent[0].doc, [reply] * len(sent))
             each = (time.perf_counter() - start) / len(examples)
             seconds += each * len(examples)
-            prompts[examples.start :] = _prompts(task)
+            first, *rest = _prompts(task)
+            if examples.start:  # a batch sends what all examples share again
+                first = list(filterfalse(set(prompts[0]).__contains__, first))
+            prompts[examples.start :] = [first, *rest]
         seconds += each * (count - len(prompts))
         return cost_of(prompts, count, self.model.back_end, seconds)
 

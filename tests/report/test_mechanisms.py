@@ -27,10 +27,11 @@ def ablated(ablate, gold, random=None, ablation=None, datasets=("sst2",), **othe
     return [replace(own, model_identity=identity) for own in found]
 
 
-def knocked_out(knockout, layers, gold, random):
+def knocked_out(knockout, layers, gold, random, **others):
     arguments = {"pretrained": "m", "knockout": knockout, "knockout_layers": layers}
     identity = model_identity("hf-icl", arguments, {})
-    found = study({"gold_labels": gold, "random_labels": random}, model=default_name(identity))
+    variants = {"gold_labels": gold, "random_labels": random}
+    found = study(variants, model=default_name(identity), **others)
     return [replace(own, model_identity=identity) for own in found]
 
 
@@ -157,6 +158,20 @@ def test_knockouts_stand_by_depth_and_labels_against_the_control_of_their_layers
     assert frame.knockout_layers.tolist() == ["2-9", "10-11", "all"]
     assert frame.estimate.tolist() == pytest.approx([0.8, 0.56, 0.5], abs=1e-3)
     assert "knockout" not in loaded.leaderboard.to_string()
+
+
+@pytest.mark.parametrize(("seeds", "verdict"), [([1], "no verdict"), ([1, 2, 3], "below control")])
+def test_one_draw_of_a_control_gets_no_verdict_though_retrieval_needs_no_seeds(seeds, verdict):
+    settings = {"icl_select": "bm25", "icl_seeds": seeds}
+    of_heads = [*ablated("induction:3", 0.3, **settings), *ablated("control:3", 0.8, **settings)]
+    of_tokens = [
+        *knocked_out("labels", "all", 0.3, 0.3, **settings),
+        *knocked_out("control", "all", 0.8, 0.6, **settings),
+    ]
+    for results in (of_heads, of_tokens):
+        found = report_of([*study(**settings), *results])
+        assert cells(found, "Score with gold labels")[1][-1] == verdict
+    assert [result.has_one_draw for result in of_heads] == [False, seeds == [1]]
 
 
 def test_each_kind_of_head_has_its_own_control():

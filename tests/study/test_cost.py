@@ -93,3 +93,11 @@ def test_a_long_task_writes_plain_lines_to_a_log(
     log = capsys.readouterr().err
     assert "\r" not in log
     assert {line.partition(":")[0] for line in log.splitlines()} >= set(titles)
+
+
+def test_requests_that_all_examples_share_are_counted_once(study):
+    job = Job("icl_function_vector_sample", 2, 90, {"icl_seeds": [1]})
+    step, task = study.prepare(job)
+    task.build_all_requests(limit=90)
+    sent = sum(instance.request.length for instance in task.instances)
+    assert study.measure(step, [1], 90).sent == pytest.approx(sent, rel=0.05)

@@ -156,6 +156,12 @@ def test_a_variant_supplies_the_demonstrations(tiny):
     assert sorted(label for _, label in names) == sorted(r.args[1][1:] for r in task.instances[:2])
 
 
+@pytest.mark.parametrize(("k", "message"), [(0, "2 or more"), (1, "2 or more"), (63, "62 or less")])
+def test_a_k_that_leaves_nothing_to_permute_or_to_ask_is_refused(tiny, k, message):
+    with pytest.raises(IclError, match=message):
+        built(tiny, k=k)
+
+
 def test_no_prompt_has_a_query_of_the_evaluation_set(tiny, tmp_path):
     rows = [("text", "label"), *((f"text {n}", "ab"[n % 2]) for n in range(20))]
     files = {"icl_data": rows, "icl_eval_data": rows[:7]}
@@ -190,7 +196,7 @@ def scores(lm, requests):
     return np.array([score for score, _ in lm.loglikelihood(requests)])
 
 
-def test_function_heads_are_those_of_the_datasets_own_vector(tokenizer, tiny, few_prompts, caplog):
+def test_function_heads_are_those_of_the_datasets_own_vector(tokenizer, tiny, few_prompts):
     model = tiny_model("llama", num_attention_heads=8, num_hidden_layers=3).to(DEVICE)
     whole = SharedPrefixLM(model, tokenizer=tokenizer)
     output = evaluate(whole, TASK, {"pretrained": tiny, "icl_seeds": 100}, limit=1, num_fewshot=10)
@@ -205,7 +211,10 @@ def test_function_heads_are_those_of_the_datasets_own_vector(tokenizer, tiny, fe
         with plain_heads.ablated(model, heads):
             assert found == pytest.approx(scores(whole, requests), abs=1e-3)
         assert np.abs(found - scores(whole, requests)).mean() > 0.02
-    assert f"ablates {spelled(heads)} (function:5) in icl_no_demos_sample" in caplog.text
+    (config,) = evaluate(lm, "icl_no_demos_sample", {"pretrained": tiny}, limit=1)[
+        "configs"
+    ].values()
+    assert config["metadata"]["by_seed"] == {"100": {"ablated_heads": spelled(heads)}}
 
 
 @pytest.mark.parametrize("kind", ["control", "function_control"])
@@ -220,15 +229,17 @@ def test_each_seed_has_its_own_control(tokenizer, tiny, few_prompts, kind):
 
     def by_seed(lm):
         metadata = {"pretrained": tiny, "icl_select": "bm25", "icl_seeds": [1, 2, 3]}
-        (sample,) = evaluate(lm, task, metadata, limit=1, num_fewshot=2)["samples"][task]
-        return [outcome["scores"] for outcome in sample["doc"]["outcomes"]]
+        output = evaluate(lm, task, metadata, limit=1, num_fewshot=2)
+        outcomes = output["samples"][task][0]["doc"]["outcomes"]
+        return [o["scores"] for o in outcomes], output["configs"][task]["metadata"].get("by_seed")
 
-    found = by_seed(SharedPrefixLM(model, tokenizer=tokenizer, ablate=f"{kind}:5"))
+    found, recorded = by_seed(SharedPrefixLM(model, tokenizer=tokenizer, ablate=f"{kind}:5"))
     drawn = [heads_of_share(parse_ablate(f"{kind}:5"), ranking, seed) for seed in (1, 2, 3)]
     assert len(set(drawn)) == 3
+    assert [recorded[seed]["ablated_heads"] for seed in "123"] == list(map(spelled, drawn))
     for place, heads in enumerate(drawn):
         with plain_heads.ablated(model, heads):
-            assert found[place] == pytest.approx(by_seed(whole)[place], abs=1e-3)
+            assert found[place] == pytest.approx(by_seed(whole)[0][place], abs=1e-3)
 
 
 def test_a_function_control_has_under_a_fifth_of_the_best_effect():

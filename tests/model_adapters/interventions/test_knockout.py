@@ -316,13 +316,13 @@ def test_a_task_whose_parts_are_unknown_is_refused_by_name(tiny, tokenizer):
     (request,) = as_requests([("the film was", " good")])
     request.task_name = "arc_easy"
     for method in (lm.loglikelihood, lm.loglikelihood_rolling, lm.generate_until):
-        with pytest.raises(IclError, match="in arc_easy it does not"):
+        with pytest.raises(IclError, match=r"labels in arc_easy\. "):
             method([request])
-    with pytest.raises(IclError, match=r"in icl_dual_\w+_sample it does not"):
+    with pytest.raises(IclError, match=r"in icl_dual_\w+_sample\. "):
         evaluate(lm, "icl_dual_sample", {"pretrained": tiny}, limit=1, num_fewshot=2)
     lm.tokenizer.chat_template = harness_tasks.CHAT.replace("content", "content[:60]")
     chat = {"apply_chat_template": True, "fewshot_as_multiturn": False}
-    with pytest.raises(IclError, match=f"in {GOLD} it does not"):
+    with pytest.raises(IclError, match=f"in {GOLD}, since its template cuts"):
         evaluate(lm, GOLD, {"pretrained": tiny}, limit=1, **chat)
 
 
