@@ -183,6 +183,7 @@ class Ablation(Intervention):
 
     def groups(self, requests: Sequence[Any]) -> Sequence[Hashable]:
         """The heads of each request and, for the mean, the texts of its pool."""
+        self._means.cache_clear()  # it serves the seeds of one call
         tasks = [id(getattr(request, "setup", None)) for request in requests]
         draws = [getattr(getattr(request, "request", None), "draw", 0) for request in requests]
         samples = dict(zip(tasks, requests, strict=True))

@@ -6,8 +6,7 @@ num_fewshot: [5]
 heads: true
 conditions:
   - {variants: [no_demos, gold_labels, random_labels]}
-  - {methods: [task_vector]}
-  - {methods: [function_vector], variants: [gold_labels]}
+  - {methods: [task_vector, function_vector]}
   - {model_args: {ablate: "induction:1"}}
   - {model_args: {ablate: "control:1"}}
   - {model_args: {ablate: "induction:3"}}

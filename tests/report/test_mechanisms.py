@@ -267,7 +267,7 @@ def test_the_report_of_the_preset_has_the_numbers_that_were_stored(tiny, tmp_pat
         for what in [(r.record.method, r.record.variant)]
     }
     found = json.loads((report / "report.json").read_text())["mechanisms"]
-    (heads,), (ablation,), (knockout,), (vectors,), (function,), (effects,) = found.values()
+    (heads,), (ablation,), (knockout,), (vectors,), (function,), (effects, _) = found.values()
     assert len(knockout["random"]["rows"]) == 13
     for row in knockout["random"]["rows"]:
         named = [x for x in (row["knockout"], row["knockout_layers"]) if x not in (None, "all")]
@@ -276,10 +276,10 @@ def test_the_report_of_the_preset_has_the_numbers_that_were_stored(tiny, tmp_pat
     of_function = results["none", "function_vector", "gold_labels"]
     by_seed = [of_function.record.by_seed[seed]["indirect_effects"] for seed in "12"]
     assert np.allclose(effects["by_dataset"]["sample"], np.mean(by_seed, 0), rtol=0, atol=1e-9)
-    frame = icl_tasks.load(runs).indirect_effects
+    frame = icl_tasks.load(runs).indirect_effects.query("variant == 'gold_labels'")
     assert frame.estimate.tolist() == pytest.approx(np.mean(by_seed, 0).ravel())
     assert (frame.low < frame.estimate).all()
-    (own,) = function["datasets"][0]["vectors"]
+    own, _ = function["datasets"][0]["vectors"]
     assert own["chosen"]["value"]["mean"] == pytest.approx(of_function.scores["acc"])
     assert np.shape(heads["induction"]) == (2, 4)
     assert len(ablation["labels"]["rows"]) == 9
@@ -301,7 +301,7 @@ def test_the_report_of_the_preset_has_the_numbers_that_were_stored(tiny, tmp_pat
         assert own["full_prompt"]["value"]["mean"] == pytest.approx(full.scores["acc"])
     figures = {path.stem for path in report.glob("figures/*.pdf")}
     assert figures >= {"induction", "ablation_1", "knockout_1", "task_vector_1", "function_heads_1"}
-    assert len([*report.glob("tables/mechanisms-*.tex")]) == 13
+    assert len([*report.glob("tables/mechanisms-*.tex")]) == 14
 
 
 def test_a_study_that_grows_keeps_each_seed_s_indirect_effects(tiny, tmp_path):

@@ -23,7 +23,7 @@ SIZES = {
     "min2022_label_space": 9 * 2 * 4,
     "min2022_format": 9 * 2 * 7,
     "metaicl2022": 4 * 2 * 2,
-    "mechanisms": 5 * (3 + 2 + 1 + 2 * (8 + 12)),
+    "mechanisms": 5 * (3 + 2 * (2 + 8 + 12)),
 }
 
 

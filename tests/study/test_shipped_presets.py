@@ -107,8 +107,8 @@ def test_check_pairs_two_checkpoints_by_ablation_and_tells_rows_apart(studied, t
     pairs = [line for line in lines if "is set against" in line]
     assert sorted(line.count("(ablate=induction:3)") for line in pairs) == [0] * 20 + [2]
     assert sum(line.count("(knockout=labels)") == 2 for line in pairs) == 1
-    for condition in ("icl_flip_at=8", "variant=random_labels"):
-        assert sum(condition in row[2] for row in rows) == 1
+    for condition, count in (("icl_flip_at=8", 1), ("variant=random_labels", 2)):  # two vectors
+        assert sum(condition in row[2] for row in rows) == count
 
 
 @pytest.mark.parametrize(
