@@ -6,7 +6,6 @@ Only a prompt's last token differs between the heads' trials, so the rest is com
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,10 +29,7 @@ def head_effects(
 
     `like` is a request of the task that the prompts are for.
     """
-    clean, permuted = (
-        [replace(like, arguments=prompt.arguments, request=prompt) for prompt in each]
-        for each in (prompts.clean, prompts.permuted)
-    )
+    clean, permuted = ([*map(like.with_request, of)] for of in (prompts.clean, prompts.permuted))
     means, projections = _mean_outputs(lm, clean), output_projections(lm.model)
     patches = [
         HeadPatch(projections[layer], layer, head, mean)

@@ -5,7 +5,6 @@ Both act on a block's output at the last token before a request's answer.
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -65,7 +64,7 @@ def score_by_block(lm: Any, requests: Sequence[Any]) -> list[Any]:
 
 def _task_vectors(lm: Any, users: Mapping[Marked, Any]) -> dict[Any, _Vectors]:
     blocks, outputs = residual_blocks(lm.model), [dict[int, Tensor]() for _ in users]
-    sources = [replace(user, arguments=s.arguments, request=s) for s, user in users.items()]
+    sources = [user.with_request(source) for source, user in users.items()]
     readers = [partial(_read_outputs, blocks, by_layer) for by_layer in outputs]
     list(score(lm, Workload(lm, sources, readers), "Reading task vectors"))
     return {

@@ -13,7 +13,9 @@ from icl_tasks.protocol.intervention import interventions
 from icl_tasks.protocol.method import methods
 
 SOURCE = Path(icl_tasks.__file__).parent
-FAMILIES = r"curve|(task|function).?vector|dual|finetun|zsl|ablat|induction|momentum|flip_at"
+FAMILIES = (
+    r"curve|(task|function).?vector|dual|finetun|zsl|ablat|knock.?out|induction|momentum|flip_at"
+)
 READ_OLD_DATA = ("results/legacy.py", "study/outdated")
 PUBLIC_NAME = "analysis/dual/"
 

@@ -183,9 +183,8 @@ class Setup:
     ) -> list[IclInstance]:
         """Wraps requests for a back end. `metadata` is the harness's: task, document, repeats."""
         kind: Any = self.task.scorer.request_type
-        of_task = {"run": run, "task": self.task, "setup": self}
         return [
-            IclInstance(kind, doc, r.arguments, place, metadata, request=r, **of_task)
+            IclInstance(kind, doc, r.arguments, place, metadata, request=r, run=run, setup=self)
             for place, r in enumerate(requests)
         ]
 
