@@ -44,6 +44,8 @@ except IclError as error:
 lm = SharedPrefixLM(sys.argv[1], device="cpu", task_vectors="vectors", **{ABLATION})
 report["patched"] = (run(3, ["{VECTOR}"]) or {{}}).get("results")
 pathlib.Path(f"rank{{lm.rank}}.json").write_text(json.dumps(report))
+lm.accelerator.wait_for_everyone()
+lm.accelerator.state.destroy_process_group()  # a thread that outlives Python aborts the process
 """
 
 
